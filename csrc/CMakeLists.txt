@@ -1,0 +1,62 @@
+# One library a folder. Each sees the headers of only the folders that it names in USES, and of those that they use,
+# so an include against the order of the design does not compile.
+function(cleave_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 folder "TORCH" "" "USES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
+  set(headers "${PROJECT_BINARY_DIR}/headers/${name}")
+  file(MAKE_DIRECTORY "${headers}")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${name}" "${headers}/${name}" SYMBOLIC)
+  add_library(cleave_${name}_objects STATIC ${sources})
+  target_include_directories(cleave_${name}_objects PUBLIC "${headers}" "${PROJECT_SOURCE_DIR}/include")
+  list(TRANSFORM folder_USES REPLACE "(.+)" "cleave_\\1_objects")
+  target_link_libraries(cleave_${name}_objects PUBLIC ${folder_USES} cleave_fmt)
+  if(folder_TORCH)
+    cleave_use_torch(cleave_${name}_objects)
+  endif()
+endfunction()
+
+# LibTorch's headers take most of a file's compile time, so they are compiled once. Code that walks its graphs gains
+# nothing from more than -O1.
+file(CONFIGURE OUTPUT pch.cpp CONTENT "")
+add_library(cleave_pch OBJECT "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
+target_link_libraries(cleave_pch PRIVATE cleave_torch cleave_fmt)
+target_compile_options(cleave_pch PRIVATE $<$<CONFIG:Release>:-O1>)
+target_precompile_headers(cleave_pch PRIVATE <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h> <fmt/format.h>)
+
+function(cleave_use_torch target)
+  target_link_libraries(${target} PUBLIC cleave_torch cleave_fmt)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_precompile_headers(${target} REUSE_FROM cleave_pch)
+endfunction()
+
+cleave_folder(core)
+cleave_folder(cost USES core)
+cleave_folder(partition USES cost)
+cleave_folder(analysis TORCH USES core)
+cleave_folder(transform TORCH USES analysis)
+cleave_folder(io TORCH USES transform)
+cleave_folder(report USES cost)
+cleave_folder(api TORCH USES partition io report)
+cleave_folder(sim TORCH)
+cleave_folder(cli TORCH USES api)
+target_link_libraries(cleave_io_objects PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(cleave_api_objects PUBLIC ${CMAKE_DL_LIBS})
+target_link_libraries(cleave_cli_objects PUBLIC CLI11::CLI11)
+set_property(SOURCE cli/main.cpp PROPERTY COMPILE_DEFINITIONS CLEAVE_VERSION="${PROJECT_VERSION}")
+
+# A shared library of everything in the given folders.
+function(cleave_shared_library name)
+  add_library(${name} SHARED "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
+  list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:cleave_\\1_objects>")
+  target_sources(${name} PRIVATE ${ARGN})
+  target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+  target_link_libraries(${name} PUBLIC cleave_torch PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+cleave_shared_library(cleave core cost partition analysis transform io report api)
+cleave_shared_library(cleave_sim sim)
+
+add_executable(cleave_command "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
+target_link_libraries(cleave_command PRIVATE cleave_cli_objects)
+set_target_properties(cleave_command PROPERTIES OUTPUT_NAME cleave)
+add_dependencies(cleave_command cleave_sim)

@@ -1,0 +1,109 @@
+#include "core/devices.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace cleave {
+namespace {
+
+constexpr Bytes kCudaGranule = 512;  // The caching allocator rounds every request up to this.
+
+void check_memory(const Device& device) {
+  if (device.memory.value_or(1) <= 0 || device.reserve < 0) {
+    fail("{} needs a memory above zero, and a reserve that is not negative", device.name);
+  }
+  if (device.memory && device.reserve >= *device.memory) {
+    fail("{} reserves {} of its {}, which leaves nothing\n  lower its reserve", device.name,
+         format_bytes(device.reserve), format_bytes(*device.memory));
+  }
+}
+
+}  // namespace
+
+Device device(std::string device) {
+  return {.device = std::move(device)};
+}
+
+Device device(std::string device, std::string_view memory) {
+  return {.device = std::move(device), .memory = parse_bytes(memory)};
+}
+
+Device device(std::string device, std::int64_t memory) {
+  return {.device = std::move(device), .memory = memory};
+}
+
+std::string canonical_device(std::string_view text) {
+  const std::string clean = lower_case(trimmed(text));
+  const std::size_t colon = std::min(clean.find(':'), clean.size());
+  const std::string type = clean.substr(0, colon);
+  int number = 0;
+  bool valid = !type.empty() && type.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos;
+  if (colon < clean.size()) {
+    const auto [rest, error] = std::from_chars(clean.data() + colon + 1, clean.data() + clean.size(), number);
+    valid = valid && error == std::errc() && rest == clean.data() + clean.size() && number >= 0 && number < 128;
+  }
+  if (!valid) {
+    fail("'{}' is not a device\n  write it as PyTorch does: cpu, cuda:0 or sim:0", text);
+  }
+  return type == "cpu" ? type : fmt::format("{}:{}", type, number);
+}
+
+Devices::Devices(std::vector<Device> offered, const std::string& caller) {
+  if (offered.empty()) {
+    fail("no devices were given\n  list at least one, such as --device cuda:0=8GiB --device cpu");
+  }
+  std::set<std::string> names;
+  std::set<std::string> seen;
+  for (Device& device : offered) {
+    device.device = canonical_device(device.device);
+    device.name = device.name.empty() ? device.device : device.name;
+    // The host may stand for several devices; two shares of one accelerator would each count on all of it.
+    if (!seen.insert(device.device).second && device.device != "cpu") {
+      fail("{} is listed twice\n  list it once, with all the memory that it may use", device.device);
+    }
+    if (!names.insert(device.name).second) {
+      fail("two devices are named {}\n  give each a name of its own", device.name);
+    }
+    check_memory(device);
+    const bool is_caller = device.device == caller;
+    const DeviceId id = devices_.add(std::move(device));
+    caller_ = is_caller ? id : caller_;
+  }
+  offered_end_ = devices_.next_id();
+  if (caller_ == kNone<DeviceId>) {
+    std::string name = caller;
+    while (names.contains(name)) {
+      name += "'";
+    }
+    caller_ = devices_.add({.device = caller, .name = name});
+  }
+  for (const Device& device : devices_) {
+    granule_.add(device.device.starts_with("cuda") ? kCudaGranule : 1);
+  }
+}
+
+DeviceId Devices::overflow() const {
+  const auto last = static_cast<DeviceId>(index(offered_end_) - 1);
+  return last != DeviceId{} && devices_[last].device == "cpu" && !devices_[last].memory ? last : kNone<DeviceId>;
+}
+
+Bytes Devices::capacity(DeviceId id) const {
+  const Device& device = devices_[id];
+  return device.memory ? *device.memory - device.reserve : kUnlimited;
+}
+
+Devices Devices::enlarged(Bytes extra) const {
+  Devices result = *this;
+  for (Device& device : result.devices_) {
+    if (device.memory) {
+      *device.memory += extra;
+    }
+  }
+  return result;
+}
+
+}  // namespace cleave

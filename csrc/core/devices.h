@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cleave/device.h>
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "core/ids.h"
+
+namespace cleave {
+
+inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
+
+/// The devices of one plan: those that the user offered, then the caller's if it is none of them.
+class Devices {
+ public:
+  /// Checks the list and names the unnamed. `caller` is where the example's inputs are.
+  Devices(std::vector<Device> offered, const std::string& caller);
+
+  const Device& operator[](DeviceId id) const { return devices_[id]; }
+  [[nodiscard]] std::size_t size() const { return devices_.size(); }
+  [[nodiscard]] IdRange<DeviceId> ids() const { return devices_.ids(); }
+  [[nodiscard]] IdRange<DeviceId> offered() const { return {DeviceId{}, offered_end_}; }
+  [[nodiscard]] bool is_offered(DeviceId id) const { return id < offered_end_; }
+  [[nodiscard]] DeviceId caller() const { return caller_; }
+
+  /// A `cpu` without a limit that is listed last, after others. It takes only what they cannot.
+  [[nodiscard]] DeviceId overflow() const;
+
+  /// The bytes that a plan may use, or kUnlimited.
+  [[nodiscard]] Bytes capacity(DeviceId id) const;
+
+  /// What the device's allocator takes for a request of `bytes`.
+  [[nodiscard]] Bytes allocation(DeviceId id, Bytes bytes) const {
+    return (bytes + granule_[id] - 1) / granule_[id] * granule_[id];
+  }
+
+  /// The same devices, with `extra` more bytes on each that has a limit.
+  [[nodiscard]] Devices enlarged(Bytes extra) const;
+
+ private:
+  IdVector<DeviceId, Device> devices_;
+  IdVector<DeviceId, Bytes> granule_;
+  DeviceId offered_end_{};
+  DeviceId caller_ = kNone<DeviceId>;
+};
+
+/// A device in the one spelling that plans use: "CUDA" is "cuda:0", and "cpu:0" is "cpu".
+std::string canonical_device(std::string_view text);
+
+}  // namespace cleave

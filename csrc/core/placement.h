@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/devices.h"
+#include "core/task_graph.h"
+
+namespace cleave {
+
+using Labels = IdVector<TaskId, DeviceId>;
+
+/// What a strategy returns.
+struct Placement {
+  Labels device;              ///< Only the labels of compute tasks mean anything.
+  std::vector<TaskId> order;  ///< The top-level tasks, as they run. Inside a region, program order holds.
+};
+
+/// Tasks of one block that run in a row on one device, and become one function.
+struct Stage {
+  std::string name;
+  DeviceId device{};
+  std::vector<TaskId> tasks;
+};
+
+/// A device's memory at its fullest.
+struct MemoryUse {
+  Bytes weights = 0;
+  Bytes workspace = 0;
+  Bytes branches = 0;
+  Bytes peak = 0;  ///< All of the above, and the activations.
+};
+
+using MemoryUses = IdVector<DeviceId, MemoryUse>;
+
+/// Labels a task and its descendants with `device`, except those that run on the caller's.
+void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceId device, Labels& labels);
+
+/// Cuts a placement into stages, in the order in which they appear in the program. A region joins a stage whole
+/// when all of it is on one device; otherwise it stays in the method, with stages inside its blocks.
+std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement);
+
+/// The placement that `segment` would have cut into `stages`. Tasks in no stage run as early as the order allows.
+Placement unsegment(const TaskGraph& graph, const std::vector<Stage>& stages);
+
+}  // namespace cleave

@@ -1,0 +1,129 @@
+#include "core/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace cleave {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string format_bytes(Bytes bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) {
+    return fmt::format("{} B", bytes);
+  }
+  double amount = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) {
+    amount /= 1024;
+  }
+  return fmt::format("{:.1f} {}", amount, kUnits[unit]);
+}
+
+Bytes parse_bytes(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, double>, 10> kUnits{{{"", 1},
+                                                                        {"b", 1},
+                                                                        {"kb", 1e3},
+                                                                        {"mb", 1e6},
+                                                                        {"gb", 1e9},
+                                                                        {"tb", 1e12},
+                                                                        {"kib", 0x1p10},
+                                                                        {"mib", 0x1p20},
+                                                                        {"gib", 0x1p30},
+                                                                        {"tib", 0x1p40}}};
+  const std::string clean(trimmed(text));
+  double amount = 0;
+  const auto [rest, error] = std::from_chars(clean.data(), clean.data() + clean.size(), amount);
+  const std::string unit = lower_case(trimmed(std::string_view(rest, clean.data() + clean.size())));
+  const auto* found = std::ranges::find(kUnits, unit, &std::pair<std::string_view, double>::first);
+  if (error != std::errc() || found == kUnits.end() || !(amount >= 0)) {
+    fail("'{}' is not a size\n  write bytes, or a number with KiB, MiB, GiB, TiB, KB, MB, GB or TB, such as 8GiB",
+         text);
+  }
+  if (amount * found->second >= 0x1p60) {
+    fail("the size '{}' is too large\n  leave the size out for a device without a limit", text);
+  }
+  return std::llround(amount * found->second);
+}
+
+std::string count_of(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpace)));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return result;
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
+    if (byte == 0xc2 && next >= 0x80 && next <= 0x9f) {  // The C1 controls, in UTF-8.
+      result += fmt::format("\\x{:02x}", next);
+      ++i;
+    } else if ((byte < 0x20 && byte != '\n') || byte == 0x7f) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+std::string root_cause(std::string_view message) {
+  message = trimmed(message.substr(0, message.find("\nException raised from")));
+  if (message.find("Traceback of TorchScript") != std::string_view::npos) {
+    const std::size_t marker = message.rfind("<--- HERE");
+    const std::size_t cause = message.find("Error: ", marker == std::string_view::npos ? 0 : marker);
+    message.remove_prefix(message.rfind('\n', cause) + 1);
+  }
+  return std::string(trimmed(message.substr(0, message.find('\n'))));
+}
+
+std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates, std::size_t count) {
+  std::vector<std::pair<std::size_t, std::string>> ranked;
+  ranked.reserve(candidates.size());
+  for (const std::string& candidate : candidates) {
+    ranked.emplace_back(edit_distance(word, candidate), candidate);
+  }
+  std::ranges::sort(ranked);
+  std::vector<std::string> result;
+  for (std::size_t i = 0; i < std::min(count, ranked.size()); ++i) {
+    result.push_back(std::move(ranked[i].second));
+  }
+  return result;
+}
+
+}  // namespace cleave

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/ids.h"
+
+namespace cleave {
+
+/// "9.4 MiB".
+std::string format_bytes(Bytes bytes);
+
+/// Reads "8GiB", "2.5 mb" or "8e9". KiB, MiB, GiB and TiB count in 1024s; KB, MB, GB and TB in 1000s.
+Bytes parse_bytes(std::string_view text);
+
+/// "1 stage", "2 stages".
+std::string count_of(std::size_t count, std::string_view noun);
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// `text` with control characters other than line ends escaped, so that a terminal shows them and obeys none.
+std::string printable(std::string_view text);
+
+/// The one line of a LibTorch error that says what went wrong, without its C++ or TorchScript backtrace.
+std::string root_cause(std::string_view message);
+
+/// Up to `count` candidates that are closest to `word` by edit distance, closest first.
+std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates,
+                                 std::size_t count = 3);
+
+}  // namespace cleave

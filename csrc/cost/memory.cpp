@@ -1,0 +1,251 @@
+#include "cost/memory.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kNever = SIZE_MAX;
+
+bool reads(const Step& step, ValueId value) {
+  return std::ranges::any_of(step.uses,
+                             [&](const Use& use) { return use.value == value && use.kind == Use::Kind::kRead; });
+}
+
+MemoryTracker track(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+                    MemoryTracker::Options options) {
+  MemoryTracker tracker(graph, devices, placement.order, options);
+  tracker.place_weights(placement.device);
+  for (const TaskId task : placement.order) {
+    tracker.run(task, placement.device);
+  }
+  return tracker;
+}
+
+}  // namespace
+
+MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order,
+                             Options options)
+    : graph_(graph),
+      devices_(devices),
+      options_(options),
+      owned_(graph.tasks.size()),
+      last_uses_(graph.steps.size()),
+      last_reads_(graph.steps.size()),
+      totals_(devices.size()),
+      home_(graph.values.size(), kNoBuffer),
+      copies_(graph.values.size(), kNoBuffer) {
+  for (const WeightId weight : graph.weights.ids()) {
+    const TaskId owner = graph.weights[weight].owner;
+    buffers_.push_back({owner == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
+    if (owner != kNone<TaskId>) {
+      owned_[graph.top_of(owner)].push_back(weight);
+    }
+  }
+  const BufferId host = allocate(devices.caller(), 0, kNoBuffer);
+
+  IdVector<ValueId, std::size_t> last_use(graph.values.size(), kNever);
+  IdVector<ValueId, std::size_t> last_read(graph.values.size(), kNever);
+  for (const TaskId task : order) {
+    for (std::size_t at = graph.tasks[task].first_step; at < graph.tasks[task].last_step; ++at) {
+      for (const Use& use : graph.steps[at].uses) {
+        last_use[root(use.value)] = at;
+        last_read[use.value] = use.kind == Use::Kind::kHold ? last_read[use.value] : at;
+      }
+      for (const ValueId value : graph.steps[at].makes) {
+        last_use[value] = at;
+      }
+    }
+  }
+  for (const ValueId id : graph.values.ids()) {
+    const Value& value = graph.values[id];
+    if (value.maker == kNone<TaskId>) {
+      home_[id] = value.weight == kNone<WeightId> ? host : static_cast<BufferId>(value.weight);
+    } else if (last_use[id] != kNever) {
+      last_uses_[last_use[id]].push_back(id);
+    }
+    if (last_read[id] != kNever) {
+      last_reads_[last_read[id]].push_back(id);
+    }
+  }
+}
+
+void MemoryTracker::place_weights(const Labels& labels) {
+  for (const WeightId id : graph_.weights.ids()) {
+    if (const TaskId owner = graph_.weights[id].owner; owner != kNone<TaskId>) {
+      buffers_[index(id)].device = labels[owner];
+    }
+  }
+}
+
+void MemoryTracker::run(TaskId task, const Labels& labels) {
+  for (const WeightId id : owned_[task]) {
+    const DeviceId device = labels[graph_.weights[id].owner];
+    buffers_[index(id)].device = device;
+    totals_[device].weights += devices_.allocation(device, graph_.weights[id].bytes);
+  }
+  for (std::size_t at = graph_.tasks[task].first_step; at < graph_.tasks[task].last_step; ++at) {
+    const Step& step = graph_.steps[at];
+    if (options_.untaken || !step.untaken) {
+      run_step(step, labels[step.task]);
+    }
+    for (const ValueId value : last_reads_[at]) {
+      release_copies(value);
+    }
+    for (const ValueId value : last_uses_[at]) {
+      release(home_[value]);
+    }
+  }
+}
+
+void MemoryTracker::run_step(const Step& step, DeviceId device) {
+  for (const Use& use : step.uses) {
+    if (use.kind == Use::Kind::kRead) {
+      read(use.value, step, device);
+    }
+  }
+  for (const ValueId value : step.makes) {
+    make(value, step, device);
+  }
+  Totals& totals = totals_[device];
+  totals.most_live = std::max(totals.most_live, totals.live + (options_.workspace ? step.workspace : 0));
+}
+
+void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
+  const Value& value = graph_.values[id];
+  if (value.base == kNone<ValueId>) {
+    home_[id] = allocate(device, value.storage, kNoBuffer);
+  } else {
+    home_[id] = reads(step, value.base) ? local(value.base, device) : home_[root(value.base)];
+    retain(home_[id]);
+  }
+  if (const Buffer& buffer = buffers_[home_[id]]; value.retained && buffer.bytes > 0) {
+    totals_[buffer.device].retained += buffer.bytes;
+  }
+}
+
+void MemoryTracker::read(ValueId value, const Step& step, DeviceId device) {
+  if (local(value, device) == kNoBuffer) {
+    set_copies(value, allocate(device, graph_.values[value].bytes, copies_[value]));
+    transfers_.push_back({value, buffers_[home_[root(value)]].device, step.task});
+  }
+}
+
+ValueId MemoryTracker::root(ValueId value) const {
+  const ValueId same = graph_.values[value].same_as;
+  return same == kNone<ValueId> ? value : same;
+}
+
+void MemoryTracker::release_copies(ValueId value) {
+  for (BufferId copy = copies_[value]; copy != kNoBuffer; copy = buffers_[copy].next_copy) {
+    release(copy);
+  }
+  set_copies(value, kNoBuffer);
+}
+
+MemoryTracker::BufferId MemoryTracker::local(ValueId value, DeviceId device) const {
+  const BufferId home = home_[root(value)];
+  if (buffers_[home].device == device || buffers_[home].device == kNone<DeviceId>) {
+    return home;
+  }
+  BufferId copy = copies_[value];
+  while (copy != kNoBuffer && buffers_[copy].device != device) {
+    copy = buffers_[copy].next_copy;
+  }
+  return copy;
+}
+
+MemoryTracker::BufferId MemoryTracker::allocate(DeviceId device, Bytes bytes, BufferId next_copy) {
+  buffers_.push_back({device, devices_.allocation(device, bytes), 1, next_copy});
+  totals_[device].live += buffers_.back().bytes;
+  return static_cast<BufferId>(buffers_.size() - 1);
+}
+
+void MemoryTracker::retain(BufferId buffer) {
+  ++buffers_[buffer].references;
+  changes_.push_back({Change::Kind::kRetain, static_cast<std::uint32_t>(buffer), kNoBuffer});
+}
+
+void MemoryTracker::release(BufferId buffer) {
+  if (buffer == kNoBuffer) {  // An untaken step made it, and those are left out.
+    return;
+  }
+  if (--buffers_[buffer].references == 0) {
+    totals_[buffers_[buffer].device].live -= buffers_[buffer].bytes;
+  }
+  changes_.push_back({Change::Kind::kRelease, static_cast<std::uint32_t>(buffer), kNoBuffer});
+}
+
+void MemoryTracker::set_copies(ValueId value, BufferId first) {
+  if (copies_[value] != first) {
+    changes_.push_back({Change::Kind::kCopies, static_cast<std::uint32_t>(value), copies_[value]});
+    copies_[value] = first;
+  }
+}
+
+MemoryTracker::Mark MemoryTracker::mark() const {
+  return {totals_, buffers_.size(), changes_.size(), transfers_.size()};
+}
+
+void MemoryTracker::roll_back(const Mark& mark) {
+  for (; changes_.size() > mark.changes; changes_.pop_back()) {
+    const Change& change = changes_.back();
+    if (change.kind == Change::Kind::kCopies) {
+      copies_[static_cast<ValueId>(change.target)] = change.old;
+    } else {
+      buffers_[change.target].references += change.kind == Change::Kind::kRetain ? -1 : 1;
+    }
+  }
+  totals_ = mark.totals;
+  buffers_.resize(mark.buffers);
+  transfers_.resize(mark.transfers);
+}
+
+Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  const MemoryTracker all = track(graph, devices, placement, {});
+  const MemoryTracker taken = track(graph, devices, placement, {.workspace = true, .untaken = false});
+  const MemoryTracker bare = track(graph, devices, placement, {.workspace = false, .untaken = false});
+  Footprint result{{}, taken.transfers()};
+  for (const DeviceId id : devices.ids()) {
+    result.memory.add({.weights = all.totals(id).weights,
+                       .workspace = taken.totals(id).peak() - bare.totals(id).peak(),
+                       .branches = all.totals(id).peak() - taken.totals(id).peak(),
+                       .peak = all.totals(id).peak()});
+  }
+  return result;
+}
+
+IdVector<TaskId, Need> needs_alone(const TaskGraph& graph) {
+  IdVector<TaskId, Need> needs(graph.tasks.size());
+  for (const Weight& weight : graph.weights) {
+    if (weight.owner != kNone<TaskId>) {
+      needs[graph.top_of(weight.owner)].weights += weight.bytes;
+    }
+  }
+  for (const TaskId task : graph.top_level) {
+    Need most;
+    for (std::size_t at = graph.tasks[task].first_step; at < graph.tasks[task].last_step; ++at) {
+      const Step& step = graph.steps[at];
+      Need here{.workspace = step.workspace};
+      for (const Use& use : step.uses | std::views::filter([](const Use& u) { return u.kind == Use::Kind::kRead; })) {
+        const WeightId weight = graph.values[use.value].weight;
+        const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;
+        if (weight == kNone<WeightId>) {
+          here.inputs += graph.values[use.value].bytes;
+        } else if (owner == kNone<TaskId> || graph.top_of(owner) != task) {
+          here.weights += graph.values[use.value].bytes;
+        }
+      }
+      for (const ValueId value : step.makes) {
+        here.outputs += graph.values[value].storage;
+      }
+      most = here.total() > most.total() ? here : most;
+    }
+    most.weights += needs[task].weights;
+    needs[task] = most;
+  }
+  return needs;
+}
+
+}  // namespace cleave

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <vector>
+
+#include "core/placement.h"
+
+namespace cleave {
+
+/// One copy of a value to another device.
+struct Transfer {
+  ValueId value;
+  DeviceId from;
+  TaskId to;
+};
+
+/// Follows each device's memory while top-level tasks run in a given order, and can take tasks back.
+///
+/// A value lives until its last use, and a copy of it from the first read on that device until the last read on
+/// any. No lifetime depends on where later tasks go, so a strategy can ask what fits as it goes along.
+class MemoryTracker {
+ public:
+  struct Options {
+    bool workspace = true;
+    bool untaken = true;
+  };
+
+  struct Totals {
+    Bytes weights = 0;
+    Bytes retained = 0;  ///< What the previous call left in the module.
+    Bytes live = 0;
+    Bytes most_live = 0;
+    [[nodiscard]] Bytes peak() const { return weights + retained + most_live; }
+  };
+
+  struct Mark {
+    IdVector<DeviceId, Totals> totals;
+    std::size_t buffers;
+    std::size_t changes;
+    std::size_t transfers;
+  };
+
+  MemoryTracker(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order, Options options);
+
+  /// Settles every weight's device in advance. Without this, a weight counts as local until its owner has run.
+  void place_weights(const Labels& labels);
+
+  /// Runs the next task of the order. It and its descendants must be labelled.
+  void run(TaskId task, const Labels& labels);
+
+  [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
+  [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }
+  /// The weights that a top-level task and its descendants own.
+  [[nodiscard]] const std::vector<WeightId>& weights_of(TaskId task) const { return owned_[task]; }
+
+  [[nodiscard]] Mark mark() const;
+  void roll_back(const Mark& mark);
+
+ private:
+  using BufferId = std::int32_t;
+  static constexpr BufferId kNoBuffer = -1;
+
+  struct Buffer {
+    DeviceId device;
+    Bytes bytes;
+    std::int32_t references;
+    BufferId next_copy;
+  };
+
+  struct Change {
+    enum class Kind : std::uint8_t { kRetain, kRelease, kCopies } kind;
+    std::uint32_t target;
+    BufferId old;
+  };
+
+  void run_step(const Step& step, DeviceId device);
+  void make(ValueId id, const Step& step, DeviceId device);
+  void read(ValueId value, const Step& step, DeviceId device);
+  void release_copies(ValueId value);
+  [[nodiscard]] ValueId root(ValueId value) const;
+  [[nodiscard]] BufferId local(ValueId value, DeviceId device) const;
+  BufferId allocate(DeviceId device, Bytes bytes, BufferId next_copy);
+  void retain(BufferId buffer);
+  void release(BufferId buffer);
+  void set_copies(ValueId value, BufferId first);
+
+  const TaskGraph& graph_;
+  const Devices& devices_;
+  Options options_;
+  IdVector<TaskId, std::vector<WeightId>> owned_;
+  std::vector<std::vector<ValueId>> last_uses_;   ///< For each step, the values that end with it.
+  std::vector<std::vector<ValueId>> last_reads_;  ///< For each step, the values whose copies end with it.
+
+  IdVector<DeviceId, Totals> totals_;
+  std::vector<Buffer> buffers_;  ///< First the weights, by id, then the host. Their bytes count elsewhere.
+  IdVector<ValueId, BufferId> home_;
+  IdVector<ValueId, BufferId> copies_;
+  std::vector<Change> changes_;
+  std::vector<Transfer> transfers_;
+};
+
+/// What a placement takes.
+struct Footprint {
+  MemoryUses memory;
+  std::vector<Transfer> transfers;  ///< Those of the example's run.
+};
+
+Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement);
+
+/// What a task takes on a device of its own. For a region: all its weights, and its largest step.
+struct Need {
+  Bytes weights = 0;
+  Bytes inputs = 0;
+  Bytes outputs = 0;
+  Bytes workspace = 0;
+  [[nodiscard]] Bytes activations() const { return inputs + outputs + workspace; }
+  [[nodiscard]] Bytes total() const { return weights + activations(); }
+};
+
+/// The need of each top-level task. No placement gets a task onto a device with less.
+IdVector<TaskId, Need> needs_alone(const TaskGraph& graph);
+
+}  // namespace cleave

@@ -1,0 +1,69 @@
+#include "partition/units.h"
+
+#include <algorithm>
+
+#include "core/disjoint_sets.h"
+
+namespace cleave {
+namespace {
+
+bool is_free(const Task& task) {
+  return task.kind == TaskKind::kCompute && !task.on_caller;
+}
+
+void join_tied_weights(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, DisjointSets& sets) {
+  for (const Step& step : graph.steps) {
+    for (const Use& use : step.uses) {
+      const WeightId weight = use.kind == Use::Kind::kRead ? graph.values[use.value].weight : kNone<WeightId>;
+      const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;
+      if (owner != kNone<TaskId> && is_free(graph.tasks[owner]) && is_free(graph.tasks[step.task]) &&
+          graph.values[use.value].bytes > needs[graph.top_of(step.task)].activations()) {
+        sets.join(index(graph.top_of(owner)), index(graph.top_of(step.task)));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Units find_units(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, bool join_tied) {
+  DisjointSets sets(graph.tasks.size());
+  for (const KeepTogether& group : graph.keep_together) {
+    for (const TaskId task : group.tasks) {
+      if (is_free(graph.tasks[task])) {
+        sets.join(index(graph.top_of(group.tasks.front())), index(graph.top_of(task)));
+      }
+    }
+  }
+  if (join_tied) {
+    join_tied_weights(graph, needs, sets);
+  }
+
+  IdVector<TaskId, Bytes> weights(graph.tasks.size());
+  for (const Weight& weight : graph.weights) {
+    if (weight.owner != kNone<TaskId> && is_free(graph.tasks[weight.owner])) {
+      weights[graph.top_of(weight.owner)] += weight.bytes;
+    }
+  }
+
+  Units units;
+  units.all.reserve(graph.top_level.size());  // `of` points into it.
+  units.of = IdVector<TaskId, const Unit*>(graph.tasks.size(), nullptr);
+  for (const TaskId task : graph.top_level) {
+    bool movable = false;
+    for (const TaskId id : graph.subtree(task)) {
+      movable = movable || is_free(graph.tasks[id]);
+    }
+    if (movable) {
+      const auto leader = static_cast<TaskId>(sets.find(index(task)));
+      Unit& unit = leader == task ? units.all.emplace_back() : units.all[units.index_of(leader)];
+      unit.tasks.push_back(task);
+      unit.weights += weights[task];
+      unit.activations = std::max(unit.activations, needs[task].activations());
+      units.of[task] = &unit;
+    }
+  }
+  return units;
+}
+
+}  // namespace cleave

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "cost/memory.h"
+
+namespace cleave {
+
+/// Top-level tasks that a strategy places as one.
+struct Unit {
+  std::vector<TaskId> tasks;
+  Bytes weights = 0;
+  Bytes activations = 0;  ///< The most that any one of its tasks needs beside weights.
+};
+
+struct Units {
+  std::vector<Unit> all;
+  IdVector<TaskId, const Unit*> of;  ///< Null for a task with nothing to place: host work, or work on the caller.
+
+  Units() = default;
+  Units(Units&&) = default;
+  Units& operator=(Units&&) = default;
+  Units(const Units&) = delete;
+  Units& operator=(const Units&) = delete;
+  ~Units() = default;
+
+  [[nodiscard]] std::size_t index_of(TaskId task) const { return of[task] - all.data(); }
+};
+
+/// Joins the top-level tasks that must share a device. With `join_tied`, a task also joins the owner of a weight
+/// that it reads, if sending the weight would cost more than sending the task's own tensors.
+Units find_units(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, bool join_tied);
+
+}  // namespace cleave

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cleave/config.h>
+#include <cleave/device.h>
+#include <cleave/error.h>
+#include <cleave/plan.h>
+#include <torch/csrc/jit/api/module.h>
+
+#include <filesystem>
+#include <optional>
+
+/// No function here changes the module, its state, the example or the random generator.
+/// All throw cleave::Error.
+namespace cleave {
+
+/// Chooses a device for each node. `example` is for `forward`; leave it empty to split `config.methods` alone.
+/// The devices need not be present when their memory is given.
+CLEAVE_API Plan plan(const torch::jit::Module& module, const Inputs& example, const Config& config);
+
+/// A drop-in for `module` that runs as planned, with its own copy of the weights on the plan's devices.
+/// Refuses a plan that was made for another model.
+CLEAVE_API torch::jit::Module apply(const torch::jit::Module& module, const Plan& plan);
+
+/// `plan`, then `apply`.
+CLEAVE_API torch::jit::Module split(const torch::jit::Module& module, const Inputs& example, const Config& config);
+
+/// The plan that a split module carries, or nothing for any other module.
+CLEAVE_API std::optional<Plan> plan_of(const torch::jit::Module& module);
+
+/// Loads a TorchScript file. Weights land where the file says, or all on `map_location`.
+CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
+                                   std::optional<c10::Device> map_location = std::nullopt);
+
+/// Saves a module atomically, as a file that stock PyTorch loads.
+CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path);
+
+/// Writes the file of `save(apply(module, plan), path)` without touching the plan's devices, which may be absent.
+CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path, const Plan& plan);
+
+/// Loads a shared library that registers custom operators or a device backend.
+CLEAVE_API void load_library(const std::filesystem::path& path);
+
+}  // namespace cleave

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cleave/error.h>
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cleave {
+
+/// Where each node of a model runs, and what that costs. Sizes are bytes and times are seconds.
+/// docs/plan.md describes every field.
+struct CLEAVE_API Plan {
+  struct Objective {
+    std::string name;
+    double value = 0;
+    double lower_bound = 0;
+    bool operator==(const Objective&) const = default;
+  };
+
+  struct Sizing {
+    std::string method;              ///< "shapes", "upper_bound" or "example_run".
+    std::vector<std::string> nodes;  ///< The nodes that made shapes alone too little.
+    bool operator==(const Sizing&) const = default;
+  };
+
+  struct Device {
+    std::string name;
+    std::string device;
+    std::optional<std::int64_t> memory;
+    std::int64_t reserve = 0;
+    std::int64_t weight_bytes = 0;
+    std::int64_t workspace_bytes = 0;  ///< The part of the peak that is operators' temporaries.
+    std::int64_t branch_bytes = 0;     ///< The part that is for branches the example did not take.
+    std::int64_t peak_bytes = 0;
+    bool operator==(const Device&) const = default;
+  };
+
+  struct Stage {
+    std::string name;
+    std::string device;
+    std::vector<int> logical_device_ids;
+    std::int64_t size_bytes = 0;
+    std::vector<std::string> nodes;
+    bool operator==(const Stage&) const = default;
+  };
+
+  /// An `If` or `Loop` node, with the nodes of each of its blocks. Those may be regions in turn.
+  struct Region {
+    std::string node;
+    std::vector<std::vector<std::string>> blocks;
+    bool operator==(const Region&) const = default;
+  };
+
+  struct Transfer {
+    std::string value;
+    std::string from;  ///< A stage, "input" or "weights".
+    std::string to;    ///< A stage or "output".
+    std::int64_t bytes = 0;
+    bool operator==(const Transfer&) const = default;
+  };
+
+  std::string fingerprint;
+  std::string strategy;
+  std::vector<std::string> methods;
+  std::string caller;  ///< The device of the example's inputs.
+  bool move_random_ops = false;
+  Objective objective;
+  Sizing sizing;
+  std::vector<Device> devices;
+  std::vector<Stage> stages;
+  std::vector<Region> regions;
+  std::vector<Transfer> transfers;
+
+  [[nodiscard]] std::string to_json() const;
+  [[nodiscard]] static Plan from_json(std::string_view text);
+
+  bool operator==(const Plan&) const = default;
+};
+
+/// Prints the plan as a table for people.
+CLEAVE_API std::ostream& operator<<(std::ostream& out, const Plan& plan);
+
+}  // namespace cleave
