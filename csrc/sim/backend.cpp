@@ -1,0 +1,179 @@
+#include "sim/backend.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <cleave/sim.h>
+#include <torch/library.h>
+
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sim/allocator.h"
+
+namespace cleave::sim {
+namespace {
+
+constexpr c10::DeviceType kSim = c10::DeviceType::PrivateUse1;
+constexpr c10::DispatchKeySet kSimKeys(c10::DispatchKey::PrivateUse1);
+
+/// Work is done by the time a call returns, so streams and events have nothing to wait for.
+class Guard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  [[nodiscard]] c10::DeviceType type() const override { return kSim; }
+  [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override { return kDeviceCount; }
+  [[nodiscard]] c10::Device getDevice() const override { return {kSim, current_device()}; }
+  void uncheckedSetDevice(c10::Device device) const noexcept override { current_device() = device.index(); }
+
+  void setDevice(c10::Device device) const override {
+    check_index(device.index());
+    current_device() = device.index();
+  }
+
+  [[nodiscard]] c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device old = getDevice();
+    setDevice(device);
+    return old;
+  }
+
+  [[nodiscard]] c10::Stream getStream(c10::Device device) const override {
+    return c10::Stream(c10::Stream::DEFAULT, device);
+  }
+  [[nodiscard]] c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override { return getStream(stream.device()); }
+  [[nodiscard]] bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  void synchronizeDevice(c10::DeviceIndex /*device*/) const override {}
+  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+              c10::EventFlag /*flag*/) const override {}
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+  void synchronizeEvent(void* /*event*/) const override {}
+};
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  [[nodiscard]] bool isBuilt() const override { return true; }
+  [[nodiscard]] bool isAvailable() const override { return true; }
+  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
+  [[nodiscard]] c10::DeviceIndex deviceCount() const override { return kDeviceCount; }
+  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetAllocator(c10::kCPU); }
+
+  [[nodiscard]] const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override {
+    return generator(device < 0 ? current_device() : device);
+  }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage, std::size_t bytes) const override {
+    const c10::DeviceGuard guard(storage.device());
+    c10::DataPtr data = allocator()->allocate(bytes);
+    if (const std::size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
+      std::memcpy(data.get(), storage.data(), kept);
+    }
+    storage.set_data_ptr_noswap(std::move(data));
+    storage.set_nbytes(bytes);
+  }
+};
+
+at::Tensor empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
+                 std::optional<at::Device> device, std::optional<bool> /*pinned*/,
+                 std::optional<at::MemoryFormat> format) {
+  const c10::OptionalDeviceGuard guard(device);
+  return at::detail::empty_generic(size, allocator(), kSimKeys, c10::dtype_or_default(dtype), format);
+}
+
+at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::optional<at::ScalarType> dtype,
+                         std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
+                         std::optional<bool> /*pinned*/) {
+  const c10::OptionalDeviceGuard guard(device);
+  return at::detail::empty_strided_generic(size, stride, allocator(), kSimKeys, c10::dtype_or_default(dtype));
+}
+
+/// Left alone, LibTorch builds these from other operators on a new device, and rounds differently than on the host.
+bool needs_the_cpu_kernel(const c10::OperatorHandle& op) {
+  for (const std::string_view name :
+       {"aten::copy_", "aten::convolution", "aten::_convolution", "aten::convolution_backward",
+        "aten::scaled_dot_product_attention", "aten::lstm", "aten::gru", "aten::lstm_cell", "aten::gru_cell"}) {
+    if (op.operator_name().name == name) {
+      return op.operator_name().overload_name != "out";
+    }
+  }
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+         (op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
+          op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional));
+}
+
+bool register_backend() {
+  TORCH_CHECK(!at::isPrivateUse1HooksRegistered(), "the simulated devices need PyTorch's one slot for an extra ",
+              "backend, and '", c10::get_privateuse1_backend(), "' has it; use them in a process without that backend");
+  c10::register_privateuse1_backend("sim");
+  c10::SetAllocator(kSim, allocator());
+  at::RegisterPrivateUse1HooksInterface(new Hooks());
+  return true;
+}
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): loading the library is what registers the devices.
+[[maybe_unused]] const bool kRegistered = register_backend();
+
+C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
+
+}  // namespace
+
+const at::Generator& generator(c10::DeviceIndex device) {
+  static const auto* const generators = [] {
+    auto* all = new std::vector<at::Generator>();
+    for (int index = 0; index < kDeviceCount; ++index) {
+      all->push_back(at::detail::createCPUGenerator(c10::default_rng_seed_val + index + 1));
+    }
+    return all;
+  }();
+  check_index(device);
+  return (*generators)[device];
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", empty);
+  library.impl("empty_strided", empty_strided);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::") && needs_the_cpu_kernel(*op) &&
+        !op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) {
+      library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+    }
+  }
+}
+
+// The controls as operators, for programs that load this library without linking to it.
+TORCH_LIBRARY(cleave_sim, library) {
+  library.def("set_memory(int index, int? bytes) -> ()", [](std::int64_t index, std::optional<std::int64_t> bytes) {
+    check_index(index);
+    set_memory(static_cast<int>(index), bytes);
+  });
+  library.def("allocated_bytes(int index) -> int", [](std::int64_t index) {
+    check_index(index);
+    return allocated_bytes(static_cast<int>(index));
+  });
+  library.def("peak_bytes(int index) -> int", [](std::int64_t index) {
+    check_index(index);
+    return peak_bytes(static_cast<int>(index));
+  });
+  library.def("reset_peaks() -> ()", [] { reset_peaks(); });
+  library.def("manual_seed(int seed) -> ()", [](std::int64_t seed) {
+    for (int index = 0; index < kDeviceCount; ++index) {
+      at::Generator own = generator(static_cast<c10::DeviceIndex>(index));
+      const std::scoped_lock lock(own.mutex());
+      own.set_current_seed(static_cast<std::uint64_t>(seed) + index + 1);
+    }
+  });
+}
+
+}  // namespace cleave::sim

@@ -1,0 +1,191 @@
+#include <ATen/core/Tensor.h>
+#include <ATen/core/grad_mode.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sim/allocator.h"
+#include "sim/backend.h"
+
+namespace cleave::sim {
+namespace {
+
+bool is_sim(c10::Device device) {
+  return device.type() == c10::kPrivateUse1;
+}
+
+void copy_layout(const at::Tensor& from, const at::Tensor& to) {
+  to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
+}
+
+/// A tensor laid out as `like`, over `storage` and on its device.
+at::Tensor view_of(c10::Storage storage, const at::Tensor& like) {
+  const c10::DispatchKeySet keys(is_sim(storage.device()) ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU);
+  at::Tensor result = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+  copy_layout(like, result);
+  result._set_conj(like.is_conj());
+  result._set_neg(like.is_neg());
+  return result;
+}
+
+/// Replaces each tensor in a value, also inside a list.
+template <class Function>
+c10::IValue map_tensors(const c10::IValue& value, const Function& function) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
+  }
+  if (!value.isTensorList() && !value.isOptionalTensorList()) {
+    return value;
+  }
+  c10::impl::GenericList result(value.toList().elementType());
+  for (const c10::IValue& item : value.toListRef()) {
+    result.push_back(item.isTensor() && item.toTensor().defined() ? c10::IValue(function(item.toTensor())) : item);
+  }
+  return result;
+}
+
+/// The host tensors that CUDA kernels accept beside device tensors.
+bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argument, const at::Tensor& tensor) {
+  const std::string_view name = argument.name();
+  if (name == "indices" && argument.type()->kind() == c10::TypeKind::ListType) {
+    return true;
+  }
+  const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+  const bool takes_scalars = op.hasTag(at::Tag::pointwise) || name == "other" || name == "value" || name == "values";
+  return name == "batch_sizes" || (tensor.dim() == 0 && takes_scalars && !written);
+}
+
+/// One call's tensors as the host sees them.
+class HostView {
+ public:
+  explicit HostView(const c10::OperatorHandle& op) : op_(op), copies_(op.operator_name().name == "aten::copy_") {}
+
+  c10::IValue to_host(const c10::Argument& argument, const c10::IValue& value) {
+    if (value.isDevice() && is_sim(value.toDevice())) {
+      note(value.toDevice().has_index() ? value.toDevice() : c10::Device(c10::kPrivateUse1, current_device()));
+      return c10::Device(c10::kCPU);
+    }
+    if (value.isStorage()) {
+      note(value.toStorage().device());
+      return is_sim(value.toStorage().device()) ? host_storage(value.toStorage()) : value;
+    }
+    return map_tensors(value, [&](const at::Tensor& tensor) {
+      if (!tensor.is_cpu() || !may_stay_on_host(op_, argument, tensor)) {
+        note(tensor.device());
+      }
+      return is_sim(tensor.device()) ? host_tensor(tensor) : tensor;
+    });
+  }
+
+  [[nodiscard]] c10::DeviceIndex device() const { return device_ ? device_->index() : current_device(); }
+
+  /// Carries over what the kernel did to its arguments beyond writing their elements: growing, reshaping, rebinding.
+  void write_back() {
+    for (const Shadow& shadow : storages_) {
+      if (shadow.host.data() != shadow.sim.data()) {
+        shadow.sim.set_data_ptr_noswap(take_over(shadow.host, shadow.sim.device().index()));
+        shadow.sim.set_nbytes(shadow.host.nbytes());
+      }
+    }
+    for (const auto& [sim, host] : tensors_) {
+      if (const c10::Storage storage = sim_storage(host.storage()); !storage.is_alias_of(sim.storage())) {
+        sim.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
+      }
+      if (sim.sizes() != host.sizes() || sim.strides() != host.strides() ||
+          sim.storage_offset() != host.storage_offset()) {
+        copy_layout(host, sim);
+      }
+    }
+  }
+
+  c10::IValue to_sim(const c10::IValue& value) {
+    return map_tensors(value, [&](const at::Tensor& host) {
+      const auto found = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.second.is_same(host); });
+      if (found != tensors_.end()) {
+        return found->first;
+      }
+      return copies_ ? host : view_of(sim_storage(host.storage()), host);
+    });
+  }
+
+ private:
+  struct Shadow {
+    c10::Storage sim;
+    c10::Storage host;
+  };
+
+  void note(c10::Device device) {
+    TORCH_CHECK(copies_ || !device_ || *device_ == device,
+                "Expected all tensors to be on the same device, but found at least two devices, ",
+                device_.value_or(device), " and ", device, ", in ", op_.operator_name());
+    device_ = device;
+  }
+
+  c10::Storage host_storage(const c10::Storage& sim) {
+    const auto found = std::ranges::find_if(storages_, [&](const Shadow& each) { return each.sim.is_alias_of(sim); });
+    if (found != storages_.end()) {
+      return found->host;
+    }
+    c10::Storage host(c10::Storage::use_byte_size_t(), sim.nbytes(), c10::DataPtr(sim.mutable_data(), c10::kCPU),
+                      c10::GetCPUAllocator(), sim.resizable());
+    storages_.push_back({sim, host});
+    return host;
+  }
+
+  at::Tensor host_tensor(const at::Tensor& sim) {
+    const auto found = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.first.is_same(sim); });
+    return found != tensors_.end() ? found->second
+                                   : tensors_.emplace_back(sim, view_of(host_storage(sim.storage()), sim)).second;
+  }
+
+  c10::Storage sim_storage(const c10::Storage& host) {
+    const auto found = std::ranges::find_if(storages_, [&](const Shadow& each) { return each.host.is_alias_of(host); });
+    if (found != storages_.end()) {
+      return found->sim;
+    }
+    c10::Storage sim(c10::Storage::use_byte_size_t(), host.nbytes(), take_over(host, device()), allocator(), true);
+    storages_.push_back({sim, host});
+    return sim;
+  }
+
+  /// The memory of a storage that the kernel allocated, as memory of a device.
+  static c10::DataPtr take_over(const c10::Storage& host, c10::DeviceIndex device) {
+    return adopt(host.set_data_ptr(c10::DataPtr(host.mutable_data(), c10::kCPU)), host.nbytes(), device);
+  }
+
+  const c10::OperatorHandle& op_;
+  bool copies_;
+  std::optional<c10::Device> device_;
+  std::vector<Shadow> storages_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> tensors_;
+};
+
+}  // namespace
+
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  const std::size_t first = stack->size() - arguments.size();
+  HostView view(op);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    (*stack)[first + i] = view.to_host(arguments[i], (*stack)[first + i]);
+  }
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].name() == "generator" && (*stack)[first + i].isNone()) {
+      (*stack)[first + i] = generator(view.device());
+    }
+  }
+  {
+    const at::NoGradGuard no_grad;  // Autograd has seen this call already, with the device's tensors.
+    op.callBoxed(stack);
+  }
+  view.write_back();
+  for (std::size_t i = first; i < stack->size(); ++i) {
+    (*stack)[i] = view.to_sim((*stack)[i]);
+  }
+}
+
+}  // namespace cleave::sim
