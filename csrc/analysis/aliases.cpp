@@ -1,0 +1,293 @@
+#include "analysis/aliases.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/flow.h"
+#include "analysis/operators.h"
+#include "analysis/values.h"
+#include "core/disjoint_sets.h"
+
+namespace cleave {
+namespace {
+
+namespace prim = c10::prim;
+
+const jit::Node* enclosing(const jit::Node* node) {
+  return node->owningBlock()->owningNode();
+}
+
+bool written_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
+  const std::vector<std::size_t>& writes = aliases.families[aliases.family_of.at(value)].data_writes;
+  const auto next = std::ranges::lower_bound(writes, first);
+  return next != writes.end() && *next <= last;
+}
+
+/// A copy differs from its original in one way: they do not see each other's writes. So a value must be original
+/// if it is written to, or if a view of it is still around when something writes; and then so must all that it may
+/// be a view of.
+class AliasTracer {
+ public:
+  AliasTracer(const Program& program, Effects& effects)
+      : effects_(effects),
+        flow_(trace_flow(program, effects)),
+        families_(flow_.points.size()),
+        containers_(flow_.points.size()),
+        groups_(flow_.points.size()),
+        original_(flow_.points.size(), false),
+        last_write_(flow_.points.size(), 0) {}
+
+  Aliases run() && {
+    form_families();
+    for (jit::Node* node : effects_.order) {
+      note_writes(node);
+    }
+    for (jit::Node* node : effects_.order) {
+      demand_originals(node);
+    }
+    spread_demands();
+    collect_groups();
+    find_first_readers();
+    return std::move(result_);
+  }
+
+ private:
+  void form_families() {
+    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
+      for (const Flow::Edge& edge : flow_.points[to].from) {
+        families_.join(edge.point, to);
+        if (!flow_.points[to].is_tensor && !flow_.points[edge.point].is_tensor) {
+          containers_.join(edge.point, to);
+        }
+      }
+    }
+    result_.families.resize(flow_.points.size());
+    container_roots_.resize(flow_.points.size());
+    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
+      const Flow::Root root = flow_.points[point].root;
+      if (root == Flow::Root::kArgument || root == Flow::Root::kState) {
+        result_.families[families_.find(point)].external = true;
+        Flow::Root& known = container_roots_[containers_.find(point)];
+        known = known == Flow::Root::kArgument ? known : root;
+      }
+    }
+    for (const auto& [value, point] : flow_.point_of) {
+      result_.family_of[value] = families_.find(point);
+    }
+  }
+
+  void note_writes(const jit::Node* node) {
+    const Effect& effect = effects_.of.at(node);
+    std::size_t repeats_until = effect.position;
+    for (const jit::Node* outer = enclosing(node); outer != nullptr; outer = enclosing(outer)) {
+      repeats_until = outer->kind() == prim::Loop ? effects_.of.at(outer).end : repeats_until;
+    }
+    for (const Operand& operand : effect.operands) {
+      if (!operand.written) {
+        continue;
+      }
+      const std::size_t family = result_.family_of.at(operand.value());
+      result_.families[family].mutated = true;
+      if (!effect.consumes && (effect.kind == TaskKind::kCompute || is_tensor(operand.value()->type()))) {
+        result_.families[family].data_writes.push_back(effect.position);
+        last_write_[family] = std::max(last_write_[family], repeats_until);
+      }
+    }
+  }
+
+  void demand_originals(jit::Node* node) {
+    Effect& effect = effects_.of.at(node);
+    if (effect.kind != TaskKind::kCompute) {
+      demand_for_host(node, effect);
+      return;
+    }
+    for (Operand& operand : effect.operands) {
+      const bool outlived = operand.viewed && !effect.consumes && operand.access != Access::kAsItIs &&
+                            last_write_[result_.family_of.at(operand.value())] > effect.position;
+      if (outlived || operand.access == Access::kOriginal) {
+        operand.access = Access::kOriginal;
+        demand(flow_.point_of.at(operand.value()));
+      }
+    }
+  }
+
+  void demand_for_host(jit::Node* node, Effect& effect) {
+    for (const Operand& operand : effect.operands) {
+      const jit::Value* value = operand.value();
+      if (holds_tensors(value->type()) && (depends_on_layout(node) || (operand.written && is_tensor(value->type())))) {
+        demand(flow_.point_of.at(value));
+      }
+    }
+    const auto target = flow_.stores.find(node);
+    if (target == flow_.stores.end()) {
+      return;
+    }
+    // What the module keeps stays with what it kept before. What the caller gets goes to the caller's device.
+    const Flow::Root root = container_roots_[containers_.find(target->second)];
+    const bool written_later = last_write_[families_.find(target->second)] > effect.position;
+    if (root == Flow::Root::kState || (root == Flow::Root::kArgument && written_later)) {
+      demand(target->second);
+    } else if (root == Flow::Root::kArgument && effect.kind == TaskKind::kHost) {
+      effect.kind = TaskKind::kCompute;
+      effect.on_caller = true;
+      for (Operand& operand : effect.operands) {
+        operand.access = !operand.written && holds_tensors(operand.value()->type()) ? Access::kCopy : Access::kAsItIs;
+      }
+    }
+  }
+
+  void demand(std::size_t point) {
+    if (!original_[point]) {
+      original_[point] = true;
+      pending_.push_back(point);
+    }
+  }
+
+  void spread_demands() {
+    while (!pending_.empty()) {
+      const std::size_t point = pending_.back();
+      pending_.pop_back();
+      for (const Flow::Edge& edge : flow_.points[point].from) {
+        if (edge.operand != nullptr && edge.operand->access != Access::kAsItIs) {
+          edge.operand->access = Access::kOriginal;
+        }
+        groups_.join(edge.point, point);
+        demand(edge.point);
+      }
+    }
+  }
+
+  /// The original values that a compute node takes or makes.
+  std::vector<std::size_t> originals_of(const jit::Node* node) const {
+    std::vector<std::size_t> points;
+    const Effect& effect = effects_.of.at(node);
+    if (effect.kind == TaskKind::kCompute) {
+      for (const Operand& operand : effect.operands) {
+        if (operand.access == Access::kOriginal) {
+          points.push_back(flow_.point_of.at(operand.value()));
+        }
+      }
+      for (const jit::Value* output : node->outputs()) {
+        if (holds_tensors(output->type()) && original_[flow_.point_of.at(output)]) {
+          points.push_back(flow_.point_of.at(output));
+        }
+      }
+    }
+    return points;
+  }
+
+  void collect_groups() {
+    for (const jit::Node* node : effects_.order) {
+      const std::vector<std::size_t> points = originals_of(node);
+      for (const std::size_t point : points) {
+        groups_.join(points.front(), point);
+      }
+    }
+    std::map<std::size_t, Aliases::Group> groups;
+    for (jit::Node* node : effects_.order) {
+      if (const std::vector<std::size_t> points = originals_of(node); !points.empty()) {
+        groups[groups_.find(points.front())].nodes.push_back(node);
+      }
+    }
+    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
+      const auto& [point, name, value] = flow_.sources[source];
+      result_.sources.push_back({name, value});
+      if (const auto group = groups.find(groups_.find(point)); original_[point] && group != groups.end()) {
+        group->second.sources.push_back(source);
+      }
+    }
+    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
+      const Flow::Root root = flow_.points[point].root;
+      const auto group = groups.find(groups_.find(point));
+      if (original_[point] && group != groups.end() && (root == Flow::Root::kArgument || root == Flow::Root::kHost)) {
+        group->second.on_caller = true;
+      }
+    }
+    for (auto& [leader, group] : groups) {
+      result_.groups.push_back(std::move(group));
+    }
+  }
+
+  /// Searches back from each operator's inputs, through containers and branches but through no other operator.
+  void find_first_readers() {
+    std::vector<jit::Node*> readers(flow_.points.size(), nullptr);
+    std::vector<jit::Node*> order = effects_.order;
+    std::ranges::stable_partition(order, [&](const jit::Node* node) { return !effects_.is_dormant(node); });
+    for (jit::Node* node : order) {
+      for (const Operand& operand : effects_.of.at(node).operands) {
+        if (operand.access == Access::kCopy || operand.access == Access::kOriginal) {
+          pending_.push_back(flow_.point_of.at(operand.value()));
+        }
+      }
+      while (!pending_.empty()) {
+        const std::size_t point = pending_.back();
+        pending_.pop_back();
+        if (readers[point] == nullptr) {
+          readers[point] = node;
+          for (const Flow::Edge& edge : flow_.points[point].from) {
+            if (edge.operand == nullptr) {
+              pending_.push_back(edge.point);
+            }
+          }
+        }
+      }
+    }
+    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
+      result_.sources[source].first_reader = readers[flow_.sources[source].point];
+    }
+  }
+
+  Effects& effects_;
+  Flow flow_;
+  DisjointSets families_;
+  DisjointSets containers_;
+  DisjointSets groups_;
+  std::vector<bool> original_;
+  std::vector<std::size_t> last_write_;  ///< By family. A write in a loop counts as late as the loop's end.
+  std::vector<Flow::Root> container_roots_;
+  std::vector<std::size_t> pending_;
+  Aliases result_;
+};
+
+}  // namespace
+
+Aliases trace_aliases(const Program& program, Effects& effects) {
+  return AliasTracer(program, effects).run();
+}
+
+bool copy_holds(const Effects& effects, const Aliases& aliases, const jit::Value* value, const jit::Node* made,
+                const jit::Node* user) {
+  const std::size_t first = effects.of.at(made).position;
+  std::size_t last = effects.of.at(user).position - 1;
+  for (const jit::Node* outer = enclosing(user); outer != nullptr && effects.of.at(outer).position >= first;
+       outer = enclosing(outer)) {
+    last = outer->kind() == prim::Loop ? effects.of.at(outer).end : last;
+  }
+  return !written_within(aliases, value, first, last);
+}
+
+jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const jit::Value* value, jit::Node* user) {
+  if (!is_one_tensor(value->type()) || value->node()->kind() == prim::Uninitialized || effects.is_dormant(user)) {
+    return user;
+  }
+  // A region's result may be a placeholder on a path that leaves early; only the branch around the user knows.
+  const bool may_be_unset =
+      !value->node()->blocks().empty() || (value->node()->kind() == prim::Param && enclosing(value->node()) != nullptr);
+  jit::Node* point = user;
+  for (jit::Node* inner = user; inner->owningBlock() != value->node()->owningBlock();) {
+    jit::Node* outer = inner->owningBlock()->owningNode();
+    if (outer == nullptr || (outer->kind() == prim::If && may_be_unset)) {
+      break;
+    }
+    if (outer->kind() == prim::Loop) {
+      if (written_within(aliases, value, effects.of.at(outer).position, effects.of.at(outer).end)) {
+        break;
+      }
+      point = outer;
+    }
+    inner = outer;
+  }
+  return point;
+}
+
+}  // namespace cleave

@@ -1,0 +1,241 @@
+#include "analysis/analysis.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "analysis/dependencies.h"
+#include "analysis/values.h"
+#include "core/disjoint_sets.h"
+
+namespace cleave {
+namespace {
+
+class GraphBuilder {
+ public:
+  GraphBuilder(Analysis& analysis, const AnalysisOptions& options) : analysis_(analysis), options_(options) {}
+
+  void add_method(MethodAnalysis& method) {
+    prefix_ = method.program.method == "forward" ? "" : method.program.method + ":";
+    method.entry = add_boundary("input");
+    std::vector<TaskId> body = add_block(method, method.program.graph->block(), kNone<TaskId>);
+    body.insert(body.begin(), method.entry);
+    method.exit = body.emplace_back(add_boundary("output"));
+    add_dependencies(method, body, analysis_);
+    graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
+    for (const Aliases::Source& source : method.aliases.sources) {
+      add_weights(source);
+    }
+  }
+
+  /// Groups that write to the same weight, even in different methods, become one.
+  void add_groups() {
+    DisjointSets sets(graph().tasks.size());
+    IdVector<TaskId, bool> grouped(graph().tasks.size(), false);
+    IdVector<WeightId, TaskId> keeper(graph().weights.size(), kNone<TaskId>);
+    for (const MethodAnalysis& method : analysis_.methods) {
+      for (const Aliases::Group& group : method.aliases.groups) {
+        const TaskId first = analysis_.task_of.at(group.nodes.front());
+        graph().tasks[first].on_caller |= group.on_caller;
+        for (const jit::Node* node : group.nodes) {
+          sets.join(index(first), index(analysis_.task_of.at(node)));
+          grouped[analysis_.task_of.at(node)] = true;
+        }
+        for (const std::size_t source : group.sources) {
+          for_each_weight(method.aliases.sources[source], [&](WeightId weight) {
+            keeper[weight] = std::min(keeper[weight], first);
+            graph().weights[weight].owner = keeper[weight];
+            sets.join(index(first), index(keeper[weight]));
+          });
+        }
+      }
+    }
+    std::map<std::size_t, std::vector<TaskId>> groups;
+    for (const TaskId id : graph().tasks.ids()) {
+      if (grouped[id]) {
+        groups[sets.find(index(id))].push_back(id);
+      }
+    }
+    for (auto& [leader, tasks] : groups) {
+      const bool on_caller = std::ranges::any_of(tasks, [&](TaskId id) { return graph().tasks[id].on_caller; });
+      for (const TaskId id : tasks) {
+        graph().tasks[id].on_caller = on_caller;
+      }
+      if (tasks.size() > 1) {
+        graph().keep_together.push_back({std::move(tasks), "they work in place on one storage, and a transfer copies"});
+      }
+    }
+  }
+
+ private:
+  TaskGraph& graph() { return analysis_.graph; }
+
+  TaskId add_task(Task task, jit::Node* node) {
+    task.name = prefix_ + task.name;
+    if (const int count = ++name_counts_[task.name]; count > 1) {
+      task.name += fmt::format("#{}", count);
+    }
+    analysis_.nodes.add(node);
+    const TaskId id = graph().tasks.add(std::move(task));
+    graph().tasks[id].end = graph().tasks.next_id();
+    return id;
+  }
+
+  TaskId add_boundary(const char* name) {
+    return add_task({.name = name, .kind = TaskKind::kGlue, .on_caller = true}, nullptr);
+  }
+
+  std::vector<TaskId> add_block(const MethodAnalysis& method, jit::Block* block, TaskId parent) {
+    std::vector<TaskId> tasks;
+    for (jit::Node* node : block->nodes()) {
+      const auto effect = method.effects.of.find(node);
+      if (effect == method.effects.of.end()) {
+        continue;
+      }
+      const std::string op = node->kind().toQualString();
+      const std::string path = module_path(node);
+      const bool on_caller = effect->second.on_caller || (effect->second.draws && !options_.move_random_ops);
+      const TaskId id = add_task({.name = path.empty() ? op : fmt::format("{}/{}", path, op),
+                                  .op = op,
+                                  .kind = effect->second.kind,
+                                  .parent = parent,
+                                  .on_caller = on_caller},
+                                 node);
+      analysis_.task_of[node] = tasks.emplace_back(id);
+      for (jit::Block* inner : node->blocks()) {
+        std::vector<TaskId> children = add_block(method, inner, id);
+        graph().tasks[id].blocks.push_back(std::move(children));
+      }
+      graph().tasks[id].end = graph().tasks.next_id();
+    }
+    return tasks;
+  }
+
+  void add_weights(const Aliases::Source& source) {
+    const TaskId reader = source.first_reader == nullptr ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      if (!is_plain(tensor)) {
+        return;
+      }
+      const auto [found, is_new] =
+          analysis_.weight_of.try_emplace(tensor.storage().unsafeGetStorageImpl(), graph().weights.next_id());
+      if (is_new) {
+        const bool named = !source.name.empty() || reader == kNone<TaskId>;
+        graph().weights.add({named ? source.name : "constant of " + graph().tasks[reader].name,
+                             static_cast<Bytes>(tensor.storage().nbytes())});
+      }
+      TaskId& owner = graph().weights[found->second].owner;
+      owner = std::min(owner, reader);
+    });
+  }
+
+  template <class Visit>
+  void for_each_weight(const Aliases::Source& source, const Visit& visit) const {
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      if (is_plain(tensor)) {
+        visit(analysis_.weight_of.at(tensor.storage().unsafeGetStorageImpl()));
+      }
+    });
+  }
+
+  Analysis& analysis_;
+  AnalysisOptions options_;
+  std::string prefix_;
+  std::unordered_map<std::string, int> name_counts_;
+};
+
+/// FNV-1a, because the fingerprint is stored, and std::hash may differ between builds.
+class Hash {
+ public:
+  void add(std::string_view text) {
+    for (const char letter : text) {
+      state_ = (state_ ^ static_cast<unsigned char>(letter)) * kPrime;
+    }
+    state_ *= kPrime;
+  }
+  [[nodiscard]] std::string text() const { return fmt::format("{:016x}", state_); }
+
+ private:
+  static constexpr std::uint64_t kPrime = 0x100000001b3;
+  std::uint64_t state_ = 0xcbf29ce484222325;
+};
+
+/// Adds the integers and the tensor shapes in a literal or an attribute, however its lists were spelled.
+void add_literal(const c10::IValue& value, bool constant, Hash& hash) {
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) {
+      add_literal(item, constant, hash);
+    }
+  } else if (value.isTensor() ? value.toTensor().defined() : constant && value.isInt()) {
+    hash.add(describe(value));
+  }
+}
+
+}  // namespace
+
+Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) {
+  Analysis analysis;
+  GraphBuilder builder(analysis, options);
+  analysis.methods.reserve(programs.size());
+  for (Program& program : programs) {
+    Effects effects = find_effects(program);
+    Aliases aliases = trace_aliases(program, effects);
+    analysis.methods.push_back({std::move(program), std::move(effects), std::move(aliases)});
+    builder.add_method(analysis.methods.back());
+  }
+  builder.add_groups();
+  return analysis;
+}
+
+std::string fingerprint(const Analysis& analysis) {
+  Hash hash;
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (const jit::Node* node : method.effects.order) {
+      const Effect& effect = method.effects.of.at(node);
+      hash.add(analysis.graph.tasks[analysis.task_of.at(node)].name);
+      if (effect.kind != TaskKind::kCompute) {
+        continue;
+      }
+      for (const Operand& operand : effect.operands) {
+        const auto attribute = method.program.attributes.find(operand.value());
+        if (attribute != method.program.attributes.end()) {
+          add_literal(attribute->second.value, /*constant=*/false, hash);
+        } else if (const std::optional<c10::IValue> literal = jit::toIValue(operand.value())) {
+          add_literal(*literal, /*constant=*/true, hash);
+        }
+      }
+    }
+  }
+  return hash.text();
+}
+
+std::vector<jit::Value*> free_values(const Effects& effects, jit::Node* node) {
+  std::vector<jit::Value*> values;
+  std::unordered_set<const jit::Value*> seen;
+  const auto use = [&](jit::Value* value) {
+    if (seen.insert(value).second) {
+      values.push_back(value);
+    }
+  };
+  const auto visit = [&](const auto& self, jit::Node* inner) -> void {
+    if (const auto effect = effects.of.find(inner); effect != effects.of.end()) {
+      for (const Operand& operand : effect->second.operands) {
+        use(operand.value());
+      }
+    }
+    for (jit::Block* block : inner->blocks()) {
+      seen.insert(block->inputs().begin(), block->inputs().end());
+      for (jit::Node* child : block->nodes()) {
+        self(self, child);
+        seen.insert(child->outputs().begin(), child->outputs().end());
+      }
+      std::ranges::for_each(block->outputs(), use);
+    }
+  };
+  visit(visit, node);
+  return values;
+}
+
+}  // namespace cleave

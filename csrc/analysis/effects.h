@@ -1,0 +1,63 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "analysis/program.h"
+#include "analysis/settings.h"
+#include "core/task_graph.h"
+
+namespace cleave {
+
+/// How a node must get one of its inputs.
+enum class Access : std::uint8_t {
+  kAsItIs,    ///< From any device: it is no tensor, or the node does not compute on it.
+  kCopy,      ///< On the node's device, where a copy will do.
+  kOriginal,  ///< In its own storage. The node runs wherever that is.
+  kHost,      ///< On the host.
+};
+
+/// An input of a node, or an element of one of its argument lists.
+struct Operand {
+  jit::Node* holder;
+  std::size_t offset;
+  Access access = Access::kAsItIs;
+  bool written = false;
+  bool viewed = false;  ///< A result may share its storage.
+
+  [[nodiscard]] jit::Value* value() const { return holder->input(offset); }
+};
+
+/// What one node reads, writes and disturbs.
+struct Effect {
+  TaskKind kind = TaskKind::kHost;
+  std::vector<Operand> operands{};
+  std::size_t position = 0;  ///< In program order, from 1.
+  std::size_t end = 0;       ///< The position of its last descendant.
+  /// It writes in place to a tensor that nothing else will see, so it is as free as an operator with a new result.
+  bool consumes = false;
+  bool random = false;     ///< It draws random numbers, or would under other settings.
+  bool draws = false;      ///< It does so under the present settings.
+  bool on_caller = false;  ///< It cannot leave the caller's device, whatever the config allows.
+  bool side_effects = false;
+};
+
+/// The effects of a program's nodes. Constants, attribute reads at the top and argument lists are not among them.
+struct Effects {
+  Settings settings;
+  std::vector<jit::Node*> order;
+  std::unordered_map<const jit::Node*, Effect> of;
+  /// Tensors without dimensions that stay on the host: the sizes of a traced model, and its number literals.
+  std::unordered_set<const jit::Value*> host_scalars;
+
+  [[nodiscard]] bool is_dormant(const jit::Node* node) const { return settings.dormant.contains(node->owningBlock()); }
+};
+
+/// The inputs that name the device on which a compute node makes its results. A stage replaces them with its own.
+std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect);
+
+/// Each node on its own. `trace_aliases` then finds the operands for which a copy will not do.
+Effects find_effects(const Program& program);
+
+}  // namespace cleave

@@ -1,0 +1,180 @@
+#include "analysis/program.h"
+
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/passes/common_subexpression_elimination.h>
+#include <torch/csrc/jit/passes/constant_pooling.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "analysis/inline_calls.h"
+#include "analysis/operators.h"
+#include "analysis/values.h"
+#include "core/fail.h"
+
+namespace cleave {
+namespace {
+
+namespace prim = c10::prim;
+
+std::vector<jit::Node*> all_nodes(jit::Graph& graph) {
+  std::vector<jit::Node*> nodes;
+  for_each_node(graph.block(), [&](jit::Node* node) { nodes.push_back(node); });
+  return nodes;
+}
+
+void refuse_opaque(const std::string& method, jit::Node* node) {
+  const auto refuse = [&](std::string_view what, std::string_view remedy) {
+    const std::string path = module_path(node);
+    fail("cannot split {}: {} {}\n  {}", method, path.empty() ? "it" : path, what, remedy);
+  };
+  const std::string_view kind = node->kind().toQualString();
+  if (node->kind() == prim::PythonOp) {
+    refuse("calls back into Python", "script or trace that function, or mark it @torch.jit.unused");
+  }
+  if (node->kind() == prim::CallMethod && !is_native_class(node->input(0)->type())) {
+    refuse("calls an interface whose class is chosen at run time", "freeze or trace the module first");
+  }
+  if (kind.starts_with("prim::rpc_") || kind.starts_with("prim::awaitable") ||
+      (!node->blocks().empty() && node->kind() != prim::If && node->kind() != prim::Loop)) {
+    refuse(fmt::format("holds {}, whose work Cleave cannot see", kind), "split the module as it was scripted");
+  }
+  if (node->kind() == prim::Enter && node->input()->type()->repr_str().ends_with(".autocast")) {
+    refuse("uses autocast, which casts differently on each kind of device", "trace it, which writes the casts out");
+  }
+}
+
+/// `cpu()` and `cuda()` become `to`, whose device a stage can replace.
+void spell_out_device(jit::Node* node) {
+  if (node->kind() == c10::Symbol::aten("cpu") || node->kind() == c10::Symbol::aten("cuda")) {
+    jit::Graph& graph = *node->owningGraph();
+    const jit::WithInsertPoint guard(node);
+    jit::Value* moved = graph.insert(c10::aten::to, {node->input(), graph.insertConstant(c10::Device(c10::kCPU))});
+    moved->node()->setScope(node->scope());
+    node->output()->replaceAllUsesWith(moved);
+    node->destroy();
+  }
+}
+
+/// Moves the reads of attributes that are never rebound to the top, one for each, and notes their values.
+std::unordered_map<const jit::Value*, Attribute> hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
+  const std::vector<jit::Node*> nodes = all_nodes(graph);
+  std::set<std::pair<const c10::Type*, std::string>> rebound;
+  for (jit::Node* node : nodes) {
+    if (node->kind() == prim::SetAttr) {
+      rebound.emplace(node->input(0)->type().get(), node->s(c10::attr::name));
+    }
+  }
+
+  std::unordered_map<const jit::Value*, Attribute> attributes{{graph.inputs()[0], {"", self}}};
+  std::map<std::pair<const jit::Value*, std::string>, jit::Value*> seen;
+  jit::Node* last = graph.param_node();
+  for (jit::Node* node : nodes) {
+    const bool reads = node->kind() == prim::GetAttr;
+    if ((!reads && node->kind() != prim::unchecked_cast) || !attributes.contains(node->input()) ||
+        !is_module(node->input()->type())) {
+      continue;
+    }
+    const std::string name = reads ? node->s(c10::attr::name) : "";
+    if (rebound.contains({node->input()->type().get(), name})) {
+      continue;
+    }
+    const auto [first, is_new] = seen.try_emplace({node->input(), name}, node->output());
+    if (!is_new) {
+      node->output()->replaceAllUsesWith(first->second);
+      node->destroy();
+      continue;
+    }
+    Attribute attribute = attributes.at(node->input());
+    if (reads) {
+      attribute = {attribute.path.empty() ? name : attribute.path + "." + name,
+                   attribute.value.toObjectRef().getAttr(name)};
+    }
+    attributes[node->output()] = std::move(attribute);
+    if (last == graph.param_node()) {
+      if (node != graph.nodes().front()) {
+        node->moveBefore(graph.nodes().front());
+      }
+    } else if (last->next() != node) {
+      node->moveAfter(last);
+    }
+    last = node;
+  }
+  return attributes;
+}
+
+/// Whether the user of a list only looks at its elements, and neither changes the list nor keeps it.
+bool only_reads(const jit::Use& use, bool has_tensors) {
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  return schema != nullptr && use.offset < schema->arguments().size() && !use.user->hasSideEffects() &&
+         schema->arguments()[use.offset].alias_info() == nullptr && (!has_tensors || computes_on_tensors(use.user));
+}
+
+bool is_only_read(const jit::Node* list) {
+  const c10::TypePtr& element = list->output()->type()->containedType(0);
+  const bool has_tensors = holds_tensors(element);
+  return (has_tensors || !holds_mutables(element)) && list->output()->hasUses() &&
+         std::ranges::all_of(list->output()->uses(), [&](const jit::Use& use) { return only_reads(use, has_tensors); });
+}
+
+void localise_argument_list(jit::Node* list) {
+  jit::Graph& graph = *list->owningGraph();
+  for (const jit::Use& use : jit::use_list(list->output()->uses())) {
+    jit::Node* own = graph.createClone(list, [](jit::Value* value) { return value; })->insertBefore(use.user);
+    use.user->replaceInput(use.offset, own->output());
+  }
+  list->destroy();
+}
+
+}  // namespace
+
+jit::Method find_method(const jit::Module& module, const std::string& name) {
+  if (!module.find_method(name)) {
+    fail("the module has no method '{}'\n  it has: {}", name,
+         fmt::join(c10::fmap(module.get_methods(), [](const jit::Method& each) { return each.name(); }), ", "));
+  }
+  return module.get_method(name);
+}
+
+Program prepare(const jit::Module& module, jit::Function& method) {
+  std::shared_ptr<jit::Graph> graph = inline_calls(*jit::toGraphFunction(method).graph(), module._ivalue());
+
+  // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
+  jit::LowerSimpleTuples(graph);
+  jit::ConstantPropagationImmutableTypes(graph);
+  jit::EliminateDeadCode(graph);
+  for (jit::Node* node : all_nodes(*graph)) {
+    refuse_opaque(method.name(), node);
+    spell_out_device(node);
+  }
+  hoist_attributes(*graph, module._ivalue());
+  jit::ConstantPooling(graph);
+  jit::EliminateCommonSubexpression(graph);
+  jit::EliminateDeadCode(graph);
+
+  for (jit::Node* node : all_nodes(*graph)) {
+    if (node->kind() == prim::ListConstruct && is_only_read(node)) {
+      localise_argument_list(node);
+    }
+  }
+  auto attributes = hoist_attributes(*graph, module._ivalue());
+  return {method.name(), std::move(graph), std::move(attributes)};
+}
+
+std::string module_path(const jit::Node* node) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): Node::scope changes nothing, but is not const.
+  const jit::ScopePtr scope = const_cast<jit::Node*>(node)->scope();
+  return !scope || scope->isRoot() ? "" : scope->name().toUnqualString();
+}
+
+bool is_argument_list(const jit::Node* node) {
+  return node->kind() == prim::ListConstruct && is_only_read(node);
+}
+
+}  // namespace cleave

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+namespace cleave {
+
+namespace jit = torch::jit;
+
+/// An attribute of a module, by its path from the root.
+struct Attribute {
+  std::string path;
+  c10::IValue value;
+};
+
+/// One method as a graph of its own, with no calls, no dead code and no shapes in its types.
+///
+/// Reads of attributes that the method never rebinds stand once, at the top. A list that is only ever an operator's
+/// argument is built right before each such operator.
+struct Program {
+  std::string method;
+  std::shared_ptr<jit::Graph> graph;
+  /// `self` and the values of those reads.
+  std::unordered_map<const jit::Value*, Attribute> attributes;
+};
+
+/// Throws, with the names that exist, if the module has no such method.
+jit::Method find_method(const jit::Module& module, const std::string& name);
+
+/// Throws for a method that holds what Cleave cannot see into.
+Program prepare(const jit::Module& module, jit::Function& method);
+
+/// The path of the module that a node came from: empty for the root, and in a frozen module.
+std::string module_path(const jit::Node* node);
+
+/// Whether a node builds a list for the operator right after it, and counts as part of that operator.
+bool is_argument_list(const jit::Node* node);
+
+/// Calls `visit` on each node of a block in program order, a region before its contents.
+template <class Visit>
+void for_each_node(jit::Block* block, const Visit& visit) {
+  for (jit::Node* node : block->nodes()) {
+    visit(node);
+    for (jit::Block* inner : node->blocks()) {
+      for_each_node(inner, visit);
+    }
+  }
+}
+
+}  // namespace cleave

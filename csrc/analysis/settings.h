@@ -1,0 +1,23 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/program.h"
+
+namespace cleave {
+
+/// What follows from a module's scalar attributes, such as `training`, whatever the inputs are.
+///
+/// A user may change those later, so this guides the plan and never the meaning of the split module.
+struct Settings {
+  std::unordered_map<const jit::Value*, c10::IValue> values;
+  std::unordered_set<const jit::Block*> dormant;  ///< Branches that no input takes, and the blocks inside them.
+};
+
+Settings evaluate_settings(const Program& program);
+
+/// Whether a node draws random numbers under these settings. Dropout in evaluation mode does not.
+bool draws_randomly(const jit::Node* node, const Settings& settings);
+
+}  // namespace cleave

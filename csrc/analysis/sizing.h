@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cleave/config.h>
+#include <cleave/plan.h>
+
+#include "analysis/analysis.h"
+
+namespace cleave {
+
+struct SizedGraph {
+  TaskGraph graph;
+  Plan::Sizing sizing;
+};
+
+/// Sizes every value of each method from its example, which starts with `self`. It works on shapes alone where it
+/// can, with upper bounds for sizes that depend on data, and otherwise runs the example on the host.
+/// Throws if the method itself fails on its example.
+SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples);
+
+/// The example as the method's arguments: `self` first, defaults filled in, and containers typed as declared.
+/// Throws, with the signature, if it does not match.
+Inputs bind_example(const jit::Module& module, const std::string& method, const Inputs& example);
+
+/// Where a caller with these arguments is: on the device of the first tensor, or else on the host.
+c10::Device caller_device(const std::vector<Inputs>& examples);
+
+}  // namespace cleave

@@ -1,0 +1,341 @@
+#include "analysis/sizing/interpreter.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "analysis/operators.h"
+#include "analysis/sizing/frame.h"
+#include "analysis/sizing/liveness.h"
+#include "analysis/sizing/node_runner.h"
+#include "analysis/sizing/probe.h"
+#include "analysis/sizing/shape_rules.h"
+#include "core/text.h"
+
+namespace cleave {
+namespace {
+
+namespace prim = c10::prim;
+using jit::Stack;
+
+/// A branch that runs against its own condition may never end.
+constexpr std::size_t kMostNodesInUntakenBranch = 100'000;
+
+class Interpreter {
+ public:
+  Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode,
+              TaskGraph& graph)
+      : analysis_(analysis),
+        method_(method),
+        graph_(graph),
+        on_shapes_(mode == RunMode::kShapes),
+        on_caller_(at::empty({0}, caller)),
+        liveness_(find_liveness(method)),
+        recorder_(graph),
+        frame_(analysis, method, mode == RunMode::kData, recorder_) {}
+
+  std::set<TaskId> run(const Inputs& inputs) && {
+    jit::Graph& code = *method_.program.graph;
+    StorageMover mover([&](const at::Tensor& bytes) {
+      return on_shapes_ ? to_meta(bytes) : bytes.to(at::kCPU, at::kByte, /*non_blocking=*/false, /*copy=*/true);
+    });
+    DeepCopy copy([&](const at::Tensor& tensor) { return is_plain(tensor) ? mover(tensor) : tensor.clone(); });
+    Stack held;  // The caller keeps its arguments alive throughout.
+    run_top_level(method_.entry, [&] {
+      recorder_.begin(method_.entry);
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!method_.program.attributes.contains(code.inputs()[i])) {
+          recorder_.make(held.emplace_back(copy(inputs[i])));
+          frame_.bind(code.inputs()[i], held.back(), false);
+        }
+      }
+    });
+    for (jit::Node* node : code.nodes()) {
+      if (method_.effects.of.contains(node)) {
+        run_top_level(analysis_.task_of.at(node), [&] { run_node(node); });
+      }
+    }
+    run_top_level(method_.exit, [&] {
+      recorder_.begin(method_.exit);
+      for (const jit::Value* output : code.outputs()) {
+        send(output);
+      }
+      std::ranges::for_each(held, [&](const c10::IValue& input) { recorder_.hold(input); });
+      if (!code.inputs().empty() && method_.program.attributes.contains(code.inputs()[0])) {
+        recorder_.retain(frame_[code.inputs()[0]].value);
+      }
+    });
+    return std::move(bounded_);
+  }
+
+ private:
+  void run_top_level(TaskId task, const std::function<void()>& body) {
+    graph_.tasks[task].first_step = graph_.steps.size();
+    current_ = task;
+    try {
+      body();
+    } catch (const std::exception& error) {
+      throw RunFailure(current_, root_cause(error.what()));
+    }
+    graph_.tasks[task].last_step = graph_.steps.size();
+  }
+
+  void run_node(jit::Node* node) {
+    const Effect& effect = method_.effects.of.at(node);
+    current_ = analysis_.task_of.at(node);
+    if (recorder_.untaken() && ++untaken_nodes_ > kMostNodesInUntakenBranch) {
+      throw NeedsData();
+    }
+    if (effect.kind == TaskKind::kRegion) {
+      run_region(node);
+    } else {
+      run_leaf(node, effect);
+    }
+    if (const auto dead = liveness_.dead_after.find(node); dead != liveness_.dead_after.end()) {
+      std::ranges::for_each(dead->second, [&](const jit::Value* value) { frame_.drop(value); });
+    }
+  }
+
+  /// Runs a block, and returns its outputs.
+  std::vector<Frame::Binding> run_block(jit::Block* block) {
+    for (jit::Node* node : block->nodes()) {
+      if (method_.effects.of.contains(node)) {
+        run_node(node);
+      }
+    }
+    recorder_.begin(analysis_.task_of.at(block->owningNode()));
+    std::vector<Frame::Binding> outputs;
+    for (const jit::Value* output : block->outputs()) {
+      recorder_.hold(outputs.emplace_back(frame_[output]).value);
+    }
+    for (const jit::Value* output : block->outputs()) {
+      if (output->node()->owningBlock() == block) {
+        frame_.drop(output);
+      }
+    }
+    return outputs;
+  }
+
+  void run_region(jit::Node* node) {
+    const Liveness::Region& region = liveness_.regions.at(node);
+    for (const auto& [value, user] : region.sent_ahead) {
+      recorder_.begin(analysis_.task_of.at(user));
+      send(value);
+    }
+    std::vector<Frame::Binding> outputs = node->kind() == prim::If ? run_branches(node, region) : run_loop(node);
+
+    recorder_.begin(analysis_.task_of.at(node));
+    for (const jit::Value* value : region.free) {
+      if (holds_tensors(value->type())) {
+        const Frame::Binding& binding = frame_[value];
+        recorder_.hold(binding.value);
+        if (binding.sent != kNone<ValueId> && region.copied.contains(value)) {
+          recorder_.use(binding.sent, Use::Kind::kLinger);
+        }
+      }
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      frame_.bind(node->output(i), std::move(outputs[i].value), outputs[i].bounded);
+    }
+  }
+
+  std::vector<Frame::Binding> run_branches(jit::Node* node, const Liveness::Region& region) {
+    const bool condition = frame_[node->input()].value.toBool();
+    jit::Block* other = node->blocks()[condition ? 1 : 0];
+    if (liveness_.computing.contains(other) && !method_.effects.settings.dormant.contains(other)) {
+      try_untaken(other, region);
+    }
+    return run_block(node->blocks()[condition ? 0 : 1]);
+  }
+
+  /// Sizes as much of a branch as runs with this example's shapes.
+  void try_untaken(jit::Block* block, const Liveness::Region& region) {
+    Frame::Bindings saved = frame_.swap_for_shapes(region.free);
+    const bool was_on_shapes = std::exchange(on_shapes_, true);
+    const bool was_untaken = recorder_.untaken();
+    const at::AutoGradMode grad_mode(at::GradMode::is_enabled());
+    untaken_nodes_ = was_untaken ? untaken_nodes_ : 0;
+    recorder_.set_untaken(true);
+    try {
+      run_block(block);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the branch is not for inputs like these.
+    }
+    recorder_.set_untaken(was_untaken);
+    on_shapes_ = was_on_shapes;
+    frame_.restore(std::move(saved));
+  }
+
+  std::vector<Frame::Binding> run_loop(jit::Node* node) {
+    jit::Block* body = node->blocks()[0];
+    const Frame::Binding trips = frame_[node->input(0)];
+    std::vector<Frame::Binding> state;  // The condition, then the carried values.
+    for (const jit::Value* input : node->inputs().slice(1)) {
+      state.push_back(frame_[input]);
+    }
+    for (std::int64_t trip = 0;; ++trip) {
+      current_ = analysis_.task_of.at(node);
+      if (trips.bounded || state[0].bounded || (recorder_.untaken() && ++untaken_nodes_ > kMostNodesInUntakenBranch)) {
+        throw NeedsData();
+      }
+      if (trip >= trips.value.toInt() || !state[0].value.toBool()) {
+        break;
+      }
+      frame_.bind(body->inputs()[0], trip, false);
+      for (std::size_t i = 1; i < state.size(); ++i) {
+        frame_.bind(body->inputs()[i], std::move(state[i].value), state[i].bounded);
+      }
+      state = run_block(body);
+    }
+    state.erase(state.begin());
+    return state;
+  }
+
+  void run_leaf(jit::Node* node, const Effect& effect) {
+    recorder_.begin(current_);
+    Stack stack = gather(node, effect);
+    bool bounded =
+        std::ranges::any_of(effect.operands, [&](const Operand& each) { return frame_[each.value()].bounded; });
+    if (effect.kind == TaskKind::kCompute && !stores_in_argument(effect)) {
+      bounded = compute(node, effect, stack) || bounded;
+    } else {
+      if (asks_for_device(node)) {
+        stack = {on_caller_};
+      }
+      runner_.run(node, stack);
+    }
+    for (const Operand& operand : effect.operands) {
+      if (operand.written) {
+        frame_[operand.value()].bounded |= bounded && !is_tensor(operand.value()->type());
+        if (operand.access != Access::kAsItIs) {
+          frame_.note_write(operand.value());
+        }
+      }
+    }
+    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+      frame_.bind(node->output(i), std::move(stack[i]), bounded);
+    }
+  }
+
+  /// Such a node counts as an operator only for the transfer that it needs.
+  static bool stores_in_argument(const Effect& effect) {
+    return effect.on_caller && std::ranges::any_of(effect.operands, [](const Operand& operand) {
+             return operand.written && operand.access == Access::kAsItIs;
+           });
+  }
+
+  /// Returns whether a size is an upper bound.
+  bool compute(jit::Node* node, const Effect& effect, Stack& stack) {
+    for (const std::size_t input : device_inputs(node, effect)) {
+      stack[input] = c10::Device(on_shapes_ ? c10::kMeta : c10::kCPU);
+    }
+    const Observation seen = observe([&] { runner_.run(node, stack); });
+    Bytes fresh = 0;
+    for (const c10::IValue& result : stack) {
+      fresh += recorder_.make(result);
+    }
+    // The executor turns `addmm` into `mm` and `add`.
+    const Bytes intermediate = node->kind() == c10::aten::addmm ? fresh : 0;
+    recorder_.step().workspace = std::max<Bytes>(seen.most_allocated - fresh, 0) + intermediate;
+    recorder_.step().flops = seen.flops;
+    if (seen.upper_bound && !recorder_.untaken()) {
+      bounded_.insert(current_);
+    }
+    return seen.upper_bound;
+  }
+
+  /// The node's arguments, with a use recorded for each tensor in them.
+  Stack gather(jit::Node* node, const Effect& effect) {
+    Stack stack;
+    auto operand = effect.operands.begin();
+    for (const jit::Value* input : node->inputs()) {
+      if (operand != effect.operands.end() && operand->holder == node && operand->offset == stack.size()) {
+        stack.push_back(take(node, effect, *operand++));
+        continue;
+      }
+      c10::impl::GenericList list(input->type()->containedType(0));
+      for (; operand != effect.operands.end() && operand->holder == input->node(); ++operand) {
+        list.push_back(take(node, effect, *operand));
+      }
+      stack.emplace_back(std::move(list));
+    }
+    return stack;
+  }
+
+  c10::IValue take(const jit::Node* node, const Effect& effect, const Operand& operand) {
+    const jit::Value* value = operand.value();
+    const c10::IValue content = frame_[value].value;
+    if (!holds_tensors(value->type())) {
+      return content;
+    }
+    if (operand.access == Access::kCopy && stores_in_argument(effect)) {
+      send(value);
+      return content;
+    }
+    if (operand.access == Access::kCopy) {
+      // The operator gets tensors of its own, as it may return one, and that is then a value on another device.
+      return DeepCopy([&](const at::Tensor& tensor) {
+        const ValueId name = content.isTensor() ? frame_.name_to_send(value) : recorder_.rename(tensor);
+        at::Tensor given = !is_plain(tensor)                 ? tensor
+                           : on_shapes_ && !tensor.is_meta() ? to_meta(tensor)
+                                                             : tensor.alias();
+        recorder_.use(name, Use::Kind::kRead);
+        recorder_.give(given, name);
+        return given;
+      })(content);
+    }
+    if (effect.kind == TaskKind::kCompute) {
+      for_each_tensor(content, [&](const at::Tensor& tensor) {
+        if (operand.access == Access::kHost && tensor.is_meta()) {
+          throw NeedsData();
+        }
+        recorder_.give(tensor, recorder_.value_of(tensor));
+      });
+    }
+    // Listing a long list's contents at each append, or at each trip of a loop, would take quadratic time. A later
+    // use, or the end of the region, holds them anyway.
+    const bool held_later =
+        !content.isTensor() && effect.kind == TaskKind::kHost && !is_last_use(node, value) &&
+        (node->kind() == c10::aten::append || (!operand.written && node->owningBlock()->owningNode() != nullptr));
+    if (!held_later) {
+      recorder_.hold(content);
+    }
+    return content;
+  }
+
+  bool is_last_use(const jit::Node* node, const jit::Value* value) const {
+    const auto dead = liveness_.dead_after.find(node);
+    return dead != liveness_.dead_after.end() && std::ranges::count(dead->second, value) > 0;
+  }
+
+  /// Records that the present step needs all of a value's tensors on its device.
+  void send(const jit::Value* value) {
+    const c10::IValue content = frame_[value].value;
+    for_each_tensor(content, [&](const at::Tensor& tensor) {
+      recorder_.use(content.isTensor() ? frame_.name_to_send(value) : recorder_.rename(tensor), Use::Kind::kRead);
+    });
+  }
+
+  const Analysis& analysis_;
+  const MethodAnalysis& method_;
+  TaskGraph& graph_;
+  bool on_shapes_;
+  at::Tensor on_caller_;
+  Liveness liveness_;
+  Recorder recorder_;
+  Frame frame_;
+  NodeRunner runner_;
+  TaskId current_{};
+  std::size_t untaken_nodes_ = 0;
+  std::set<TaskId> bounded_;
+};
+
+}  // namespace
+
+std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
+                            c10::Device caller, RunMode mode, TaskGraph& graph) {
+  const at::NoGradGuard no_grad;
+  return Interpreter(analysis, method, caller, mode, graph).run(inputs);
+}
+
+}  // namespace cleave

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cleave/config.h>
+
+#include <set>
+
+#include "analysis/analysis.h"
+
+namespace cleave {
+
+enum class RunMode : std::uint8_t {
+  kShapes,  ///< Tensors are meta tensors.
+  kData,    ///< Tensors are real, on the host, and each is freed after its last use.
+};
+
+/// Why a run stopped.
+struct RunFailure : std::runtime_error {
+  RunFailure(TaskId at, const std::string& cause) : std::runtime_error(cause), task(at) {}
+  TaskId task;
+};
+
+/// Runs a method on a copy of its module's state and of `inputs`, which start with `self`, and appends the values
+/// and steps to `graph`. Branches that other inputs may take run too, on shapes. Throws RunFailure.
+/// Returns the tasks whose sizes are upper bounds.
+std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
+                            c10::Device caller, RunMode mode, TaskGraph& graph);
+
+}  // namespace cleave

@@ -1,0 +1,120 @@
+#include "api/machine.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <cleave/cleave.h>
+#include <dlfcn.h>
+
+#include <mutex>
+
+#include "core/devices.h"
+#include "core/fail.h"
+#include "io/files.h"
+
+namespace cleave {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The folder of the library or the command that this code is part of.
+fs::path own_folder() {
+  Dl_info info{};
+  const bool in_library = ::dladdr(reinterpret_cast<void*>(&own_folder), &info) != 0 &&
+                          fs::path(info.dli_fname).filename().string().starts_with("libcleave");
+  return fs::canonical(in_library ? info.dli_fname : "/proc/self/exe").parent_path();
+}
+
+c10::DeviceAllocator* counting_allocator(c10::Device device) {
+  if (device.is_cpu()) {
+    return nullptr;
+  }
+  at::globalContext().lazyInitDevice(device.type());
+  return dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()));
+}
+
+}  // namespace
+
+void load_library(const fs::path& path) {
+  require_file(path, "library");
+  if (::dlopen(fs::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+    fail("cannot load the library {}: {}\n  it must be built for the LibTorch that Cleave uses", path.string(),
+         ::dlerror());
+  }
+}
+
+void load_simulated_devices() {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (c10::get_privateuse1_backend() == "sim") {
+    return;
+  }
+  if (c10::is_privateuse1_backend_registered()) {
+    fail(
+        "the simulated devices need PyTorch's one slot for an extra backend, and {} has it\n"
+        "  use them in a process without that backend",
+        c10::get_privateuse1_backend());
+  }
+  const fs::path beside = own_folder() / "libcleave_sim.so";
+  load_library(fs::exists(beside) ? beside : own_folder().parent_path() / "lib" / beside.filename());
+}
+
+c10::Device to_torch_device(const std::string& text) {
+  const std::string name = canonical_device(text);
+  const bool simulated = name.starts_with("sim:");
+  if (simulated) {
+    load_simulated_devices();
+  }
+  std::optional<c10::Device> device;
+  try {
+    device = c10::Device(name);
+  } catch (const c10::Error&) {
+    fail("PyTorch knows no device '{}'\n  use cpu, cuda:N or sim:N, or load its backend with --load-library", text);
+  }
+  if (device->is_meta() || (simulated && !is_present(*device))) {
+    fail("there is no device {} to run on\n  the simulated devices are sim:0 to sim:15", name);
+  }
+  return *device;
+}
+
+bool is_present(c10::Device device) {
+  return device.is_cpu() || (c10::impl::hasDeviceGuardImpl(device.type()) &&
+                             device.index() < c10::impl::getDeviceGuardImpl(device.type())->deviceCount());
+}
+
+std::optional<Bytes> reported_memory(c10::Device device) {
+  if (!is_present(device)) {
+    fail("this machine has no {0} to ask for its memory\n  give it, as in {0}=8GiB", device.str());
+  }
+  c10::DeviceAllocator* allocator = counting_allocator(device);
+  try {
+    const auto [free, total] =
+        allocator == nullptr ? std::pair<std::size_t, std::size_t>() : allocator->getMemoryInfo(device.index());
+    return total == 0 ? std::nullopt : std::optional(static_cast<Bytes>(free));
+  } catch (const c10::NotImplementedError&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Allocated> allocated_on(c10::Device device) {
+  c10::DeviceAllocator* allocator = counting_allocator(device);
+  if (allocator == nullptr) {
+    return std::nullopt;
+  }
+  const auto all_pools = allocator->getDeviceStats(device.index()).allocated_bytes[0];
+  return Allocated{all_pools.current, all_pools.peak};
+}
+
+void reset_peak(c10::Device device) {
+  if (c10::DeviceAllocator* allocator = counting_allocator(device)) {
+    allocator->resetPeakStats(device.index());
+  }
+}
+
+void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes) {
+  torch::jit::Stack stack{static_cast<std::int64_t>(device.index()), bytes};
+  c10::Dispatcher::singleton().findSchemaOrThrow("cleave_sim::set_memory", "").callBoxed(stack);
+}
+
+}  // namespace cleave

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <optional>
+#include <string>
+
+#include "core/ids.h"
+
+/// The devices of the machine that Cleave runs on.
+namespace cleave {
+
+/// Loads the simulated devices, from beside Cleave's own library or command, unless they are loaded.
+void load_simulated_devices();
+
+/// The device that a text names, whether or not this machine has it. Naming `sim` loads the simulated devices.
+c10::Device to_torch_device(const std::string& text);
+
+bool is_present(c10::Device device);
+
+/// The memory that a device has free, or nothing if it has no limit. Throws if the device is absent.
+std::optional<Bytes> reported_memory(c10::Device device);
+
+struct Allocated {
+  Bytes now = 0;
+  Bytes peak = 0;
+};
+
+/// What tensors hold on a device, or nothing if its allocator does not count.
+std::optional<Allocated> allocated_on(c10::Device device);
+void reset_peak(c10::Device device);
+
+/// Caps a simulated device.
+void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);
+
+}  // namespace cleave

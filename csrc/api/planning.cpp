@@ -1,0 +1,125 @@
+#include "api/planning.h"
+
+#include <algorithm>
+
+#include "api/guard.h"
+#include "api/machine.h"
+#include "core/verify.h"
+#include "partition/strategy.h"
+#include "report/describe.h"
+#include "transform/rewrite.h"
+
+namespace cleave {
+namespace {
+
+Devices find_devices(const Config& config, c10::Device caller) {
+  std::vector<Device> devices = config.devices;
+  for (Device& device : devices) {
+    const c10::Device actual = to_torch_device(device.device);
+    device.memory = device.memory ? device.memory : reported_memory(actual);
+  }
+  return {std::move(devices), canonical_device(caller.str())};
+}
+
+Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
+  const Strategy strategy = find_strategy(config.strategy);
+  if (config.objective != "latency") {
+    fail("there is no objective '{}'\n  the only one is latency", config.objective);
+  }
+  const std::vector<Method> methods = requested_methods(module, example, config);
+  const std::vector<std::string> names = c10::fmap(methods, [](const Method& method) { return method.name; });
+  const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
+  const Devices devices = find_devices(config, caller_device(examples));
+
+  const Analysis analysis = analyze_methods(module, names, config.move_random_ops);
+  const auto [graph, sizing] = size_values(analysis, examples);
+  const Placement placement = strategy(graph, devices);
+  const std::vector<Stage> stages = segment(graph, placement);
+  const Footprint used = footprint(graph, devices, placement);
+  verify(graph, devices, placement, stages, used.memory);
+
+  Plan plan = describe(graph, devices, placement, stages, used);
+  plan.fingerprint = fingerprint(analysis);
+  plan.strategy = config.strategy;
+  plan.methods = names;
+  plan.move_random_ops = config.move_random_ops;
+  plan.sizing = sizing;
+  return plan;
+}
+
+}  // namespace
+
+std::vector<Method> requested_methods(const jit::Module& module, const Inputs& example, const Config& config) {
+  std::vector<Method> methods = config.methods;
+  if (methods.empty() || !example.empty()) {
+    methods.insert(methods.begin(), {"forward", example});
+  }
+  for (Method& method : methods) {
+    if (std::ranges::count(methods, method.name, &Method::name) > 1) {
+      fail("{} has two examples\n  give one, and make it the largest that the method will get", method.name);
+    }
+    method.example = bind_example(module, method.name, method.example);
+  }
+  return methods;
+}
+
+Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops) {
+  if (module.hasattr(kPlanAttribute)) {
+    fail("the module is already split\n  split the original instead");
+  }
+  const auto prepare_method = [&](const std::string& name) {
+    return prepare(module, find_method(module, name).function());
+  };
+  return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
+}
+
+jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation) {
+  Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops);
+  if (const std::string own = fingerprint(analysis); own != plan.fingerprint) {
+    fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
+         plan.fingerprint, own);
+  }
+  const Devices devices = devices_of(plan);
+  Layout layout;
+  layout.stages = stages_of(plan, analysis.graph, devices);
+  layout.placement = unsegment(analysis.graph, layout.stages);
+  verify(analysis.graph, devices, layout.placement, layout.stages, {});
+  if (layout.stages.empty()) {
+    return DeepCopy([](const at::Tensor& tensor) {
+             return tensor.detach().clone().set_requires_grad(tensor.requires_grad());
+           })(module._ivalue())
+        .toModule();
+  }
+  for (const DeviceId id : devices.ids()) {
+    layout.devices.add(to_torch_device(devices[id].device));
+    if (relocation == Relocation::kCopy && std::ranges::count(layout.stages, id, &Stage::device) > 0 &&
+        !is_present(layout.devices[id])) {
+      fail(
+          "the plan uses {}, which this machine lacks\n  save the split for another machine: cleave split, or save "
+          "with the plan",
+          devices[id].device);
+    }
+  }
+  jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
+  result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());
+  return result;
+}
+
+Plan plan(const jit::Module& module, const Inputs& example, const Config& config) {
+  return guarded("plan the module", [&] { return make_plan(module, example, config); });
+}
+
+jit::Module apply(const jit::Module& module, const Plan& plan) {
+  return guarded("apply the plan", [&] { return apply_plan(module, plan, Relocation::kCopy); });
+}
+
+jit::Module split(const jit::Module& module, const Inputs& example, const Config& config) {
+  return cleave::apply(module, plan(module, example, config));
+}
+
+std::optional<Plan> plan_of(const jit::Module& module) {
+  const c10::IValue text = module.attr(kPlanAttribute, c10::IValue());
+  return text.isString() ? std::optional(Plan::from_json(text.toStringRef())) : std::nullopt;
+}
+
+}  // namespace cleave

@@ -1,0 +1,23 @@
+#include "api/guard.h"
+#include "api/machine.h"
+#include "api/planning.h"
+#include "io/module_file.h"
+
+namespace cleave {
+
+jit::Module load(const std::filesystem::path& path, std::optional<c10::Device> map_location) {
+  if (!c10::is_privateuse1_backend_registered() && uses_simulated_devices(path)) {
+    load_simulated_devices();
+  }
+  return read_module(path, map_location);
+}
+
+void save(const jit::Module& module, const std::filesystem::path& path) {
+  guarded("save " + path.string(), [&] { write_module(module, path); });
+}
+
+void save(const jit::Module& module, const std::filesystem::path& path, const Plan& plan) {
+  guarded("save " + path.string(), [&] { write_module(apply_plan(module, plan, Relocation::kLabel), path); });
+}
+
+}  // namespace cleave

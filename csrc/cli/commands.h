@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace cleave::cli {
+
+/// Everything that the command line can say. Each command reads its part.
+struct Options {
+  std::string model;
+  std::string split_model;
+  std::vector<std::string> input;
+  std::string inputs;
+  std::string method = "forward";
+  std::vector<std::string> libraries;
+  std::vector<std::string> devices;
+  std::string config;
+  std::string plan;
+  std::string strategy;
+  std::string objective;
+  bool move_random_ops = false;
+  std::string output;
+  std::string map_location;
+  double rtol = 1e-4;
+  double atol = 1e-5;
+  bool json = false;
+};
+
+// Each prints its report on standard output, or throws cleave::Error.
+void inspect(const Options& options);
+void plan(const Options& options);
+void split(const Options& options);
+void verify(const Options& options);
+void run(const Options& options);
+
+}  // namespace cleave::cli

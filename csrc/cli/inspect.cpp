@@ -1,0 +1,106 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <iostream>
+#include <map>
+#include <sstream>
+
+#include "api/guard.h"
+#include "api/planning.h"
+#include "cli/request.h"
+#include "cost/memory.h"
+#include "io/json.h"
+#include "partition/strategy.h"
+#include "report/table.h"
+
+namespace cleave::cli {
+namespace {
+
+constexpr std::size_t kRowsShown = 8;
+
+struct Report {
+  Json json;
+  std::string text;
+};
+
+void add_module(const jit::Module& module, Report& report) {
+  for (const jit::Method& method : module.get_methods()) {
+    const c10::FunctionSchema& schema = method.function().getSchema();
+    const auto arguments = c10::fmap(c10::ArrayRef(schema.arguments()).slice(1), [](const c10::Argument& argument) {
+      return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
+    });
+    const std::string signature = fmt::format("{}({}) -> {}", method.name(), fmt::join(arguments, ", "),
+                                              schema.returns()[0].type()->annotation_str());
+    report.json["methods"].push_back(signature);
+    report.text += signature + "\n";
+  }
+}
+
+void add_nodes(const TaskGraph& graph, Report& report) {
+  Bytes weights = 0;
+  for (const Weight& weight : graph.weights) {
+    weights += weight.owner == kNone<TaskId> ? 0 : weight.bytes;
+  }
+  std::map<std::string, std::size_t> counts;
+  report.json["nodes"] = Json::array();
+  for (const Task& task : graph.tasks) {
+    if (task.kind == TaskKind::kCompute) {
+      ++counts[task.op];
+      report.json["nodes"].push_back(task.name);
+    }
+  }
+  report.json["weight_bytes"] = weights;
+  report.json["operators"] = counts;
+
+  std::vector<std::pair<std::string, std::size_t>> ranked(counts.begin(), counts.end());
+  std::ranges::stable_sort(ranked, std::greater{}, [](const auto& entry) { return entry.second; });
+  std::vector<std::vector<std::string>> rows{{"operator", "nodes"}};
+  for (const auto& [op, count] : ranked) {
+    rows.push_back({op, std::to_string(count)});
+  }
+  report.text += fmt::format("\n{}\nweights: {}\n", format_table("lr", rows), format_bytes(weights));
+}
+
+void add_memory(const SizedGraph& sized, Report& report) {
+  const TaskGraph& graph = sized.graph;
+  const Devices one({{.device = "accelerator"}}, "cpu");
+  const MemoryUse use = footprint(graph, one, all_on(graph, one, DeviceId{})).memory[DeviceId{}];
+  report.json["sizing"] = sized.sizing.method;
+  report.json["workspace_bytes"] = use.workspace;
+  report.json["branch_bytes"] = use.branches;
+  report.json["peak_bytes"] = use.peak;
+
+  const IdVector<TaskId, Need> needs = needs_alone(graph);
+  std::vector<TaskId> ranked = graph.top_level;
+  std::erase_if(ranked, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue || needs[id].total() == 0; });
+  std::ranges::stable_sort(ranked, std::greater{}, [&](TaskId id) { return needs[id].total(); });
+  ranked.resize(std::min(ranked.size(), kRowsShown));
+  std::vector<std::vector<std::string>> rows{{"largest nodes", "weights", "needs"}};
+  report.json["largest_nodes"] = Json::array();
+  for (const TaskId id : ranked) {
+    rows.push_back({graph.tasks[id].name, format_bytes(needs[id].weights), format_bytes(needs[id].total())});
+    report.json["largest_nodes"].push_back({{"node", graph.tasks[id].name}, {"bytes", needs[id].total()}});
+  }
+  report.text += fmt::format("peak on one device: {}\n\n{}", format_bytes(use.peak), format_table("lrr", rows));
+}
+
+}  // namespace
+
+void inspect(const Options& options) {
+  const jit::Module module = load(options.model, c10::kCPU);
+  Report report;
+  add_module(module, report);
+  if (const std::optional<Plan> plan = plan_of(module)) {
+    report.json["plan"] = parse_json(plan->to_json(), "plan");
+    report.text += (std::ostringstream() << "\n" << *plan).str();
+  } else if (has_example(options) || options.method != "forward" || module.find_method("forward")) {
+    const Analysis analysis = analyze_methods(module, {options.method}, /*move_random_ops=*/false);
+    add_nodes(analysis.graph, report);
+    if (has_example(options)) {
+      add_memory(size_values(analysis, {bind_example(module, options.method, example_for(module, options))}), report);
+    }
+  }
+  std::cout << (options.json ? format_json(report.json) : printable(report.text));
+}
+
+}  // namespace cleave::cli

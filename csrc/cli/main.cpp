@@ -1,0 +1,128 @@
+#include <cleave/cleave.h>
+#include <torch/version.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "cli/commands.h"
+#include "core/text.h"
+
+namespace {
+
+using cleave::cli::Options;
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, Options& options,
+                      void (*command)(const Options&)) {
+  CLI::App* sub = app.add_subcommand(name, description);
+  sub->add_option("model", options.model, "A TorchScript file")->required()->type_name("FILE");
+  CLI::Option* input = sub->add_option("--input", options.input, "One for each argument: 1x3x224x224, 2x16:int64");
+  input->type_name("SHAPE[:DTYPE]")->allow_extra_args(false);
+  sub->add_option("--inputs", options.inputs, "The arguments, as a tuple from torch.save")
+      ->type_name("FILE")
+      ->excludes(input);
+  sub->add_option("--method", options.method, "The method that the inputs are for (default: forward)")
+      ->type_name("NAME");
+  sub->add_option("--load-library", options.libraries, "A library with custom operators or a device backend")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  sub->add_flag("--json", options.json, "Print JSON");
+  sub->callback([&options, command] {
+    for (const std::string& library : options.libraries) {
+      cleave::load_library(library);
+    }
+    command(options);
+  });
+  return sub;
+}
+
+/// Returns the options, which a ready plan excludes.
+std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
+  return {
+      sub->add_option("--device", options.devices, "One for each device, in order: cuda:0=8GiB, sim:1=200MiB, cpu")
+          ->type_name("DEVICE[=SIZE]")
+          ->allow_extra_args(false),
+      sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE"),
+      sub->add_option("--strategy", options.strategy, "auto (default) or single")->type_name("NAME"),
+      sub->add_option("--objective", options.objective, "latency (default)")->type_name("NAME"),
+      sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
+  };
+}
+
+std::vector<CLI::Option*> add_plan_or_planning(CLI::App* sub, Options& options) {
+  std::vector<CLI::Option*> all = add_planning(sub, options);
+  CLI::Option* plan = sub->add_option("--plan", options.plan, "Apply a plan from `cleave plan -o`")->type_name("FILE");
+  for (CLI::Option* option : all) {
+    plan->excludes(option);
+  }
+  all.push_back(plan);
+  return all;
+}
+
+void add_commands(CLI::App& app, Options& options) {
+  namespace cli = cleave::cli;
+  add_command(app, "inspect", "Show a model's methods, weights and operators; with inputs, its memory", options,
+              cli::inspect);
+
+  CLI::App* plan = add_command(app, "plan", "Choose a device for each node, and print the plan", options, cli::plan);
+  add_planning(plan, options);
+  plan->add_option("-o,--output", options.output, "Write the plan as JSON")->type_name("FILE");
+
+  CLI::App* split = add_command(app, "split", "Write a drop-in module that runs on the devices", options, cli::split);
+  add_plan_or_planning(split, options);
+  split->add_option("-o,--output", options.output, "The split module")->type_name("FILE")->required();
+
+  CLI::App* verify =
+      add_command(app, "verify", "Run a split beside its original, and compare them", options, cli::verify);
+  CLI::Option* ready =
+      verify->add_option("split", options.split_model, "The split file; without it, the model is split now");
+  for (CLI::Option* option : add_plan_or_planning(verify, options)) {
+    ready->type_name("FILE")->excludes(option);
+  }
+  verify->add_option("--rtol", options.rtol, "Relative tolerance")
+      ->capture_default_str()
+      ->check(CLI::NonNegativeNumber);
+  verify->add_option("--atol", options.atol, "Absolute tolerance")
+      ->capture_default_str()
+      ->check(CLI::NonNegativeNumber);
+
+  CLI::App* run = add_command(app, "run", "Run a model once, and describe its result", options, cli::run);
+  run->add_option("-o,--output", options.output, "Write the result, for torch.load")->type_name("FILE");
+  for (CLI::App* sub : {verify, run}) {
+    sub->add_option("--map-location", options.map_location, "Run on this device, whatever the file says")
+        ->type_name("DEVICE");
+  }
+}
+
+int run_command(int count, char** arguments) {
+  Options options;
+  CLI::App app("Splits a TorchScript model over several devices.", "cleave");
+  app.set_version_flag("--version", "cleave " CLEAVE_VERSION " (LibTorch " TORCH_VERSION ")");
+  app.require_subcommand(1);
+  app.footer("Example:\n  cleave split model.pt --input 1x3x224x224 --device cuda:0=8GiB --device cpu -o split.pt");
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return "error: " + cleave::printable(error.what()) + "\n  see cleave --help, or cleave COMMAND --help\n";
+  });
+  add_commands(app, options);
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  try {
+    return run_command(count, arguments);
+  } catch (const cleave::Error& error) {
+    std::cerr << "error: " << cleave::printable(error.what()) << "\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << cleave::printable(cleave::root_cause(error.what())) << "\n";
+  }
+  return kFailed;
+}

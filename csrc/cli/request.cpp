@@ -1,0 +1,87 @@
+#include "cli/request.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include "analysis/sizing.h"
+#include "api/machine.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "io/config_json.h"
+#include "io/files.h"
+#include "io/inputs.h"
+#include "transform/relocate.h"
+
+namespace cleave::cli {
+
+bool has_example(const Options& options) {
+  return !options.input.empty() || !options.inputs.empty();
+}
+
+Inputs example_for(const jit::Module& module, const Options& options) {
+  if (!options.inputs.empty()) {
+    return read_inputs(options.inputs);
+  }
+  Inputs inputs = make_inputs(options.input);
+  const std::vector<c10::Argument>& arguments = find_method(module, options.method).function().getSchema().arguments();
+  for (std::size_t i = 0; i < inputs.size() && i + 1 < arguments.size(); ++i) {
+    if (*arguments[i + 1].type() == *c10::ListType::ofTensors()) {
+      inputs[i] = c10::List<at::Tensor>({inputs[i].toTensor()});
+    }
+  }
+  return inputs;
+}
+
+Plan plan_for(const jit::Module& module, const Options& options) {
+  if (!options.plan.empty()) {
+    const std::string text = read_file(options.plan, "plan");
+    try {
+      return Plan::from_json(text);
+    } catch (const Error& error) {
+      fail("{}: {}", options.plan, error.what());
+    }
+  }
+  Config config = options.config.empty() ? Config() : read_config(options.config);
+  config.devices = options.devices.empty() ? config.devices : c10::fmap(options.devices, parse_device);
+  config.strategy = options.strategy.empty() ? config.strategy : options.strategy;
+  config.objective = options.objective.empty() ? config.objective : options.objective;
+  config.move_random_ops = config.move_random_ops || options.move_random_ops;
+  if (has_example(options) || config.methods.empty()) {
+    std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
+    config.methods.insert(config.methods.begin(), {options.method, example_for(module, options)});
+  }
+  return cleave::plan(module, {}, config);
+}
+
+jit::Module load_to_run(const std::string& path, const Options& options) {
+  if (!options.map_location.empty()) {
+    return load(path, to_torch_device(options.map_location));
+  }
+  jit::Module module = load(path);
+  if (const std::optional<Plan> plan = plan_of(module)) {
+    cap_simulated_devices(*plan);
+  }
+  return module;
+}
+
+void cap_simulated_devices(const Plan& plan) {
+  for (const Plan::Device& planned : plan.devices) {
+    if (const c10::Device device = to_torch_device(planned.device); is_simulated(device)) {
+      set_simulated_memory(device, planned.memory);
+    }
+  }
+}
+
+c10::IValue call(const jit::Module& module, const std::string& method, const Inputs& inputs, const std::string& label) {
+  const at::NoGradGuard no_grad;
+  Inputs arguments = bind_example(module, method, inputs);
+  try {
+    return module.get_method(method).function()(std::move(arguments));
+  } catch (const std::exception& error) {
+    const std::string cause = root_cause(error.what());
+    fail("{} fails on {}: {}\n  {}", label, describe(c10::ivalue::Tuple::create(inputs)), cause,
+         cause.find("out of memory") == std::string::npos ? "give inputs with shapes and dtypes that the model takes"
+                                                          : "plan with the largest inputs that the model will get");
+  }
+}
+
+}  // namespace cleave::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cleave/cleave.h>
+
+#include "cli/commands.h"
+
+/// From flags to the library's arguments.
+namespace cleave::cli {
+
+bool has_example(const Options& options);
+
+/// The arguments for `options.method`. A shape given for a list of tensors stands for a list of one.
+Inputs example_for(const torch::jit::Module& module, const Options& options);
+
+/// The plan in `--plan`, or else one made now.
+Plan plan_for(const torch::jit::Module& module, const Options& options);
+
+/// Loads a file that is about to run, with its simulated devices capped as its plan says.
+torch::jit::Module load_to_run(const std::string& path, const Options& options);
+
+void cap_simulated_devices(const Plan& plan);
+
+/// Calls a method without gradients, and turns its failure into an error that names `label`.
+c10::IValue call(const torch::jit::Module& module, const std::string& method, const Inputs& inputs,
+                 const std::string& label);
+
+}  // namespace cleave::cli

@@ -1,0 +1,51 @@
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <iostream>
+
+#include "analysis/values.h"
+#include "api/machine.h"
+#include "cli/request.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "io/files.h"
+#include "io/json.h"
+
+namespace cleave::cli {
+
+void run(const Options& options) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(options.model, options.output, ignored)) {
+    fail("the result would overwrite the model {}\n  name another file with -o", options.model);
+  }
+  const torch::jit::Module module = load_to_run(options.model, options);
+  Inputs inputs = example_for(module, options);
+  if (!plan_of(module)) {  // A split takes inputs from anywhere; any other model wants them beside its weights.
+    std::optional<c10::Device> device;
+    for_each_tensor(module._ivalue(), [&](const at::Tensor& weight) { device = device.value_or(weight.device()); });
+    DeepCopy move([&](const at::Tensor& tensor) { return tensor.to(device.value_or(c10::kCPU)); });
+    inputs = c10::fmap(inputs, [&](const c10::IValue& input) { return move(input); });
+  }
+  const c10::IValue on_device = call(module, options.method, inputs, options.model);
+  const c10::IValue result = DeepCopy([](const at::Tensor& tensor) { return tensor.cpu(); })(on_device);
+  if (!options.output.empty()) {
+    const std::vector<char> bytes = torch::jit::pickle_save(result);
+    write_file(options.output, {bytes.data(), bytes.size()});
+  }
+
+  Json tensors = Json::array();
+  std::string text = describe(result) + "\n";
+  for_each_tensor(result, [&](const at::Tensor& tensor) {
+    Json& entry = tensors.emplace_back(Json{{"type", describe(tensor)}});
+    if (is_plain(tensor) && tensor.numel() > 0 && !tensor.is_complex()) {
+      const at::Tensor numbers = tensor.to(at::kDouble);
+      entry["min"] = numbers.min().item<double>();
+      entry["mean"] = numbers.mean().item<double>();
+      entry["max"] = numbers.max().item<double>();
+      text += fmt::format("  {}: min {:.4g}, mean {:.4g}, max {:.4g}\n", describe(tensor), entry["min"].get<double>(),
+                          entry["mean"].get<double>(), entry["max"].get<double>());
+    }
+  });
+  std::cout << (options.json ? format_json({{"result", describe(result)}, {"tensors", tensors}}) : printable(text));
+}
+
+}  // namespace cleave::cli

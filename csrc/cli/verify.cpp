@@ -1,0 +1,88 @@
+#include <ATen/Context.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "analysis/values.h"
+#include "api/machine.h"
+#include "cli/compare.h"
+#include "cli/request.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "io/config_json.h"
+#include "io/json.h"
+#include "report/table.h"
+
+namespace cleave::cli {
+namespace {
+
+/// The executor profiles a first call, optimises a second, and only then runs steadily.
+constexpr int kCalls = 3;
+
+torch::jit::Module split_to_check(const torch::jit::Module& original, const Options& options) {
+  if (!options.split_model.empty()) {
+    return load_to_run(options.split_model, options);
+  }
+  const Plan plan = plan_for(original, options);
+  cap_simulated_devices(plan);
+  return cleave::apply(original, plan);
+}
+
+std::vector<Method> methods_to_check(const torch::jit::Module& original, const Options& options) {
+  std::vector<Method> methods = options.config.empty() ? std::vector<Method>() : read_config(options.config).methods;
+  if (has_example(options) || methods.empty()) {
+    methods.assign(1, {options.method, example_for(original, options)});
+  }
+  return methods;
+}
+
+/// A call's result and its arguments afterwards.
+std::pair<c10::IValue, c10::IValue> observe(const torch::jit::Module& module, const Method& method, int seed,
+                                            const std::string& label) {
+  DeepCopy copy([](const at::Tensor& tensor) { return tensor.clone(); });
+  const Inputs inputs = c10::fmap(method.example, [&](const c10::IValue& input) { return copy(input); });
+  at::manual_seed(seed);
+  return {call(module, method.name, inputs, label), c10::ivalue::Tuple::create(inputs)};
+}
+
+}  // namespace
+
+void verify(const Options& options) {
+  const torch::jit::Module original = load(options.model, c10::kCPU);
+  const torch::jit::Module split = split_to_check(original, options);
+  const std::vector<Plan::Device> planned = plan_of(split).value_or(Plan()).devices;
+  const Tolerance tolerance{options.rtol, options.atol};
+
+  double largest = 0;
+  for (const Method& method : methods_to_check(original, options)) {
+    for (int seed = 0; seed < kCalls; ++seed) {
+      const auto expected = observe(original, method, seed, options.model);
+      const auto actual = observe(split, method, seed, "the split");
+      largest = std::max({largest, compare(expected.first, actual.first, tolerance, "the result"),
+                          compare(expected.second, actual.second, tolerance, "the arguments")});
+    }
+  }
+
+  Json devices = Json::array();
+  std::vector<std::vector<std::string>> rows{{"device", "planned peak", "measured peak"}};
+  for (const Plan::Device& device : planned) {
+    const c10::Device actual = to_torch_device(device.device);
+    const std::optional<Allocated> used =
+        options.map_location.empty() && is_present(actual) ? allocated_on(actual) : std::nullopt;
+    if (used) {
+      devices.push_back(
+          {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", used->peak}});
+      rows.push_back({device.name, format_bytes(device.peak_bytes), format_bytes(used->peak)});
+    }
+  }
+  largest = std::max(largest, compare(original._ivalue(), split._ivalue(), tolerance, "the module"));
+
+  if (options.json) {
+    std::cout << format_json({{"calls", kCalls}, {"largest_difference", largest}, {"devices", devices}});
+    return;
+  }
+  std::cout << (rows.size() > 1 ? format_table("lrr", rows) + "\n" : "")
+            << fmt::format("the split equals the original on {} calls (largest difference {:.3g})\n", kCalls, largest);
+}
+
+}  // namespace cleave::cli

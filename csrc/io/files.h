@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace cleave {
+
+/// Throws, with the path and the reason, unless it can be read as a file. `what` is its role, such as "model".
+void require_file(const std::filesystem::path& path, std::string_view what);
+
+/// A file's bytes, up to `limit` of them.
+std::string read_file(const std::filesystem::path& path, std::string_view what, std::size_t limit = SIZE_MAX);
+
+/// A file that appears under its name whole or not at all. Until `commit`, it has no name where the system allows.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  AtomicFile(AtomicFile&&) = delete;
+  AtomicFile& operator=(AtomicFile&&) = delete;
+  ~AtomicFile();
+
+  /// Never throws, since LibTorch's writer cannot unwind. `check` and `commit` report a failure.
+  void write(const void* data, std::size_t size) noexcept;
+  void check() const;
+  void commit();
+
+  /// Reads back what was written.
+  std::size_t read(std::uint64_t position, void* data, std::size_t size) const;
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+ private:
+  std::filesystem::path path_;
+  std::string temporary_;
+  bool named_ = false;
+  int descriptor_ = -1;
+  int error_ = 0;
+  std::size_t size_ = 0;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace cleave

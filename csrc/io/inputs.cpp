@@ -1,0 +1,95 @@
+#include "io/inputs.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <charconv>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "io/files.h"
+
+namespace cleave {
+namespace {
+
+std::vector<std::int64_t> parse_shape(std::string_view whole, std::string_view text) {
+  if (text.size() >= 2 &&
+      ((text.front() == '(' && text.back() == ')') || (text.front() == '[' && text.back() == ']'))) {
+    text = trimmed(text.substr(1, text.size() - 2));
+    text.remove_suffix(text.ends_with(',') ? 1 : 0);
+    if (text.empty()) {
+      return {};
+    }
+  }
+  std::vector<std::int64_t> sizes;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find_first_of("x,", start), text.size());
+    const std::string part(trimmed(text.substr(start, end - start)));
+    const auto [rest, error] = std::from_chars(part.data(), part.data() + part.size(), sizes.emplace_back());
+    if (error != std::errc() || rest != part.data() + part.size() || sizes.back() < 0) {
+      fail("'{}' is not a shape\n  write sizes with x between them, and perhaps a dtype: 1x3x224x224 or 2x16:int64",
+           whole);
+    }
+    start = end + 1;
+  }
+  return sizes;
+}
+
+at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
+  name.remove_prefix(name.starts_with("torch.") ? std::string_view("torch.").size() : 0);
+  for (const at::ScalarType dtype : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
+                                     at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble}) {
+    const auto [usual, legacy] = c10::getDtypeNames(dtype);
+    if (!name.empty() && (name == usual || name == legacy)) {
+      return dtype;
+    }
+  }
+  fail("'{}' has the unknown dtype '{}'\n  use one such as float32, float16, bfloat16, int64, int32 or bool", whole,
+       name);
+}
+
+}  // namespace
+
+Device parse_device(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  const std::string name(text.substr(0, equals));
+  return equals == std::string_view::npos ? device(name) : device(name, text.substr(equals + 1));
+}
+
+Inputs make_inputs(const std::vector<std::string>& specifications) {
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  Inputs inputs;
+  for (const std::string& specification : specifications) {
+    const std::string text = lower_case(specification);
+    const std::size_t colon = text.find(':');
+    const std::vector<std::int64_t> sizes =
+        parse_shape(specification, trimmed(std::string_view(text).substr(0, colon)));
+    const at::ScalarType dtype = colon == std::string::npos
+                                     ? at::kFloat
+                                     : parse_dtype(specification, trimmed(std::string_view(text).substr(colon + 1)));
+    try {
+      inputs.emplace_back(c10::isIntegralType(dtype, /*includeBool=*/true) ? at::randint(2, sizes, generator, dtype)
+                                                                           : at::randn(sizes, generator, dtype));
+    } catch (const c10::Error&) {
+      fail("the input {} is too large for this machine's memory\n  check its sizes", specification);
+    }
+  }
+  return inputs;
+}
+
+Inputs read_inputs(const std::filesystem::path& path) {
+  const std::string bytes = read_file(path, "inputs");
+  try {
+    const c10::IValue value = torch::jit::pickle_load({bytes.begin(), bytes.end()});
+    return value.isTuple() ? value.toTupleRef().elements().vec() : Inputs{value};
+  } catch (const std::exception&) {
+    fail(
+        "cannot read the inputs {}: it is damaged, or holds more than tensors, numbers, strings and containers\n"
+        "  write the arguments as a tuple, with tensors on the cpu: torch.save((x, y), path)",
+        path.string());
+  }
+}
+
+}  // namespace cleave

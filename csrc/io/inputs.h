@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cleave/config.h>
+
+#include <filesystem>
+#include <string_view>
+
+namespace cleave {
+
+/// Reads DEVICE[=MEMORY], such as "cuda:0=8GiB".
+Device parse_device(std::string_view text);
+
+/// A tensor for each SHAPE[:DTYPE], such as "1x3x224x224" or "2x16:int64". Floats are normal, and integers are 0 or 1,
+/// which any table has rows for. They are the same each time, and the default generator is left alone.
+Inputs make_inputs(const std::vector<std::string>& specifications);
+
+/// Reads what `torch.save` wrote: a tuple of arguments, or any other value as the only one.
+Inputs read_inputs(const std::filesystem::path& path);
+
+}  // namespace cleave

@@ -1,0 +1,107 @@
+#include "io/json.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace cleave {
+
+Json parse_json(std::string_view text, std::string_view what) {
+  try {
+    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail("the {} is not valid JSON: {}", what, message.substr(message.find("] ") + 2, 200));
+  }
+}
+
+std::string format_json(const Json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+}
+
+void JsonView::expect(bool holds, std::string_view wanted) const {
+  if (!holds) {
+    fail("{} must be {}, and is {}", place_, wanted,
+         json_->is_structured() ? fmt::format("an {}", json_->type_name()) : std::string(trimmed(format_json(*json_))));
+  }
+}
+
+JsonView JsonView::operator[](const std::string& key) const {
+  std::optional<JsonView> found = find(key);
+  if (!found) {
+    fail("{} lacks the key '{}'", place_, key);
+  }
+  return *std::move(found);
+}
+
+std::optional<JsonView> JsonView::find(const std::string& key) const {
+  expect(json_->is_object(), "an object");
+  const auto found = json_->find(key);
+  return found == json_->end() || found->is_null() ? std::nullopt : std::optional(JsonView(*found, place_ + "." + key));
+}
+
+std::vector<std::string> JsonView::keys() const {
+  expect(json_->is_object(), "an object");
+  std::vector<std::string> result;
+  for (const auto& item : json_->items()) {
+    result.push_back(item.key());
+  }
+  return result;
+}
+
+void JsonView::allow_only(const std::vector<std::string>& keys) const {
+  for (const std::string& key : this->keys()) {
+    if (std::ranges::count(keys, key) == 0) {
+      fail("{} has the unknown key '{}'\n  the nearest is '{}'", place_, key, nearest(key, keys).front());
+    }
+  }
+}
+
+std::vector<JsonView> JsonView::items() const {
+  expect(json_->is_array(), "an array");
+  std::vector<JsonView> result;
+  for (const Json& item : *json_) {
+    result.emplace_back(item, fmt::format("{}[{}]", place_, result.size()));
+  }
+  return result;
+}
+
+std::string JsonView::text() const {
+  expect(json_->is_string(), "a string");
+  return json_->get<std::string>();
+}
+
+std::vector<std::string> JsonView::texts() const {
+  std::vector<std::string> result;
+  for (const JsonView& item : items()) {
+    result.push_back(item.text());
+  }
+  return result;
+}
+
+bool JsonView::flag() const {
+  expect(json_->is_boolean(), "true or false");
+  return json_->get<bool>();
+}
+
+double JsonView::number() const {
+  expect(json_->is_number(), "a number");
+  return json_->get<double>();
+}
+
+std::int64_t JsonView::count() const {
+  expect(json_->is_number_integer() && json_->get<std::int64_t>() >= 0, "a whole number, zero or more");
+  return json_->get<std::int64_t>();
+}
+
+Bytes JsonView::bytes() const {
+  expect(json_->is_string() || json_->is_number(), "bytes, or a size such as \"8GiB\"");
+  try {
+    return parse_bytes(json_->is_string() ? text() : json_->dump());
+  } catch (const Error& error) {
+    fail("{}: {}", place_, error.what());
+  }
+}
+
+}  // namespace cleave

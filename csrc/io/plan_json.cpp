@@ -1,0 +1,107 @@
+#include <cleave/plan.h>
+
+#include "core/fail.h"
+#include "io/json.h"
+
+namespace cleave {
+namespace {
+
+constexpr int kFormat = 1;
+
+Plan::Device read_device(const JsonView& json) {
+  const std::optional<JsonView> memory = json.find("memory");
+  return {json["name"].text(),
+          json["device"].text(),
+          memory ? std::optional(memory->bytes()) : std::nullopt,
+          json["reserve"].bytes(),
+          json["weight_bytes"].count(),
+          json["workspace_bytes"].count(),
+          json["branch_bytes"].count(),
+          json["peak_bytes"].count()};
+}
+
+Plan::Stage read_stage(const JsonView& json) {
+  Plan::Stage stage{json["name"].text(), json["device"].text(), {}, json["size_bytes"].count(), json["nodes"].texts()};
+  for (const JsonView& id : json["logical_device_ids"].items()) {
+    stage.logical_device_ids.push_back(static_cast<int>(id.count()));
+  }
+  return stage;
+}
+
+}  // namespace
+
+std::string Plan::to_json() const {
+  Json json{
+      {"format", kFormat},
+      {"fingerprint", fingerprint},
+      {"strategy", strategy},
+      {"methods", methods},
+      {"caller", caller},
+      {"move_random_ops", move_random_ops},
+      {"objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}}},
+      {"sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}}}};
+  for (const char* key : {"devices", "stages", "regions", "transfers"}) {
+    json[key] = Json::array();
+  }
+  for (const Device& device : devices) {
+    json["devices"].push_back({{"name", device.name},
+                               {"device", device.device},
+                               {"memory", device.memory ? Json(*device.memory) : Json()},
+                               {"reserve", device.reserve},
+                               {"weight_bytes", device.weight_bytes},
+                               {"workspace_bytes", device.workspace_bytes},
+                               {"branch_bytes", device.branch_bytes},
+                               {"peak_bytes", device.peak_bytes}});
+  }
+  for (const Stage& stage : stages) {
+    json["stages"].push_back({{"name", stage.name},
+                              {"device", stage.device},
+                              {"logical_device_ids", stage.logical_device_ids},
+                              {"size_bytes", stage.size_bytes},
+                              {"nodes", stage.nodes}});
+  }
+  for (const Region& region : regions) {
+    json["regions"].push_back({{"node", region.node}, {"blocks", region.blocks}});
+  }
+  for (const Transfer& transfer : transfers) {
+    json["transfers"].push_back(
+        {{"value", transfer.value}, {"from", transfer.from}, {"to", transfer.to}, {"bytes", transfer.bytes}});
+  }
+  return format_json(json);
+}
+
+Plan Plan::from_json(std::string_view text) {
+  const Json document = parse_json(text, "plan");
+  const JsonView json(document, "plan");
+  if (const std::int64_t format = json["format"].count(); format != kFormat) {
+    fail("the plan has format {}, and this Cleave reads format {}\n  upgrade Cleave, or plan again", format, kFormat);
+  }
+  Plan plan;
+  plan.fingerprint = json["fingerprint"].text();
+  plan.strategy = json["strategy"].text();
+  plan.methods = json["methods"].texts();
+  plan.caller = json["caller"].text();
+  plan.move_random_ops = json["move_random_ops"].flag();
+  const JsonView objective = json["objective"];
+  plan.objective = {objective["name"].text(), objective["value"].number(), objective["lower_bound"].number()};
+  plan.sizing = {json["sizing"]["method"].text(), json["sizing"]["nodes"].texts()};
+  for (const JsonView& device : json["devices"].items()) {
+    plan.devices.push_back(read_device(device));
+  }
+  for (const JsonView& stage : json["stages"].items()) {
+    plan.stages.push_back(read_stage(stage));
+  }
+  for (const JsonView& region : json["regions"].items()) {
+    plan.regions.push_back({region["node"].text(), {}});
+    for (const JsonView& block : region["blocks"].items()) {
+      plan.regions.back().blocks.push_back(block.texts());
+    }
+  }
+  for (const JsonView& transfer : json["transfers"].items()) {
+    plan.transfers.push_back(
+        {transfer["value"].text(), transfer["from"].text(), transfer["to"].text(), transfer["bytes"].count()});
+  }
+  return plan;
+}
+
+}  // namespace cleave

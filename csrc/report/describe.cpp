@@ -1,0 +1,162 @@
+#include "report/describe.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <ranges>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "cost/time.h"
+
+namespace cleave {
+namespace {
+
+std::vector<std::string> names_of(const TaskGraph& graph, const std::vector<TaskId>& tasks) {
+  std::vector<std::string> names;
+  names.reserve(tasks.size());
+  for (const TaskId task : tasks) {
+    names.push_back(graph.tasks[task].name);
+  }
+  return names;
+}
+
+/// For each task, its weights and the tensors that it makes.
+IdVector<TaskId, Bytes> task_sizes(const TaskGraph& graph) {
+  IdVector<TaskId, Bytes> sizes(graph.tasks.size());
+  for (const Step& step : graph.steps) {
+    Bytes made = 0;
+    for (const ValueId value : step.makes) {
+      made += step.untaken ? 0 : graph.values[value].storage;
+    }
+    sizes[step.task] = std::max(sizes[step.task], made);
+  }
+  for (const Weight& weight : graph.weights) {
+    if (weight.owner != kNone<TaskId>) {
+      sizes[weight.owner] += weight.bytes;
+    }
+  }
+  return sizes;
+}
+
+/// One entry for each value and pair of stages. Those of a loop add up over its trips.
+std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const IdVector<TaskId, std::string>& stage_of,
+                                               const std::vector<Transfer>& transfers) {
+  std::vector<Plan::Transfer> result;
+  std::map<std::tuple<std::string, std::string, std::string>, std::size_t> seen;
+  for (const Transfer& transfer : transfers) {
+    const Value& value = graph.values[transfer.value];
+    Plan::Transfer entry{"scalar", "input", stage_of[transfer.to].empty() ? "output" : stage_of[transfer.to], 0};
+    if (value.weight != kNone<WeightId>) {
+      entry.value = graph.weights[value.weight].name;
+      entry.from = "weights";
+    } else if (value.maker != kNone<TaskId>) {
+      entry.value = graph.tasks[value.maker].name;
+      entry.from = stage_of[value.maker].empty() ? "input" : stage_of[value.maker];
+    }
+    const auto [found, is_new] = seen.try_emplace({entry.value, entry.from, entry.to}, result.size());
+    if (is_new) {
+      result.push_back(entry);
+    }
+    result[found->second].bytes += value.bytes;
+  }
+  return result;
+}
+
+bool is_identifier(const std::string& name) {
+  return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
+         std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; });
+}
+
+}  // namespace
+
+Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+              const std::vector<Stage>& stages, const Footprint& footprint) {
+  Plan plan;
+  plan.caller = devices[devices.caller()].device;
+  plan.objective = {"latency",
+                    compute_time(graph, devices, placement.device) + transfer_time(graph, footprint.transfers),
+                    least_time(graph, devices)};
+  for (const DeviceId id : devices.ids()) {
+    if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
+      const Device& device = devices[id];
+      const MemoryUse& use = footprint.memory[id];
+      plan.devices.push_back({device.name, device.device, device.memory, device.reserve, use.weights, use.workspace,
+                              use.branches, use.peak});
+    }
+  }
+
+  const IdVector<TaskId, Bytes> sizes = task_sizes(graph);
+  IdVector<TaskId, std::string> stage_of(graph.tasks.size());
+  for (const Stage& stage : stages) {
+    Bytes size = 0;
+    for (const TaskId task : stage.tasks) {
+      for (const TaskId id : graph.subtree(task)) {
+        stage_of[id] = stage.name;
+        size += sizes[id];
+      }
+    }
+    plan.stages.push_back(
+        {stage.name, devices[stage.device].name, {static_cast<int>(stage.device)}, size, names_of(graph, stage.tasks)});
+  }
+  for (const Task& task : graph.tasks) {
+    if (task.kind == TaskKind::kRegion && !stages.empty()) {
+      Plan::Region& region = plan.regions.emplace_back(Plan::Region{task.name, {}});
+      for (const std::vector<TaskId>& block : task.blocks) {
+        region.blocks.push_back(names_of(graph, block));
+      }
+    }
+  }
+  plan.transfers = describe_transfers(graph, stage_of, footprint.transfers);
+  return plan;
+}
+
+Devices devices_of(const Plan& plan) {
+  std::vector<Device> devices;
+  devices.reserve(plan.devices.size());
+  for (const Plan::Device& device : plan.devices) {
+    devices.push_back({device.device, device.name, device.memory, device.reserve});
+  }
+  return {std::move(devices), canonical_device(plan.caller)};
+}
+
+std::vector<Stage> stages_of(const Plan& plan, const TaskGraph& graph, const Devices& devices) {
+  std::unordered_map<std::string_view, TaskId> tasks;
+  for (const TaskId id : graph.tasks.ids()) {
+    tasks[graph.tasks[id].name] = id;
+  }
+  std::map<std::string, DeviceId> device_ids;
+  for (const DeviceId id : devices.ids()) {
+    device_ids[devices[id].name] = id;
+  }
+
+  std::vector<Stage> stages;
+  std::set<std::string> names;
+  for (const Plan::Stage& stage : plan.stages) {
+    if (!is_identifier(stage.name) || !names.insert(stage.name).second) {
+      fail("the plan has a stage named '{}'\n  give each stage a name of its own, of letters, digits and _",
+           stage.name);
+    }
+    if (!device_ids.contains(stage.device)) {
+      fail("{} is on '{}', which is not among the plan's devices\n  they are: {}", stage.name, stage.device,
+           fmt::join(std::views::keys(device_ids), ", "));
+    }
+    stages.push_back({stage.name, device_ids.at(stage.device), {}});
+    for (const std::string& node : stage.nodes) {
+      if (!tasks.contains(node)) {
+        const std::vector<std::string> known(std::views::keys(tasks).begin(), std::views::keys(tasks).end());
+        fail("{} lists '{}', which is no node of the model\n  the nearest are: {}", stage.name, node,
+             fmt::join(nearest(node, known), ", "));
+      }
+      stages.back().tasks.push_back(tasks.at(node));
+    }
+  }
+  return stages;
+}
+
+}  // namespace cleave

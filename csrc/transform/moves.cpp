@@ -1,0 +1,156 @@
+#include "transform/moves.h"
+
+#include <vector>
+
+#include "analysis/values.h"
+
+namespace cleave {
+namespace {
+
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+using c10::TypeKind;
+using torch::jit::Graph;
+using torch::jit::Node;
+using torch::jit::Value;
+using torch::jit::WithInsertPoint;
+using Emit = std::function<Value*()>;
+
+Value* emit_if(Value* condition, const c10::TypePtr& type, const Emit& yes, const Emit& no) {
+  Graph& graph = *condition->owningGraph();
+  Node* node = graph.insertNode(graph.create(prim::If, {condition}));
+  for (const Emit* branch : {&yes, &no}) {
+    torch::jit::Block* block = node->addBlock();
+    const WithInsertPoint guard(block);
+    block->registerOutput((*branch)());
+  }
+  return node->output()->setType(type);
+}
+
+void emit_for_each(Value* list, const std::function<void(Value*)>& body) {
+  Graph& graph = *list->owningGraph();
+  Value* always = graph.insertConstant(true);
+  Node* loop = graph.insertNode(graph.create(prim::Loop, {graph.insert(aten::len, {list}), always}, 0));
+  torch::jit::Block* block = loop->addBlock();
+  const WithInsertPoint guard(block);
+  body(graph.insert(aten::__getitem__, {list, block->addInput()->setType(c10::IntType::get())}));
+  block->registerOutput(always);
+}
+
+/// `use(value)` with the value cast to `type` if it is one, and otherwise `other()`.
+Value* emit_narrowed(Value* value, const c10::TypePtr& type, const c10::TypePtr& result,
+                     const std::function<Value*(Value*)>& use, const Emit& other) {
+  Graph& graph = *value->owningGraph();
+  Value* is_one = value->type()->kind() == TypeKind::OptionalType
+                      ? graph.insert(aten::__isnot__, {value, graph.insertConstant(c10::IValue())})
+                      : graph.insertNode(graph.createIsInstance(value, {type}))->output();
+  return emit_if(is_one, result, [&] { return use(graph.insertUncheckedCast(value, type)); }, other);
+}
+
+/// The types with tensors that an Optional, a Union or an Any may turn out to be.
+std::vector<c10::TypePtr> alternatives(const c10::TypePtr& type) {
+  std::vector<c10::TypePtr> types = type->containedTypes().vec();
+  std::erase_if(types, [](const c10::TypePtr& each) { return !holds_tensors(each); });
+  return type->kind() == TypeKind::AnyType ? std::vector<c10::TypePtr>{c10::TensorType::get()} : types;
+}
+
+bool is_choice(const c10::TypePtr& type) {
+  return type->kind() == TypeKind::OptionalType || type->kind() == TypeKind::UnionType ||
+         type->kind() == TypeKind::AnyType;
+}
+
+Value* move_choice(Value* value, c10::ArrayRef<c10::TypePtr> types, Value* device) {
+  if (types.empty()) {
+    return value;
+  }
+  return emit_narrowed(
+      value, types[0], value->type(), [&](Value* narrow) { return emit_move(narrow, device); },
+      [&] { return move_choice(value, types.slice(1), device); });
+}
+
+}  // namespace
+
+Value* emit_move(Value* value, Value* device) {
+  const c10::TypePtr type = value->type();
+  Graph& graph = *value->owningGraph();
+  if (!holds_tensors(type) || value->mustBeNone()) {
+    return value;
+  }
+  if (is_tensor(type)) {
+    return graph.insert(aten::to, {value, device});
+  }
+  if (is_choice(type)) {
+    return move_choice(value, alternatives(type), device);
+  }
+  if (type->kind() == TypeKind::ListType) {
+    Value* list = graph.insertNode(graph.createList(type->containedType(0), {}))->output();
+    emit_for_each(value, [&](Value* item) { graph.insert(aten::append, {list, emit_move(item, device)}); });
+    return list;
+  }
+  if (type->kind() == TypeKind::DictType) {
+    Value* dict = graph.insertNode(graph.createDict(type->containedType(0), type->containedType(1), {}, {}))->output();
+    emit_for_each(graph.insert(aten::keys, {value}), [&](Value* key) {
+      graph.insert(aten::_set_item, {dict, key, emit_move(graph.insert(aten::__getitem__, {value, key}), device)});
+    });
+    return dict;
+  }
+  if (const auto tuple = type->cast<c10::TupleType>()) {
+    const std::vector<Value*> fields = c10::fmap(graph.insertNode(graph.createTupleUnpack(value))->outputs(),
+                                                 [&](Value* field) { return emit_move(field, device); });
+    return graph.insertNode(graph.createTuple(fields, tuple->name() ? tuple : nullptr))->output();
+  }
+  if (const auto object = type->cast<c10::ClassType>()) {
+    for (const c10::ClassAttribute& field : object->getAttributes()) {
+      if (holds_tensors(field.getType())) {
+        Value* moved = emit_move(graph.insertGetAttr(value, field.getName()), device);
+        graph.insertNode(graph.createSetAttr(value, field.getName(), moved));
+      }
+    }
+  }
+  return value;
+}
+
+Value* emit_first_tensor(c10::ArrayRef<Value*> values, const Emit& fallback) {
+  if (values.empty()) {
+    return fallback();
+  }
+  Value* value = values[0];
+  const c10::TypePtr type = value->type();
+  Graph& graph = *value->owningGraph();
+  const Emit in_the_rest = [&] { return emit_first_tensor(values.slice(1), fallback); };
+  if (is_tensor(type)) {
+    return value;
+  }
+  if (!holds_tensors(type) || value->mustBeNone()) {
+    return in_the_rest();
+  }
+  // The later values are searched first and only once, or each optional argument would double the code.
+  Value* otherwise = in_the_rest();
+  const Emit give_up = [&] { return otherwise; };
+  if (is_choice(type)) {
+    const auto search = [&](Value* narrow) { return emit_first_tensor({narrow}, give_up); };
+    return emit_narrowed(value, alternatives(type).front(), c10::TensorType::get(), search, give_up);
+  }
+  if (type->kind() == TypeKind::ListType || type->kind() == TypeKind::DictType) {
+    Value* list = type->kind() == TypeKind::ListType ? value : graph.insert(aten::values, {value});
+    const Emit search = [&] { return emit_first_tensor({graph.insert(aten::__getitem__, {list, 0})}, give_up); };
+    return emit_if(graph.insert(aten::gt, {graph.insert(aten::len, {list}), 0}), c10::TensorType::get(), search,
+                   give_up);
+  }
+  std::vector<Value*> fields;
+  if (type->kind() == TypeKind::TupleType) {
+    fields = graph.insertNode(graph.createTupleUnpack(value))->outputs().vec();
+  } else if (const auto object = type->cast<c10::ClassType>()) {
+    for (const c10::ClassAttribute& field : object->getAttributes()) {
+      fields.push_back(graph.insertGetAttr(value, field.getName()));
+    }
+  }
+  return emit_first_tensor(fields, give_up);
+}
+
+Value* emit_device_of(Value* tensor) {
+  Graph& graph = *tensor->owningGraph();
+  return graph.insertNode(graph.create(prim::device, {tensor}))->output()->setType(c10::DeviceObjType::get());
+}
+
+}  // namespace cleave

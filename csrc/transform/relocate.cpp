@@ -1,0 +1,37 @@
+#include "transform/relocate.h"
+
+namespace cleave {
+namespace {
+
+/// The pickler takes a storage's location from the tensor, and its bytes from the storage.
+class LabelledTensor final : public c10::TensorImpl {
+ public:
+  LabelledTensor(const at::Tensor& host, c10::Device label)
+      : TensorImpl(c10::Storage(host.storage()), host.key_set(), host.dtype()) {
+    set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+    device_opt_ = is_simulated(label) ? c10::Device(kSimStandIn, label.index()) : label;
+  }
+};
+
+}  // namespace
+
+Relocator::Relocator(Relocation how)
+    : how_(how), mover_([this](const at::Tensor& bytes) {
+        return how_ == Relocation::kLabel ? bytes.cpu() : bytes.to(target_, at::kByte, false, /*copy=*/true);
+      }) {}
+
+at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
+  if (!is_plain(tensor)) {
+    return how_ == Relocation::kLabel ? tensor : tensor.detach().clone().set_requires_grad(tensor.requires_grad());
+  }
+  target_ = device;
+  const at::Tensor moved = mover_(tensor);
+  const at::Tensor result = how_ == Relocation::kLabel ? at::detail::make_tensor<LabelledTensor>(moved, device) : moved;
+  return result.set_requires_grad(tensor.requires_grad());
+}
+
+bool is_simulated(c10::Device device) {
+  return device.type() == c10::kPrivateUse1 && c10::get_privateuse1_backend() == "sim";
+}
+
+}  // namespace cleave

@@ -1,0 +1,221 @@
+#include "transform/rewrite.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/fail.h"
+#include "transform/moves.h"
+#include "transform/shell.h"
+#include "transform/stages.h"
+#include "transform/transfers.h"
+
+namespace cleave {
+namespace {
+
+using Path = std::vector<std::string>;
+
+class Rewriter {
+ public:
+  Rewriter(const jit::Module& module, const Analysis& analysis, const Layout& layout, Relocation relocation)
+      : module_(module),
+        layout_(layout),
+        relocator_(relocation),
+        copy_([this](const at::Tensor& tensor) {
+          const DeviceId device = device_of(tensor);
+          return relocator_(tensor, device == kNone<DeviceId> ? tensor.device() : layout_.devices[device]);
+        }),
+        rebound_(rebound_attributes(module)),
+        anchors_(layout.devices.size()) {
+    for (const auto& [storage, weight] : analysis.weight_of) {
+      if (const TaskId owner = analysis.graph.weights[weight].owner; owner != kNone<TaskId>) {
+        homes_[storage] = layout.placement.device[owner];
+      }
+    }
+    shell_ = make_shell(module, copy_);
+    find_anchors(module, {});
+  }
+
+  jit::Module run(const Analysis& analysis) && {
+    for (jit::Function* function : functions_of(module_)) {
+      const auto planned = std::ranges::find(analysis.methods, function->name(),
+                                             [](const MethodAnalysis& method) { return method.program.method; });
+      if (planned != analysis.methods.end()) {
+        reorder(analysis, *planned, layout_.placement.order);
+        const jit::Node* prologue_end = place(analysis, *planned, layout_.placement.device);
+        outline_stages(analysis, *planned, layout_.stages, prologue_end, *shell_._ivalue()->compilation_unit());
+        finish(*function, *planned);
+        continue;
+      }
+      const Analysis other = analyze({prepare(module_, *function)}, {});
+      reorder(other, other.methods[0], other.graph.top_level);
+      place(other, other.methods[0], follow_weights(other));
+      finish(*function, other.methods[0]);
+    }
+    add_properties(shell_, module_);
+    return shell_;
+  }
+
+ private:
+  [[nodiscard]] DeviceId device_of(const at::Tensor& tensor) const {
+    const auto found = homes_.find(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
+    return found == homes_.end() ? kNone<DeviceId> : found->second;
+  }
+
+  /// The one device of all the tensors in a value, or none.
+  [[nodiscard]] DeviceId device_of(const c10::IValue& value) const {
+    std::optional<DeviceId> common;
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      common = !common || *common == device_of(tensor) ? device_of(tensor) : kNone<DeviceId>;
+    });
+    return common.value_or(kNone<DeviceId>);
+  }
+
+  /// Parameters and buffers make the best anchors: `to` moves them, and the code then follows.
+  void find_anchors(const jit::Module& module, const Path& path) {
+    const c10::ClassTypePtr type = module.type();
+    for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
+      const c10::IValue& value = module._ivalue()->getSlot(slot);
+      Path inner = path;
+      inner.push_back(type->getAttributeName(slot));
+      if (value.isModule() && type->getAttribute(slot)->kind() == c10::TypeKind::ClassType) {
+        find_anchors(value.toModule(), inner);
+      } else if ((type->is_parameter(slot) || type->is_buffer(slot)) && !rebound_.contains(inner.back())) {
+        const DeviceId device = device_of(value);
+        registered_.insert(fmt::format("{}", fmt::join(inner, ".")));
+        if (device != kNone<DeviceId> && anchors_[device].path.empty() && is_tensor(type->getAttribute(slot))) {
+          anchors_[device] = {inner, true};
+        }
+      }
+    }
+  }
+
+  /// Runs each operator beside its weights, and the others wherever the one before ran.
+  Labels follow_weights(const Analysis& analysis) const {
+    Labels labels(analysis.graph.tasks.size(), kNone<DeviceId>);
+    std::map<TaskId, DeviceId> wanted;
+    for (const Aliases::Source& source : analysis.methods[0].aliases.sources) {
+      if (source.first_reader != nullptr) {
+        wanted.emplace(analysis.task_of.at(source.first_reader), device_of(source.value));
+      }
+    }
+    DeviceId current = kNone<DeviceId>;
+    for (const TaskId id : labels.ids()) {
+      labels[id] = current = wanted.contains(id) ? wanted.at(id) : current;
+    }
+    return labels;
+  }
+
+  /// Inserts a method's transfers, and returns the last node of the code that they all rely on.
+  const jit::Node* place(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels) {
+    jit::Graph& graph = *method.program.graph;
+    jit::Value* self = graph.inputs()[0]->setType(shell_.type());
+    jit::Node* body = graph.return_node();
+    while (body != graph.nodes().front() &&
+           (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {
+      body = body->prev();
+    }
+    jit::Node* prologue_end = graph.create(c10::prim::Uninitialized, 0)->insertBefore(body);
+    const jit::WithInsertPoint guard(prologue_end);
+
+    Sites sites;
+    sites.caller = emit_first_tensor(graph.inputs().slice(1), [&] {
+      return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output();
+    });
+    std::map<DeviceId, jit::Value*> anchors{{kNone<DeviceId>, sites.caller}};
+    sites.anchor = [&](DeviceId device) {
+      jit::Value*& anchor = anchors[device];
+      if (anchor == nullptr) {
+        const jit::WithInsertPoint at_top(prologue_end);
+        anchor = self;
+        for (const std::string& name : anchor_of(device)) {
+          anchor = graph.insertGetAttr(anchor, name);
+        }
+      }
+      return anchor;
+    };
+    for (const auto& [value, attribute] : method.program.attributes) {
+      if (registered_.contains(attribute.path) && device_of(attribute.value) != kNone<DeviceId>) {
+        sites.weights[value] = device_of(attribute.value);
+      }
+    }
+    const std::vector<std::pair<jit::Value*, jit::Value*>> hoisted = hoist_constants(method, sites);
+    insert_transfers(analysis, method, labels, sites);
+    for (const auto& [constant, attribute] : hoisted) {
+      constant->replaceAllUsesWith(attribute);
+    }
+    return prologue_end;
+  }
+
+  /// Weights that are constants become attributes, or the executor would fold their devices into the code.
+  /// Returns each constant with the value that is to replace it.
+  std::vector<std::pair<jit::Value*, jit::Value*>> hoist_constants(const MethodAnalysis& method, Sites& sites) {
+    jit::Graph& graph = *method.program.graph;
+    std::vector<jit::Value*> constants;
+    for_each_node(graph.block(), [&](jit::Node* node) {
+      if (node->kind() == c10::prim::Constant && holds_tensors(node->output()->type()) &&
+          !method.effects.host_scalars.contains(node->output()) && !node->output()->mustBeNone()) {
+        constants.push_back(node->output());
+      }
+    });
+    std::vector<std::pair<jit::Value*, jit::Value*>> hoisted;
+    for (jit::Value* constant : constants) {
+      const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
+      const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
+      shell_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
+      hoisted.emplace_back(constant, graph.insertGetAttr(graph.inputs()[0], name));
+      if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !anchors_[device].registered) {
+        sites.weights[constant] = device;
+      }
+    }
+    return hoisted;
+  }
+
+  const Path& anchor_of(DeviceId device) {
+    if (anchors_[device].path.empty()) {
+      anchors_[device].path = {fmt::format("_cleave_anchor_{}", index(device))};
+      shell_.register_attribute(
+          anchors_[device].path[0], c10::TensorType::get(),
+          relocator_(constants_.emplace_back(at::empty({0})).toTensor(), layout_.devices[device]));
+    }
+    return anchors_[device].path;
+  }
+
+  void finish(const jit::Function& original, const MethodAnalysis& method) {
+    jit::EliminateDeadCode(method.program.graph);
+    add_function(shell_, module_, original, method.program.graph);
+  }
+
+  struct Anchor {
+    Path path;
+    bool registered = false;  ///< It is a parameter or a buffer.
+  };
+
+  const jit::Module& module_;
+  const Layout& layout_;
+  Relocator relocator_;
+  DeepCopy copy_;
+  std::unordered_set<std::string> rebound_;
+  std::unordered_set<std::string> registered_;  ///< The paths of the parameters and buffers that stay put.
+  std::unordered_map<const c10::StorageImpl*, DeviceId> homes_;
+  IdVector<DeviceId, Anchor> anchors_;
+  std::vector<c10::IValue> constants_;  ///< Kept alive, as the copies know them by address.
+  jit::Module shell_;
+};
+
+}  // namespace
+
+jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation) {
+  if (module.find_method("__getstate__")) {
+    fail(
+        "cannot split a module that defines __getstate__: its saved state would lack the devices' anchors\n"
+        "  wrap it in another module, and split that");
+  }
+  const Analysis consumed = std::move(analysis);
+  return Rewriter(module, consumed, layout, relocation).run(consumed);
+}
+
+}  // namespace cleave

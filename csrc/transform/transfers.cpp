@@ -1,0 +1,211 @@
+#include "transform/transfers.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/operators.h"
+#include "analysis/values.h"
+#include "transform/moves.h"
+
+namespace cleave {
+namespace {
+
+bool is_within(const jit::Node* node, const jit::Block* block) {
+  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
+    if (node->owningBlock() == block) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class TransferInserter {
+ public:
+  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, const Sites& sites)
+      : analysis_(analysis), method_(method), labels_(labels), sites_(sites), graph_(*method.program.graph) {
+    places_[sites.caller] = sites.caller;
+  }
+
+  void run() {
+    visit(graph_.block());
+    const jit::WithInsertPoint guard(graph_.return_node());
+    for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
+      graph_.return_node()->replaceInput(i, result_on_caller(graph_.outputs()[i]));
+    }
+  }
+
+ private:
+  struct Copy {
+    jit::Value* value;
+    const jit::Node* made_before;
+  };
+
+  void visit(jit::Block* block) {
+    const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
+    for (jit::Node* node : nodes) {
+      const auto effect = method_.effects.of.find(node);
+      if (effect == method_.effects.of.end()) {
+        continue;
+      }
+      if (effect->second.kind == TaskKind::kCompute) {
+        place_operator(node, effect->second);
+      } else if (effect->second.kind == TaskKind::kRegion) {
+        std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { visit(inner); });
+        follow_branches(node);
+      } else if (asks_for_device(node)) {
+        // The original had everything on one device, and may compare devices or branch on them.
+        node->replaceInput(0, sites_.caller);
+      } else {
+        follow_host(node, effect->second);
+      }
+    }
+  }
+
+  void place_operator(jit::Node* node, const Effect& effect) {
+    const TaskId task = analysis_.task_of.at(node);
+    const bool on_caller = analysis_.graph.tasks[task].on_caller;
+    jit::Value* const planned = on_caller ? sites_.caller : sites_.anchor(labels_[task]);
+    const jit::WithInsertPoint guard(start_of(node));
+    jit::Value* const anchor = anchor_for(effect, planned);
+    bool on_anchor = returns_on_its_device(node) && !effect.on_caller;
+
+    for (const std::size_t input : device_inputs(node, effect)) {
+      // A random operator keeps its generator, so only an accelerator that tracing baked in is replaced.
+      const std::optional<c10::Device> baked = jit::constant_as<c10::Device>(node->input(input));
+      if (effect.on_caller || (effect.draws && on_caller && (!baked || baked->is_cpu()))) {
+        on_anchor = false;
+      } else {
+        node->replaceInput(input, emit_device_of(anchor));
+      }
+    }
+    for (const Operand& operand : effect.operands) {
+      jit::Value* value = operand.value();
+      if (operand.access == Access::kHost) {
+        operand.holder->replaceInput(operand.offset, emit_move(value, graph_.insertConstant(c10::Device(c10::kCPU))));
+      } else if (operand.access == Access::kCopy && place_of(value) != anchor) {
+        operand.holder->replaceInput(operand.offset, anchor == planned ? copy_for(node, value, anchor)
+                                                                       : emit_move(value, emit_device_of(anchor)));
+      }
+    }
+    if (on_anchor && anchor == planned) {
+      settle(node, anchor);
+    }
+  }
+
+  /// The planned anchor, or an operand that cannot move and may be elsewhere.
+  jit::Value* anchor_for(const Effect& effect, jit::Value* planned) {
+    for (const Operand& operand : effect.operands) {
+      if (operand.access == Access::kOriginal && place_of(operand.value()) != planned) {
+        return emit_first_tensor({operand.value()}, [&] { return planned; });
+      }
+    }
+    return planned;
+  }
+
+  jit::Value* copy_for(jit::Node* user, jit::Value* value, jit::Value* anchor) {
+    if (!is_one_tensor(value->type())) {
+      return emit_move(value, emit_device_of(anchor));
+    }
+    std::vector<Copy>& copies = copies_[{value, anchor}];
+    std::erase_if(copies, [&](const Copy& copy) { return !is_within(user, copy.made_before->owningBlock()); });
+    if (copies.empty() || !copy_holds(method_.effects, method_.aliases, value, copies.back().made_before, user)) {
+      jit::Node* point = transfer_point(method_.effects, method_.aliases, value, user);
+      const jit::WithInsertPoint guard(start_of(point));
+      copies.push_back({emit_move(value, emit_device_of(anchor)), point});
+    }
+    return copies.back().value;
+  }
+
+  /// A tuple is moved field by field, so that a tensor that it holds twice is still one tensor.
+  jit::Value* result_on_caller(jit::Value* value) {
+    if (!holds_tensors(value->type()) || place_of(value) == sites_.caller) {
+      return value;
+    }
+    jit::Value*& moved = results_[value];
+    if (moved == nullptr && value->node()->kind() == c10::prim::TupleConstruct) {
+      const auto move_field = [&](jit::Value* field) { return result_on_caller(field); };
+      moved = graph_.insertNode(graph_.createClone(value->node(), move_field))->output();
+    } else if (moved == nullptr) {
+      moved = emit_move(value, emit_device_of(sites_.caller));
+    }
+    return moved;
+  }
+
+  /// Host work passes tensors on as they are.
+  void follow_host(const jit::Node* node, const Effect& effect) {
+    std::optional<jit::Value*> common;
+    for (const Operand& operand : effect.operands) {
+      if (holds_tensors(operand.value()->type())) {
+        jit::Value* place = place_of(operand.value());
+        common = !common || *common == place ? place : nullptr;
+      }
+    }
+    if (common && *common != nullptr && effect.kind == TaskKind::kHost && node->kind() != c10::prim::CallMethod) {
+      settle(node, *common);
+    }
+  }
+
+  void follow_branches(const jit::Node* node) {
+    for (std::size_t i = 0; node->kind() == c10::prim::If && i < node->outputs().size(); ++i) {
+      const jit::Value* yes = node->blocks()[0]->outputs()[i];
+      const jit::Value* no = node->blocks()[1]->outputs()[i];
+      const auto is_empty = [](const jit::Value* value) {
+        return value->mustBeNone() || value->node()->kind() == c10::prim::Uninitialized;
+      };
+      if (is_empty(yes) || is_empty(no) || place_of(yes) == place_of(no)) {
+        settle(node->output(i), place_of(is_empty(yes) ? no : yes));
+      }
+    }
+  }
+
+  void settle(const jit::Node* node, jit::Value* anchor) {
+    for (const jit::Value* output : node->outputs()) {
+      settle(output, anchor);
+    }
+  }
+
+  /// A container that is written to may come to hold tensors from anywhere.
+  void settle(const jit::Value* value, jit::Value* anchor) {
+    if (holds_tensors(value->type()) &&
+        (is_one_tensor(value->type()) || !method_.aliases.families[method_.aliases.family_of.at(value)].mutated)) {
+      places_[value] = anchor;
+    }
+  }
+
+  /// The anchor of the device that a value's tensors are sure to be on, or null.
+  jit::Value* place_of(const jit::Value* value) {
+    if (const auto weight = sites_.weights.find(value); weight != sites_.weights.end()) {
+      return sites_.anchor(weight->second);
+    }
+    const auto found = places_.find(value);
+    return found == places_.end() ? nullptr : found->second;
+  }
+
+  /// The first of a node's argument lists, or else the node.
+  jit::Node* start_of(jit::Node* node) const {
+    const std::vector<Operand>& operands = method_.effects.of.at(node).operands;
+    jit::Node* start = node;
+    for (const Operand& operand : operands) {
+      start = operand.holder->isBefore(start) ? operand.holder : start;
+    }
+    return start;
+  }
+
+  const Analysis& analysis_;
+  const MethodAnalysis& method_;
+  const Labels& labels_;
+  const Sites& sites_;
+  jit::Graph& graph_;
+  std::unordered_map<const jit::Value*, jit::Value*> places_;
+  std::map<std::pair<const jit::Value*, const jit::Value*>, std::vector<Copy>> copies_;
+  std::unordered_map<const jit::Value*, jit::Value*> results_;
+};
+
+}  // namespace
+
+void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                      const Sites& sites) {
+  TransferInserter(analysis, method, labels, sites).run();
+}
+
+}  // namespace cleave
