@@ -40,7 +40,7 @@ def cleave(*arguments: object) -> Any:
     command = ["cleave", *map(str, arguments), "--json", "--load-library", str(TORCHVISION)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise RuntimeError(done.stderr.strip())
+        raise RuntimeError(done.stderr.strip() or f"exit status {done.returncode}")
     return json.loads(done.stdout)
 
 

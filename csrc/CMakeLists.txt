@@ -25,7 +25,9 @@ target_precompile_headers(cleave_pch PRIVATE <torch/csrc/jit/api/module.h> <torc
 
 function(cleave_use_torch target)
   target_link_libraries(${target} PUBLIC cleave_torch cleave_fmt)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  # An executable would get -fPIE, which the precompiled header was not built with.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> -fPIC)
   target_precompile_headers(${target} REUSE_FROM cleave_pch)
 endfunction()
 

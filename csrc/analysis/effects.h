@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "analysis/program.h"
+#include "analysis/lists.h"
 #include "analysis/settings.h"
 #include "core/task_graph.h"
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "analysis/inline_calls.h"
-#include "analysis/operators.h"
+#include "analysis/lists.h"
 #include "analysis/values.h"
 #include "core/fail.h"
 
@@ -22,12 +22,6 @@ namespace cleave {
 namespace {
 
 namespace prim = c10::prim;
-
-std::vector<jit::Node*> all_nodes(jit::Graph& graph) {
-  std::vector<jit::Node*> nodes;
-  for_each_node(graph.block(), [&](jit::Node* node) { nodes.push_back(node); });
-  return nodes;
-}
 
 void refuse_opaque(const std::string& method, jit::Node* node) {
   const auto refuse = [&](std::string_view what, std::string_view remedy) {
@@ -109,30 +103,13 @@ std::unordered_map<const jit::Value*, Attribute> hoist_attributes(jit::Graph& gr
   return attributes;
 }
 
-/// Whether the user of a list only looks at its elements, and neither changes the list nor keeps it.
-bool only_reads(const jit::Use& use, bool has_tensors) {
-  const c10::FunctionSchema* schema = use.user->maybeSchema();
-  return schema != nullptr && use.offset < schema->arguments().size() && !use.user->hasSideEffects() &&
-         schema->arguments()[use.offset].alias_info() == nullptr && (!has_tensors || computes_on_tensors(use.user));
-}
-
-bool is_only_read(const jit::Node* list) {
-  const c10::TypePtr& element = list->output()->type()->containedType(0);
-  const bool has_tensors = holds_tensors(element);
-  return (has_tensors || !holds_mutables(element)) && list->output()->hasUses() &&
-         std::ranges::all_of(list->output()->uses(), [&](const jit::Use& use) { return only_reads(use, has_tensors); });
-}
-
-void localise_argument_list(jit::Node* list) {
-  jit::Graph& graph = *list->owningGraph();
-  for (const jit::Use& use : jit::use_list(list->output()->uses())) {
-    jit::Node* own = graph.createClone(list, [](jit::Value* value) { return value; })->insertBefore(use.user);
-    use.user->replaceInput(use.offset, own->output());
-  }
-  list->destroy();
-}
-
 }  // namespace
+
+std::vector<jit::Node*> all_nodes(jit::Graph& graph) {
+  std::vector<jit::Node*> nodes;
+  for_each_node(graph.block(), [&](jit::Node* node) { nodes.push_back(node); });
+  return nodes;
+}
 
 jit::Method find_method(const jit::Module& module, const std::string& name) {
   if (!module.find_method(name)) {
@@ -154,15 +131,12 @@ Program prepare(const jit::Module& module, jit::Function& method) {
     spell_out_device(node);
   }
   hoist_attributes(*graph, module._ivalue());
+  unroll_appends(*graph);
   jit::ConstantPooling(graph);
   jit::EliminateCommonSubexpression(graph);
   jit::EliminateDeadCode(graph);
 
-  for (jit::Node* node : all_nodes(*graph)) {
-    if (node->kind() == prim::ListConstruct && is_only_read(node)) {
-      localise_argument_list(node);
-    }
-  }
+  localise_argument_lists(*graph);
   auto attributes = hoist_attributes(*graph, module._ivalue());
   return {method.name(), std::move(graph), std::move(attributes)};
 }
@@ -171,10 +145,6 @@ std::string module_path(const jit::Node* node) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): Node::scope changes nothing, but is not const.
   const jit::ScopePtr scope = const_cast<jit::Node*>(node)->scope();
   return !scope || scope->isRoot() ? "" : scope->name().toUnqualString();
-}
-
-bool is_argument_list(const jit::Node* node) {
-  return node->kind() == prim::ListConstruct && is_only_read(node);
 }
 
 }  // namespace cleave

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 namespace cleave {
 
@@ -37,8 +38,8 @@ Program prepare(const jit::Module& module, jit::Function& method);
 /// The path of the module that a node came from: empty for the root, and in a frozen module.
 std::string module_path(const jit::Node* node);
 
-/// Whether a node builds a list for the operator right after it, and counts as part of that operator.
-bool is_argument_list(const jit::Node* node);
+/// Every node in program order, for passes that change the graph as they go.
+std::vector<jit::Node*> all_nodes(jit::Graph& graph);
 
 /// Calls `visit` on each node of a block in program order, a region before its contents.
 template <class Visit>

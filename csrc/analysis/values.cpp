@@ -27,6 +27,15 @@ at::Tensor view_like(const at::Tensor& bytes, const at::Tensor& like) {
   return result;
 }
 
+c10::TupleTypePtr named_type(const c10::ivalue::Tuple& tuple) {
+  try {
+    const c10::TupleTypePtr type = tuple.type();
+    return type->name() ? type : nullptr;
+  } catch (const c10::Error&) {  // Only a plain tuple has to work its type out, which an undefined tensor prevents.
+    return nullptr;
+  }
+}
+
 void visit_tensors(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit,
                    std::unordered_set<const void*>& seen) {
   const auto visit_all = [&](const auto& items) {
@@ -142,9 +151,9 @@ c10::IValue DeepCopy::operator()(const c10::IValue& value) {
   for (const c10::IValue& item : value.toTupleRef().elements()) {
     items.push_back((*this)(item));
   }
-  const c10::TupleTypePtr type = value.toTupleRef().type();
-  return copies_[identity] = type->name() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
-                                          : c10::ivalue::Tuple::create(std::move(items));
+  const c10::TupleTypePtr type = named_type(value.toTupleRef());
+  return copies_[identity] = type ? c10::ivalue::Tuple::createNamed(std::move(items), type)
+                                  : c10::ivalue::Tuple::create(std::move(items));
 }
 
 c10::IValue DeepCopy::copy_object(const c10::IValue& value) {

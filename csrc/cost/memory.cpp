@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/fail.h"
+
 namespace cleave {
 namespace {
 
@@ -117,7 +119,7 @@ void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
   if (value.base == kNone<ValueId>) {
     home_[id] = allocate(device, value.storage, kNoBuffer);
   } else {
-    home_[id] = reads(step, value.base) ? local(value.base, device) : home_[root(value.base)];
+    home_[id] = reads(step, value.base) ? local(value.base, device) : home_of(value.base);
     retain(home_[id]);
   }
   if (const Buffer& buffer = buffers_[home_[id]]; value.retained && buffer.bytes > 0) {
@@ -128,13 +130,21 @@ void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
 void MemoryTracker::read(ValueId value, const Step& step, DeviceId device) {
   if (local(value, device) == kNoBuffer) {
     set_copies(value, allocate(device, graph_.values[value].bytes, copies_[value]));
-    transfers_.push_back({value, buffers_[home_[root(value)]].device, step.task});
+    transfers_.push_back({value, buffers_[home_of(value)].device, step.task});
   }
 }
 
 ValueId MemoryTracker::root(ValueId value) const {
   const ValueId same = graph_.values[value].same_as;
   return same == kNone<ValueId> ? value : same;
+}
+
+MemoryTracker::BufferId MemoryTracker::home_of(ValueId value) const {
+  const BufferId home = home_[root(value)];
+  if (home == kNoBuffer) {
+    fail("the order uses a result of {} before it exists", graph_.tasks[graph_.values[value].maker].name);
+  }
+  return home;
 }
 
 void MemoryTracker::release_copies(ValueId value) {
@@ -145,7 +155,7 @@ void MemoryTracker::release_copies(ValueId value) {
 }
 
 MemoryTracker::BufferId MemoryTracker::local(ValueId value, DeviceId device) const {
-  const BufferId home = home_[root(value)];
+  const BufferId home = home_of(value);
   if (buffers_[home].device == device || buffers_[home].device == kNone<DeviceId>) {
     return home;
   }

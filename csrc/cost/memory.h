@@ -77,6 +77,7 @@ class MemoryTracker {
   void read(ValueId value, const Step& step, DeviceId device);
   void release_copies(ValueId value);
   [[nodiscard]] ValueId root(ValueId value) const;
+  [[nodiscard]] BufferId home_of(ValueId value) const;
   [[nodiscard]] BufferId local(ValueId value, DeviceId device) const;
   BufferId allocate(DeviceId device, Bytes bytes, BufferId next_copy);
   void retain(BufferId buffer);

@@ -127,7 +127,7 @@ const at::Generator& generator(c10::DeviceIndex device) {
   static const auto* const generators = [] {
     auto* all = new std::vector<at::Generator>();
     for (int index = 0; index < kDeviceCount; ++index) {
-      all->push_back(at::detail::createCPUGenerator(c10::default_rng_seed_val + index + 1));
+      all->push_back(at::detail::createCPUGenerator(c10::default_rng_seed_val));
     }
     return all;
   }();
@@ -171,7 +171,7 @@ TORCH_LIBRARY(cleave_sim, library) {
     for (int index = 0; index < kDeviceCount; ++index) {
       at::Generator own = generator(static_cast<c10::DeviceIndex>(index));
       const std::scoped_lock lock(own.mutex());
-      own.set_current_seed(static_cast<std::uint64_t>(seed) + index + 1);
+      own.set_current_seed(static_cast<std::uint64_t>(seed));
     }
   });
 }

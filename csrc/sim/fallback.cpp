@@ -1,8 +1,10 @@
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -38,7 +40,7 @@ c10::IValue map_tensors(const c10::IValue& value, const Function& function) {
   if (value.isTensor()) {
     return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
   }
-  if (!value.isTensorList() && !value.isOptionalTensorList()) {
+  if (!value.isList() || std::ranges::none_of(value.toListRef(), &c10::IValue::isTensor)) {
     return value;
   }
   c10::impl::GenericList result(value.toList().elementType());
@@ -57,6 +59,14 @@ bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argume
   const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
   const bool takes_scalars = op.hasTag(at::Tag::pointwise) || name == "other" || name == "value" || name == "values";
   return name == "batch_sizes" || (tensor.dim() == 0 && takes_scalars && !written);
+}
+
+/// A device's generator, one number on: CUDA's numbers differ from the host's even under the same seed.
+at::Generator next_draw(c10::DeviceIndex device) {
+  at::Generator own = generator(device);
+  const std::scoped_lock lock(own.mutex());
+  own.get<at::CPUGeneratorImpl>()->random64();
+  return own;
 }
 
 /// One call's tensors as the host sees them.
@@ -175,7 +185,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].name() == "generator" && (*stack)[first + i].isNone()) {
-      (*stack)[first + i] = generator(view.device());
+      (*stack)[first + i] = next_draw(view.device());
     }
   }
   {

@@ -59,13 +59,26 @@ bool is_choice(const c10::TypePtr& type) {
          type->kind() == TypeKind::AnyType;
 }
 
+/// Attention returns an undefined tensor for weights that were not asked for. It passes for None in Python, but it
+/// is not None here, and `to` rejects it. It has no elements, and a dtype past all the ordinary ones.
+Value* move_if_defined(Value* tensor, Value* device) {
+  Graph& graph = *tensor->owningGraph();
+  Value* has_elements = graph.insert(aten::gt, {graph.insert(aten::numel, {tensor}), 0});
+  Value* has_dtype = graph.insert(aten::le, {graph.insert(prim::dtype, {tensor}), static_cast<int>(at::kBFloat16)});
+  return emit_if(
+      graph.insert(aten::__or__, {has_elements, has_dtype}), tensor->type(), [&] { return emit_move(tensor, device); },
+      [&] { return tensor; });
+}
+
 Value* move_choice(Value* value, c10::ArrayRef<c10::TypePtr> types, Value* device) {
   if (types.empty()) {
     return value;
   }
-  return emit_narrowed(
-      value, types[0], value->type(), [&](Value* narrow) { return emit_move(narrow, device); },
-      [&] { return move_choice(value, types.slice(1), device); });
+  const auto move = [&](Value* narrow) {
+    return is_tensor(narrow->type()) ? move_if_defined(narrow, device) : emit_move(narrow, device);
+  };
+  return emit_narrowed(value, types[0], value->type(), move,
+                       [&] { return move_choice(value, types.slice(1), device); });
 }
 
 }  // namespace

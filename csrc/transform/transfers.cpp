@@ -71,8 +71,8 @@ class TransferInserter {
 
     for (const std::size_t input : device_inputs(node, effect)) {
       // A random operator keeps its generator, so only an accelerator that tracing baked in is replaced.
-      const std::optional<c10::Device> baked = jit::constant_as<c10::Device>(node->input(input));
-      if (effect.on_caller || (effect.draws && on_caller && (!baked || baked->is_cpu()))) {
+      const c10::IValue baked = jit::toIValue(node->input(input)).value_or(c10::IValue());
+      if (effect.on_caller || (effect.draws && on_caller && (!baked.isDevice() || baked.toDevice().is_cpu()))) {
         on_anchor = false;
       } else {
         node->replaceInput(input, emit_device_of(anchor));

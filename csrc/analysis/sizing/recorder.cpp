@@ -65,6 +65,9 @@ Bytes Recorder::make(const c10::IValue& result) {
     const c10::StorageImpl* storage = is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr;
     const auto source = given_.find(storage);
     const bool is_view = source != given_.end() && storage->nbytes() <= source->second.bytes;
+    if (is_view && known_.contains(tensor.unsafeGetTensorImpl())) {
+      return;  // The operator returned the very tensor that it was given, where it was.
+    }
     if (is_view) {
       value.base = source->second.value;
     } else {

@@ -48,25 +48,46 @@ Stack run_on_blanks(const Op& op, const Stack& arguments) {
   }
 }
 
-Precision elementwise(const Op& op, Stack& stack) {
+/// The shape and the strides of an elementwise result.
+at::Tensor broadcast(c10::ArrayRef<c10::IValue> arguments, at::ScalarType dtype) {
   std::vector<std::int64_t> sizes;
   std::vector<at::Tensor> inputs;
-  for (const c10::IValue& argument : stack) {
+  for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
       sizes = at::infer_size(sizes, tensor.sizes());
       inputs.push_back(tensor);
     });
   }
+  const auto model = std::ranges::find_if(inputs, [&](const at::Tensor& input) { return input.sizes() == sizes; });
+  return model == inputs.end() ? blank(sizes, dtype)
+                               : at::empty_like(*model, at::TensorOptions(dtype).device(at::kMeta));
+}
+
+Precision elementwise(const Op& op, Stack& stack) {
   // One element of each input is enough to learn the result's dtype.
-  stack = run_for_real(op, stack, [](const at::Tensor& tensor) {
+  const Stack samples = run_for_real(op, stack, [](const at::Tensor& tensor) {
     return tensor.is_meta() ? at::ones(std::vector<std::int64_t>(tensor.dim(), 1), tensor.dtype()) : tensor;
   });
-  const auto model = std::ranges::find_if(inputs, [&](const at::Tensor& input) { return input.sizes() == sizes; });
-  for (c10::IValue& result : stack) {
-    const at::ScalarType dtype = result.toTensor().scalar_type();
-    result = model == inputs.end() ? blank(sizes, dtype)
-                                   : at::empty_like(*model, at::TensorOptions(dtype).device(at::kMeta));
+  stack = c10::fmap(samples, [&](const c10::IValue& sample) {
+    return c10::IValue(broadcast(stack, sample.toTensor().scalar_type()));
+  });
+  return Precision::kExact;
+}
+
+/// For a kernel that writes its results to its last arguments, and resizes those that are empty.
+Precision with_out_arguments(const Op& op, Stack& stack) {
+  const std::size_t first = stack.size() - op.schema().returns().size();
+  const bool pointwise = op.hasTag(at::Tag::pointwise);
+  const Stack results = pointwise ? Stack() : run_on_blanks(op, stack);
+  for (std::size_t i = first; i < stack.size(); ++i) {
+    const at::Tensor& out = stack[i].toTensor();
+    const at::Tensor result =
+        pointwise ? broadcast(c10::ArrayRef(stack).slice(0, first), out.scalar_type()) : results[i - first].toTensor();
+    if (out.sizes() != result.sizes()) {
+      out.resize_(result.sizes()).as_strided_(result.sizes(), result.strides());
+    }
   }
+  stack.erase(stack.begin(), stack.begin() + static_cast<std::ptrdiff_t>(first));
   return Precision::kExact;
 }
 
@@ -294,9 +315,14 @@ Precision infer_results(const Op& op, Stack& stack) {
     return Precision::kExact;
   }
   // Nothing says whether a custom operator's shapes depend on its data.
-  if (!is_aten || op.schema().is_mutable() || name.find("pack") != std::string::npos ||
-      name.find("nested") != std::string::npos) {
+  if (!is_aten || name.find("pack") != std::string::npos || name.find("nested") != std::string::npos) {
     throw NeedsData();
+  }
+  if (op.schema().is_mutable()) {
+    if (!op.schema().arguments().back().is_out() || op.schema().returns().empty()) {
+      throw NeedsData();
+    }
+    return with_out_arguments(op, stack);
   }
   if (op.hasTag(at::Tag::pointwise)) {
     return elementwise(op, stack);

@@ -1,0 +1,102 @@
+#include "analysis/lists.h"
+
+#include <algorithm>
+
+#include "analysis/operators.h"
+#include "analysis/values.h"
+
+namespace cleave {
+namespace {
+
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+/// Whether the user of a list only looks at its elements, and neither changes the list nor keeps it.
+bool only_reads(const jit::Use& use, bool has_tensors) {
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  return schema != nullptr && use.offset < schema->arguments().size() && !use.user->hasSideEffects() &&
+         schema->arguments()[use.offset].alias_info() == nullptr && (!has_tensors || computes_on_tensors(use.user));
+}
+
+bool is_only_read(const jit::Node* list) {
+  const c10::TypePtr& element = list->output()->type()->containedType(0);
+  const bool has_tensors = holds_tensors(element);
+  return (has_tensors || !holds_mutables(element)) && list->output()->hasUses() &&
+         std::ranges::all_of(list->output()->uses(), [&](const jit::Use& use) { return only_reads(use, has_tensors); });
+}
+
+bool is_append(const jit::Use& use, const jit::Node* list) {
+  return use.user->kind() == aten::append && use.offset == 0 && use.user->owningBlock() == list->owningBlock() &&
+         !use.user->output()->hasUses();
+}
+
+bool only_grows(const jit::Node* list) {
+  const jit::use_list& uses = list->output()->uses();
+  return is_tensor(list->output()->type()->containedType(0)) &&
+         std::ranges::any_of(uses, [&](const jit::Use& use) { return is_append(use, list); }) &&
+         std::ranges::all_of(uses, [&](const jit::Use& use) {
+           const jit::NodeKind kind = use.user->kind();
+           return is_append(use, list) || only_reads(use, /*has_tensors=*/true) || kind == aten::len ||
+                  (kind == aten::__getitem__ && use.offset == 0);
+         });
+}
+
+void unroll(jit::Node* list) {
+  jit::Graph& graph = *list->owningGraph();
+  jit::use_list uses = list->output()->uses();
+  std::ranges::sort(uses,
+                    [](const jit::Use& a, const jit::Use& b) { return a.user != b.user && a.user->isBefore(b.user); });
+  std::vector<jit::Value*> elements = list->inputs().vec();
+  const auto contents = [&] { return graph.createList(c10::TensorType::get(), elements); };
+  jit::Node* grown = list;      // The place where the list last changed.
+  jit::Node* shared = nullptr;  // Its contents since then, for those who index it.
+  std::vector<jit::Node*> appends;
+  for (const jit::Use& use : uses) {
+    if (is_append(use, list)) {
+      elements.push_back(use.user->input(1));
+      grown = appends.emplace_back(use.user);
+      shared = nullptr;
+    } else if (only_reads(use, /*has_tensors=*/true)) {
+      use.user->replaceInput(use.offset, contents()->insertBefore(use.user)->output());
+    } else {
+      if (shared == nullptr) {
+        shared = contents()->insertAfter(grown);
+        shared->setScope(list->scope());
+      }
+      use.user->replaceInput(use.offset, shared->output());
+    }
+  }
+  std::ranges::for_each(appends, &jit::Node::destroy);
+  list->destroy();
+}
+
+void localise_argument_list(jit::Node* list) {
+  jit::Graph& graph = *list->owningGraph();
+  for (const jit::Use& use : jit::use_list(list->output()->uses())) {
+    jit::Node* own = graph.createClone(list, [](jit::Value* value) { return value; })->insertBefore(use.user);
+    use.user->replaceInput(use.offset, own->output());
+  }
+  list->destroy();
+}
+
+}  // namespace
+
+void unroll_appends(jit::Graph& graph) {
+  std::vector<jit::Node*> lists = all_nodes(graph);
+  std::erase_if(lists, [](const jit::Node* node) { return node->kind() != prim::ListConstruct || !only_grows(node); });
+  std::ranges::for_each(lists, unroll);
+}
+
+void localise_argument_lists(jit::Graph& graph) {
+  for (jit::Node* node : all_nodes(graph)) {
+    if (is_argument_list(node)) {
+      localise_argument_list(node);
+    }
+  }
+}
+
+bool is_argument_list(const jit::Node* node) {
+  return node->kind() == prim::ListConstruct && is_only_read(node);
+}
+
+}  // namespace cleave

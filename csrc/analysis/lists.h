@@ -1,0 +1,18 @@
+#pragma once
+
+#include "analysis/program.h"
+
+/// A list hides which tensors an operator reads, so each would be sent anew with the list. These passes bring them
+/// back into sight.
+namespace cleave {
+
+/// Replaces a list of tensors that only grows by `append`, in its own block, with its contents at each use.
+void unroll_appends(jit::Graph& graph);
+
+/// Builds each list that is only ever an operator's argument right before each such operator.
+void localise_argument_lists(jit::Graph& graph);
+
+/// Whether a node builds such a list. It counts as part of the operator after it.
+bool is_argument_list(const jit::Node* node);
+
+}  // namespace cleave

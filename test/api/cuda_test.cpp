@@ -1,0 +1,45 @@
+#include "api/machine.h"
+#include "support/random_program.h"
+
+namespace cleave::test {
+namespace {
+
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!is_present(gpu)) {
+      GTEST_SKIP() << "this machine has no CUDA device";
+    }
+  }
+
+  c10::Device gpu{c10::kCUDA, 0};
+};
+
+TEST_F(Cuda, ReportsItsMemory) {
+  EXPECT_GT(reported_memory(gpu).value_or(0), 1 << 20);
+}
+
+TEST_F(Cuda, HoldsItsShareAndTheHostTheRest) {
+  const Module module = script("def forward(self, x: Tensor):\n  return torch.tanh(x * self.a) * self.b\n",
+                               {{"a", normal({1 << 20}, 1)}, {"b", normal({1 << 20}, 2)}});
+  const Module result = split(module, {normal({1 << 20})}, {.devices = {device("cuda:0", "13MiB"), device("cpu")}});
+  EXPECT_TRUE(result.attr("a").toTensor().is_cuda());
+  EXPECT_TRUE(result.attr("b").toTensor().is_cpu());
+  reset_peak(gpu);
+  EXPECT_TRUE(behaves_alike(module, result, {{normal({1 << 20})}}));
+  EXPECT_LE(allocated_on(gpu).value_or(Allocated()).peak, plan_of(result).value_or(Plan()).devices.at(0).peak_bytes);
+}
+
+TEST_F(Cuda, RunsRandomProgramsAsTheHostDoes) {
+  for (const unsigned seed : seeds(100)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    Plan plan = scattered_plan(program.module(), program.calls[0], 2, seed);
+    plan.devices[0].device = "cuda:0";
+    plan.devices[1].device = "cpu";
+    EXPECT_TRUE(behaves_alike(program.module(), cleave::apply(program.module(), plan), program.calls));
+  }
+}
+
+}  // namespace
+}  // namespace cleave::test

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/placement.h"
+
+namespace cleave::test {
+
+/// Builds a sized task graph by hand: an entry, operators that each make one value, and an exit.
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(Bytes input_bytes) {
+    add_task("input", TaskKind::kGlue, {});
+    make({.bytes = input_bytes, .storage = input_bytes});
+  }
+
+  static ValueId input() { return ValueId{}; }
+
+  /// An operator named op1, op2 and so on.
+  ValueId op(const std::vector<ValueId>& inputs, Bytes output, Bytes weight = 0, Bytes workspace = 0) {
+    const TaskId task = add_task("op" + std::to_string(graph_.tasks.size()), TaskKind::kCompute, inputs);
+    graph_.steps.back().workspace = workspace;
+    if (weight > 0) {
+      const WeightId id = graph_.weights.add({"w" + std::to_string(index(task)), weight, task});
+      last_weight_ = graph_.values.add({.bytes = weight, .weight = id});
+      graph_.steps.back().uses.push_back({last_weight_, Use::Kind::kRead});
+    }
+    return make({.bytes = output, .storage = output});
+  }
+
+  ValueId view(ValueId base, Bytes bytes) {
+    add_task("view" + std::to_string(graph_.tasks.size()), TaskKind::kCompute, {base});
+    return make({.bytes = bytes, .base = base});
+  }
+
+  [[nodiscard]] ValueId last_weight() const { return last_weight_; }
+
+  TaskGraph finish(const std::vector<ValueId>& outputs) {
+    const std::vector<TaskId> all = graph_.top_level;
+    graph_.tasks[add_task("output", TaskKind::kGlue, outputs)].after = all;
+    return graph_;
+  }
+
+ private:
+  TaskId add_task(const std::string& name, TaskKind kind, const std::vector<ValueId>& inputs) {
+    const TaskId id = graph_.tasks.add({.name = name, .op = "op", .kind = kind, .on_caller = kind == TaskKind::kGlue});
+    Task& task = graph_.tasks[id];
+    task.end = graph_.tasks.next_id();
+    task.first_step = graph_.steps.size();
+    task.last_step = task.first_step + 1;
+    graph_.top_level.push_back(id);
+    graph_.steps.push_back({.task = id});
+    for (const ValueId value : inputs) {
+      graph_.steps.back().uses.push_back({value, Use::Kind::kRead});
+      if (graph_.values[value].maker != kNone<TaskId>) {
+        task.after.push_back(graph_.values[value].maker);
+      }
+    }
+    return id;
+  }
+
+  ValueId make(Value value) {
+    value.maker = graph_.steps.back().task;
+    return graph_.steps.back().makes.emplace_back(graph_.values.add(value));
+  }
+
+  TaskGraph graph_;
+  ValueId last_weight_ = kNone<ValueId>;
+};
+
+/// sim:0, sim:1 and so on with these limits, and then perhaps the host. The caller is on the host.
+inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false) {
+  std::vector<Device> devices;
+  devices.reserve(limits.size() + 1);
+  for (const Bytes limit : limits) {
+    devices.push_back(device("sim:" + std::to_string(devices.size()), limit));
+  }
+  if (host) {
+    devices.push_back(device("cpu"));
+  }
+  return {devices, "cpu"};
+}
+
+/// Program order, with one device number for each operator.
+inline Placement placed(const TaskGraph& graph, const Devices& devices, const std::vector<int>& labels) {
+  Placement placement{Labels(graph.tasks.size(), devices.caller()), graph.top_level};
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    placement.device[static_cast<TaskId>(i + 1)] = static_cast<DeviceId>(labels[i]);
+  }
+  return placement;
+}
+
+}  // namespace cleave::test

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "support/modules.h"
+
+namespace cleave::test {
+
+/// A module over 4x4 tensors with views, in-place writes, lists, dicts, state, branches, loops, random draws,
+/// exceptions and several outputs.
+struct RandomProgram {
+  std::string source;
+  std::vector<Inputs> calls;  ///< The first never raises.
+
+  /// A new module each time, in its first state.
+  [[nodiscard]] Module module() const;
+};
+
+RandomProgram random_program(unsigned seed);
+
+/// The seeds to try: `quick` of them, or as many as CLEAVE_TEST_SEEDS says, from CLEAVE_TEST_FIRST_SEED.
+std::vector<unsigned> seeds(unsigned quick);
+
+}  // namespace cleave::test
