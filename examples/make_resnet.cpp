@@ -18,21 +18,22 @@ class Builder {
   Module resnet18() {
     Module net = make("ResNet");
     net.register_module("stem", convolution(3, 64, 7, 2));
-    std::string source = "def forward(self, x: Tensor):\n  x = torch.max_pool2d(torch.relu_(self.stem(x)), 3, 2, 1)\n";
+    std::string source =
+        "def forward(self, x: Tensor):\n  x = torch.max_pool2d(torch.relu_(self.stem.forward(x)), 3, 2, 1)\n";
     std::int64_t channels = 64;
     for (int i = 0; i < 8; ++i) {
       const std::string name = "block" + std::to_string(i + 1);
       const std::int64_t stride = i > 0 && i % 2 == 0 ? 2 : 1;
       net.register_module(name, block(channels, channels * stride, stride));
       channels *= stride;
-      source += "  x = self." + name + "(x)\n";
+      source += "  x = self." + name + ".forward(x)\n";
     }
     Module head = make("Head");
     head.register_parameter("weight", weights({1000, channels}), false);
     head.register_parameter("bias", weights({1000}), false);
     head.define("def forward(self, x: Tensor):\n  return torch.linear(x.mean([2, 3]), self.weight, self.bias)\n");
     net.register_module("head", head);
-    net.define(source + "  return self.head(x)\n");
+    net.define(source + "  return self.head.forward(x)\n");
     return net;
   }
 
@@ -44,8 +45,9 @@ class Builder {
     if (stride > 1) {
       block.register_module("downsample", convolution(in, out, 1, stride));
     }
-    block.define(std::string("def forward(self, x: Tensor):\n  y = self.conv2(torch.relu_(self.conv1(x)))\n") +
-                 (stride > 1 ? "  y += self.downsample(x)\n" : "  y += x\n") + "  return torch.relu_(y)\n");
+    block.define(
+        std::string("def forward(self, x: Tensor):\n  y = self.conv2.forward(torch.relu_(self.conv1.forward(x)))\n") +
+        (stride > 1 ? "  y += self.downsample.forward(x)\n" : "  y += x\n") + "  return torch.relu_(y)\n");
     return block;
   }
 

@@ -80,7 +80,7 @@ class AliasTracer {
     const Effect& effect = effects_.of.at(node);
     std::size_t repeats_until = effect.position;
     for (const jit::Node* outer = enclosing(node); outer != nullptr; outer = enclosing(outer)) {
-      repeats_until = outer->kind() == prim::Loop ? effects_.of.at(outer).end : repeats_until;
+      repeats_until = outer->kind() == prim::Loop ? effects_.of.at(outer).end + 1 : repeats_until;
     }
     for (const Operand& operand : effect.operands) {
       if (!operand.written) {
@@ -117,6 +117,9 @@ class AliasTracer {
       if (holds_tensors(value->type()) && (depends_on_layout(node) || (operand.written && is_tensor(value->type())))) {
         demand(flow_.point_of.at(value));
       }
+      if (holds_tensors(value->type()) && asks_for_identity(node)) {
+        keep_identity(flow_.point_of.at(value));
+      }
     }
     const auto target = flow_.stores.find(node);
     if (target == flow_.stores.end()) {
@@ -132,6 +135,24 @@ class AliasTracer {
       effect.on_caller = true;
       for (Operand& operand : effect.operands) {
         operand.access = !operand.written && holds_tensors(operand.value()->type()) ? Access::kCopy : Access::kAsItIs;
+      }
+    }
+  }
+
+  /// An operator that may return its very input must not be given a copy, if the result's identity is asked for.
+  void keep_identity(std::size_t start) {
+    for (std::vector<std::size_t> pending{start}; !pending.empty();) {
+      const std::size_t point = pending.back();
+      pending.pop_back();
+      if (!identified_.insert(point).second) {
+        continue;
+      }
+      for (const Flow::Edge& edge : flow_.points[point].from) {
+        if (edge.operand == nullptr) {
+          pending.push_back(edge.point);
+        } else if (!always_makes_a_view(edge.operand->holder)) {
+          demand(point);
+        }
       }
     }
   }
@@ -243,9 +264,10 @@ class AliasTracer {
   DisjointSets containers_;
   DisjointSets groups_;
   std::vector<bool> original_;
-  std::vector<std::size_t> last_write_;  ///< By family. A write in a loop counts as late as the loop's end.
+  std::vector<std::size_t> last_write_;  ///< By family. A write in a loop comes after all of the loop.
   std::vector<Flow::Root> container_roots_;
   std::vector<std::size_t> pending_;
+  std::unordered_set<std::size_t> identified_;
   Aliases result_;
 };
 

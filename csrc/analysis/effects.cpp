@@ -154,7 +154,7 @@ class EffectFinder {
   [[nodiscard]] bool is_earlier_plain_read(const jit::Use& use, const jit::Value* target) const {
     const jit::Node* user = is_argument_list(use.user) ? use.user->output()->uses()[0].user : use.user;
     const auto found = effects_.of.find(user);
-    if (found == effects_.of.end() || depends_on_layout(user)) {
+    if (found == effects_.of.end() || depends_on_layout(user) || asks_for_identity(user)) {
       return false;
     }
     const Effect& effect = found->second;

@@ -64,6 +64,9 @@ class Inliner {
         return call(*callee->graph(), arguments, scope);
       }
     }
+    if (node->kind() == prim::unchecked_cast && *frame.values.at(node->input())->type() == *node->output()->type()) {
+      return mapped(node->inputs(), frame);  // Saving leaves these behind, and they would hide a list's uses.
+    }
     if (node->kind() == prim::fork) {
       return {future_of(call(*node->g(c10::attr::Subgraph), mapped(node->inputs(), frame), frame.scope).front())};
     }

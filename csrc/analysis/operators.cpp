@@ -34,7 +34,7 @@ bool declares_tensors(const c10::TypePtr& type) {
 }
 
 bool asks_for_layout(const Node* node) {
-  static const Names kNames{"stride", "storage_offset", "is_contiguous", "is_set_to", "id", "__is__", "__isnot__"};
+  static const Names kNames{"stride", "storage_offset", "is_contiguous", "is_set_to"};
   return kNames.contains(name_of(node));
 }
 
@@ -48,7 +48,8 @@ bool computes_on_tensors(const Node* node) {
       "is_mkldnn",  "is_leaf",       "is_same_size",    "result_type",   "NumToTensor",  "_size_if_not_equal",
       "sym_size",   "sym_numel",     "_shape_as_tensor"};
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || kQueries.contains(name_of(node)) || asks_for_device(node) || asks_for_layout(node)) {
+  if (schema == nullptr || kQueries.contains(name_of(node)) || asks_for_device(node) || asks_for_layout(node) ||
+      name_of(node).starts_with("__is")) {
     return false;
   }
   const auto is_dict = [](const c10::Argument& each) { return each.type()->kind() == c10::TypeKind::DictType; };
@@ -67,11 +68,18 @@ bool asks_for_device(const Node* node) {
 bool depends_on_layout(const Node* node) {
   static const Names kNames{"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter",
                             "set_",       "resize_",     "resize_as_",      "_reshape_alias"};
-  if (name_of(node).starts_with("__is")) {
-    return holds_tensors(node->input(0)->type()) && holds_tensors(node->input(1)->type()) &&
-           !node->input(0)->mustBeNone() && !node->input(1)->mustBeNone();
-  }
   return asks_for_layout(node) || kNames.contains(name_of(node));
+}
+
+bool asks_for_identity(const Node* node) {
+  return name_of(node) == "id" || ((name_of(node) == "__is__" || name_of(node) == "__isnot__") &&
+                                   !node->input(0)->mustBeNone() && !node->input(1)->mustBeNone());
+}
+
+bool always_makes_a_view(const Node* node) {
+  static const Names kNames{"transpose", "t",      "view",  "permute", "select", "slice",  "unsqueeze",
+                            "squeeze",   "expand", "split", "chunk",   "unbind", "narrow", "detach"};
+  return kNames.contains(name_of(node));
 }
 
 bool secretly_aliases(const Node* node, std::size_t input) {

@@ -11,8 +11,14 @@ bool computes_on_tensors(const torch::jit::Node* node);
 /// `x.device`, `x.is_cuda` and the like.
 bool asks_for_device(const torch::jit::Node* node);
 
-/// Whether the result depends on a tensor's strides, storage or identity, which a copy does not keep.
+/// Whether the result depends on a tensor's strides or storage, which a copy does not keep.
 bool depends_on_layout(const torch::jit::Node* node);
+
+/// `a is b`, other than a test for None.
+bool asks_for_identity(const torch::jit::Node* node);
+
+/// Whether the node's results are new tensors over its input's storage, and never the input itself.
+bool always_makes_a_view(const torch::jit::Node* node);
 
 /// Whether a result may share storage with the given input, though the schema does not say so.
 bool secretly_aliases(const torch::jit::Node* node, std::size_t input);

@@ -155,7 +155,7 @@ def forward(self, x: Tensor):
   same = torch.dropout(y, 0.5, self.training)
   y.mul_(2)
   wide = torch.cat([y, y])[::2]
-  return same + 1, torch.as_strided(wide, [3], [1], 1) + 0, wide.stride(0)
+  return same + 1, torch.as_strided(wide, [3], [1], 1) + 0, wide.stride(0), torch.cos(x) is x, x.contiguous() is x
 )",
                {{normal({4})}});
 }

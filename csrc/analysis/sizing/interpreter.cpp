@@ -123,16 +123,25 @@ class Interpreter {
       recorder_.begin(analysis_.task_of.at(user));
       send(value);
     }
+    std::vector<ValueId> lingering;
+    const auto note_copies = [&] {
+      for (const jit::Value* value : region.free) {
+        if (region.copied.contains(value) && frame_[value].sent != kNone<ValueId>) {
+          lingering.push_back(frame_[value].sent);
+        }
+      }
+    };
+    note_copies();  // A write inside the region makes new copies, but frees none of these.
     std::vector<Frame::Binding> outputs = node->kind() == prim::If ? run_branches(node, region) : run_loop(node);
+    note_copies();
 
     recorder_.begin(analysis_.task_of.at(node));
+    for (const ValueId copy : lingering) {
+      recorder_.use(copy, Use::Kind::kLinger);
+    }
     for (const jit::Value* value : region.free) {
       if (holds_tensors(value->type())) {
-        const Frame::Binding& binding = frame_[value];
-        recorder_.hold(binding.value);
-        if (binding.sent != kNone<ValueId> && region.copied.contains(value)) {
-          recorder_.use(binding.sent, Use::Kind::kLinger);
-        }
+        recorder_.hold(frame_[value].value);
       }
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
