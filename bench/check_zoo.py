@@ -125,9 +125,7 @@ def main() -> int:
         for path in Path(sys.argv[1]).glob(f"{pattern}.pt")
         if not path.name.endswith(".inputs.pt")
     )
-    print(
-        "| file | peak, MiB | cap | stages | transfers | sizing | bare / measured | planned / measured | difference | batch 2 |"
-    )
+    print("| file | peak, MiB | cap | stages | transfers | sizing | bare | planned | difference | second batch |")
     print("| --- " * 10 + "|")
     failed = 0
     with tempfile.TemporaryDirectory() as folder:

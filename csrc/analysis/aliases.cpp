@@ -32,13 +32,13 @@ class AliasTracer {
       : effects_(effects),
         flow_(trace_flow(program, effects)),
         families_(flow_.points.size()),
-        containers_(flow_.points.size()),
         groups_(flow_.points.size()),
         original_(flow_.points.size(), false),
         last_write_(flow_.points.size(), 0) {}
 
   Aliases run() && {
     form_families();
+    find_outside_containers();
     for (jit::Node* node : effects_.order) {
       note_writes(node);
     }
@@ -56,23 +56,42 @@ class AliasTracer {
     for (std::size_t to = 0; to < flow_.points.size(); ++to) {
       for (const Flow::Edge& edge : flow_.points[to].from) {
         families_.join(edge.point, to);
-        if (!flow_.points[to].is_tensor && !flow_.points[edge.point].is_tensor) {
-          containers_.join(edge.point, to);
-        }
       }
     }
     result_.families.resize(flow_.points.size());
-    container_roots_.resize(flow_.points.size());
     for (std::size_t point = 0; point < flow_.points.size(); ++point) {
       const Flow::Root root = flow_.points[point].root;
-      if (root == Flow::Root::kArgument || root == Flow::Root::kState) {
-        result_.families[families_.find(point)].external = true;
-        Flow::Root& known = container_roots_[containers_.find(point)];
-        known = known == Flow::Root::kArgument ? known : root;
-      }
+      result_.families[families_.find(point)].external |= root == Flow::Root::kArgument || root == Flow::Root::kState;
     }
     for (const auto& [value, point] : flow_.point_of) {
       result_.family_of[value] = families_.find(point);
+    }
+  }
+
+  /// Finds the containers that may be the caller's or the module's, or part of one of those.
+  void find_outside_containers() {
+    std::vector<std::vector<std::size_t>> into(flow_.points.size());
+    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
+      for (const Flow::Edge& edge : flow_.points[to].from) {
+        if (!edge.backward && !flow_.points[to].is_tensor && !flow_.points[edge.point].is_tensor) {
+          into[edge.point].push_back(to);
+        }
+      }
+    }
+    container_roots_.resize(flow_.points.size());
+    for (const Flow::Root root : {Flow::Root::kState, Flow::Root::kArgument}) {
+      for (std::size_t start = 0; start < flow_.points.size(); ++start) {
+        if (flow_.points[start].root == root) {
+          pending_.push_back(start);
+        }
+      }
+      while (!pending_.empty()) {
+        const std::size_t point = pending_.back();
+        pending_.pop_back();
+        if (std::exchange(container_roots_[point], root) != root) {
+          pending_.insert(pending_.end(), into[point].begin(), into[point].end());
+        }
+      }
     }
   }
 
@@ -126,9 +145,12 @@ class AliasTracer {
       return;
     }
     // What the module keeps stays with what it kept before. What the caller gets goes to the caller's device.
-    const Flow::Root root = container_roots_[containers_.find(target->second)];
+    const Flow::Root root = container_roots_[target->second];
     const bool written_later = last_write_[families_.find(target->second)] > effect.position;
-    if (root == Flow::Root::kState || (root == Flow::Root::kArgument && written_later)) {
+    const bool stores_a_container = std::ranges::any_of(effect.operands, [](const Operand& operand) {
+      return !operand.written && holds_tensors(operand.value()->type()) && !is_one_tensor(operand.value()->type());
+    });
+    if (root == Flow::Root::kState || (root == Flow::Root::kArgument && (written_later || stores_a_container))) {
       demand(target->second);
     } else if (root == Flow::Root::kArgument && effect.kind == TaskKind::kHost) {
       effect.kind = TaskKind::kCompute;
@@ -211,8 +233,10 @@ class AliasTracer {
       }
     }
     for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
-      const auto& [point, name, value] = flow_.sources[source];
-      result_.sources.push_back({name, value});
+      const auto& [point, name, value, read] = flow_.sources[source];
+      const bool fixed = read != nullptr && !original_[point] &&
+                         (is_one_tensor(read->type()) || !result_.families[families_.find(point)].mutated);
+      result_.sources.push_back({name, value, fixed ? read : nullptr});
       if (const auto group = groups.find(groups_.find(point)); original_[point] && group != groups.end()) {
         group->second.sources.push_back(source);
       }
@@ -261,7 +285,6 @@ class AliasTracer {
   Effects& effects_;
   Flow flow_;
   DisjointSets families_;
-  DisjointSets containers_;
   DisjointSets groups_;
   std::vector<bool> original_;
   std::vector<std::size_t> last_write_;  ///< By family. A write in a loop comes after all of the loop.

@@ -25,6 +25,7 @@ struct Aliases {
   struct Source {
     std::string name;  ///< Empty for a constant.
     c10::IValue value;
+    jit::Value* copyable = nullptr;     ///< Its value in the graph, if a lasting copy could stand in for it.
     jit::Node* first_reader = nullptr;  ///< The first operator that computes on it, if possible not a dormant one.
   };
 

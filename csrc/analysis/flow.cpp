@@ -58,15 +58,15 @@ class FlowTracer {
   }
 
   void add_values(jit::Node* node) {
-    for (const jit::Value* output : node->outputs()) {
+    for (jit::Value* output : node->outputs()) {
       const std::optional<std::size_t> point = add_value(output);
       if (!point || effects_.host_scalars.contains(output)) {
         continue;
       }
       if (const auto attribute = program_.attributes.find(output); attribute != program_.attributes.end()) {
-        add_source(*point, attribute->second.path, attribute->second.value);
+        add_source(*point, attribute->second.path, attribute->second.value, output);
       } else if (node->kind() == prim::Constant && !output->mustBeNone()) {
-        add_source(*point, "", jit::toIValue(output).value_or(c10::IValue()));
+        add_source(*point, "", jit::toIValue(output).value_or(c10::IValue()), output);
       }
     }
     for (const jit::Block* block : node->blocks()) {
@@ -77,7 +77,7 @@ class FlowTracer {
   }
 
   /// Attributes share memory when they share a storage, or are one container.
-  void add_source(std::size_t point, const std::string& name, const c10::IValue& value) {
+  void add_source(std::size_t point, const std::string& name, const c10::IValue& value, jit::Value* read) {
     flow_.points[point].root = Flow::Root::kState;
     const auto share = [&](const void* memory) {
       const auto [first, is_new] = memory_points_.try_emplace(memory, point);
@@ -96,14 +96,14 @@ class FlowTracer {
                              : tensor.unsafeGetTensorImpl());
     });
     if (has_tensors) {
-      flow_.sources.push_back({point, name, value});
+      flow_.sources.push_back({point, name, value, read});
     }
   }
 
   void connect(std::size_t from, std::size_t to, Operand* operand = nullptr) {
     flow_.points[to].from.push_back({from, operand});
     if (!flow_.points[from].is_tensor && !flow_.points[to].is_tensor && operand == nullptr) {
-      flow_.points[from].from.push_back({to, nullptr});
+      flow_.points[from].from.push_back({to, nullptr, /*backward=*/true});
     }
   }
 
@@ -185,7 +185,7 @@ class FlowTracer {
       add_point({.root = Flow::Root::kState});
       if (is_known) {
         const auto& [path, module] = owner->second;
-        add_source(slot->second, path.empty() ? name : path + "." + name, module.toObjectRef().getAttr(name));
+        add_source(slot->second, path.empty() ? name : path + "." + name, module.toObjectRef().getAttr(name), nullptr);
       }
     }
     if (writes) {

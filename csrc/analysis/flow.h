@@ -15,7 +15,8 @@ struct Flow {
 
   struct Edge {
     std::size_t point;
-    Operand* operand;  ///< The operator's input through which it comes; null for host work and control flow.
+    Operand* operand;       ///< The operator's input through which it comes; null for host work and control flow.
+    bool backward = false;  ///< The second edge between two containers.
   };
 
   /// A value that can be written to, or an attribute that the method rebinds.
@@ -29,6 +30,7 @@ struct Flow {
     std::size_t point;
     std::string name;
     c10::IValue value;
+    jit::Value* read;  ///< Null for an attribute that the method rebinds.
   };
 
   std::vector<Point> points;

@@ -148,6 +148,17 @@ def forward(self, x: Tensor, y: Tensor, fail: bool):
                }());
 }
 
+TEST(Rewrite, KeepsAListThatTheCallerGotAlive) {
+  expect_alike(R"(
+def forward(self, x: Tensor, groups: List[List[Tensor]]):
+  group = [torch.sin(x)]
+  groups.append(group)
+  group.append(torch.cos(x))
+  groups[0].append(torch.exp(x))
+)",
+               {{normal({4}), c10::impl::GenericList(c10::ListType::ofTensors())}});
+}
+
 TEST(Rewrite, KnowsAliasesThatSchemasHide) {
   expect_alike(R"(
 def forward(self, x: Tensor):
