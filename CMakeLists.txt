@@ -22,6 +22,8 @@ add_subdirectory(third_party)
 
 add_compile_options(-Wall -Wextra $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
 add_subdirectory(csrc)
+add_subdirectory(python)
+include(cmake/install.cmake)
 
 if(CLEAVE_TESTS)
   enable_testing()

@@ -19,12 +19,12 @@ endfunction()
 # nothing from more than -O1.
 file(CONFIGURE OUTPUT pch.cpp CONTENT "")
 add_library(cleave_pch OBJECT "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
-target_link_libraries(cleave_pch PRIVATE cleave_torch cleave_fmt)
+target_link_libraries(cleave_pch PRIVATE Cleave::torch cleave_fmt)
 target_compile_options(cleave_pch PRIVATE $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(cleave_pch PRIVATE <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h> <fmt/format.h>)
 
 function(cleave_use_torch target)
-  target_link_libraries(${target} PUBLIC cleave_torch cleave_fmt)
+  target_link_libraries(${target} PUBLIC Cleave::torch cleave_fmt)
   # An executable would get -fPIE, which the precompiled header was not built with.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> -fPIC)
@@ -52,11 +52,16 @@ function(cleave_shared_library name)
   list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:cleave_\\1_objects>")
   target_sources(${name} PRIVATE ${ARGN})
   target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-  target_link_libraries(${name} PUBLIC cleave_torch PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PUBLIC Cleave::torch PRIVATE ${CMAKE_DL_LIBS})
+  # Hidden visibility alone would still export the templates of LibTorch and the standard library.
+  target_link_options(${name} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 endfunction()
 
 cleave_shared_library(cleave core cost partition analysis transform io report api)
 cleave_shared_library(cleave_sim sim)
+set_target_properties(cleave_sim PROPERTIES EXPORT_NAME sim)
+add_library(Cleave::cleave ALIAS cleave)
+add_library(Cleave::sim ALIAS cleave_sim)
 
 add_executable(cleave_command "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
 target_link_libraries(cleave_command PRIVATE cleave_cli_objects)

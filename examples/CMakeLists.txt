@@ -1,2 +1,5 @@
-add_executable(make_resnet make_resnet.cpp)
-cleave_use_torch(make_resnet)
+foreach(name make_resnet plain_program)
+  add_executable(${name} ${name}.cpp)
+  cleave_use_torch(${name})
+endforeach()
+add_subdirectory(server)

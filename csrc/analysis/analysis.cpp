@@ -38,7 +38,7 @@ class GraphBuilder {
     for (const MethodAnalysis& method : analysis_.methods) {
       for (const Aliases::Group& group : method.aliases.groups) {
         const TaskId first = analysis_.task_of.at(group.nodes.front());
-        graph().tasks[first].on_caller |= group.on_caller;
+        graph().tasks[first].on_caller |= group.on_caller || (options_.weights_stay && !group.sources.empty());
         for (const jit::Node* node : group.nodes) {
           sets.join(index(first), index(analysis_.task_of.at(node)));
           grouped[analysis_.task_of.at(node)] = true;
@@ -114,7 +114,8 @@ class GraphBuilder {
   }
 
   void add_weights(const Aliases::Source& source) {
-    const TaskId reader = source.first_reader == nullptr ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
+    const bool stays = source.first_reader == nullptr || (options_.weights_stay && source.copyable == nullptr);
+    const TaskId reader = stays ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
       if (!is_plain(tensor)) {
         return;

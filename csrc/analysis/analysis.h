@@ -28,6 +28,8 @@ struct Analysis {
 
 struct AnalysisOptions {
   bool move_random_ops = false;
+  /// The module's tensors cannot be moved, only copied. So state that is written to stays with the caller.
+  bool weights_stay = false;
 };
 
 /// Builds the one dependency graph: data, aliasing, writes, side effects and the order of random draws.

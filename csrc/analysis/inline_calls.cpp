@@ -67,6 +67,14 @@ class Inliner {
     if (node->kind() == prim::unchecked_cast && *frame.values.at(node->input())->type() == *node->output()->type()) {
       return mapped(node->inputs(), frame);  // Saving leaves these behind, and they would hide a list's uses.
     }
+    if (node->kind() == prim::profile || node->kind() == prim::profile_ivalue) {
+      return mapped(node->inputs(), frame);
+    }
+    if (node->kind() == prim::ConstantChunk) {  // The executor's form of `chunk`, which has no schema.
+      jit::Value* chunks = graph_->insert(
+          c10::aten::chunk, {frame.values.at(node->input()), node->i(c10::attr::chunks), node->i(c10::attr::dim)});
+      return graph_->insertNode(graph_->createListUnpack(chunks, node->outputs().size()))->outputs().vec();
+    }
     if (node->kind() == prim::fork) {
       return {future_of(call(*node->g(c10::attr::Subgraph), mapped(node->inputs(), frame), frame.scope).front())};
     }

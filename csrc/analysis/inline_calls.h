@@ -5,6 +5,7 @@
 namespace cleave {
 
 /// A copy of `graph` with every call and forked task inlined, and each node's scope set to its module's path.
+/// The executor's profiling nodes are left out.
 /// `self` is the object behind the first input, or None for a graph that has no module.
 ///
 /// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it

@@ -35,7 +35,8 @@ void refuse_opaque(const std::string& method, jit::Node* node) {
   if (node->kind() == prim::CallMethod && !is_native_class(node->input(0)->type())) {
     refuse("calls an interface whose class is chosen at run time", "freeze or trace the module first");
   }
-  if (kind.starts_with("prim::rpc_") || kind.starts_with("prim::awaitable") ||
+  if (kind.starts_with("prim::rpc_") || (node->hasAttribute(c10::attr::Subgraph) && node->kind() != prim::fork) ||
+      kind.starts_with("prim::awaitable") ||
       (!node->blocks().empty() && node->kind() != prim::If && node->kind() != prim::Loop)) {
     refuse(fmt::format("holds {}, whose work Cleave cannot see", kind), "split the module as it was scripted");
   }
@@ -58,6 +59,9 @@ void spell_out_device(jit::Node* node) {
 
 /// Moves the reads of attributes that are never rebound to the top, one for each, and notes their values.
 std::unordered_map<const jit::Value*, Attribute> hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
+  if (!self.isModule()) {
+    return {};
+  }
   const std::vector<jit::Node*> nodes = all_nodes(graph);
   std::set<std::pair<const c10::Type*, std::string>> rebound;
   for (jit::Node* node : nodes) {
@@ -120,25 +124,29 @@ jit::Method find_method(const jit::Module& module, const std::string& name) {
 }
 
 Program prepare(const jit::Module& module, jit::Function& method) {
-  std::shared_ptr<jit::Graph> graph = inline_calls(*jit::toGraphFunction(method).graph(), module._ivalue());
+  return prepare(*jit::toGraphFunction(method).graph(), module._ivalue(), method.name());
+}
+
+Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& name) {
+  std::shared_ptr<jit::Graph> graph = inline_calls(source, self);
 
   // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
   jit::LowerSimpleTuples(graph);
   jit::ConstantPropagationImmutableTypes(graph);
   jit::EliminateDeadCode(graph);
   for (jit::Node* node : all_nodes(*graph)) {
-    refuse_opaque(method.name(), node);
+    refuse_opaque(name, node);
     spell_out_device(node);
   }
-  hoist_attributes(*graph, module._ivalue());
+  hoist_attributes(*graph, self);
   unroll_appends(*graph);
   jit::ConstantPooling(graph);
   jit::EliminateCommonSubexpression(graph);
   jit::EliminateDeadCode(graph);
 
   localise_argument_lists(*graph);
-  auto attributes = hoist_attributes(*graph, module._ivalue());
-  return {method.name(), std::move(graph), std::move(attributes)};
+  auto attributes = hoist_attributes(*graph, self);
+  return {name, std::move(graph), std::move(attributes)};
 }
 
 std::string module_path(const jit::Node* node) {

@@ -35,6 +35,9 @@ jit::Method find_method(const jit::Module& module, const std::string& name);
 /// Throws for a method that holds what Cleave cannot see into.
 Program prepare(const jit::Module& module, jit::Function& method);
 
+/// The same for a bare graph. `self` is the module behind its first input, or None.
+Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& name);
+
 /// The path of the module that a node came from: empty for the root, and in a frozen module.
 std::string module_path(const jit::Node* node);
 

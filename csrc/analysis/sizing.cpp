@@ -46,6 +46,9 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   }
   const c10::ArrayRef<c10::IValue> items =
       value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+  if (type->kind() == TypeKind::DictType && items.empty()) {  // Python cannot pass an empty dict as it is.
+    return c10::impl::GenericDict(type->containedType(0), type->containedType(1));
+  }
   if (type->kind() == TypeKind::ListType) {
     c10::impl::GenericList list(type->containedType(0));
     for (const c10::IValue& item : items) {

@@ -22,18 +22,27 @@ Devices find_devices(const Config& config, c10::Device caller) {
 }
 
 Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
-  const Strategy strategy = find_strategy(config.strategy);
-  if (config.objective != "latency") {
-    fail("there is no objective '{}'\n  the only one is latency", config.objective);
-  }
+  check_config(config);
   const std::vector<Method> methods = requested_methods(module, example, config);
   const std::vector<std::string> names = c10::fmap(methods, [](const Method& method) { return method.name; });
   const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
-  const Devices devices = find_devices(config, caller_device(examples));
+  return plan_analysed(analyze_methods(module, names, config.move_random_ops), examples, config);
+}
 
-  const Analysis analysis = analyze_methods(module, names, config.move_random_ops);
+}  // namespace
+
+void check_config(const Config& config) {
+  find_strategy(config.strategy);
+  if (config.objective != "latency") {
+    fail("there is no objective '{}'\n  the only one is latency", config.objective);
+  }
+  static_cast<void>(Devices(config.devices, "cpu"));
+}
+
+Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
+  const Devices devices = find_devices(config, caller_device(examples));
   const auto [graph, sizing] = size_values(analysis, examples);
-  const Placement placement = strategy(graph, devices);
+  const Placement placement = find_strategy(config.strategy)(graph, devices);
   const std::vector<Stage> stages = segment(graph, placement);
   const Footprint used = footprint(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
@@ -41,13 +50,29 @@ Plan make_plan(const jit::Module& module, const Inputs& example, const Config& c
   Plan plan = describe(graph, devices, placement, stages, used);
   plan.fingerprint = fingerprint(analysis);
   plan.strategy = config.strategy;
-  plan.methods = names;
+  plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
   plan.move_random_ops = config.move_random_ops;
   plan.sizing = sizing;
   return plan;
 }
 
-}  // namespace
+Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices) {
+  const Devices devices = devices_of(plan);
+  Layout layout;
+  layout.stages = stages_of(plan, analysis.graph, devices);
+  layout.placement = unsegment(analysis.graph, layout.stages);
+  verify(analysis.graph, devices, layout.placement, layout.stages, {});
+  for (const DeviceId id : devices.ids()) {
+    layout.devices.add(to_torch_device(devices[id].device));
+    if (needs_devices && std::ranges::count(layout.stages, id, &Stage::device) > 0 && !is_present(layout.devices[id])) {
+      fail(
+          "the plan uses {}, which this machine lacks\n  save the split for another machine: cleave split, or save "
+          "with the plan",
+          devices[id].device);
+    }
+  }
+  return layout;
+}
 
 std::vector<Method> requested_methods(const jit::Module& module, const Inputs& example, const Config& config) {
   std::vector<Method> methods = config.methods;
@@ -64,8 +89,8 @@ std::vector<Method> requested_methods(const jit::Module& module, const Inputs& e
 }
 
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops) {
-  if (module.hasattr(kPlanAttribute)) {
-    fail("the module is already split\n  split the original instead");
+  if (is_split(*module.type())) {
+    fail("the module, or a part of it, is already split\n  split the original instead");
   }
   const auto prepare_method = [&](const std::string& name) {
     return prepare(module, find_method(module, name).function());
@@ -79,26 +104,11 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation r
     fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
          plan.fingerprint, own);
   }
-  const Devices devices = devices_of(plan);
-  Layout layout;
-  layout.stages = stages_of(plan, analysis.graph, devices);
-  layout.placement = unsegment(analysis.graph, layout.stages);
-  verify(analysis.graph, devices, layout.placement, layout.stages, {});
+  const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
   if (layout.stages.empty()) {
-    return DeepCopy([](const at::Tensor& tensor) {
-             return tensor.detach().clone().set_requires_grad(tensor.requires_grad());
-           })(module._ivalue())
+    Relocator relocator(relocation);
+    return DeepCopy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); })(module._ivalue())
         .toModule();
-  }
-  for (const DeviceId id : devices.ids()) {
-    layout.devices.add(to_torch_device(devices[id].device));
-    if (relocation == Relocation::kCopy && std::ranges::count(layout.stages, id, &Stage::device) > 0 &&
-        !is_present(layout.devices[id])) {
-      fail(
-          "the plan uses {}, which this machine lacks\n  save the split for another machine: cleave split, or save "
-          "with the plan",
-          devices[id].device);
-    }
   }
   jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
   result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());

@@ -17,7 +17,7 @@ enum class DeviceId : std::uint32_t {};
 
 /// The id that stands for nothing.
 template <class Id>
-inline constexpr Id kNone = static_cast<Id>(UINT32_MAX);
+[[gnu::visibility("hidden")]] inline constexpr Id kNone = static_cast<Id>(UINT32_MAX);
 
 template <class Id>
 constexpr std::size_t index(Id id) {

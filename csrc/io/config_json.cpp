@@ -40,7 +40,7 @@ Inputs read_example(const JsonView& json, const std::filesystem::path& folder) {
 Config parse_config(std::string_view text, const std::filesystem::path& folder) {
   const Json document = parse_json(text, "config");
   const JsonView json(document, "config");
-  json.allow_only({"devices", "strategy", "objective", "methods", "move_random_ops"});
+  json.allow_only({"devices", "strategy", "objective", "methods", "move_random_ops", "strict", "verbose"});
   Config config;
   if (const auto devices = json.find("devices")) {
     for (const JsonView& device : devices->items()) {
@@ -58,9 +58,13 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
       config.methods.push_back({name, read_example((*methods)[name], folder)});
     }
   }
-  if (const auto move = json.find("move_random_ops")) {
-    config.move_random_ops = move->flag();
-  }
+  const auto flag = [&](const std::string& key) {
+    const std::optional<JsonView> value = json.find(key);
+    return value && value->flag();
+  };
+  config.move_random_ops = flag("move_random_ops");
+  config.strict = flag("strict");
+  config.verbose = flag("verbose");
   return config;
 }
 

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "core/fail.h"
+#include "core/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -98,6 +99,7 @@ void AtomicFile::commit() {
     error_ = result == 0 ? 0 : errno;
     check();
   };
+  check_interrupt();
   check();
   if (struct stat old = {}; ::stat(path_.c_str(), &old) == 0) {
     ::fchmod(descriptor_, old.st_mode);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/interrupt.h"
 #include "cost/memory.h"
 #include "cost/time.h"
 #include "partition/no_fit.h"
@@ -88,6 +89,7 @@ class Walk {
   std::optional<Placement> finish() && {
     DeviceId previous = kNone<DeviceId>;
     for (std::size_t at = 0; at < graph_.top_level.size();) {
+      check_interrupt();
       const Stretch stretch = choose(at, previous);
       if (stretch.end == at || advance(at, stretch.end, stretch.device) < stretch.end) {
         return std::nullopt;

@@ -93,6 +93,14 @@ at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::op
   return at::detail::empty_strided_generic(size, stride, allocator(), kSimKeys, c10::dtype_or_default(dtype));
 }
 
+/// Lets `parameter.data = tensor` cross to and from the host, as it does for CUDA. A module's `to` relies on it.
+bool can_take_over(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_dense = [](const at::Tensor& tensor) {
+    return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested() && !tensor.is_meta();
+  };
+  return is_dense(self) && is_dense(from);
+}
+
 /// Left alone, LibTorch builds these from other operators on a new device, and rounds differently than on the host.
 bool needs_the_cpu_kernel(const c10::OperatorHandle& op) {
   for (const std::string_view name :
@@ -123,7 +131,7 @@ C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
 }  // namespace
 
-const at::Generator& generator(c10::DeviceIndex device) {
+const at::Generator& generator(std::int64_t device) {
   static const auto* const generators = [] {
     auto* all = new std::vector<at::Generator>();
     for (int index = 0; index < kDeviceCount; ++index) {
@@ -142,6 +150,7 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
+  library.impl("_has_compatible_shallow_copy_type", can_take_over);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
@@ -167,9 +176,19 @@ TORCH_LIBRARY(cleave_sim, library) {
     return peak_bytes(static_cast<int>(index));
   });
   library.def("reset_peaks() -> ()", [] { reset_peaks(); });
+  library.def("rng_state(int index) -> Tensor", [](std::int64_t index) {
+    at::Generator own = generator(index);
+    const std::scoped_lock lock(own.mutex());
+    return own.get_state();
+  });
+  library.def("set_rng_state(int index, Tensor state) -> ()", [](std::int64_t index, const at::Tensor& state) {
+    at::Generator own = generator(index);
+    const std::scoped_lock lock(own.mutex());
+    own.set_state(state);
+  });
   library.def("manual_seed(int seed) -> ()", [](std::int64_t seed) {
     for (int index = 0; index < kDeviceCount; ++index) {
-      at::Generator own = generator(static_cast<c10::DeviceIndex>(index));
+      at::Generator own = generator(index);
       const std::scoped_lock lock(own.mutex());
       own.set_current_seed(static_cast<std::uint64_t>(seed));
     }

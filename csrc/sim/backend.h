@@ -6,7 +6,7 @@
 namespace cleave::sim {
 
 /// The generator that a device's random operators draw from. As on CUDA, it is not the host's.
-const at::Generator& generator(c10::DeviceIndex device);
+const at::Generator& generator(std::int64_t device);
 
 /// Runs an operator on simulated devices: its CPU kernel works on their memory in place, and its results become
 /// theirs. Like a CUDA kernel, it refuses tensors from two devices.

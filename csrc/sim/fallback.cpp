@@ -24,10 +24,14 @@ void copy_layout(const at::Tensor& from, const at::Tensor& to) {
   to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
 }
 
-/// A tensor laid out as `like`, over `storage` and on its device.
-at::Tensor view_of(c10::Storage storage, const at::Tensor& like) {
+/// A tensor laid out as `like`, over `storage` and on its device. A view of `base` is in inference mode only if that
+/// is.
+at::Tensor view_of(c10::Storage storage, const at::Tensor& like, const at::Tensor& base = {}) {
+  using c10::TensorImpl;
   const c10::DispatchKeySet keys(is_sim(storage.device()) ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU);
-  at::Tensor result = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+  at::Tensor result = base.defined() ? at::detail::make_tensor<TensorImpl>(TensorImpl::VIEW, std::move(storage),
+                                                                           base.key_set(), like.dtype())
+                                     : at::detail::make_tensor<TensorImpl>(std::move(storage), keys, like.dtype());
   copy_layout(like, result);
   result._set_conj(like.is_conj());
   result._set_neg(like.is_neg());
@@ -118,7 +122,9 @@ class HostView {
       if (found != tensors_.end()) {
         return found->first;
       }
-      return copies_ ? host : view_of(sim_storage(host.storage()), host);
+      const auto base = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.second.is_alias_of(host); });
+      return copies_ ? host
+                     : view_of(sim_storage(host.storage()), host, base == tensors_.end() ? at::Tensor() : base->first);
     });
   }
 

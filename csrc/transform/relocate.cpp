@@ -1,5 +1,7 @@
 #include "transform/relocate.h"
 
+#include "core/interrupt.h"
+
 namespace cleave {
 namespace {
 
@@ -21,6 +23,7 @@ Relocator::Relocator(Relocation how)
       }) {}
 
 at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
+  check_interrupt();
   if (!is_plain(tensor)) {
     return how_ == Relocation::kLabel ? tensor : tensor.detach().clone().set_requires_grad(tensor.requires_grad());
   }

@@ -18,6 +18,9 @@ namespace {
 
 using Path = std::vector<std::string>;
 
+/// A constant of the class, because freezing drops the attributes, and inlines the stages.
+constexpr const char* kSplitMark = "_cleave_split";
+
 class Rewriter {
  public:
   Rewriter(const jit::Module& module, const Analysis& analysis, const Layout& layout, Relocation relocation)
@@ -56,6 +59,7 @@ class Rewriter {
       finish(*function, other.methods[0]);
     }
     add_properties(shell_, module_);
+    shell_.type()->addConstant(kSplitMark, true);
     return shell_;
   }
 
@@ -112,34 +116,17 @@ class Rewriter {
   /// Inserts a method's transfers, and returns the last node of the code that they all rely on.
   const jit::Node* place(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels) {
     jit::Graph& graph = *method.program.graph;
-    jit::Value* self = graph.inputs()[0]->setType(shell_.type());
-    jit::Node* body = graph.return_node();
-    while (body != graph.nodes().front() &&
-           (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {
-      body = body->prev();
-    }
-    jit::Node* prologue_end = graph.create(c10::prim::Uninitialized, 0)->insertBefore(body);
-    const jit::WithInsertPoint guard(prologue_end);
-
-    Sites sites;
-    sites.caller = emit_first_tensor(graph.inputs().slice(1), [&] {
-      return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output();
-    });
-    std::map<DeviceId, jit::Value*> anchors{{kNone<DeviceId>, sites.caller}};
-    sites.anchor = [&](DeviceId device) {
-      jit::Value*& anchor = anchors[device];
-      if (anchor == nullptr) {
-        const jit::WithInsertPoint at_top(prologue_end);
-        anchor = self;
-        for (const std::string& name : anchor_of(device)) {
-          anchor = graph.insertGetAttr(anchor, name);
-        }
+    graph.inputs()[0]->setType(shell_.type());
+    Sites sites(analysis, method, [&](DeviceId device) {
+      jit::Value* anchor = graph.inputs()[0];
+      for (const std::string& name : anchor_of(device)) {
+        anchor = graph.insertGetAttr(anchor, name);
       }
       return anchor;
-    };
+    });
     for (const auto& [value, attribute] : method.program.attributes) {
       if (registered_.contains(attribute.path) && device_of(attribute.value) != kNone<DeviceId>) {
-        sites.weights[value] = device_of(attribute.value);
+        sites.settle(value, device_of(attribute.value));
       }
     }
     const std::vector<std::pair<jit::Value*, jit::Value*>> hoisted = hoist_constants(method, sites);
@@ -147,7 +134,7 @@ class Rewriter {
     for (const auto& [constant, attribute] : hoisted) {
       constant->replaceAllUsesWith(attribute);
     }
-    return prologue_end;
+    return sites.prologue_end();
   }
 
   /// Weights that are constants become attributes, or the executor would fold their devices into the code.
@@ -161,6 +148,7 @@ class Rewriter {
         constants.push_back(node->output());
       }
     });
+    const jit::WithInsertPoint guard(sites.prologue_end());
     std::vector<std::pair<jit::Value*, jit::Value*>> hoisted;
     for (jit::Value* constant : constants) {
       const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
@@ -168,7 +156,7 @@ class Rewriter {
       shell_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
       hoisted.emplace_back(constant, graph.insertGetAttr(graph.inputs()[0], name));
       if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !anchors_[device].registered) {
-        sites.weights[constant] = device;
+        sites.settle(constant, device);
       }
     }
     return hoisted;
@@ -207,6 +195,13 @@ class Rewriter {
 };
 
 }  // namespace
+
+bool is_split(const c10::ClassType& type) {
+  return type.hasConstant(kSplitMark) || std::ranges::any_of(type.containedTypes(), [](const c10::TypePtr& each) {
+           return is_module(each) && each->kind() == c10::TypeKind::ClassType &&
+                  is_split(each->expectRef<c10::ClassType>());
+         });
+}
 
 jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation) {
   if (module.find_method("__getstate__")) {

@@ -19,4 +19,7 @@ struct Layout {
 /// weights from device to device. `analysis` is used up, as its graphs become the new methods.
 jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation);
 
+/// Whether a class is that of a split module, or has one among its submodules.
+bool is_split(const c10::ClassType& type);
+
 }  // namespace cleave

@@ -21,9 +21,9 @@ bool is_within(const jit::Node* node, const jit::Block* block) {
 
 class TransferInserter {
  public:
-  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, const Sites& sites)
+  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, Sites& sites)
       : analysis_(analysis), method_(method), labels_(labels), sites_(sites), graph_(*method.program.graph) {
-    places_[sites.caller] = sites.caller;
+    places_[sites.caller()] = sites.caller();
   }
 
   void run() {
@@ -54,7 +54,7 @@ class TransferInserter {
         follow_branches(node);
       } else if (asks_for_device(node)) {
         // The original had everything on one device, and may compare devices or branch on them.
-        node->replaceInput(0, sites_.caller);
+        node->replaceInput(0, sites_.caller());
       } else {
         follow_host(node, effect->second);
       }
@@ -64,7 +64,7 @@ class TransferInserter {
   void place_operator(jit::Node* node, const Effect& effect) {
     const TaskId task = analysis_.task_of.at(node);
     const bool on_caller = analysis_.graph.tasks[task].on_caller;
-    jit::Value* const planned = on_caller ? sites_.caller : sites_.anchor(labels_[task]);
+    jit::Value* const planned = on_caller ? sites_.caller() : sites_.anchor(labels_[task]);
     const jit::WithInsertPoint guard(start_of(node));
     jit::Value* const anchor = anchor_for(effect, planned);
     bool on_anchor = returns_on_its_device(node) && !effect.on_caller;
@@ -118,7 +118,7 @@ class TransferInserter {
 
   /// A tuple is moved field by field, so that a tensor that it holds twice is still one tensor.
   jit::Value* result_on_caller(jit::Value* value) {
-    if (!holds_tensors(value->type()) || place_of(value) == sites_.caller) {
+    if (!holds_tensors(value->type()) || place_of(value) == sites_.caller()) {
       return value;
     }
     jit::Value*& moved = results_[value];
@@ -126,7 +126,7 @@ class TransferInserter {
       const auto move_field = [&](jit::Value* field) { return result_on_caller(field); };
       moved = graph_.insertNode(graph_.createClone(value->node(), move_field))->output();
     } else if (moved == nullptr) {
-      moved = emit_move(value, emit_device_of(sites_.caller));
+      moved = emit_move(value, emit_device_of(sites_.caller()));
     }
     return moved;
   }
@@ -174,8 +174,8 @@ class TransferInserter {
 
   /// The anchor of the device that a value's tensors are sure to be on, or null.
   jit::Value* place_of(const jit::Value* value) {
-    if (const auto weight = sites_.weights.find(value); weight != sites_.weights.end()) {
-      return sites_.anchor(weight->second);
+    if (jit::Value* anchor = sites_.anchor_of(value)) {
+      return anchor;
     }
     const auto found = places_.find(value);
     return found == places_.end() ? nullptr : found->second;
@@ -194,7 +194,7 @@ class TransferInserter {
   const Analysis& analysis_;
   const MethodAnalysis& method_;
   const Labels& labels_;
-  const Sites& sites_;
+  Sites& sites_;
   jit::Graph& graph_;
   std::unordered_map<const jit::Value*, jit::Value*> places_;
   std::map<std::pair<const jit::Value*, const jit::Value*>, std::vector<Copy>> copies_;
@@ -203,8 +203,33 @@ class TransferInserter {
 
 }  // namespace
 
-void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                      const Sites& sites) {
+Sites::Sites(const Analysis& analysis, const MethodAnalysis& method, std::function<jit::Value*(DeviceId)> emit_anchor)
+    : emit_anchor_(std::move(emit_anchor)), prologue_end_(method.program.graph->create(c10::prim::Uninitialized, 0)) {
+  jit::Graph& graph = *method.program.graph;
+  jit::Node* body = graph.return_node();
+  while (body != graph.nodes().front() && (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {
+    body = body->prev();
+  }
+  const jit::WithInsertPoint guard(prologue_end_->insertBefore(body));
+  anchors_[kNone<DeviceId>] = emit_first_tensor(
+      graph.inputs(), [&] { return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output(); });
+}
+
+jit::Value* Sites::anchor(DeviceId device) {
+  jit::Value*& anchor = anchors_[device];
+  if (anchor == nullptr) {
+    const jit::WithInsertPoint guard(prologue_end_);
+    anchor = emit_anchor_(device);
+  }
+  return anchor;
+}
+
+jit::Value* Sites::anchor_of(const jit::Value* weight) {
+  const auto found = weights_.find(weight);
+  return found == weights_.end() ? nullptr : anchor(found->second);
+}
+
+void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, Sites& sites) {
   TransferInserter(analysis, method, labels, sites).run();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "analysis/analysis.h"
 #include "core/placement.h"
@@ -8,13 +9,30 @@
 namespace cleave {
 
 /// How a method's code learns where things are. A device is known by a tensor on it, its anchor, never by name.
-struct Sites {
-  /// The anchor of a device. It is defined at the top of the graph, and is the same value each time.
-  std::function<jit::Value*(DeviceId)> anchor;
-  /// A tensor on the caller's device.
-  jit::Value* caller = nullptr;
-  /// The attributes that are sure to be on a device.
-  std::unordered_map<const jit::Value*, DeviceId> weights;
+///
+/// The anchors are defined in a prologue, after the constants and attribute reads. So `reorder` comes first.
+class Sites {
+ public:
+  /// `emit_anchor` is called at most once for each device, with the insertion point in the prologue.
+  Sites(const Analysis& analysis, const MethodAnalysis& method, std::function<jit::Value*(DeviceId)> emit_anchor);
+
+  /// For no device, the caller's: the first tensor among the arguments.
+  jit::Value* anchor(DeviceId device);
+  jit::Value* caller() { return anchor(kNone<DeviceId>); }
+
+  /// A placeholder that dead-code elimination removes. What is inserted before it is part of the prologue.
+  [[nodiscard]] jit::Node* prologue_end() const { return prologue_end_; }
+
+  /// Notes that an attribute or a constant is sure to be on a device.
+  void settle(const jit::Value* weight, DeviceId device) { weights_[weight] = device; }
+  /// The anchor of that device, or null.
+  jit::Value* anchor_of(const jit::Value* weight);
+
+ private:
+  std::function<jit::Value*(DeviceId)> emit_anchor_;
+  jit::Node* prologue_end_;
+  std::map<DeviceId, jit::Value*> anchors_;
+  std::unordered_map<const jit::Value*, DeviceId> weights_;
 };
 
 /// Makes each operator of a method run on its device, by moving its inputs there and replacing its device arguments,
@@ -22,6 +40,6 @@ struct Sites {
 ///
 /// An operator that needs a tensor's own storage runs wherever that tensor is. So any labels give the original's
 /// results; the planner's constraints only make that place the planned one.
-void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, const Sites& sites);
+void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, Sites& sites);
 
 }  // namespace cleave

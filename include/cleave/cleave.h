@@ -3,6 +3,7 @@
 #include <cleave/config.h>
 #include <cleave/device.h>
 #include <cleave/error.h>
+#include <cleave/pass.h>
 #include <cleave/plan.h>
 #include <torch/csrc/jit/api/module.h>
 

@@ -26,6 +26,10 @@ struct Config {
   std::vector<Method> methods{};
   /// Lets random operators run on any device, where they draw from that device's generator.
   bool move_random_ops = false;
+  /// For the registered pass: a module that cannot be split throws, where it would otherwise warn and run whole.
+  bool strict = false;
+  /// For the registered pass: each plan is printed on standard error.
+  bool verbose = false;
 };
 
 }  // namespace cleave

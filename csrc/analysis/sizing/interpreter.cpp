@@ -11,6 +11,7 @@
 #include "analysis/sizing/node_runner.h"
 #include "analysis/sizing/probe.h"
 #include "analysis/sizing/shape_rules.h"
+#include "core/interrupt.h"
 #include "core/text.h"
 
 namespace cleave {
@@ -82,6 +83,7 @@ class Interpreter {
   }
 
   void run_node(jit::Node* node) {
+    check_interrupt();
     const Effect& effect = method_.effects.of.at(node);
     current_ = analysis_.task_of.at(node);
     if (recorder_.untaken() && ++untaken_nodes_ > kMostNodesInUntakenBranch) {
@@ -183,6 +185,7 @@ class Interpreter {
       state.push_back(frame_[input]);
     }
     for (std::int64_t trip = 0;; ++trip) {
+      check_interrupt();
       current_ = analysis_.task_of.at(node);
       if (trips.bounded || state[0].bounded || (recorder_.untaken() && ++untaken_nodes_ > kMostNodesInUntakenBranch)) {
         throw NeedsData();

@@ -1,0 +1,119 @@
+// torch.ops.cleave. Configs and plans cross as JSON. Names with a leading underscore serve torch_cleave alone.
+
+#include <cleave/cleave.h>
+#include <torch/library.h>
+
+#include <map>
+#include <mutex>
+#include <sstream>
+
+#include "analysis/values.h"
+#include "api/machine.h"
+#include "core/fail.h"
+#include "core/interrupt.h"
+#include "core/text.h"
+#include "io/config_json.h"
+
+namespace cleave {
+namespace {
+
+using c10::IValue;
+
+torch::jit::Module to_module(const IValue& value) {
+  if (!value.isModule()) {
+    fail("expected a ScriptModule, and got {}\n  script, trace or load the model first", describe(value));
+  }
+  return value.toModule();
+}
+
+Inputs to_inputs(const IValue& example) {
+  return example.isTuple() ? example.toTupleRef().elements().vec() : Inputs{example};
+}
+
+Plan plan_from(const IValue& module, const IValue& example, const std::string& config) {
+  return plan(to_module(module), to_inputs(example), parse_config(config));
+}
+
+/// `methods` is a tuple of (name, example) pairs: a dict would need examples of one type.
+Plan plan_methods(const IValue& module, const IValue& methods, const std::string& config_json) {
+  Config config = parse_config(config_json);
+  for (const IValue& entry : to_inputs(methods)) {
+    const Inputs pair = to_inputs(entry);
+    config.methods.push_back({pair.at(0).toStringRef(), to_inputs(pair.at(1))});
+  }
+  return plan(to_module(module), {}, config);
+}
+
+/// Python's `with` blocks, by number.
+struct Guards {
+  std::mutex mutex;
+  std::map<std::int64_t, PassGuard> open;
+  std::int64_t count = 0;
+};
+
+Guards& guards() {
+  static auto* const all = new Guards();
+  return *all;
+}
+
+void define_public(torch::Library& library) {
+  library.def("plan(Any module, Any example, str config) -> str",
+              [](const IValue& module, const IValue& example, const std::string& config) {
+                return plan_from(module, example, config).to_json();
+              });
+  library.def("apply(Any module, str plan) -> Any", [](const IValue& module, const std::string& plan) {
+    return IValue(cleave::apply(to_module(module), Plan::from_json(plan))._ivalue());
+  });
+  library.def("split(Any module, Any example, str config) -> Any",
+              [](const IValue& module, const IValue& example, const std::string& config) {
+                return IValue(cleave::apply(to_module(module), plan_from(module, example, config))._ivalue());
+              });
+}
+
+void define_private(torch::Library& library) {
+  library.def("_plan_methods(Any module, Any methods, str config) -> str",
+              [](const IValue& module, const IValue& methods, const std::string& config) {
+                return plan_methods(module, methods, config).to_json();
+              });
+  library.def("_load(str path, str? map_location) -> Any",
+              [](const std::string& path, const std::optional<std::string>& device) {
+                return IValue(load(path, device ? std::optional(to_torch_device(*device)) : std::nullopt)._ivalue());
+              });
+  library.def("_save(Any module, str path, str? plan) -> ()",
+              [](const IValue& module, const std::string& path, const std::optional<std::string>& plan) {
+                plan ? save(to_module(module), path, Plan::from_json(*plan)) : save(to_module(module), path);
+              });
+  library.def("_plan_of(Any module) -> str?", [](const IValue& module) {
+    const std::optional<Plan> plan = plan_of(to_module(module));
+    return plan ? std::optional(plan->to_json()) : std::nullopt;
+  });
+  library.def("_check_plan(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_json(); });
+  library.def("_show_plan(str plan) -> str", [](const std::string& plan) {
+    std::ostringstream text;
+    text << Plan::from_json(plan);
+    return text.str();
+  });
+  library.def("_enable(str config) -> int", [](const std::string& config) {
+    PassGuard guard = register_pass(parse_config(config));
+    const std::scoped_lock lock(guards().mutex);
+    return guards().open.emplace(++guards().count, std::move(guard)).first->first;
+  });
+  library.def("_disable(int guard) -> ()", [](std::int64_t guard) {
+    const std::scoped_lock lock(guards().mutex);
+    guards().open.erase(guard);
+  });
+  library.def("_invalidate() -> ()", [] { invalidate(); });
+  library.def("_interrupt(int thread, bool on) -> ()",
+              [](std::int64_t thread, bool on) { set_interrupted(thread, on); });
+  library.def("_load_sim() -> ()", [] { load_simulated_devices(); });
+  library.def("_parse_bytes(str size) -> int", [](const std::string& size) { return parse_bytes(size); });
+}
+
+}  // namespace
+
+TORCH_LIBRARY(cleave, library) {
+  define_public(library);
+  define_private(library);
+}
+
+}  // namespace cleave

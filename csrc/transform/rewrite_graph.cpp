@@ -1,0 +1,49 @@
+#include "transform/rewrite_graph.h"
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include "transform/resident.h"
+#include "transform/stages.h"
+#include "transform/transfers.h"
+
+namespace cleave {
+
+std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layout, jit::CompilationUnit& unit) {
+  const Analysis consumed = std::move(analysis);
+  const MethodAnalysis& method = consumed.methods.front();
+  jit::Graph& graph = *method.program.graph;
+  reorder(consumed, method, layout.placement.order);
+  Sites sites(consumed, method, [&](DeviceId device) {
+    return emit_resident(graph.insertConstant(at::empty({0})), layout.devices[device]);
+  });
+
+  std::vector<std::pair<jit::Value*, DeviceId>> weights;
+  for (const Aliases::Source& source : method.aliases.sources) {
+    DeviceId device = kNone<DeviceId>;
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      const TaskId owner =
+          is_plain(tensor)
+              ? consumed.graph.weights[consumed.weight_of.at(tensor.storage().unsafeGetStorageImpl())].owner
+              : kNone<TaskId>;
+      device = owner == kNone<TaskId> ? device : layout.placement.device[owner];
+    });
+    if (source.copyable != nullptr && device != kNone<DeviceId>) {
+      sites.settle(source.copyable, device);
+      weights.emplace_back(source.copyable, device);
+    }
+  }
+  insert_transfers(consumed, method, layout.placement.device, sites);
+  for (const auto& [weight, device] : weights) {
+    const jit::WithInsertPoint guard(sites.prologue_end());
+    jit::Value* copy = emit_resident(weight, layout.devices[device]);
+    weight->replaceAllUsesAfterNodeWith(copy->node(), copy);
+  }
+
+  outline_stages(consumed, method, layout.stages, sites.prologue_end(), unit);
+  jit::EliminateDeadCode(method.program.graph);
+  graph.lint();
+  return method.program.graph;
+}
+
+}  // namespace cleave

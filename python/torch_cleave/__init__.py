@@ -1,0 +1,15 @@
+"""Splits a TorchScript model over several devices.
+
+    devices = [{"device": "cuda:0", "memory": "8GiB"}, {"device": "cpu"}]
+    split = torch_cleave.split(module, (example,), devices=devices)
+
+No function changes the module, its state, the example or the random generator.
+"""
+
+from torch_cleave._api import apply, load, plan, plan_of, save, split
+from torch_cleave._config import Device
+from torch_cleave._ops import Error
+from torch_cleave._pass import enabled, invalidate
+from torch_cleave._plan import Plan
+
+__all__ = ["Device", "Error", "Plan", "apply", "enabled", "invalidate", "load", "plan", "plan_of", "save", "split"]

@@ -1,0 +1,90 @@
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from torch_cleave._config import Devices, to_json
+from torch_cleave._modules import Example, Model, to_arguments, to_script, wrap
+from torch_cleave._ops import Error, call, call_long
+from torch_cleave._plan import Plan
+
+
+def _examples(example: Example | None, methods: Mapping[str, Example] | None) -> dict[str, Example]:
+    if example is None:
+        return dict(methods or {"forward": ()})
+    if methods and "forward" in methods:
+        raise Error("forward has two examples\n  give one, and make it the largest that the method will get")
+    return {"forward": example, **(methods or {})}
+
+
+def _text_of(plan: Plan) -> str:
+    if not isinstance(plan, Plan):
+        raise Error(f"expected a Plan, and got {type(plan).__name__}\n  read JSON with Plan.from_json")
+    return plan.to_json()
+
+
+def plan(
+    module: Model,
+    example: Example | None = None,
+    *,
+    devices: Devices,
+    strategy: str = "auto",
+    objective: str = "latency",
+    methods: Mapping[str, Example] | None = None,
+    move_random_ops: bool = False,
+) -> Plan:
+    """Chooses a device for each node of a model.
+
+    Args:
+        module: A ScriptModule, the path of one, or an nn.Module, which is traced.
+        example: The arguments of `forward`, as a tuple or as a dict of keywords. Use the largest that it will get.
+        devices: In order, each a dict as `Device` describes, or a text such as "cuda:0=8GiB". They need not be
+            present if their memory is given.
+        strategy: "auto" or "single".
+        objective: "latency".
+        methods: More methods to split over the same placement of the weights, each with its example.
+        move_random_ops: Lets random operators run on any device, where they draw other numbers.
+    """
+    examples = _examples(example, methods)
+    scripted = to_script(module, examples)
+    config = to_json(devices=devices, strategy=strategy, objective=objective, move_random_ops=move_random_ops)
+    pairs = tuple((name, to_arguments(scripted, name, each)) for name, each in examples.items())
+    return Plan(call_long("_plan_methods", scripted._c, pairs, config))
+
+
+def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:
+    """A drop-in for a ScriptModule, or for the one in a file, that runs as planned. It has its own weights."""
+    return wrap(call_long("apply", to_script(module, {})._c, _text_of(plan)))
+
+
+def split(
+    module: Model,
+    example: Example | None = None,
+    *,
+    devices: Devices,
+    methods: Mapping[str, Example] | None = None,
+    **options: Any,
+) -> torch.jit.ScriptModule:
+    """`plan`, then `apply`. It takes the arguments of `plan`."""
+    scripted = to_script(module, _examples(example, methods))
+    return apply(scripted, plan(scripted, example, devices=devices, methods=methods, **options))
+
+
+def plan_of(module: torch.jit.ScriptModule) -> Plan | None:
+    """The plan that a split module carries, or None for any other module."""
+    text = call("_plan_of", module._c) if isinstance(module, torch.jit.ScriptModule) else None
+    return None if text is None else Plan(text)
+
+
+def load(path: str | os.PathLike[str], map_location: str | torch.device | None = None) -> torch.jit.ScriptModule:
+    """Loads a TorchScript file. Weights land where the file says, or all on `map_location`."""
+    return wrap(call_long("_load", os.fspath(path), None if map_location is None else str(map_location)))
+
+
+def save(module: Model, path: str | os.PathLike[str], plan: Plan | None = None) -> None:
+    """Saves a module atomically, as a file that stock PyTorch loads.
+
+    With a plan, it writes the split of the module without touching the plan's devices, which may be absent.
+    """
+    call_long("_save", to_script(module, {})._c, os.fspath(path), None if plan is None else _text_of(plan))

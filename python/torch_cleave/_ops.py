@@ -1,0 +1,58 @@
+"""Calls into torch.ops.cleave."""
+
+import importlib
+import threading
+from typing import Any
+
+import torch
+from _torch_cleave_native import PACKAGE, check_torch
+
+check_torch(torch.__version__)
+if not hasattr(torch.ops.cleave, "plan"):  # It may have been preloaded, or loaded by hand.
+    torch.ops.load_library(str(PACKAGE / "lib/libcleave.so"))
+
+
+class Error(RuntimeError):
+    """What every function of torch_cleave raises. The message names the cause and the remedy."""
+
+    __module__ = "torch_cleave"
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Calls an operator that returns at once."""
+    try:
+        return getattr(torch.ops.cleave, name).default(*arguments)
+    except RuntimeError as error:
+        raise Error(str(error)) from None
+
+
+def call_long(name: str, *arguments: object) -> Any:
+    """Calls an operator on a thread of its own: Python handles Ctrl-C only while its main thread is not in C++."""
+    outcome: list[Any] = []
+    done = threading.Event()
+
+    def work() -> None:
+        try:
+            outcome.append(call(name, *arguments))
+        except BaseException as error:
+            outcome.append(error)
+        finally:
+            done.set()
+
+    worker = threading.Thread(target=work, name=f"cleave {name}")
+    worker.start()
+    try:
+        done.wait()
+    except BaseException:
+        call("_interrupt", worker.native_id, True)
+        try:
+            done.wait()
+        finally:
+            call("_interrupt", worker.native_id, False)
+        raise
+    if torch._C._get_privateuse1_backend_name() == "sim":  # A config or a file named the simulated devices.
+        importlib.import_module("torch_cleave.sim")
+    result = outcome.pop()
+    if isinstance(result, BaseException):
+        raise result
+    return result
