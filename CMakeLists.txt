@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(Cleave VERSION 0.1.0 LANGUAGES CXX)
 
-option(CLEAVE_TESTS "Build the tests and the examples" OFF)
+option(CLEAVE_TESTS "Build the tests, the benchmarks and the examples" OFF)
 option(CLEAVE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,6 +27,7 @@ include(cmake/install.cmake)
 
 if(CLEAVE_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(test)
 endif()

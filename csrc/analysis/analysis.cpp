@@ -61,7 +61,11 @@ class GraphBuilder {
     for (auto& [leader, tasks] : groups) {
       const bool on_caller = std::ranges::any_of(tasks, [&](TaskId id) { return graph().tasks[id].on_caller; });
       for (const TaskId id : tasks) {
-        graph().tasks[id].on_caller = on_caller;
+        Task& task = graph().tasks[id];
+        task.on_caller = on_caller;
+        if (on_caller && task.restriction.empty()) {
+          task.restriction = "it works in place on a storage that has to be there";
+        }
       }
       if (tasks.size() > 1) {
         graph().keep_together.push_back({std::move(tasks), "they work in place on one storage, and a transfer copies"});
@@ -96,13 +100,19 @@ class GraphBuilder {
       }
       const std::string op = node->kind().toQualString();
       const std::string path = module_path(node);
-      const bool on_caller = effect->second.on_caller || (effect->second.draws && !options_.move_random_ops);
-      const TaskId id = add_task({.name = path.empty() ? op : fmt::format("{}/{}", path, op),
-                                  .op = op,
-                                  .kind = effect->second.kind,
-                                  .parent = parent,
-                                  .on_caller = on_caller},
-                                 node);
+      const bool draws = effect->second.draws && !options_.move_random_ops;
+      const c10::FunctionSchema* schema = node->maybeSchema();
+      const TaskId id = add_task(
+          {.name = path.empty() ? op : fmt::format("{}/{}", path, op),
+           .op = op,
+           .overload = schema == nullptr || schema->overload_name().empty() ? "default" : schema->overload_name(),
+           .kind = effect->second.kind,
+           .parent = parent,
+           .on_caller = draws || effect->second.on_caller,
+           .restriction = draws                      ? "it draws random numbers"
+                          : effect->second.on_caller ? "it stores into an argument, or has only a host kernel"
+                                                     : ""},
+          node);
       analysis_.task_of[node] = tasks.emplace_back(id);
       for (jit::Block* inner : node->blocks()) {
         std::vector<TaskId> children = add_block(method, inner, id);

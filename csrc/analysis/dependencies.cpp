@@ -95,6 +95,7 @@ void add_dependencies(const MethodAnalysis& method, const std::vector<TaskId>& b
         producers.push_back(producer->second);
       }
     }
+    analysis.graph.tasks[task].inputs = producers;
     order.add(task, footing_of(method, analysis, task), std::move(producers));
     for (const std::vector<TaskId>& block : analysis.graph.tasks[task].blocks) {
       add_dependencies(method, block, analysis);

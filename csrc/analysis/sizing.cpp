@@ -72,12 +72,12 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
 
 SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
   const c10::Device caller = caller_device(examples);
-  SizedGraph result{analysis.graph, {"shapes", {}}};
+  SizedGraph result{analysis.graph, {"shapes", {}}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const MethodAnalysis& method = analysis.methods[i];
     const std::size_t steps = result.graph.steps.size();
     try {
-      for (const TaskId task : record_run(analysis, method, examples[i], caller, RunMode::kShapes, result.graph)) {
+      for (const TaskId task : record_run(analysis, method, examples[i], caller, RunMode::kShapes, result)) {
         result.sizing.method = result.sizing.method == "shapes" ? "upper_bound" : result.sizing.method;
         result.sizing.nodes.push_back(analysis.graph.tasks[task].name);
       }
@@ -85,11 +85,14 @@ SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& exam
     } catch (const RunFailure& failure) {
       // A wrong example ends up here too. The real kernels then say what is wrong with it.
       result.graph.steps.resize(steps);
+      for (const TaskId task : IdRange(method.entry, method.exit)) {
+        result.signatures[task].clear();
+      }
       result.sizing.method = "example_run";
       result.sizing.nodes.push_back(analysis.graph.tasks[failure.task].name);
     }
     try {
-      record_run(analysis, method, examples[i], caller, RunMode::kData, result.graph);
+      record_run(analysis, method, examples[i], caller, RunMode::kData, result);
     } catch (const RunFailure& failure) {
       fail("{} fails on the example {}\n  at {}: {}\n  give inputs with shapes and dtypes that the model takes",
            method.program.method, describe_arguments(examples[i]), analysis.graph.tasks[failure.task].name,

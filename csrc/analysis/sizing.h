@@ -3,13 +3,19 @@
 #include <cleave/config.h>
 #include <cleave/plan.h>
 
+#include <set>
+
 #include "analysis/analysis.h"
 
 namespace cleave {
 
+/// The tensors that an operator took and made.
+using Signature = std::pair<std::vector<TensorInfo>, std::vector<TensorInfo>>;
+
 struct SizedGraph {
   TaskGraph graph;
   Plan::Sizing sizing;
+  IdVector<TaskId, std::set<Signature>> signatures;
 };
 
 /// Sizes every value of each method from its example, which starts with `self`. It works on shapes alone where it

@@ -7,12 +7,16 @@
 #include <mutex>
 #include <sstream>
 
+#include "analysis/restrictions.h"
 #include "analysis/values.h"
+#include "api/guard.h"
 #include "api/machine.h"
+#include "api/planning.h"
 #include "core/fail.h"
 #include "core/interrupt.h"
 #include "core/text.h"
 #include "io/config_json.h"
+#include "io/json.h"
 
 namespace cleave {
 namespace {
@@ -35,11 +39,39 @@ Plan plan_from(const IValue& module, const IValue& example, const std::string& c
 }
 
 /// `methods` is a tuple of (name, example) pairs: a dict would need examples of one type.
-Plan plan_methods(const IValue& module, const IValue& methods, const std::string& config_json) {
-  Config config = parse_config(config_json);
+Config with_methods(Config config, const IValue& methods) {
   for (const IValue& entry : to_inputs(methods)) {
     const Inputs pair = to_inputs(entry);
     config.methods.push_back({pair.at(0).toStringRef(), to_inputs(pair.at(1))});
+  }
+  return config;
+}
+
+/// The operators as JSON, for Python's predicates to judge.
+std::string describe_nodes(const IValue& module, const IValue& methods) {
+  const std::vector<Method> bound = requested_methods(to_module(module), {}, with_methods({}, methods));
+  const Analysis analysis =
+      analyze_methods(to_module(module), c10::fmap(bound, [](const Method& each) { return each.name; }), false);
+  const SizedGraph sized = size_values(analysis, c10::fmap(bound, [](const Method& each) { return each.example; }));
+  const auto tensors = [](const std::vector<TensorInfo>& list) {
+    return c10::fmap(list, [](const TensorInfo& each) { return Json::array({each.dtype, each.sizes, each.bytes}); });
+  };
+  Json nodes = Json::array();
+  for_each_node_info(analysis, sized, [&](TaskId /*task*/, const NodeInfo& node) {
+    nodes.push_back(
+        Json::array({node.name, node.op, node.overload, node.module, tensors(node.inputs), tensors(node.outputs)}));
+  });
+  return format_json(nodes);
+}
+
+/// `masks` has, for each device, the names of the nodes that its predicate refused.
+Plan plan_methods(const IValue& module, const IValue& methods, const std::string& config_json, const IValue& masks) {
+  Config config = with_methods(parse_config(config_json), methods);
+  const Inputs refused = to_inputs(masks);
+  for (std::size_t i = 0; i < std::min(refused.size(), config.devices.size()); ++i) {
+    const auto names = std::make_shared<std::set<std::string>>();
+    std::ranges::for_each(to_inputs(refused[i]), [&](const IValue& name) { names->insert(name.toStringRef()); });
+    config.devices[i].supports = [names](const NodeInfo& node) { return !names->contains(node.name); };
   }
   return plan(to_module(module), {}, config);
 }
@@ -71,10 +103,13 @@ void define_public(torch::Library& library) {
 }
 
 void define_private(torch::Library& library) {
-  library.def("_plan_methods(Any module, Any methods, str config) -> str",
-              [](const IValue& module, const IValue& methods, const std::string& config) {
-                return plan_methods(module, methods, config).to_json();
+  library.def("_plan_methods(Any module, Any methods, str config, Any masks) -> str",
+              [](const IValue& module, const IValue& methods, const std::string& config, const IValue& masks) {
+                return plan_methods(module, methods, config, masks).to_json();
               });
+  library.def("_describe_nodes(Any module, Any methods) -> str", [](const IValue& module, const IValue& methods) {
+    return guarded("describe the module", [&] { return describe_nodes(module, methods); });
+  });
   library.def("_load(str path, str? map_location) -> Any",
               [](const std::string& path, const std::optional<std::string>& device) {
                 return IValue(load(path, device ? std::optional(to_torch_device(*device)) : std::nullopt)._ivalue());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/restrictions.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "core/verify.h"
@@ -21,6 +22,14 @@ Devices find_devices(const Config& config, c10::Device caller) {
   return {std::move(devices), canonical_device(caller.str())};
 }
 
+StrategyOptions strategy_options(const Config& config) {
+  // With full support required, a group that is too small has nowhere better to go.
+  const bool keeps_all = config.require_full_support;
+  return {config.allows_single_node_partition || keeps_all, config.non_compute_ops,
+          config.allowed_single_node_partition_ops, config.remove_bookend_non_compute_ops && !keeps_all,
+          keeps_all ? 1 : config.min_block_size};
+}
+
 Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
   check_config(config);
   const std::vector<Method> methods = requested_methods(module, example, config);
@@ -36,14 +45,20 @@ void check_config(const Config& config) {
   if (config.objective != "latency") {
     fail("there is no objective '{}'\n  the only one is latency", config.objective);
   }
+  if (!is_identifier(config.stage_prefix + "0")) {
+    fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
+         config.stage_prefix);
+  }
   static_cast<void>(Devices(config.devices, "cpu"));
 }
 
 Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
   const Devices devices = find_devices(config, caller_device(examples));
-  const auto [graph, sizing] = size_values(analysis, examples);
-  const Placement placement = find_strategy(config.strategy)(graph, devices);
-  const std::vector<Stage> stages = segment(graph, placement);
+  SizedGraph sized = size_values(analysis, examples);
+  apply_restrictions(analysis, devices, config, sized);
+  const TaskGraph& graph = sized.graph;
+  const Placement placement = find_strategy(config.strategy)(graph, devices, strategy_options(config));
+  const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
   const Footprint used = footprint(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
 
@@ -52,7 +67,7 @@ Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples
   plan.strategy = config.strategy;
   plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
   plan.move_random_ops = config.move_random_ops;
-  plan.sizing = sizing;
+  plan.sizing = sized.sizing;
   return plan;
 }
 

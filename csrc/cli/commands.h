@@ -19,6 +19,17 @@ struct Options {
   std::string strategy;
   std::string objective;
   bool move_random_ops = false;
+  std::vector<std::string> supported_ops;
+  std::vector<std::string> unsupported_ops;
+  std::vector<std::string> pin;
+  std::vector<std::string> keep_together;
+  bool require_full_support = false;
+  std::string stage_prefix;
+  bool allows_single_node_partition = false;
+  std::vector<std::string> non_compute_ops;
+  std::vector<std::string> allowed_single_node_partition_ops;
+  bool remove_bookend_non_compute_ops = false;
+  int min_block_size = 0;
   std::string output;
   std::string map_location;
   double rtol = 1e-4;

@@ -40,14 +40,32 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
 
 /// Returns the options, which a ready plan excludes.
 std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
+  const auto add_list = [&](const char* flag, std::vector<std::string>& list, const char* type, const char* help) {
+    return sub->add_option(flag, list, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
+  };
   return {
       sub->add_option("--device", options.devices, "One for each device, in order: cuda:0=8GiB, sim:1=200MiB, cpu")
           ->type_name("DEVICE[=SIZE]")
           ->allow_extra_args(false),
       sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE"),
-      sub->add_option("--strategy", options.strategy, "auto (default) or single")->type_name("NAME"),
+      sub->add_option("--strategy", options.strategy, "auto (default), single or capability")->type_name("NAME"),
       sub->add_option("--objective", options.objective, "latency (default)")->type_name("NAME"),
       sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
+      add_list("--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
+      add_list("--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
+      add_list("--pin", options.pin, "MODULE=DEVICE", "Put a module or a node on a device"),
+      add_list("--keep-together", options.keep_together, "MODULE", "Keep a module on one device"),
+      sub->add_flag("--require-full-support", options.require_full_support, "Fail if any operator needs the fallback"),
+      sub->add_option("--stage-prefix", options.stage_prefix, "What stages' names start with")->type_name("TEXT"),
+      sub->add_flag("--allows-single-node-partition", options.allows_single_node_partition,
+                    "capability: keep groups with one computing node"),
+      add_list("--non-compute-ops", options.non_compute_ops, "OP,...", "capability: what does not count as computing"),
+      add_list("--allowed-single-node-partition-ops", options.allowed_single_node_partition_ops, "OP,...",
+               "capability: what may stand alone"),
+      sub->add_flag("--remove-bookend-non-compute-ops", options.remove_bookend_non_compute_ops,
+                    "capability: trim what does not compute off a group's ends"),
+      sub->add_option("--min-block-size", options.min_block_size, "capability: the fewest computing nodes in a group")
+          ->check(CLI::PositiveNumber),
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include "analysis/sizing.h"
 #include "api/machine.h"
+#include "core/devices.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "io/config_json.h"
@@ -12,6 +13,45 @@
 #include "transform/relocate.h"
 
 namespace cleave::cli {
+namespace {
+
+/// The file's config, with the flags over it.
+Config config_for(const Options& options) {
+  Config config = options.config.empty() ? Config() : read_config(options.config);
+  const auto override = [](auto& key, const auto& flag) {
+    if (!flag.empty()) {
+      key = flag;
+    }
+  };
+  override(config.devices, c10::fmap(options.devices, parse_device));
+  for (Device& device : config.devices) {
+    if (canonical_device(device.device) != "cpu") {
+      override(device.supported_ops, options.supported_ops);
+      override(device.unsupported_ops, options.unsupported_ops);
+    }
+  }
+  for (const std::string& pin : options.pin) {
+    const std::size_t equals = pin.rfind('=');
+    if (equals == std::string::npos) {
+      fail("--pin {} names no device\n  write MODULE=DEVICE, such as --pin {}=cpu", pin, pin);
+    }
+    config.pin[pin.substr(0, equals)] = pin.substr(equals + 1);
+  }
+  override(config.strategy, options.strategy);
+  override(config.objective, options.objective);
+  override(config.keep_together, options.keep_together);
+  override(config.stage_prefix, options.stage_prefix);
+  override(config.non_compute_ops, options.non_compute_ops);
+  override(config.allowed_single_node_partition_ops, options.allowed_single_node_partition_ops);
+  config.move_random_ops |= options.move_random_ops;
+  config.require_full_support |= options.require_full_support;
+  config.allows_single_node_partition |= options.allows_single_node_partition;
+  config.remove_bookend_non_compute_ops |= options.remove_bookend_non_compute_ops;
+  config.min_block_size = options.min_block_size > 0 ? options.min_block_size : config.min_block_size;
+  return config;
+}
+
+}  // namespace
 
 bool has_example(const Options& options) {
   return !options.input.empty() || !options.inputs.empty();
@@ -40,11 +80,7 @@ Plan plan_for(const jit::Module& module, const Options& options) {
       fail("{}: {}", options.plan, error.what());
     }
   }
-  Config config = options.config.empty() ? Config() : read_config(options.config);
-  config.devices = options.devices.empty() ? config.devices : c10::fmap(options.devices, parse_device);
-  config.strategy = options.strategy.empty() ? config.strategy : options.strategy;
-  config.objective = options.objective.empty() ? config.objective : options.objective;
-  config.move_random_ops = config.move_random_ops || options.move_random_ops;
+  Config config = config_for(options);
   if (has_example(options) || config.methods.empty()) {
     std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
     config.methods.insert(config.methods.begin(), {options.method, example_for(module, options)});

@@ -56,6 +56,9 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller) {
   if (offered.empty()) {
     fail("no devices were given\n  list at least one, such as --device cuda:0=8GiB --device cpu");
   }
+  if (offered.size() >= kMostDevices) {
+    fail("{} devices were given, and a plan takes at most {}", offered.size(), kMostDevices - 1);
+  }
   std::set<std::string> names;
   std::set<std::string> seen;
   for (Device& device : offered) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -14,6 +15,9 @@ enum class TaskId : std::uint32_t {};
 enum class ValueId : std::uint32_t {};
 enum class WeightId : std::uint32_t {};
 enum class DeviceId : std::uint32_t {};
+
+inline constexpr std::size_t kMostDevices = 128;
+using DeviceSet = std::bitset<kMostDevices>;
 
 /// The id that stands for nothing.
 template <class Id>

@@ -9,25 +9,12 @@
 namespace cleave {
 namespace {
 
-/// The one device of a task and its descendants: kNone if they need none, and nothing if no stage can hold them.
-std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root) {
-  DeviceId found = kNone<DeviceId>;
-  for (const TaskId id : graph.subtree(root)) {
-    const TaskKind kind = graph.tasks[id].kind;
-    if (kind == TaskKind::kGlue || (kind == TaskKind::kCompute && found != kNone<DeviceId> && found != labels[id])) {
-      return std::nullopt;
-    }
-    found = kind == TaskKind::kCompute ? labels[id] : found;
-  }
-  return found;
-}
-
 void segment_block(const TaskGraph& graph, const Labels& labels, const std::vector<TaskId>& block,
                    std::vector<Stage>& stages) {
   Stage open{.name = {}, .device = kNone<DeviceId>, .tasks = {}};
   const auto close = [&] {
     if (open.device != kNone<DeviceId>) {
-      stages.push_back({fmt::format("stage_{}", stages.size()), open.device, std::move(open.tasks)});
+      stages.push_back({{}, open.device, std::move(open.tasks)});
     }
     open.device = kNone<DeviceId>;
     open.tasks.clear();
@@ -54,15 +41,42 @@ void segment_block(const TaskGraph& graph, const Labels& labels, const std::vect
 
 }  // namespace
 
+std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root) {
+  DeviceId found = kNone<DeviceId>;
+  for (const TaskId id : graph.subtree(root)) {
+    const TaskKind kind = graph.tasks[id].kind;
+    if (kind == TaskKind::kGlue || (kind == TaskKind::kCompute && found != kNone<DeviceId> && found != labels[id])) {
+      return std::nullopt;
+    }
+    found = kind == TaskKind::kCompute ? labels[id] : found;
+  }
+  return found;
+}
+
+bool within_memory(const Devices& devices, const MemoryUses& memory) {
+  for (const DeviceId id : memory.ids()) {
+    if (memory[id].peak > devices.capacity(id)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceId device, Labels& labels) {
   for (const TaskId id : graph.subtree(task)) {
-    labels[id] = graph.tasks[id].on_caller ? devices.caller() : device;
+    labels[id] = device;
+    for (std::size_t other = 0; !graph.tasks[id].allows(labels[id], devices.caller()); ++other) {
+      labels[id] = static_cast<DeviceId>(other);
+    }
   }
 }
 
-std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement) {
+std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement, std::string_view prefix) {
   std::vector<Stage> stages;
   segment_block(graph, placement.device, placement.order, stages);
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    stages[i].name = fmt::format("{}{}", prefix, i);
+  }
   return stages;
 }
 

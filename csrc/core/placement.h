@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,14 @@ namespace cleave {
 
 using Labels = IdVector<TaskId, DeviceId>;
 
+/// Why a strategy put a task where it did, beyond the task's own restriction.
+enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend };
+
 /// What a strategy returns.
 struct Placement {
-  Labels device;              ///< Only the labels of compute tasks mean anything.
-  std::vector<TaskId> order;  ///< The top-level tasks, as they run. Inside a region, program order holds.
+  Labels device;                      ///< Only the labels of compute tasks mean anything.
+  std::vector<TaskId> order;          ///< The top-level tasks, as they run. Inside a region, program order holds.
+  IdVector<TaskId, Reason> reason{};  ///< May be empty, for kFirstChoice throughout.
 };
 
 /// Tasks of one block that run in a row on one device, and become one function.
@@ -33,12 +38,17 @@ struct MemoryUse {
 
 using MemoryUses = IdVector<DeviceId, MemoryUse>;
 
-/// Labels a task and its descendants with `device`, except those that run on the caller's.
+bool within_memory(const Devices& devices, const MemoryUses& memory);
+
+/// The one device of a task and its descendants: kNone if they need none, and nothing if no stage can hold them.
+std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root);
+
+/// Labels a task and its descendants with `device`. Those that cannot go there get the first device that they can.
 void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceId device, Labels& labels);
 
 /// Cuts a placement into stages, in the order in which they appear in the program. A region joins a stage whole
 /// when all of it is on one device; otherwise it stays in the method, with stages inside its blocks.
-std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement);
+std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement, std::string_view prefix = "stage_");
 
 /// The placement that `segment` would have cut into `stages`. Tasks in no stage run as early as the order allows.
 Placement unsegment(const TaskGraph& graph, const std::vector<Stage>& stages);

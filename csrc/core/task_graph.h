@@ -18,16 +18,24 @@ enum class TaskKind : std::uint8_t {
 struct Task {
   std::string name{};
   std::string op{};
+  std::string overload{};
   TaskKind kind = TaskKind::kCompute;
   TaskId parent = kNone<TaskId>;
   TaskId end{};                               ///< One past the last descendant.
   std::vector<std::vector<TaskId>> blocks{};  ///< A region's children.
   std::vector<TaskId> after{};                ///< Tasks of the same block that must run first.
+  std::vector<TaskId> inputs{};               ///< Those of them whose results it takes.
   /// Runs where the caller's inputs are: it draws random numbers, or writes to an argument.
   bool on_caller = false;
+  DeviceSet allowed = DeviceSet().set();  ///< By support and pins. Tasks that stay together have the same.
+  std::string restriction{};              ///< Why it cannot go just anywhere.
   /// The steps [first_step, last_step) that a top-level task and its descendants ran.
   std::size_t first_step = 0;
   std::size_t last_step = 0;
+
+  [[nodiscard]] bool allows(DeviceId device, DeviceId caller) const {
+    return on_caller ? device == caller : allowed[index(device)];
+  }
 };
 
 /// One storage of the module, however many tensors view it. It lives on its owner's device.

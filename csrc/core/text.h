@@ -19,6 +19,7 @@ std::string count_of(std::size_t count, std::string_view noun);
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
+bool is_identifier(const std::string& name);
 
 /// `text` with control characters other than line ends escaped, so that a terminal shows them and obeys none.
 std::string printable(std::string_view text);

@@ -95,8 +95,11 @@ void verify_constraints(const TaskGraph& graph, const Devices& devices, const La
   for (const TaskId id : graph.tasks.ids()) {
     const Task& task = graph.tasks[id];
     if (task.kind == TaskKind::kCompute && task.on_caller && labels[id] != devices.caller()) {
-      fail("{} is on {}, but must run where the inputs are, on {}\n  it draws random numbers or writes to an argument",
-           task.name, devices[labels[id]].name, devices[devices.caller()].name);
+      fail("{} is on {}, but must run where the inputs are, on {}\n  {}", task.name, devices[labels[id]].name,
+           devices[devices.caller()].name, task.restriction);
+    }
+    if (task.kind == TaskKind::kCompute && !task.allows(labels[id], devices.caller())) {
+      fail("{} is on {}, but it {}", task.name, devices[labels[id]].name, task.restriction);
     }
   }
   for (const KeepTogether& group : graph.keep_together) {

@@ -40,7 +40,7 @@ std::string Plan::to_json() const {
       {"move_random_ops", move_random_ops},
       {"objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}}},
       {"sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}}}};
-  for (const char* key : {"devices", "stages", "regions", "transfers"}) {
+  for (const char* key : {"devices", "stages", "regions", "transfers", "reasons"}) {
     json[key] = Json::array();
   }
   for (const Device& device : devices) {
@@ -66,6 +66,9 @@ std::string Plan::to_json() const {
   for (const Transfer& transfer : transfers) {
     json["transfers"].push_back(
         {{"value", transfer.value}, {"from", transfer.from}, {"to", transfer.to}, {"bytes", transfer.bytes}});
+  }
+  for (const Reason& reason : reasons) {
+    json["reasons"].push_back({{"why", reason.why}, {"nodes", reason.nodes}});
   }
   return format_json(json);
 }
@@ -100,6 +103,9 @@ Plan Plan::from_json(std::string_view text) {
   for (const JsonView& transfer : json["transfers"].items()) {
     plan.transfers.push_back(
         {transfer["value"].text(), transfer["from"].text(), transfer["to"].text(), transfer["bytes"].count()});
+  }
+  for (const JsonView& reason : json["reasons"].items()) {
+    plan.reasons.push_back({reason["why"].text(), reason["nodes"].texts()});
   }
   return plan;
 }

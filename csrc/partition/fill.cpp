@@ -61,9 +61,16 @@ class Walk {
     for (const TaskId task : graph.top_level) {
       Bytes bytes = 0;
       for (const WeightId id : tracker_.weights_of(task)) {
-        bytes += graph.tasks[graph.weights[id].owner].on_caller ? 0 : graph.weights[id].bytes;
+        bytes += is_free(graph.tasks[graph.weights[id].owner], devices) ? graph.weights[id].bytes : 0;
       }
       weights_before_.push_back(weights_before_.back() + bytes);
+    }
+    for (std::size_t unit = 0; unit < units.all.size(); ++unit) {
+      for (const DeviceId id : devices.offered()) {
+        if (units.all[unit].allowed == DeviceSet().set(index(id)) && devices.is_offered(DeviceId{1})) {
+          book(unit, id);  // It has no choice, so its room is set aside before anything else takes it.
+        }
+      }
     }
   }
 
@@ -77,7 +84,8 @@ class Walk {
       const Unit& heavy = units_.all[unit];
       for (const DeviceId id : devices_.offered()) {
         const Bytes room = devices_.capacity(id) - booked_[id].weights;
-        if (id != devices_.overflow() && heavy.weights > devices_.capacity(id) / 32 &&
+        if (id != devices_.overflow() && heavy.allowed[index(id)] && unit_device_[unit] == kNone<DeviceId> &&
+            heavy.weights > devices_.capacity(id) / 32 &&
             heavy.weights + std::max(heavy.activations, booked_[id].activations) <= room) {
           book(unit, id);
           break;
@@ -174,7 +182,7 @@ class Walk {
       const TaskId task = graph_.top_level[at];
       if (units_.of[task] != nullptr) {
         const std::size_t unit = units_.index_of(task);
-        if (unit_device_[unit] == kNone<DeviceId>) {
+        if (unit_device_[unit] == kNone<DeviceId> && units_.all[unit].allowed[index(device)]) {
           book(unit, device);
         } else if (unit_device_[unit] != device) {
           break;
@@ -184,7 +192,7 @@ class Walk {
       }
       assign(graph_, devices_, task, device, labels_);
       tracker_.run(task, labels_);
-      if (!fits(device) || !fits(devices_.caller())) {
+      if (!fits_everywhere()) {
         break;
       }
     }
@@ -200,11 +208,16 @@ class Walk {
     }
   }
 
-  [[nodiscard]] bool fits(DeviceId id) const {
-    MemoryTracker::Totals totals = tracker_.totals(id);
-    totals.weights += booked_[id].weights;
-    totals.most_live = std::max(totals.most_live, booked_[id].activations);
-    return totals.peak() <= devices_.capacity(id);
+  [[nodiscard]] bool fits_everywhere() const {
+    for (const DeviceId id : devices_.ids()) {
+      MemoryTracker::Totals totals = tracker_.totals(id);
+      totals.weights += booked_[id].weights;
+      totals.most_live = std::max(totals.most_live, booked_[id].activations);
+      if (totals.peak() > devices_.capacity(id)) {
+        return false;
+      }
+    }
+    return true;
   }
 
   [[nodiscard]] bool is_settled(TaskId task) const {
@@ -233,10 +246,10 @@ class Walk {
 /// Tries a fixed set of walks, and keeps the one with the least overflow, then the cheapest transfers.
 class Search {
  public:
-  explicit Search(const TaskGraph& graph) : graph_(graph), cuts_(cut_costs(graph)) {
+  Search(const TaskGraph& graph, const Devices& devices) : graph_(graph), cuts_(cut_costs(graph)) {
     const IdVector<TaskId, Need> needs = needs_alone(graph);
-    units_.push_back(find_units(graph, needs, /*join_tied=*/true));
-    if (Units loose = find_units(graph, needs, /*join_tied=*/false); loose.all.size() > units_[0].all.size()) {
+    units_.push_back(find_units(graph, devices, needs, /*join_tied=*/true));
+    if (Units loose = find_units(graph, devices, needs, /*join_tied=*/false); loose.all.size() > units_[0].all.size()) {
       units_.push_back(std::move(loose));
     }
   }
@@ -249,10 +262,8 @@ class Search {
         return;
       }
       const Footprint used = footprint(graph_, devices, *placement);
-      for (const DeviceId id : devices.ids()) {
-        if (used.memory[id].peak > devices.capacity(id)) {
-          return;
-        }
+      if (!within_memory(devices, used.memory)) {
+        return;
       }
       const DeviceId overflow = devices.overflow();
       const std::pair score{overflow == kNone<DeviceId> ? 0 : used.memory[overflow].weights + sent_weights(used),
@@ -267,9 +278,9 @@ class Search {
       if (id != devices.overflow()) {
         consider(all_on(graph_, devices, id));
       }
-      if (best) {
-        return best;
-      }
+    }
+    if (best) {
+      return best;
     }
     for (const Units& units : units_) {
       for (const double slack : std::array{0.0, 0.05, 0.2, 0.5}) {
@@ -304,9 +315,12 @@ class Search {
 
 }  // namespace
 
-Placement place_by_filling(const TaskGraph& graph, const Devices& devices) {
-  const Search search(graph);
+Placement place_by_filling(const TaskGraph& graph, const Devices& devices, const StrategyOptions& /*options*/) {
+  const Search search(graph, devices);
   if (std::optional<Placement> placement = search.best(devices)) {
+    for (const DeviceId label : placement->device) {
+      placement->reason.add(label == DeviceId{} ? Reason::kFirstChoice : Reason::kNoRoom);
+    }
     return *std::move(placement);
   }
   fail_to_fit(graph, devices, [&](const Devices& larger) { return search.best(larger).has_value(); });

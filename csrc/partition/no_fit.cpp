@@ -19,6 +19,28 @@ Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)
   return enough;
 }
 
+/// Throws if the operators that can go on no other device overflow this one even when all else keeps away.
+void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId device, const std::string& growth) {
+  Placement placement{Labels(graph.tasks.size(), devices.caller()), graph.top_level};
+  const Task* confined = nullptr;
+  for (const TaskId id : graph.tasks.ids()) {
+    const Task& task = graph.tasks[id];
+    if (task.kind == TaskKind::kCompute && !task.restriction.empty() &&
+        task.allowed == DeviceSet().set(index(device))) {
+      placement.device[id] = device;
+      confined = confined == nullptr ? &task : confined;
+    }
+  }
+  if (confined == nullptr || device == devices.caller()) {
+    return;
+  }
+  if (const Bytes peak = footprint(graph, devices, placement).memory[device].peak; peak > devices.capacity(device)) {
+    fail("the nodes that can go only on {} need {}, and its memory is {}\n  {} {}\n  lift that, or {}",
+         devices[device].name, format_bytes(peak), format_bytes(devices.capacity(device)), confined->name,
+         confined->restriction, growth);
+  }
+}
+
 }  // namespace
 
 void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::function<bool(const Devices&)>& fits) {
@@ -29,20 +51,31 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
     offered += std::min(devices.capacity(id), kUnlimited - offered);
   }
   const MemoryUses whole = footprint(graph, devices, all_on(graph, devices, largest)).memory;
-  const DeviceId caller = devices.caller();
-  const Bytes extra = shortfall(devices, fits, whole[largest].peak + whole[caller].peak);
+  Bytes needed = 0;
+  Bytes enough = 0;
+  for (const DeviceId id : devices.ids()) {
+    needed += devices.is_offered(id) ? whole[id].peak : 0;
+    enough += whole[id].peak;
+  }
+  while (!fits(devices.enlarged(enough)) && enough < kUnlimited / 8) {
+    enough = (2 * enough) + 1;
+  }
+  const Bytes extra = shortfall(devices, fits, enough);
   const std::string growth = fmt::format("give each device {} more ({} bytes)", format_bytes(extra), extra);
+  for (const DeviceId id : devices.offered()) {
+    check_confined(graph, devices, id, growth);
+  }
   if (offered == kUnlimited) {
-    fail("{} has {}, too little for the inputs, the results and the nodes that must run beside them\n  {}",
-         devices[caller].name, format_bytes(devices.capacity(caller)), growth);
+    fail("the devices with a limit have too little for the inputs, the results and what cannot go elsewhere\n  {}",
+         growth);
   }
 
   const IdVector<TaskId, Need> needs = needs_alone(graph);
   const TaskId task = std::ranges::max(
       graph.top_level, {}, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue ? -1 : needs[id].total(); });
   const Need& need = needs[task];
-  const std::string model = fmt::format("the model needs {}, and the devices offer {} in all",
-                                        format_bytes(whole[largest].peak), format_bytes(offered));
+  const std::string model =
+      fmt::format("the model needs {}, and the devices offer {} in all", format_bytes(needed), format_bytes(offered));
   const std::string node = fmt::format("{} needs {}", graph.tasks[task].name, format_bytes(need.total()));
   const std::string parts =
       fmt::format("weights {}, inputs {}, outputs {}, workspace {}", format_bytes(need.weights),

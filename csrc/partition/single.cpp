@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/fail.h"
 #include "core/text.h"
 #include "cost/memory.h"
@@ -5,19 +7,31 @@
 
 namespace cleave {
 
-Placement place_on_single(const TaskGraph& graph, const Devices& devices) {
-  DeviceId largest{};
+Placement place_on_single(const TaskGraph& graph, const Devices& devices, const StrategyOptions& /*options*/) {
+  DeviceId largest = kNone<DeviceId>;
+  const Task* obstacle = nullptr;
   Bytes needed = 0;
   for (const DeviceId id : devices.offered()) {
+    const auto barred = std::ranges::find_if(graph.tasks, [&](const Task& task) {
+      return task.kind == TaskKind::kCompute && !task.on_caller && !task.allows(id, devices.caller());
+    });
+    if (barred != graph.tasks.end()) {
+      obstacle = obstacle == nullptr ? &*barred : obstacle;
+      continue;
+    }
     Placement placement = all_on(graph, devices, id);
     const Bytes peak = footprint(graph, devices, placement).memory[id].peak;
     if (peak <= devices.capacity(id)) {
       return placement;
     }
-    if (devices.capacity(id) >= devices.capacity(largest)) {
+    if (largest == kNone<DeviceId> || devices.capacity(id) >= devices.capacity(largest)) {
       largest = id;
       needed = peak;
     }
+  }
+  if (largest == kNone<DeviceId> && obstacle != nullptr) {
+    fail("no one device can take the whole model: {} {}\n  use the strategy auto or capability", obstacle->name,
+         obstacle->restriction);
   }
   fail("the model needs {} on one device, and the largest, {}, has {}\n  use the strategy auto to spread it",
        format_bytes(needed), devices[largest].name, format_bytes(devices.capacity(largest)));

@@ -11,9 +11,10 @@
 namespace cleave {
 
 Strategy find_strategy(std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, Strategy>, 2> kStrategies{{
+  constexpr std::array<std::pair<std::string_view, Strategy>, 3> kStrategies{{
       {"auto", place_by_filling},
       {"single", place_on_single},
+      {"capability", place_by_capability},
   }};
   for (const auto& [known, strategy] : kStrategies) {
     if (known == name) {

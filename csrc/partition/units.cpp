@@ -7,16 +7,14 @@
 namespace cleave {
 namespace {
 
-bool is_free(const Task& task) {
-  return task.kind == TaskKind::kCompute && !task.on_caller;
-}
-
-void join_tied_weights(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, DisjointSets& sets) {
+void join_tied_weights(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs,
+                       DisjointSets& sets) {
   for (const Step& step : graph.steps) {
     for (const Use& use : step.uses) {
       const WeightId weight = use.kind == Use::Kind::kRead ? graph.values[use.value].weight : kNone<WeightId>;
       const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;
-      if (owner != kNone<TaskId> && is_free(graph.tasks[owner]) && is_free(graph.tasks[step.task]) &&
+      if (owner != kNone<TaskId> && is_free(graph.tasks[owner], devices) && is_free(graph.tasks[step.task], devices) &&
+          graph.tasks[owner].allowed == graph.tasks[step.task].allowed &&
           graph.values[use.value].bytes > needs[graph.top_of(step.task)].activations()) {
         sets.join(index(graph.top_of(owner)), index(graph.top_of(step.task)));
       }
@@ -26,22 +24,31 @@ void join_tied_weights(const TaskGraph& graph, const IdVector<TaskId, Need>& nee
 
 }  // namespace
 
-Units find_units(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, bool join_tied) {
+bool is_free(const Task& task, const Devices& devices) {
+  for (const DeviceId id : devices.offered()) {
+    if (task.kind == TaskKind::kCompute && !task.on_caller && task.allowed[index(id)] && id != devices.overflow()) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs, bool join_tied) {
   DisjointSets sets(graph.tasks.size());
   for (const KeepTogether& group : graph.keep_together) {
     for (const TaskId task : group.tasks) {
-      if (is_free(graph.tasks[task])) {
+      if (is_free(graph.tasks[task], devices)) {
         sets.join(index(graph.top_of(group.tasks.front())), index(graph.top_of(task)));
       }
     }
   }
   if (join_tied) {
-    join_tied_weights(graph, needs, sets);
+    join_tied_weights(graph, devices, needs, sets);
   }
 
   IdVector<TaskId, Bytes> weights(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId> && is_free(graph.tasks[weight.owner])) {
+    if (weight.owner != kNone<TaskId> && is_free(graph.tasks[weight.owner], devices)) {
       weights[graph.top_of(weight.owner)] += weight.bytes;
     }
   }
@@ -52,12 +59,15 @@ Units find_units(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, bo
   for (const TaskId task : graph.top_level) {
     bool movable = false;
     for (const TaskId id : graph.subtree(task)) {
-      movable = movable || is_free(graph.tasks[id]);
+      movable = movable || is_free(graph.tasks[id], devices);
     }
     if (movable) {
       const auto leader = static_cast<TaskId>(sets.find(index(task)));
       Unit& unit = leader == task ? units.all.emplace_back() : units.all[units.index_of(leader)];
       unit.tasks.push_back(task);
+      if (const DeviceSet both = unit.allowed & graph.tasks[task].allowed; both.any()) {
+        unit.allowed = both;
+      }
       unit.weights += weights[task];
       unit.activations = std::max(unit.activations, needs[task].activations());
       units.of[task] = &unit;

@@ -9,13 +9,14 @@ namespace cleave {
 /// Top-level tasks that a strategy places as one.
 struct Unit {
   std::vector<TaskId> tasks;
+  DeviceSet allowed = DeviceSet().set();  ///< By its top-level operators. Those in a region fall back one by one.
   Bytes weights = 0;
   Bytes activations = 0;  ///< The most that any one of its tasks needs beside weights.
 };
 
 struct Units {
   std::vector<Unit> all;
-  IdVector<TaskId, const Unit*> of;  ///< Null for a task with nothing to place: host work, or work on the caller.
+  IdVector<TaskId, const Unit*> of;  ///< Null for a task with nothing to place: it has no free operator.
 
   Units() = default;
   Units(Units&&) = default;
@@ -27,8 +28,11 @@ struct Units {
   [[nodiscard]] std::size_t index_of(TaskId task) const { return of[task] - all.data(); }
 };
 
+/// Whether a task is an operator that some device other than the overflow may take.
+bool is_free(const Task& task, const Devices& devices);
+
 /// Joins the top-level tasks that must share a device. With `join_tied`, a task also joins the owner of a weight
 /// that it reads, if sending the weight would cost more than sending the task's own tensors.
-Units find_units(const TaskGraph& graph, const IdVector<TaskId, Need>& needs, bool join_tied);
+Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs, bool join_tied);
 
 }  // namespace cleave

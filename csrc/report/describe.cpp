@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <ranges>
 #include <set>
@@ -68,9 +67,43 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const IdV
   return result;
 }
 
-bool is_identifier(const std::string& name) {
-  return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
-         std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; });
+std::string reason_for(const TaskGraph& graph, const Devices& devices, const Placement& placement, TaskId id) {
+  const Task& task = graph.tasks[id];
+  if (task.kind != TaskKind::kCompute) {
+    return task.kind == TaskKind::kRegion ? "goes where the operators in its blocks go" : "needs no device";
+  }
+  const DeviceId label = placement.device[id];
+  bool had_a_choice = false;  // Whether an earlier device could have taken it.
+  for (const DeviceId earlier : IdRange(DeviceId{}, label)) {
+    had_a_choice = had_a_choice || task.allows(earlier, devices.caller());
+  }
+  if (!had_a_choice) {
+    const bool explains = !task.restriction.empty() && (label != DeviceId{} || task.allowed.count() == 1);
+    return explains ? task.restriction : "is on the first device, which supports it and has room";
+  }
+  switch (placement.reason.size() == 0 ? Reason::kNoRoom : placement.reason[id]) {
+    case Reason::kSmallGroup:
+      return "was in too small a group on an earlier device";
+    case Reason::kBookend:
+      return "does not compute, and was at the edge of its group on an earlier device";
+    default:
+      return "is past the cut: an earlier device had no room for it, or only at the price of more transfers";
+  }
+}
+
+std::vector<Plan::Reason> describe_reasons(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  std::vector<Plan::Reason> reasons;
+  std::unordered_map<std::string, std::size_t> seen;
+  for (const TaskId id : graph.tasks.ids()) {
+    if (!graph.tasks[id].op.empty()) {
+      const auto [found, is_new] = seen.try_emplace(reason_for(graph, devices, placement, id), reasons.size());
+      if (is_new) {
+        reasons.push_back({found->first, {}});
+      }
+      reasons[found->second].nodes.push_back(graph.tasks[id].name);
+    }
+  }
+  return reasons;
 }
 
 }  // namespace
@@ -113,6 +146,7 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
     }
   }
   plan.transfers = describe_transfers(graph, stage_of, footprint.transfers);
+  plan.reasons = stages.empty() ? plan.reasons : describe_reasons(graph, devices, placement);
   return plan;
 }
 

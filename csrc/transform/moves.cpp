@@ -63,7 +63,7 @@ bool is_choice(const c10::TypePtr& type) {
 /// is not None here, and `to` rejects it. It has no elements, and a dtype past all the ordinary ones.
 Value* move_if_defined(Value* tensor, Value* device) {
   Graph& graph = *tensor->owningGraph();
-  Value* has_elements = graph.insert(aten::gt, {graph.insert(aten::numel, {tensor}), 0});
+  Value* has_elements = graph.insert(aten::gt, {graph.insert(c10::Symbol::aten("numel"), {tensor}), 0});
   Value* has_dtype = graph.insert(aten::le, {graph.insert(prim::dtype, {tensor}), static_cast<int>(at::kBFloat16)});
   return emit_if(
       graph.insert(aten::__or__, {has_elements, has_dtype}), tensor->type(), [&] { return emit_move(tensor, device); },

@@ -3,6 +3,7 @@
 #include <ATen/core/ivalue.h>
 #include <cleave/device.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,21 @@ struct Config {
   std::vector<Method> methods{};
   /// Lets random operators run on any device, where they draw from that device's generator.
   bool move_random_ops = false;
+  /// Puts a module path or a node on a device, given by its name.
+  std::map<std::string, std::string> pin{};
+  /// Module paths, each of which stays on one device.
+  std::vector<std::string> keep_together{};
+  /// Fails, with the list of them, if any operators are supported only by the last device.
+  bool require_full_support = false;
+  std::string stage_prefix = "stage_";
+
+  // For the strategy `capability`. docs/support.md describes them.
+  bool allows_single_node_partition = false;
+  std::vector<std::string> non_compute_ops{};
+  std::vector<std::string> allowed_single_node_partition_ops{};
+  bool remove_bookend_non_compute_ops = false;
+  std::int64_t min_block_size = 1;
+
   /// For the registered pass: a module that cannot be split throws, where it would otherwise warn and run whole.
   bool strict = false;
   /// For the registered pass: each plan is printed on standard error.

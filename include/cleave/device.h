@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cleave/error.h>
+#include <cleave/support.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cleave {
 
@@ -15,6 +17,14 @@ struct Device {
   std::string name{};                    ///< What the plan calls it. Empty: the same as `device`.
   std::optional<std::int64_t> memory{};  ///< Bytes. Absent: what the device reports, or no limit.
   std::int64_t reserve = 0;              ///< Bytes of `memory` that the plan leaves free.
+
+  // The device runs an operator only if all of these allow it. Operators are names, overloads or globs.
+  std::optional<std::vector<std::string>> supported_ops{};  ///< Absent: all.
+  std::vector<std::string> unsupported_ops{};
+  std::optional<std::vector<std::string>> dtypes{};  ///< Of every tensor that the operator takes or makes.
+  std::optional<std::int64_t> max_rank{};
+  std::optional<std::int64_t> max_tensor_bytes{};
+  Predicate supports{};
 };
 
 /// A device with all the memory that it reports.

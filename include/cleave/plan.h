@@ -63,6 +63,13 @@ struct CLEAVE_API Plan {
     bool operator==(const Transfer&) const = default;
   };
 
+  /// Nodes that are where they are for one reason.
+  struct Reason {
+    std::string why;
+    std::vector<std::string> nodes;
+    bool operator==(const Reason&) const = default;
+  };
+
   std::string fingerprint;
   std::string strategy;
   std::vector<std::string> methods;
@@ -74,6 +81,7 @@ struct CLEAVE_API Plan {
   std::vector<Stage> stages;
   std::vector<Region> regions;
   std::vector<Transfer> transfers;
+  std::vector<Reason> reasons;
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

@@ -11,5 +11,20 @@ from torch_cleave._config import Device
 from torch_cleave._ops import Error
 from torch_cleave._pass import enabled, invalidate
 from torch_cleave._plan import Plan
+from torch_cleave._support import NodeInfo, TensorInfo
 
-__all__ = ["Device", "Error", "Plan", "apply", "enabled", "invalidate", "load", "plan", "plan_of", "save", "split"]
+__all__ = [
+    "Device",
+    "Error",
+    "NodeInfo",
+    "Plan",
+    "TensorInfo",
+    "apply",
+    "enabled",
+    "invalidate",
+    "load",
+    "plan",
+    "plan_of",
+    "save",
+    "split",
+]

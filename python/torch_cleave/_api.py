@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch_cleave._config import Devices, to_json
 from torch_cleave._modules import Example, Model, to_arguments, to_script, wrap
 from torch_cleave._ops import Error, call, call_long
 from torch_cleave._plan import Plan
+from torch_cleave._support import take_predicates
 
 
 def _examples(example: Example | None, methods: Mapping[str, Example] | None) -> dict[str, Example]:
@@ -33,6 +34,15 @@ def plan(
     objective: str = "latency",
     methods: Mapping[str, Example] | None = None,
     move_random_ops: bool = False,
+    pin: Mapping[str, str | torch.device] | None = None,
+    keep_together: Sequence[str] = (),
+    require_full_support: bool = False,
+    stage_prefix: str = "stage_",
+    allows_single_node_partition: bool = False,
+    non_compute_ops: Sequence[str] = (),
+    allowed_single_node_partition_ops: Sequence[str] = (),
+    remove_bookend_non_compute_ops: bool = False,
+    min_block_size: int = 1,
 ) -> Plan:
     """Chooses a device for each node of a model.
 
@@ -41,16 +51,40 @@ def plan(
         example: The arguments of `forward`, as a tuple or as a dict of keywords. Use the largest that it will get.
         devices: In order, each a dict as `Device` describes, or a text such as "cuda:0=8GiB". They need not be
             present if their memory is given.
-        strategy: "auto" or "single".
+        strategy: "auto", "single" or "capability".
         objective: "latency".
         methods: More methods to split over the same placement of the weights, each with its example.
         move_random_ops: Lets random operators run on any device, where they draw other numbers.
+        pin: Puts a module path or a node on a device, given by its name.
+        keep_together: Module paths, each of which stays on one device.
+        require_full_support: Fails, with the list of them, if any operators are supported only by the last device.
+        stage_prefix: What the stages' names start with.
+        allows_single_node_partition: For "capability": keeps groups with at most one computing node.
+        non_compute_ops: For "capability": operators that do not count as computing, beside aten::view.
+        allowed_single_node_partition_ops: For "capability": operators that may stand alone in a group.
+        remove_bookend_non_compute_ops: For "capability": trims what does not compute off a group's entry and exit.
+        min_block_size: For "capability": the fewest computing nodes in a group.
     """
     examples = _examples(example, methods)
     scripted = to_script(module, examples)
-    config = to_json(devices=devices, strategy=strategy, objective=objective, move_random_ops=move_random_ops)
     pairs = tuple((name, to_arguments(scripted, name, each)) for name, each in examples.items())
-    return Plan(call_long("_plan_methods", scripted._c, pairs, config))
+    plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
+    config = to_json(
+        devices=plain_devices,
+        strategy=strategy,
+        objective=objective,
+        move_random_ops=move_random_ops,
+        pin=pin,
+        keep_together=keep_together,
+        require_full_support=require_full_support,
+        stage_prefix=stage_prefix,
+        allows_single_node_partition=allows_single_node_partition,
+        non_compute_ops=non_compute_ops,
+        allowed_single_node_partition_ops=allowed_single_node_partition_ops,
+        remove_bookend_non_compute_ops=remove_bookend_non_compute_ops,
+        min_block_size=min_block_size,
+    )
+    return Plan(call_long("_plan_methods", scripted._c, pairs, config, masks))
 
 
 def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:

@@ -1,12 +1,13 @@
 """From keyword arguments to a config in JSON, which the library checks."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 import torch
 
 from torch_cleave._ops import Error
+from torch_cleave._support import NodeInfo
 
 
 class _Required(TypedDict):
@@ -19,6 +20,12 @@ class Device(_Required, total=False):
     name: str
     memory: int | float | str | None
     reserve: int | float | str
+    supported_ops: Sequence[str]
+    unsupported_ops: Sequence[str]
+    dtypes: Sequence[str | torch.dtype]
+    max_rank: int
+    max_tensor_bytes: int | str
+    supports: Callable[[NodeInfo], bool]
 
 
 Devices = Sequence[Device | Mapping[str, object] | str | torch.device]
@@ -27,6 +34,10 @@ Devices = Sequence[Device | Mapping[str, object] | str | torch.device]
 def _plain(value: object) -> object:
     if isinstance(value, torch.device):
         return str(value)
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     if isinstance(value, Mapping):
         return dict(value)
     raise Error(f"a config cannot hold {value!r}\n  use strings, numbers, lists and dicts")

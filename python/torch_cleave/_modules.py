@@ -34,6 +34,8 @@ def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.Script
 
 def _trace(model: torch.nn.Module, examples: Mapping[str, Example]) -> torch.jit.ScriptModule:
     """Tracing runs the model, so it gets a copy of everything but the parameters."""
+    if not hasattr(torch.jit, "trace_module"):
+        raise Error(f"torch {torch.__version__} cannot trace an nn.Module\n  pass the path of a TorchScript file")
     by_keyword = [isinstance(example, Mapping) for example in examples.values()]
     if any(by_keyword) and not all(by_keyword):
         raise Error("to trace several methods, give all their examples as tuples or all as dicts")

@@ -13,7 +13,7 @@ def enabled(*, devices: Devices, strict: bool = False, verbose: bool = False, **
     is the example for the plan. One that was called twice before any such block stays whole.
 
     Args:
-        devices: As for `plan`.
+        devices: As for `plan`, but without `supports`.
         strict: A module that cannot be split raises, where it would otherwise warn once and run whole.
         verbose: Prints each plan on standard error.
         options: The other arguments of `plan`, except `methods`.

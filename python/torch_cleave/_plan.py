@@ -39,6 +39,11 @@ class Plan:
         """For each transfer: its `value`, `from`, `to` and `bytes`."""
         return list(json.loads(self._text)["transfers"])
 
+    @property
+    def reasons(self) -> dict[str, str]:
+        """For each node, why it is where it is."""
+        return {node: reason["why"] for reason in json.loads(self._text)["reasons"] for node in reason["nodes"]}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self._text == other._text
 

@@ -23,17 +23,31 @@ using jit::Stack;
 /// A branch that runs against its own condition may never end.
 constexpr std::size_t kMostNodesInUntakenBranch = 100'000;
 
+std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<std::size_t>& skipped = {}) {
+  std::vector<TensorInfo> tensors;
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    for_each_tensor(stack[i], [&](const at::Tensor& tensor) {
+      if (!tensor.is_nested() && !skipped.contains(i)) {
+        tensors.push_back(
+            {std::string(c10::getDtypeNames(tensor.scalar_type()).first), tensor.sizes().vec(), dense_bytes(tensor)});
+      }
+    });
+  }
+  return tensors;
+}
+
 class Interpreter {
  public:
   Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode,
-              TaskGraph& graph)
+              SizedGraph& sized)
       : analysis_(analysis),
         method_(method),
-        graph_(graph),
+        graph_(sized.graph),
+        signatures_(sized.signatures),
         on_shapes_(mode == RunMode::kShapes),
         on_caller_(at::empty({0}, caller)),
         liveness_(find_liveness(method)),
-        recorder_(graph),
+        recorder_(sized.graph),
         frame_(analysis, method, mode == RunMode::kData, recorder_) {}
 
   std::set<TaskId> run(const Inputs& inputs) && {
@@ -241,7 +255,15 @@ class Interpreter {
     for (const std::size_t input : device_inputs(node, effect)) {
       stack[input] = c10::Device(on_shapes_ ? c10::kMeta : c10::kCPU);
     }
+    std::unordered_set<std::size_t> scalars;  // A traced model's numbers, which are no tensors to its user.
+    for (const Operand& operand : effect.operands) {
+      if (operand.holder == node && method_.effects.host_scalars.contains(operand.value())) {
+        scalars.insert(operand.offset);
+      }
+    }
+    std::vector<TensorInfo> inputs = tensors_in(stack, scalars);
     const Observation seen = observe([&] { runner_.run(node, stack); });
+    signatures_[current_].emplace(std::move(inputs), tensors_in(stack));
     Bytes fresh = 0;
     for (const c10::IValue& result : stack) {
       fresh += recorder_.make(result);
@@ -331,6 +353,7 @@ class Interpreter {
   const Analysis& analysis_;
   const MethodAnalysis& method_;
   TaskGraph& graph_;
+  IdVector<TaskId, std::set<Signature>>& signatures_;
   bool on_shapes_;
   at::Tensor on_caller_;
   Liveness liveness_;
@@ -345,9 +368,9 @@ class Interpreter {
 }  // namespace
 
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
-                            c10::Device caller, RunMode mode, TaskGraph& graph) {
+                            c10::Device caller, RunMode mode, SizedGraph& sized) {
   const at::NoGradGuard no_grad;
-  return Interpreter(analysis, method, caller, mode, graph).run(inputs);
+  return Interpreter(analysis, method, caller, mode, sized).run(inputs);
 }
 
 }  // namespace cleave

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "analysis/analysis.h"
+#include "analysis/sizing.h"
 
 namespace cleave {
 
@@ -20,9 +20,9 @@ struct RunFailure : std::runtime_error {
 };
 
 /// Runs a method on a copy of its module's state and of `inputs`, which start with `self`, and appends the values
-/// and steps to `graph`. Branches that other inputs may take run too, on shapes. Throws RunFailure.
+/// and steps to `sized`. Branches that other inputs may take run too, on shapes. Throws RunFailure.
 /// Returns the tasks whose sizes are upper bounds.
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
-                            c10::Device caller, RunMode mode, TaskGraph& graph);
+                            c10::Device caller, RunMode mode, SizedGraph& sized);
 
 }  // namespace cleave

@@ -1,0 +1,210 @@
+#include "analysis/restrictions.h"
+
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/runtime/operator.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "analysis/operators.h"
+#include "core/constraints.h"
+#include "core/fail.h"
+#include "core/support.h"
+#include "core/text.h"
+
+namespace cleave {
+namespace {
+
+void check_op_names(const TaskGraph& graph, const std::vector<std::string>& patterns, const std::string& key) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(graph.tasks,
+                            [&](const Task& task) { return op_matches(pattern, task.op, task.overload); })) {
+      continue;
+    }
+    std::set<std::string> names;
+    bool known = false;
+    for (const std::shared_ptr<jit::Operator>& op : jit::getAllOperators()) {
+      const c10::FunctionSchema& schema = op->schema();
+      const std::string overload = schema.overload_name().empty() ? "default" : schema.overload_name();
+      known = known || op_matches(pattern, schema.name(), overload);
+      names.insert(pattern.find('.') == std::string::npos ? schema.name() : schema.name() + "." + overload);
+    }
+    if (!known) {
+      fail("{} has '{}', which is no operator\n  the nearest are: {}", key, pattern,
+           fmt::join(nearest(pattern.find("::") == std::string::npos ? "aten::" + pattern : pattern,
+                             {names.begin(), names.end()}),
+                     ", "));
+    }
+  }
+}
+
+void check_dtypes(const Device& device) {
+  std::vector<std::string> names;
+  for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
+                                    at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble,
+                                    at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kUInt16, at::kUInt32, at::kUInt64}) {
+    names.emplace_back(c10::getDtypeNames(type).first);
+  }
+  for (const std::string& dtype : device.dtypes.value_or(std::vector<std::string>())) {
+    if (std::ranges::count(names, dtype) == 0) {
+      fail("the dtypes of {} have '{}', which is no dtype\n  the nearest are: {}", device.name, dtype,
+           fmt::join(nearest(dtype, names), ", "));
+    }
+  }
+}
+
+/// The executor runs `addmm` as `mm` and `add`, so a device needs those too.
+std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node) {
+  std::string_view key = objection(device, node);
+  if (key.empty() && node.op == "aten::addmm") {
+    const Device lists{.device = {}, .supported_ops = device.supported_ops, .unsupported_ops = device.unsupported_ops};
+    key = objection(lists, {{}, "aten::mm", "default", {}, {}, {}});
+    key = key.empty() ? objection(lists, {{}, "aten::add", "Tensor", {}, {}, {}}) : key;
+  }
+  return key;
+}
+
+void add_support(const Analysis& analysis, const SizedGraph& sized, const Devices& devices, bool require_full,
+                 std::vector<Restriction>& restrictions) {
+  std::map<TaskId, DeviceSet> lacking;
+  for_each_node_info(analysis, sized, [&](TaskId task, const NodeInfo& node) {
+    for (const DeviceId id : devices.offered()) {
+      if (const std::string_view key = objection_to_all_forms(devices[id], node);
+          !key.empty() && !lacking[task][index(id)]) {
+        lacking[task].set(index(id));
+        restrictions.push_back({task, DeviceSet().set().reset(index(id)),
+                                fmt::format("is not supported on {}, by its {}", devices[id].name, key)});
+      }
+    }
+  });
+  if (!require_full) {
+    return;
+  }
+  // The last of several devices is the fallback, which full support does without.
+  std::size_t offered = 0;
+  for (const DeviceId id : devices.offered()) {
+    offered = index(id) + 1;
+  }
+  const DeviceSet accelerators = ~(DeviceSet().set() << std::max<std::size_t>(offered - 1, 1));
+  std::map<std::string, std::size_t> counts;
+  for (const auto& [task, without] : lacking) {
+    if ((without & accelerators) == accelerators) {
+      ++counts[sized.graph.tasks[task].op];
+    }
+  }
+  std::vector<std::string> listed;
+  listed.reserve(counts.size());
+  for (const auto& [op, count] : counts) {
+    listed.push_back(fmt::format("{} ({})", op, count_of(count, "node")));
+  }
+  if (!listed.empty()) {
+    fail("require_full_support is set, and these operators are not supported: {}\n  unset it to run them on a fallback",
+         fmt::join(listed, ", "));
+  }
+}
+
+/// The operators of a module and its submodules, or of a node and its blocks.
+std::vector<TaskId> select(const Analysis& analysis, const std::string& name, std::string_view key) {
+  const TaskGraph& graph = analysis.graph;
+  std::vector<TaskId> tasks;
+  std::set<std::string> known;
+  TaskId inside_until{};
+  for (const TaskId id : graph.tasks.ids()) {
+    if (analysis.nodes[id] == nullptr) {
+      continue;
+    }
+    const std::string path = module_path(analysis.nodes[id]);
+    inside_until = graph.tasks[id].name == name ? graph.tasks[id].end : inside_until;
+    if (graph.tasks[id].kind == TaskKind::kCompute) {
+      known.insert(graph.tasks[id].name);
+      for (std::size_t end = 0; end != std::string::npos && !path.empty();) {
+        known.insert(path.substr(0, end = path.find('.', end + 1)));
+      }
+      if (id < inside_until || path == name || path.starts_with(name + ".")) {
+        tasks.push_back(id);
+      }
+    }
+  }
+  if (tasks.empty()) {
+    fail("{} has '{}', which is no module or node with operators\n  the nearest are: {}", key, name,
+         fmt::join(nearest(name, {known.begin(), known.end()}), ", "));
+  }
+  return tasks;
+}
+
+DeviceId find_device(const Devices& devices, const std::string& target, const std::string& name) {
+  std::vector<std::string> names;
+  for (const DeviceId id : devices.offered()) {
+    if (names.emplace_back(devices[id].name) == name) {
+      return id;
+    }
+  }
+  for (const DeviceId id : devices.offered()) {
+    if (devices[id].device == lower_case(name)) {
+      return id;
+    }
+  }
+  fail("pin puts {} on '{}', which is not among the devices\n  they are: {}", target, name, fmt::join(names, ", "));
+}
+
+/// Where pins nest, the one that covers the fewest operators holds.
+void add_pins(const Analysis& analysis, const Devices& devices, const Config& config,
+              std::vector<Restriction>& restrictions) {
+  std::map<TaskId, std::pair<std::size_t, Restriction>> pins;
+  for (const auto& [target, name] : config.pin) {
+    const DeviceId device = find_device(devices, target, name);
+    const std::vector<TaskId> tasks = select(analysis, target, "pin");
+    for (const TaskId task : tasks) {
+      if (!pins.contains(task) || tasks.size() <= pins.at(task).first) {
+        const std::string why = fmt::format("is pinned to {}, by the pin on {}", devices[device].name, target);
+        pins.insert_or_assign(task, std::pair(tasks.size(), Restriction{task, DeviceSet().set(index(device)), why}));
+      }
+    }
+  }
+  for (const auto& [task, pin] : pins) {
+    restrictions.push_back(pin.second);
+  }
+}
+
+}  // namespace
+
+void for_each_node_info(const Analysis& analysis, const SizedGraph& sized,
+                        const std::function<void(TaskId, const NodeInfo&)>& visit) {
+  for (const TaskId id : sized.graph.tasks.ids()) {
+    const Task& task = sized.graph.tasks[id];
+    if (task.kind != TaskKind::kCompute || !computes_on_tensors(analysis.nodes[id])) {
+      continue;
+    }
+    NodeInfo info{task.name, task.op, task.overload, module_path(analysis.nodes[id]), {}, {}, analysis.nodes[id]};
+    if (sized.signatures[id].empty()) {
+      visit(id, info);
+    }
+    for (const Signature& signature : sized.signatures[id]) {
+      std::tie(info.inputs, info.outputs) = signature;
+      visit(id, info);
+    }
+  }
+}
+
+void apply_restrictions(const Analysis& analysis, const Devices& devices, const Config& config, SizedGraph& sized) {
+  for (const DeviceId id : devices.offered()) {
+    const Device& device = devices[id];
+    check_op_names(sized.graph, device.supported_ops.value_or(std::vector<std::string>()),
+                   "supported_ops of " + device.name);
+    check_op_names(sized.graph, device.unsupported_ops, "unsupported_ops of " + device.name);
+    check_dtypes(device);
+  }
+  check_op_names(sized.graph, config.non_compute_ops, "non_compute_ops");
+  check_op_names(sized.graph, config.allowed_single_node_partition_ops, "allowed_single_node_partition_ops");
+
+  std::vector<Restriction> restrictions;
+  add_support(analysis, sized, devices, config.require_full_support, restrictions);
+  add_pins(analysis, devices, config, restrictions);
+  for (const std::string& name : config.keep_together) {
+    sized.graph.keep_together.push_back({select(analysis, name, "keep_together"), "keep_together has " + name});
+  }
+  restrict_tasks(sized.graph, devices, std::move(restrictions));
+}
+
+}  // namespace cleave

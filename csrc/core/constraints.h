@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/devices.h"
+#include "core/task_graph.h"
+
+namespace cleave {
+
+/// A reason why a task cannot go on some devices.
+struct Restriction {
+  TaskId task;
+  DeviceSet allowed;
+  std::string why;  ///< Completes "this node ...": "is pinned to gpu0".
+};
+
+/// For each task, the tasks that must share its device, as the id of the first of them.
+IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph);
+
+/// Sets each compute task's `allowed` to what its own restrictions leave, and those of all that it must stay with,
+/// and its `restriction` to the reason. Throws if nothing is left, and names the constraints that conflict.
+void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions);
+
+}  // namespace cleave
