@@ -97,6 +97,11 @@ class AliasTracer {
 
   void note_writes(const jit::Node* node) {
     const Effect& effect = effects_.of.at(node);
+    for (const jit::Value* output : node->outputs()) {
+      if (node->kind() == prim::Loop && result_.family_of.contains(output)) {
+        result_.families[result_.family_of.at(output)].carried = true;
+      }
+    }
     std::size_t repeats_until = effect.position;
     for (const jit::Node* outer = enclosing(node); outer != nullptr; outer = enclosing(outer)) {
       repeats_until = outer->kind() == prim::Loop ? effects_.of.at(outer).end + 1 : repeats_until;

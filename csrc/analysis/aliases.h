@@ -18,6 +18,7 @@ struct Aliases {
   struct Family {
     bool external = false;                 ///< The caller or the module can see it.
     bool mutated = false;                  ///< Some tensor or container of it is written to.
+    bool carried = false;                  ///< A loop carries some of it. LibTorch then misses aliases.
     std::vector<std::size_t> data_writes;  ///< The positions of the writes to its tensors, ascending.
   };
 

@@ -55,14 +55,12 @@ class Inliner {
       jit::Function* callee = node->input(0)->type()->expectRef<c10::FunctionType>().function();
       return call(*jit::toGraphFunction(*callee).graph(), mapped(node->inputs().slice(1), frame), frame.scope);
     }
-    if (node->kind() == prim::CallMethod) {
-      if (jit::GraphFunction* callee = find_method(node, frame.values.at(node->input(0)))) {
-        std::vector<jit::Value*> arguments = mapped(node->inputs(), frame);
-        const auto module = modules_.find(arguments[0]);
-        const jit::ScopePtr scope = module == modules_.end() ? frame.scope : scope_of(module->second.path);
-        arguments[0] = as_its_class(arguments[0]);
-        return call(*callee->graph(), arguments, scope);
-      }
+    if (jit::GraphFunction* callee = find_method(node, frame)) {
+      std::vector<jit::Value*> arguments = mapped(node->inputs(), frame);
+      const auto module = modules_.find(arguments[0]);
+      const jit::ScopePtr scope = module == modules_.end() ? frame.scope : scope_of(module->second.path);
+      arguments[0] = as_its_class(arguments[0]);
+      return call(*callee->graph(), arguments, scope);
     }
     if (node->kind() == prim::unchecked_cast && *frame.values.at(node->input())->type() == *node->output()->type()) {
       return mapped(node->inputs(), frame);  // Saving leaves these behind, and they would hide a list's uses.
@@ -113,7 +111,11 @@ class Inliner {
     return copy_block(callee.block(), arguments, frame);
   }
 
-  jit::GraphFunction* find_method(jit::Node* call, jit::Value* object) const {
+  jit::GraphFunction* find_method(jit::Node* call, const Frame& frame) const {
+    if (call->kind() != prim::CallMethod) {
+      return nullptr;
+    }
+    const jit::Value* object = frame.values.at(call->input(0));
     const auto module = modules_.find(object);
     const c10::ClassTypePtr type =
         module == modules_.end() ? object->type()->cast<c10::ClassType>() : module->second.value.toObjectRef().type();

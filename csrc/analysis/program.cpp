@@ -131,6 +131,7 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
   std::shared_ptr<jit::Graph> graph = inline_calls(source, self);
 
   // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
+  // Dead code goes only once: what Cleave's own passes leave dead may be a random draw that the original makes.
   jit::LowerSimpleTuples(graph);
   jit::ConstantPropagationImmutableTypes(graph);
   jit::EliminateDeadCode(graph);
@@ -142,7 +143,6 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
   unroll_appends(*graph);
   jit::ConstantPooling(graph);
   jit::EliminateCommonSubexpression(graph);
-  jit::EliminateDeadCode(graph);
 
   localise_argument_lists(*graph);
   auto attributes = hoist_attributes(*graph, self);

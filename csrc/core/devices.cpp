@@ -80,7 +80,7 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller) {
   if (caller_ == kNone<DeviceId>) {
     std::string name = caller;
     while (names.contains(name)) {
-      name += "'";
+      name += '\'';
     }
     caller_ = devices_.add({.device = caller, .name = name});
   }

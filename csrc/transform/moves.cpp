@@ -123,6 +123,29 @@ Value* emit_move(Value* value, Value* device) {
   return value;
 }
 
+Value* emit_fresh_move(Value* value, Value* device) {
+  if (!is_tensor(value->type())) {
+    return emit_move(value, device);
+  }
+  Graph& graph = *value->owningGraph();
+  Value* never = graph.insert(aten::__and__, {graph.insert(c10::Symbol::aten("is_grad_enabled"), {}), false});
+  return graph.insert(aten::to, {value, device}, {{"non_blocking", never}});
+}
+
+void emit_keep_alive(Value* value) {
+  Graph& graph = *value->owningGraph();
+  const TypeKind kind = value->type()->kind();
+  if (kind != TypeKind::TensorType && kind != TypeKind::ListType && kind != TypeKind::DictType) {
+    return;
+  }
+  const c10::Symbol count = kind == TypeKind::TensorType ? c10::Symbol::aten("numel") : aten::len;
+  Value* never = graph.insert(aten::lt, {graph.insert(count, {value}), 0});
+  Node* branch = graph.insertNode(graph.create(prim::If, {never}, 0));
+  const WithInsertPoint guard(branch->addBlock());
+  branch->addBlock();
+  graph.insert(prim::RaiseException, {graph.insertConstant("unreachable"), graph.insertConstant(c10::IValue())});
+}
+
 Value* emit_first_tensor(c10::ArrayRef<Value*> values, const Emit& fallback) {
   if (values.empty()) {
     return fallback();

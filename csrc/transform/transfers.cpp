@@ -58,6 +58,24 @@ class TransferInserter {
       } else {
         follow_host(node, effect->second);
       }
+      protect(node, effect->second);
+    }
+  }
+
+  /// Keeps the executor from dropping a node that it wrongly takes for dead: a draw, which shifts the numbers of all
+  /// later ones, or a write through an alias that a loop carries.
+  void protect(jit::Node* node, const Effect& effect) const {
+    const jit::WithInsertPoint after(node->next());
+    if (effect.draws && !node->outputs().empty()) {
+      emit_keep_alive(node->output(0));
+    }
+    for (const Operand& operand : effect.operands) {
+      // An operand that was replaced by a copy has no family, and no alias either.
+      const auto family = method_.aliases.family_of.find(operand.value());
+      if (operand.written && !effect.consumes && !method_.effects.is_dormant(node) &&
+          family != method_.aliases.family_of.end() && method_.aliases.families[family->second].carried) {
+        emit_keep_alive(operand.value());
+      }
     }
   }
 
@@ -83,13 +101,18 @@ class TransferInserter {
       if (operand.access == Access::kHost) {
         operand.holder->replaceInput(operand.offset, emit_move(value, graph_.insertConstant(c10::Device(c10::kCPU))));
       } else if (operand.access == Access::kCopy && place_of(value) != anchor) {
-        operand.holder->replaceInput(operand.offset, anchor == planned ? copy_for(node, value, anchor)
-                                                                       : emit_move(value, emit_device_of(anchor)));
+        operand.holder->replaceInput(operand.offset,
+                                     anchor == planned ? copy_for(node, value, anchor) : move(value, anchor));
       }
     }
     if (on_anchor && anchor == planned) {
       settle(node, anchor);
     }
+  }
+
+  jit::Value* move(jit::Value* value, jit::Value* anchor) const {
+    const Aliases::Family& family = method_.aliases.families[method_.aliases.family_of.at(value)];
+    return (family.carried && !family.data_writes.empty() ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
   }
 
   /// The planned anchor, or an operand that cannot move and may be elsewhere.
@@ -104,14 +127,14 @@ class TransferInserter {
 
   jit::Value* copy_for(jit::Node* user, jit::Value* value, jit::Value* anchor) {
     if (!is_one_tensor(value->type())) {
-      return emit_move(value, emit_device_of(anchor));
+      return move(value, anchor);
     }
     std::vector<Copy>& copies = copies_[{value, anchor}];
     std::erase_if(copies, [&](const Copy& copy) { return !is_within(user, copy.made_before->owningBlock()); });
     if (copies.empty() || !copy_holds(method_.effects, method_.aliases, value, copies.back().made_before, user)) {
       jit::Node* point = transfer_point(method_.effects, method_.aliases, value, user);
       const jit::WithInsertPoint guard(start_of(point));
-      copies.push_back({emit_move(value, emit_device_of(anchor)), point});
+      copies.push_back({move(value, anchor), point});
     }
     return copies.back().value;
   }

@@ -62,9 +62,10 @@ TEST(Support, RandomProgramsEqualTheUnsplitModuleAndAvoidWhatIsUnsupported) {
     }
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     EXPECT_NO_THROW({
-      const Module result = split(program.module(), program.calls[0], config);
+      const Plan made = plan(program.module(), program.calls[0], config);
       const OperatorWatch watch;
-      EXPECT_TRUE(behaves_alike(program.module(), result, program.calls));
+      EXPECT_TRUE(behaves_alike([&] { return program.module(); }, [&] { return cleave::apply(program.module(), made); },
+                                program.calls));
       for (const std::string& op : config.devices[0].unsupported_ops) {
         EXPECT_FALSE(OperatorWatch::counts().contains(op)) << op;
       }

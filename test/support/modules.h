@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,11 @@ testing::AssertionResult same(const c10::IValue& expected, const c10::IValue& ac
 /// Makes each call on both modules, and compares results, exceptions, arguments and state.
 testing::AssertionResult behaves_alike(const Module& original, const Module& split, const std::vector<Inputs>& calls,
                                        const std::string& method = "forward");
+
+/// The same, but the executor has faults of its own, such as dropping a write that a loop carries. So where the
+/// original changes its behaviour when it is optimised, the split may agree with either form.
+testing::AssertionResult behaves_alike(const std::function<Module()>& make_original,
+                                       const std::function<Module()>& make_split, const std::vector<Inputs>& calls);
 
 /// Runs a split of `original` on the example, and checks each simulated device's peak against the plan's.
 testing::AssertionResult stays_within(const Module& original, const Plan& plan, const Inputs& example);

@@ -159,6 +159,32 @@ def forward(self, x: Tensor, groups: List[List[Tensor]]):
                {{normal({4}), c10::impl::GenericList(c10::ListType::ofTensors())}});
 }
 
+TEST(Rewrite, SendsATensorAgainAfterAWriteThatALoopHides) {
+  expect_alike(R"(
+def forward(self, x: Tensor, steps: int):
+  base = torch.sin(x)
+  before = torch.cos(base)
+  carried = base
+  for _ in range(steps):
+    carried = torch.sigmoid(x)
+  carried.add_(1)
+  return before, torch.exp(base), carried.sum()
+)",
+               {{normal({4}), 1}, {normal({4}), 0}});
+}
+
+TEST(Rewrite, MakesADrawThatOnlyADeadListKept) {
+  expect_alike(R"(
+def forward(self, x: Tensor):
+  unseen = torch.sin(x)
+  unseen.uniform_()
+  dead = [unseen]
+  dead.append(x)
+  return torch.rand_like(x)
+)",
+               {{normal({4})}});
+}
+
 TEST(Rewrite, KnowsAliasesThatSchemasHide) {
   expect_alike(R"(
 def forward(self, x: Tensor):
