@@ -16,6 +16,7 @@
 #include "analysis/inline_calls.h"
 #include "analysis/lists.h"
 #include "analysis/values.h"
+#include "analysis/weight_views.h"
 #include "core/fail.h"
 
 namespace cleave {
@@ -55,6 +56,19 @@ void spell_out_device(jit::Node* node) {
     node->output()->replaceAllUsesWith(moved);
     node->destroy();
   }
+}
+
+/// LibTorch's pass ends by removing dead code, and takes a write for dead when only a container shows it. So each
+/// write gets a use for the duration.
+void lower_tuples(const std::shared_ptr<jit::Graph>& graph) {
+  std::vector<jit::Node*> uses;
+  for (jit::Node* node : all_nodes(*graph)) {
+    if (const c10::FunctionSchema* schema = node->maybeSchema(); schema != nullptr && schema->is_mutable()) {
+      uses.push_back(graph->create(prim::Print, node->inputs(), 0)->insertAfter(node));
+    }
+  }
+  jit::LowerSimpleTuples(graph);
+  std::ranges::for_each(uses, &jit::Node::destroy);
 }
 
 /// Moves the reads of attributes that are never rebound to the top, one for each, and notes their values.
@@ -132,9 +146,9 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
 
   // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
   // Dead code goes only once: what Cleave's own passes leave dead may be a random draw that the original makes.
-  jit::LowerSimpleTuples(graph);
   jit::ConstantPropagationImmutableTypes(graph);
   jit::EliminateDeadCode(graph);
+  lower_tuples(graph);
   for (jit::Node* node : all_nodes(*graph)) {
     refuse_opaque(name, node);
     spell_out_device(node);
@@ -146,6 +160,7 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
 
   localise_argument_lists(*graph);
   auto attributes = hoist_attributes(*graph, self);
+  hoist_weight_views(*graph, attributes);
   return {name, std::move(graph), std::move(attributes)};
 }
 

@@ -27,6 +27,37 @@ std::string bond(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders
   return text;
 }
 
+void keep_weight_views_with_readers(TaskGraph& graph, const std::vector<Restriction>& restrictions) {
+  IdVector<TaskId, DeviceSet> own(graph.tasks.size(), DeviceSet().set());
+  for (const Restriction& restriction : restrictions) {
+    own[restriction.task] &= restriction.allowed;
+  }
+  IdVector<TaskId, bool> bound(graph.tasks.size(), false);
+  for (const KeepTogether& group : graph.keep_together) {
+    std::ranges::for_each(group.tasks, [&](TaskId id) { bound[id] = true; });
+  }
+  IdVector<TaskId, bool> views_a_weight(graph.tasks.size(), false);
+  for (const Step& step : graph.steps) {
+    const auto is_of_a_weight = [&](ValueId id) {
+      const Value& value = graph.values[id];
+      return value.weight != kNone<WeightId> || (value.maker != kNone<TaskId> && views_a_weight[value.maker]);
+    };
+    for (const Use& use : step.uses) {
+      const TaskId view = graph.values[use.value].maker;
+      if (use.kind == Use::Kind::kRead && view != kNone<TaskId> && views_a_weight[view] && !bound[view] &&
+          graph.tasks[step.task].kind == TaskKind::kCompute && !graph.tasks[step.task].on_caller &&
+          (own[view] & own[step.task]) == own[step.task]) {
+        bound[view] = true;
+        graph.keep_together.push_back({{view, step.task}, "one reads the other's view of a weight"});
+      }
+    }
+    views_a_weight[step.task] =
+        !graph.tasks[step.task].on_caller && !step.makes.empty() && std::ranges::all_of(step.makes, [&](ValueId id) {
+          return graph.values[id].base != kNone<ValueId> && is_of_a_weight(graph.values[id].base);
+        });
+  }
+}
+
 [[noreturn]] void fail_with_conflict(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders,
                                      std::vector<const Restriction*> all) {
   // A pin often makes everything before it beside the point.
@@ -73,6 +104,7 @@ void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restri
   for (const DeviceId id : devices.offered()) {
     offered.set(index(id));
   }
+  keep_weight_views_with_readers(graph, restrictions);
   const IdVector<TaskId, TaskId> leaders = together_leaders(graph);
   std::set<TaskId> with_caller;
   for (const TaskId id : graph.tasks.ids()) {

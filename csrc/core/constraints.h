@@ -20,6 +20,9 @@ IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph);
 
 /// Sets each compute task's `allowed` to what its own restrictions leave, and those of all that it must stay with,
 /// and its `restriction` to the reason. Throws if nothing is left, and names the constraints that conflict.
+///
+/// First, each view of a weight is kept with its first reader, if it can go wherever that can. A weight lives with
+/// its first user, and would otherwise be sent on every call.
 void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions);
 
 }  // namespace cleave

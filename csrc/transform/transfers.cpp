@@ -63,17 +63,15 @@ class TransferInserter {
   }
 
   /// Keeps the executor from dropping a node that it wrongly takes for dead: a draw, which shifts the numbers of all
-  /// later ones, or a write through an alias that a loop carries.
+  /// later ones, or a write that shows only through a container, or through an alias that a loop carries.
   void protect(jit::Node* node, const Effect& effect) const {
     const jit::WithInsertPoint after(node->next());
     if (effect.draws && !node->outputs().empty()) {
       emit_keep_alive(node->output(0));
     }
     for (const Operand& operand : effect.operands) {
-      // An operand that was replaced by a copy has no family, and no alias either.
-      const auto family = method_.aliases.family_of.find(operand.value());
       if (operand.written && !effect.consumes && !method_.effects.is_dormant(node) &&
-          family != method_.aliases.family_of.end() && method_.aliases.families[family->second].carried) {
+          !secretly_writes(node, operand.offset)) {
         emit_keep_alive(operand.value());
       }
     }

@@ -1,3 +1,4 @@
+#include <iostream>
 #include <random>
 
 #include "api/planning.h"
@@ -48,6 +49,10 @@ Module two_parts() {
 TEST(Support, RandomProgramsEqualTheUnsplitModuleAndAvoidWhatIsUnsupported) {
   for (const unsigned seed : seeds(200)) {
     const RandomProgram program = random_program(seed);
+    if (!program.runs()) {
+      std::cout << "seed " << seed << " is left out: LibTorch itself fails on it\n";
+      continue;
+    }
     std::mt19937 random(seed);
     Config config = lacking({}, seed % 5 == 0 ? "auto" : "capability");
     config.devices.insert(config.devices.begin() + 1, random() % 2, device("sim:1"));
@@ -98,6 +103,28 @@ def forward(self, x: Tensor, scale: Tensor, steps: int):
     // `scale` once, `x` at each trip, which moves nothing after the first, five round trips, and the result.
     EXPECT_EQ(OperatorWatch::counts().at("aten::to"), 1 + 10 + (2 * 5) + 1);
   }
+}
+
+TEST(Support, AViewOfAWeightIsNotSentOnEachTrip) {
+  const Module module = script(R"(
+def forward(self, x: Tensor, steps: int):
+  for step in range(steps):
+    x = torch.mm(torch.tanh(x), self.w.t())
+  return x
+)",
+                               {{"w", normal({64, 64})}});
+  const Inputs example{normal({1, 64}), 10};
+  const auto bytes_of_views = [&](const char* op) {
+    const Plan made = plan(module, example, lacking({op}));
+    EXPECT_TRUE(behaves_alike(module, cleave::apply(module, made), {example, {normal({1, 64}), 0}}));
+    std::int64_t bytes = 0;
+    for (const Plan::Transfer& transfer : made.transfers) {
+      bytes += transfer.value == "aten::t" ? transfer.bytes : 0;
+    }
+    return bytes;
+  };
+  EXPECT_EQ(bytes_of_views("mm"), 0);
+  EXPECT_EQ(bytes_of_views("t"), 64 * 64 * 4);  // The view can only be made on the host.
 }
 
 TEST(Support, AnUnpackStaysWithItsProducer) {

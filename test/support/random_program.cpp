@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 #include <random>
@@ -134,6 +135,18 @@ unsigned from_environment(const char* name, unsigned otherwise) {
 Module RandomProgram::module() const {
   return script(
       source, {{"weight", normal({4, 4}, 1)}, {"total", normal({4, 4}, 2)}, {"last", normal({4, 4}, 3)}, {"calls", 0}});
+}
+
+bool RandomProgram::runs() const {
+  Module unsplit = module();
+  return std::ranges::all_of(calls, [&](const Inputs& call) {
+    try {
+      unsplit.forward(deep_copy(c10::ivalue::Tuple::create(call)).toTupleRef().elements().vec());
+    } catch (const std::exception& error) {
+      return std::string_view(error.what()).find("Expected Tensor but got None") == std::string_view::npos;
+    }
+    return true;
+  });
 }
 
 RandomProgram random_program(unsigned seed) {

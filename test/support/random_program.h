@@ -12,6 +12,9 @@ struct RandomProgram {
 
   /// A new module each time, in its first state.
   [[nodiscard]] Module module() const;
+
+  /// False for the rare program on which LibTorch's interpreter fails with an internal error, unsplit.
+  [[nodiscard]] bool runs() const;
 };
 
 RandomProgram random_program(unsigned seed);

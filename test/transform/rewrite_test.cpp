@@ -173,6 +173,18 @@ def forward(self, x: Tensor, steps: int):
                {{normal({4}), 1}, {normal({4}), 0}});
 }
 
+TEST(Rewrite, KeepsAWriteThatOnlyAListShows) {
+  expect_alike(R"(
+def forward(self, x: Tensor):
+  inner = torch.sin(x)
+  result = [inner]
+  other = (inner, x)[1]
+  inner.add_(1)
+  return result, other + 1
+)",
+               {{normal({4})}});
+}
+
 TEST(Rewrite, MakesADrawThatOnlyADeadListKept) {
   expect_alike(R"(
 def forward(self, x: Tensor):

@@ -298,7 +298,7 @@ class Interpreter {
 
   c10::IValue take(const jit::Node* node, const Effect& effect, const Operand& operand) {
     const jit::Value* value = operand.value();
-    const c10::IValue content = frame_[value].value;
+    c10::IValue content = frame_[value].value;
     if (!holds_tensors(value->type())) {
       return content;
     }
