@@ -1,5 +1,6 @@
 #include "analysis/values.h"
 
+#include <ATen/core/class_type.h>
 #include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 

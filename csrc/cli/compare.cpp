@@ -1,6 +1,7 @@
 #include "cli/compare.h"
 
 #include <ATen/ScalarOps.h>
+#include <ATen/core/class_type.h>
 
 #include <algorithm>
 
