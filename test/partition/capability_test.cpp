@@ -50,7 +50,7 @@ struct Case {
     verify(graph, devices, placement, all, footprint(graph, devices, placement).memory);
     std::string text;
     for (const Stage& stage : all) {
-      text += (text.empty() ? "" : " ") + std::to_string(index(stage.device)) + ":";
+      text += fmt::format("{}{}:", text.empty() ? "" : " ", index(stage.device));
       for (const TaskId task : stage.tasks) {
         text += std::to_string(index(task));
       }

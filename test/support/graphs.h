@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <string>
 #include <vector>
 
@@ -19,10 +21,10 @@ class GraphBuilder {
 
   /// An operator named op1, op2 and so on.
   ValueId op(const std::vector<ValueId>& inputs, Bytes output, Bytes weight = 0, Bytes workspace = 0) {
-    const TaskId task = add_task("op" + std::to_string(graph_.tasks.size()), TaskKind::kCompute, inputs);
+    const TaskId task = add_task(fmt::format("op{}", graph_.tasks.size()), TaskKind::kCompute, inputs);
     graph_.steps.back().workspace = workspace;
     if (weight > 0) {
-      const WeightId id = graph_.weights.add({"w" + std::to_string(index(task)), weight, task});
+      const WeightId id = graph_.weights.add({fmt::format("w{}", index(task)), weight, task});
       last_weight_ = graph_.values.add({.bytes = weight, .weight = id});
       graph_.steps.back().uses.push_back({last_weight_, Use::Kind::kRead});
     }
@@ -30,7 +32,7 @@ class GraphBuilder {
   }
 
   ValueId view(ValueId base, Bytes bytes) {
-    add_task("view" + std::to_string(graph_.tasks.size()), TaskKind::kCompute, {base});
+    add_task(fmt::format("view{}", graph_.tasks.size()), TaskKind::kCompute, {base});
     return make({.bytes = bytes, .base = base});
   }
 
@@ -74,7 +76,7 @@ inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false)
   std::vector<Device> devices;
   devices.reserve(limits.size() + 1);
   for (const Bytes limit : limits) {
-    devices.push_back(device("sim:" + std::to_string(devices.size()), limit));
+    devices.push_back(device(fmt::format("sim:{}", devices.size()), limit));
   }
   if (host) {
     devices.push_back(device("cpu"));
