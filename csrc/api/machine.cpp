@@ -39,8 +39,11 @@ c10::DeviceAllocator* counting_allocator(c10::Device device) {
 void load_library(const fs::path& path) {
   require_file(path, "library");
   if (::dlopen(fs::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
-    fail("cannot load the library {}: {}\n  it must be built for the LibTorch that Cleave uses", path.string(),
-         ::dlerror());
+    const std::string cause = ::dlerror();
+    fail("cannot load the library {}: {}\n  {}", path.string(), cause,
+         cause.find("libtorch_python") == std::string::npos
+             ? "it must be built for the LibTorch that Cleave uses"
+             : "it links to Python, so load that Python's libpython3.N.so before it, in the same way");
   }
 }
 

@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "core/fail.h"
@@ -69,8 +70,9 @@ void check_archive(const fs::path& path) {
     }
   }
   const std::string cause = root_cause(message);
-  const bool lacks_device =
-      lower_case(cause).find("cuda") != std::string::npos || cause.find("device") != std::string::npos;
+  const bool lacks_device = std::ranges::any_of(std::array{"cuda", "device", "driver"}, [&](const char* word) {
+    return lower_case(cause).find(word) != std::string::npos;
+  });
   fail("cannot load {}: {}\n  {}", path.string(), cause.substr(0, 200),
        lacks_device ? "if this machine lacks the file's devices, load it with the map location cpu"
                     : "the file may be damaged, or from a newer PyTorch; export it again");

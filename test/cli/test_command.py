@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,12 @@ def test_a_custom_operator_needs_its_library(cleave, tmp_path):
     request = ["nms.pt", "--input", "9x4", "--input", "9", "--device", "sim:0"]
     message = cleave.error("plan", *request)
     assert "torchvision::nms" in message and "--load-library" in message
-    request += ["--load-library", Path(torchvision.__file__).with_name("_C.so")]
+    library = ["--load-library", Path(torchvision.__file__).with_name("_C.so")]
+    if "libpython" in cleave.run("plan", *request, *library).stderr:  # PyPI's torchvision links to Python.
+        python = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+        if ".so" not in python.name or not python.exists():
+            pytest.skip("this Python has no shared library")
+        request += ["--load-library", python]
+    request += library
     assert cleave("plan", *request)["sizing"] == {"method": "upper_bound", "nodes": ["torchvision::nms"]}
     assert cleave("verify", *request)["largest_difference"] == 0

@@ -42,7 +42,7 @@ def test_caps_and_counters():
 
 def test_seeds_and_forks_cover_the_devices():
     torch.manual_seed(1)
-    with torch.random.fork_rng([0]):
+    with torch.random.fork_rng([0], device_type="sim"):
         first = torch.rand(8, device="sim:0")
     assert_close(torch.rand(8, device="sim:0"), first)
     assert not torch.equal(torch.rand(8), first.cpu())
