@@ -43,7 +43,7 @@ void load_library(const fs::path& path) {
     fail("cannot load the library {}: {}\n  {}", path.string(), cause,
          cause.find("libtorch_python") == std::string::npos
              ? "it must be built for the LibTorch that Cleave uses"
-             : "it links to Python, so load that Python's libpython3.N.so before it, in the same way");
+             : "it links to Python, so first load its libpython3.N.so, and then torch's lib/libtorch_python.so");
   }
 }
 

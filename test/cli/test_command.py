@@ -132,7 +132,7 @@ def test_a_custom_operator_needs_its_library(cleave, tmp_path):
         python = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
         if ".so" not in python.name or not python.exists():
             pytest.skip("this Python has no shared library")
-        request += ["--load-library", python]
+        request += ["--load-library", python, "--load-library", Path(torch.__file__).parent / "lib/libtorch_python.so"]
     request += library
     assert cleave("plan", *request)["sizing"] == {"method": "upper_bound", "nodes": ["torchvision::nms"]}
     assert cleave("verify", *request)["largest_difference"] == 0
