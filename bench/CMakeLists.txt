@@ -5,3 +5,12 @@ add_executable(check_support check_support.cpp)
 target_include_directories(check_support PRIVATE "${PROJECT_SOURCE_DIR}/test")
 target_link_libraries(check_support PUBLIC cleave_cli_objects)
 cleave_use_torch(check_support)
+
+add_executable(placement_bench placement_bench.cpp workload.cpp)
+target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_json::nlohmann_json)
+
+foreach(name strategy_bench scale_bench)
+  add_executable(${name} ${name}.cpp)
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/test")
+  target_link_libraries(${name} PRIVATE cleave_partition_objects cleave_report_objects nlohmann_json::nlohmann_json)
+endforeach()

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "analysis/operators.h"
+#include "analysis/selector.h"
 #include "core/constraints.h"
 #include "core/fail.h"
 #include "core/support.h"
@@ -104,66 +105,22 @@ void add_support(const Analysis& analysis, const SizedGraph& sized, const Device
   }
 }
 
-/// The operators of a module and its submodules, or of a node and its blocks.
-std::vector<TaskId> select(const Analysis& analysis, const std::string& name, std::string_view key) {
-  const TaskGraph& graph = analysis.graph;
-  std::vector<TaskId> tasks;
-  std::set<std::string> known;
-  TaskId inside_until{};
-  for (const TaskId id : graph.tasks.ids()) {
-    if (analysis.nodes[id] == nullptr) {
-      continue;
-    }
-    const std::string path = module_path(analysis.nodes[id]);
-    inside_until = graph.tasks[id].name == name ? graph.tasks[id].end : inside_until;
-    if (graph.tasks[id].kind == TaskKind::kCompute) {
-      known.insert(graph.tasks[id].name);
-      for (std::size_t end = 0; end != std::string::npos && !path.empty();) {
-        known.insert(path.substr(0, end = path.find('.', end + 1)));
-      }
-      if (id < inside_until || path == name || path.starts_with(name + ".")) {
-        tasks.push_back(id);
-      }
-    }
-  }
-  if (tasks.empty()) {
-    fail("{} has '{}', which is no module or node with operators\n  the nearest are: {}", key, name,
-         fmt::join(nearest(name, {known.begin(), known.end()}), ", "));
-  }
-  return tasks;
-}
-
-DeviceId find_device(const Devices& devices, const std::string& target, const std::string& name) {
-  std::vector<std::string> names;
-  for (const DeviceId id : devices.offered()) {
-    if (names.emplace_back(devices[id].name) == name) {
-      return id;
-    }
-  }
-  for (const DeviceId id : devices.offered()) {
-    if (devices[id].device == lower_case(name)) {
-      return id;
-    }
-  }
-  fail("pin puts {} on '{}', which is not among the devices\n  they are: {}", target, name, fmt::join(names, ", "));
-}
-
-/// Where pins nest, the one that covers the fewest operators holds.
 void add_pins(const Analysis& analysis, const Devices& devices, const Config& config,
               std::vector<Restriction>& restrictions) {
-  std::map<TaskId, std::pair<std::size_t, Restriction>> pins;
-  for (const auto& [target, name] : config.pin) {
-    const DeviceId device = find_device(devices, target, name);
-    const std::vector<TaskId> tasks = select(analysis, target, "pin");
+  std::map<TaskId, Restriction> pins;
+  for (const auto& [target, tasks] : select_widest_first(analysis, config.pin, "pin")) {
+    const DeviceId device = devices.find(target->second);
+    if (!devices.is_offered(device)) {
+      fail("pin puts {} on '{}', which is not among the devices\n  they are: {}", target->first, target->second,
+           fmt::join(devices.offered_names(), ", "));
+    }
+    const std::string why = fmt::format("is pinned to {}, by the pin on {}", devices[device].name, target->first);
     for (const TaskId task : tasks) {
-      if (!pins.contains(task) || tasks.size() <= pins.at(task).first) {
-        const std::string why = fmt::format("is pinned to {}, by the pin on {}", devices[device].name, target);
-        pins.insert_or_assign(task, std::pair(tasks.size(), Restriction{task, DeviceSet().set(index(device)), why}));
-      }
+      pins.insert_or_assign(task, Restriction{task, DeviceSet().set(index(device)), why});
     }
   }
   for (const auto& [task, pin] : pins) {
-    restrictions.push_back(pin.second);
+    restrictions.push_back(pin);
   }
 }
 
@@ -202,7 +159,7 @@ void apply_restrictions(const Analysis& analysis, const Devices& devices, const 
   add_support(analysis, sized, devices, config.require_full_support, restrictions);
   add_pins(analysis, devices, config, restrictions);
   for (const std::string& name : config.keep_together) {
-    sized.graph.keep_together.push_back({select(analysis, name, "keep_together"), "keep_together has " + name});
+    sized.graph.keep_together.push_back({Selector(analysis)(name, "keep_together"), "keep_together has " + name});
   }
   restrict_tasks(sized.graph, devices, std::move(restrictions));
 }

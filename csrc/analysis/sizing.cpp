@@ -10,16 +10,6 @@
 namespace cleave {
 namespace {
 
-std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments) {
-  std::vector<std::string> parts;
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isModule()) {
-      parts.push_back(describe(argument));
-    }
-  }
-  return fmt::format("({})", fmt::join(parts, ", "));
-}
-
 /// `value` as the given type, where the difference is only in spelling: files from `torch.save` have untyped lists.
 c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   using c10::TypeKind;
@@ -70,6 +60,22 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
 
 }  // namespace
 
+std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments) {
+  std::vector<std::string> parts;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isModule()) {
+      parts.push_back(describe(argument));
+    }
+  }
+  return fmt::format("({})", fmt::join(parts, ", "));
+}
+
+void fail_on_example(const Analysis& analysis, const MethodAnalysis& method, const Inputs& example,
+                     const RunFailure& failure) {
+  fail("{} fails on the example {}\n  at {}: {}\n  give inputs with shapes and dtypes that the model takes",
+       method.program.method, describe_arguments(example), analysis.graph.tasks[failure.task].name, failure.what());
+}
+
 SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
   const c10::Device caller = caller_device(examples);
   SizedGraph result{analysis.graph, {"shapes", {}}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
@@ -94,9 +100,7 @@ SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& exam
     try {
       record_run(analysis, method, examples[i], caller, RunMode::kData, result);
     } catch (const RunFailure& failure) {
-      fail("{} fails on the example {}\n  at {}: {}\n  give inputs with shapes and dtypes that the model takes",
-           method.program.method, describe_arguments(examples[i]), analysis.graph.tasks[failure.task].name,
-           failure.what());
+      fail_on_example(analysis, method, examples[i], failure);
     }
   }
   return result;

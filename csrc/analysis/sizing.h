@@ -23,6 +23,9 @@ struct SizedGraph {
 /// Throws if the method itself fails on its example.
 SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples);
 
+/// "(float32[1, 3, 224, 224])", without `self`.
+std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments);
+
 /// The example as the method's arguments: `self` first, defaults filled in, and containers typed as declared.
 /// Throws, with the signature, if it does not match.
 Inputs bind_example(const jit::Module& module, const std::string& method, const Inputs& example);

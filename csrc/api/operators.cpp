@@ -1,4 +1,4 @@
-// torch.ops.cleave. Configs and plans cross as JSON. Names with a leading underscore serve torch_cleave alone.
+// torch.ops.cleave. Configs, plans and profiles cross as JSON. Names with a leading underscore serve torch_cleave alone.
 
 #include <cleave/cleave.h>
 #include <torch/library.h>
@@ -93,6 +93,10 @@ void define_public(torch::Library& library) {
               [](const IValue& module, const IValue& example, const std::string& config) {
                 return plan_from(module, example, config).to_json();
               });
+  library.def("profile(Any module, Any example, str config) -> str",
+              [](const IValue& module, const IValue& example, const std::string& config) {
+                return profile(to_module(module), to_inputs(example), parse_config(config)).to_json();
+              });
   library.def("apply(Any module, str plan) -> Any", [](const IValue& module, const std::string& plan) {
     return IValue(cleave::apply(to_module(module), Plan::from_json(plan))._ivalue());
   });
@@ -107,6 +111,12 @@ void define_private(torch::Library& library) {
               [](const IValue& module, const IValue& methods, const std::string& config, const IValue& masks) {
                 return plan_methods(module, methods, config, masks).to_json();
               });
+  library.def("_profile_methods(Any module, Any methods, str config) -> str",
+              [](const IValue& module, const IValue& methods, const std::string& config) {
+                return profile(to_module(module), {}, with_methods(parse_config(config), methods)).to_json();
+              });
+  library.def("_check_profile(str profile) -> str",
+              [](const std::string& profile) { return Profile::from_json(profile).to_json(); });
   library.def("_describe_nodes(Any module, Any methods) -> str", [](const IValue& module, const IValue& methods) {
     return guarded("describe the module", [&] { return describe_nodes(module, methods); });
   });

@@ -5,8 +5,8 @@
 #include "analysis/restrictions.h"
 #include "api/guard.h"
 #include "api/machine.h"
+#include "api/options.h"
 #include "core/verify.h"
-#include "partition/strategy.h"
 #include "report/describe.h"
 #include "transform/rewrite.h"
 
@@ -19,15 +19,7 @@ Devices find_devices(const Config& config, c10::Device caller) {
     const c10::Device actual = to_torch_device(device.device);
     device.memory = device.memory ? device.memory : reported_memory(actual);
   }
-  return {std::move(devices), canonical_device(caller.str())};
-}
-
-StrategyOptions strategy_options(const Config& config) {
-  // With full support required, a group that is too small has nowhere better to go.
-  const bool keeps_all = config.require_full_support;
-  return {config.allows_single_node_partition || keeps_all, config.non_compute_ops,
-          config.allowed_single_node_partition_ops, config.remove_bookend_non_compute_ops && !keeps_all,
-          keeps_all ? 1 : config.min_block_size};
+  return {std::move(devices), canonical_device(caller.str()), memory_model_of(config)};
 }
 
 Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
@@ -41,15 +33,17 @@ Plan make_plan(const jit::Module& module, const Inputs& example, const Config& c
 }  // namespace
 
 void check_config(const Config& config) {
-  find_strategy(config.strategy);
-  if (config.objective != "latency") {
-    fail("there is no objective '{}'\n  the only one is latency", config.objective);
+  check_strategy(config.strategy);
+  objective_of(config);
+  time_model_of(config);
+  if (config.strategy != "aot_based" && !(config.node_to_partition.empty() && config.partition_to_devices.empty())) {
+    fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based", config.strategy);
   }
   if (!is_identifier(config.stage_prefix + "0")) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
          config.stage_prefix);
   }
-  static_cast<void>(Devices(config.devices, "cpu"));
+  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config)));
 }
 
 Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
@@ -57,7 +51,8 @@ Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples
   SizedGraph sized = size_values(analysis, examples);
   apply_restrictions(analysis, devices, config, sized);
   const TaskGraph& graph = sized.graph;
-  const Placement placement = find_strategy(config.strategy)(graph, devices, strategy_options(config));
+  const auto [placement, value, lower_bound] =
+      place(graph, devices, config.strategy, strategy_options(config, analysis, examples, graph, devices));
   const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
   const Footprint used = footprint(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
@@ -65,6 +60,7 @@ Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples
   Plan plan = describe(graph, devices, placement, stages, used);
   plan.fingerprint = fingerprint(analysis);
   plan.strategy = config.strategy;
+  plan.objective = {config.objective, value, lower_bound};
   plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
   plan.move_random_ops = config.move_random_ops;
   plan.sizing = sized.sizing;

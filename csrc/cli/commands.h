@@ -18,6 +18,10 @@ struct Options {
   std::string plan;
   std::string strategy;
   std::string objective;
+  std::string profile;
+  std::string memory_model;
+  std::string time_model;
+  bool saturate_host = false;
   bool move_random_ops = false;
   std::vector<std::string> supported_ops;
   std::vector<std::string> unsupported_ops;
@@ -40,6 +44,7 @@ struct Options {
 // Each prints its report on standard output, or throws cleave::Error.
 void inspect(const Options& options);
 void plan(const Options& options);
+void profile(const Options& options);
 void split(const Options& options);
 void verify(const Options& options);
 void run(const Options& options);

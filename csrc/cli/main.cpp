@@ -38,18 +38,30 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   return sub;
 }
 
+std::pair<CLI::Option*, CLI::Option*> add_devices(CLI::App* sub, Options& options) {
+  return {sub->add_option("--device", options.devices, "One for each device, in order: cuda:0=8GiB, sim:1=200MiB, cpu")
+              ->type_name("DEVICE[=SIZE]")
+              ->allow_extra_args(false),
+          sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE")};
+}
+
 /// Returns the options, which a ready plan excludes.
 std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
   const auto add_list = [&](const char* flag, std::vector<std::string>& list, const char* type, const char* help) {
     return sub->add_option(flag, list, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
   };
+  const auto [device, config] = add_devices(sub, options);
   return {
-      sub->add_option("--device", options.devices, "One for each device, in order: cuda:0=8GiB, sim:1=200MiB, cpu")
-          ->type_name("DEVICE[=SIZE]")
-          ->allow_extra_args(false),
-      sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE"),
-      sub->add_option("--strategy", options.strategy, "auto (default), single or capability")->type_name("NAME"),
-      sub->add_option("--objective", options.objective, "latency (default)")->type_name("NAME"),
+      device,
+      config,
+      sub->add_option("--strategy", options.strategy,
+                      "auto (default), single, capability, size_based, sparse_nn, cost_aware, kl_based or aot_based")
+          ->type_name("NAME"),
+      sub->add_option("--objective", options.objective, "latency (default) or throughput")->type_name("NAME"),
+      sub->add_option("--profile", options.profile, "Measured costs, from `cleave profile`")->type_name("FILE"),
+      sub->add_option("--memory-model", options.memory_model, "peak (default) or additive")->type_name("NAME"),
+      sub->add_option("--time-model", options.time_model, "stages (default) or dataflow")->type_name("NAME"),
+      sub->add_flag("--saturate-host", options.saturate_host, "Copy the stages to idle devices"),
       sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
       add_list("--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
       add_list("--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
@@ -83,6 +95,10 @@ void add_commands(CLI::App& app, Options& options) {
   namespace cli = cleave::cli;
   add_command(app, "inspect", "Show a model's methods, weights and operators; with inputs, its memory", options,
               cli::inspect);
+
+  CLI::App* profile = add_command(app, "profile", "Time each node on the devices, for --profile", options, cli::profile);
+  add_devices(profile, options);
+  profile->add_option("-o,--output", options.output, "Write the profile as JSON")->type_name("FILE");
 
   CLI::App* plan = add_command(app, "plan", "Choose a device for each node, and print the plan", options, cli::plan);
   add_planning(plan, options);

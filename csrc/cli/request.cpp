@@ -10,6 +10,7 @@
 #include "io/config_json.h"
 #include "io/files.h"
 #include "io/inputs.h"
+#include "io/profile_json.h"
 #include "transform/relocate.h"
 
 namespace cleave::cli {
@@ -39,6 +40,12 @@ Config config_for(const Options& options) {
   }
   override(config.strategy, options.strategy);
   override(config.objective, options.objective);
+  override(config.memory_model, options.memory_model);
+  override(config.time_model, options.time_model);
+  if (!options.profile.empty()) {
+    config.profile = read_profile_file(options.profile);
+  }
+  config.saturate_host |= options.saturate_host;
   override(config.keep_together, options.keep_together);
   override(config.stage_prefix, options.stage_prefix);
   override(config.non_compute_ops, options.non_compute_ops);
@@ -71,6 +78,22 @@ Inputs example_for(const jit::Module& module, const Options& options) {
   return inputs;
 }
 
+Config request_for(const jit::Module& module, const Options& options) {
+  Config config = config_for(options);
+  if (has_example(options) || config.methods.empty()) {
+    std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
+    config.methods.insert(config.methods.begin(), {options.method, example_for(module, options)});
+  }
+  return config;
+}
+
+void protect_model(const Options& options, std::string_view what) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(options.model, options.output, ignored)) {
+    fail("the {} would overwrite the model {}\n  name another file with -o", what, options.model);
+  }
+}
+
 Plan plan_for(const jit::Module& module, const Options& options) {
   if (!options.plan.empty()) {
     const std::string text = read_file(options.plan, "plan");
@@ -80,12 +103,7 @@ Plan plan_for(const jit::Module& module, const Options& options) {
       fail("{}: {}", options.plan, error.what());
     }
   }
-  Config config = config_for(options);
-  if (has_example(options) || config.methods.empty()) {
-    std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
-    config.methods.insert(config.methods.begin(), {options.method, example_for(module, options)});
-  }
-  return cleave::plan(module, {}, config);
+  return cleave::plan(module, {}, request_for(module, options));
 }
 
 jit::Module load_to_run(const std::string& path, const Options& options) {

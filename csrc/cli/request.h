@@ -12,6 +12,12 @@ bool has_example(const Options& options);
 /// The arguments for `options.method`. A shape given for a list of tensors stands for a list of one.
 Inputs example_for(const torch::jit::Module& module, const Options& options);
 
+/// The file's config, with the flags over it and the example among its methods.
+Config request_for(const torch::jit::Module& module, const Options& options);
+
+/// Throws if `-o` names the model. `what` would be written there.
+void protect_model(const Options& options, std::string_view what);
+
 /// The plan in `--plan`, or else one made now.
 Plan plan_for(const torch::jit::Module& module, const Options& options);
 

@@ -5,7 +5,6 @@
 #include "analysis/values.h"
 #include "api/machine.h"
 #include "cli/request.h"
-#include "core/fail.h"
 #include "core/text.h"
 #include "io/files.h"
 #include "io/json.h"
@@ -13,10 +12,7 @@
 namespace cleave::cli {
 
 void run(const Options& options) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(options.model, options.output, ignored)) {
-    fail("the result would overwrite the model {}\n  name another file with -o", options.model);
-  }
+  protect_model(options, "result");
   const torch::jit::Module module = load_to_run(options.model, options);
   Inputs inputs = example_for(module, options);
   if (!plan_of(module)) {  // A split takes inputs from anywhere; any other model wants them beside its weights.

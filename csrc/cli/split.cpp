@@ -1,7 +1,6 @@
 #include <iostream>
 
 #include "cli/request.h"
-#include "core/fail.h"
 #include "core/text.h"
 #include "io/files.h"
 
@@ -19,10 +18,7 @@ void report(const Plan& plan, const Options& options) {
 }  // namespace
 
 void plan(const Options& options) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(options.model, options.output, ignored)) {
-    fail("the plan would overwrite the model {}\n  name another file with -o", options.model);
-  }
+  protect_model(options, "plan");
   const Plan plan = plan_for(load(options.model, c10::kCPU), options);
   if (!options.output.empty()) {
     write_file(options.output, plan.to_json());

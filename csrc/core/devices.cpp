@@ -22,6 +22,19 @@ void check_memory(const Device& device) {
   }
 }
 
+void check_costs(const Device& device) {
+  for (const auto& [key, rate] : {std::pair("flops", device.flops), std::pair("bandwidth", device.bandwidth)}) {
+    if (rate && !(*rate >= 1)) {
+      fail("the {} of {} is {}\n  give a rate for one second, such as 1e12", key, device.name, *rate);
+    }
+  }
+  for (const auto& [name, time] : device.times) {
+    if (!(time >= 0 && time < kLongestTime)) {
+      fail("the times of {} give {} for '{}'\n  give seconds, zero or more", device.name, time, name);
+    }
+  }
+}
+
 }  // namespace
 
 Device device(std::string device) {
@@ -52,7 +65,7 @@ std::string canonical_device(std::string_view text) {
   return type == "cpu" ? type : fmt::format("{}:{}", type, number);
 }
 
-Devices::Devices(std::vector<Device> offered, const std::string& caller) {
+Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model) : memory_model_(model) {
   if (offered.empty()) {
     fail("no devices were given\n  list at least one, such as --device cuda:0=8GiB --device cpu");
   }
@@ -72,6 +85,7 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller) {
       fail("two devices are named {}\n  give each a name of its own", device.name);
     }
     check_memory(device);
+    check_costs(device);
     const bool is_caller = device.device == caller;
     const DeviceId id = devices_.add(std::move(device));
     caller_ = is_caller ? id : caller_;
@@ -87,6 +101,20 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller) {
   for (const Device& device : devices_) {
     granule_.add(device.device.starts_with("cuda") ? kCudaGranule : 1);
   }
+}
+
+DeviceId Devices::find(std::string_view name) const {
+  auto found = std::ranges::find(devices_, name, &Device::name);
+  found = found == devices_.end() ? std::ranges::find(devices_, lower_case(name), &Device::device) : found;
+  return found == devices_.end() ? kNone<DeviceId> : static_cast<DeviceId>(found - devices_.begin());
+}
+
+std::vector<std::string> Devices::offered_names() const {
+  std::vector<std::string> names;
+  for (const DeviceId id : offered()) {
+    names.push_back(devices_[id].name);
+  }
+  return names;
 }
 
 DeviceId Devices::overflow() const {

@@ -11,12 +11,19 @@
 namespace cleave {
 
 inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
+/// No cost may reach this, so that sums of costs stay finite.
+inline constexpr Seconds kLongestTime = 1e18;
+
+enum class MemoryModel : std::uint8_t {
+  kPeak,      ///< Weights once for each storage, and the most that is live at once.
+  kAdditive,  ///< torch.fx's: weights, every node's output, and what nodes read from elsewhere.
+};
 
 /// The devices of one plan: those that the user offered, then the caller's if it is none of them.
 class Devices {
  public:
   /// Checks the list and names the unnamed. `caller` is where the example's inputs are.
-  Devices(std::vector<Device> offered, const std::string& caller);
+  Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model = MemoryModel::kPeak);
 
   const Device& operator[](DeviceId id) const { return devices_[id]; }
   [[nodiscard]] std::size_t size() const { return devices_.size(); }
@@ -24,6 +31,12 @@ class Devices {
   [[nodiscard]] IdRange<DeviceId> offered() const { return {DeviceId{}, offered_end_}; }
   [[nodiscard]] bool is_offered(DeviceId id) const { return id < offered_end_; }
   [[nodiscard]] DeviceId caller() const { return caller_; }
+
+  [[nodiscard]] MemoryModel memory_model() const { return memory_model_; }
+
+  /// The device with this name, or else the first that PyTorch writes so, or else none.
+  [[nodiscard]] DeviceId find(std::string_view name) const;
+  [[nodiscard]] std::vector<std::string> offered_names() const;
 
   /// A `cpu` without a limit that is listed last, after others. It takes only what they cannot.
   [[nodiscard]] DeviceId overflow() const;
@@ -42,6 +55,7 @@ class Devices {
  private:
   IdVector<DeviceId, Device> devices_;
   IdVector<DeviceId, Bytes> granule_;
+  MemoryModel memory_model_;
   DeviceId offered_end_{};
   DeviceId caller_ = kNone<DeviceId>;
 };

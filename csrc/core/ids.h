@@ -60,6 +60,9 @@ class IdVector {
     return static_cast<Id>(items_.size() - 1);
   }
 
+  void remove_last() { items_.pop_back(); }
+  void reserve(std::size_t size) { items_.reserve(size); }
+
   decltype(auto) operator[](Id id) { return items_[index(id)]; }
   decltype(auto) operator[](Id id) const { return items_[index(id)]; }
   [[nodiscard]] std::size_t size() const { return items_.size(); }

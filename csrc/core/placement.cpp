@@ -9,9 +9,10 @@
 namespace cleave {
 namespace {
 
-void segment_block(const TaskGraph& graph, const Labels& labels, const std::vector<TaskId>& block,
+void segment_block(const TaskGraph& graph, const Placement& placement, const std::vector<TaskId>& block,
                    std::vector<Stage>& stages) {
   Stage open{.name = {}, .device = kNone<DeviceId>, .tasks = {}};
+  std::uint32_t partition = 0;
   const auto close = [&] {
     if (open.device != kNone<DeviceId>) {
       stages.push_back({{}, open.device, std::move(open.tasks)});
@@ -20,18 +21,20 @@ void segment_block(const TaskGraph& graph, const Labels& labels, const std::vect
     open.tasks.clear();
   };
   for (const TaskId task : block) {
-    const std::optional<DeviceId> device = sole_device(graph, labels, task);
+    const std::optional<DeviceId> device = sole_device(graph, placement.device, task);
     if (!device) {
       close();
       for (const std::vector<TaskId>& inner : graph.tasks[task].blocks) {
-        segment_block(graph, labels, inner, stages);
+        segment_block(graph, placement, inner, stages);
       }
       continue;
     }
     if (*device != kNone<DeviceId>) {
-      if (open.device != kNone<DeviceId> && open.device != *device) {
+      const std::uint32_t own = placement.partition.size() == 0 ? 0 : placement.partition[task];
+      if (open.device != kNone<DeviceId> && (open.device != *device || own != partition)) {
         close();
       }
+      partition = own;
       open.device = *device;
     }
     open.tasks.push_back(task);
@@ -73,7 +76,7 @@ void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceI
 
 std::vector<Stage> segment(const TaskGraph& graph, const Placement& placement, std::string_view prefix) {
   std::vector<Stage> stages;
-  segment_block(graph, placement.device, placement.order, stages);
+  segment_block(graph, placement, placement.order, stages);
   for (std::size_t i = 0; i < stages.size(); ++i) {
     stages[i].name = fmt::format("{}{}", prefix, i);
   }

@@ -12,13 +12,17 @@ namespace cleave {
 using Labels = IdVector<TaskId, DeviceId>;
 
 /// Why a strategy put a task where it did, beyond the task's own restriction.
-enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend };
+enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend, kQuicker, kStrategy };
 
 /// What a strategy returns.
 struct Placement {
   Labels device;                      ///< Only the labels of compute tasks mean anything.
   std::vector<TaskId> order;          ///< The top-level tasks, as they run. Inside a region, program order holds.
   IdVector<TaskId, Reason> reason{};  ///< May be empty, for kFirstChoice throughout.
+  /// May be empty. A stage ends where this changes, even if the device does not.
+  IdVector<TaskId, std::uint32_t> partition{};
+  /// Other ways to run the same stages, each on devices that hold copies of some of them.
+  std::vector<Labels> copies{};
 };
 
 /// Tasks of one block that run in a row on one device, and become one function.

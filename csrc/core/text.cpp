@@ -41,6 +41,10 @@ std::string format_bytes(Bytes bytes) {
   return fmt::format("{:.1f} {}", amount, kUnits[unit]);
 }
 
+std::string format_seconds(Seconds time) {
+  return time >= 1 ? fmt::format("{:.2f} s", time) : fmt::format("{:.3g} ms", std::min(time * 1e3, 999.0));
+}
+
 Bytes parse_bytes(std::string_view text) {
   constexpr std::array<std::pair<std::string_view, double>, 10> kUnits{{{"", 1},
                                                                         {"b", 1},

@@ -11,6 +11,9 @@ namespace cleave {
 /// "9.4 MiB".
 std::string format_bytes(Bytes bytes);
 
+/// "12.3 ms".
+std::string format_seconds(Seconds time);
+
 /// Reads "8GiB", "2.5 mb" or "8e9". KiB, MiB, GiB and TiB count in 1024s; KB, MB, GB and TB in 1000s.
 Bytes parse_bytes(std::string_view text);
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/fail.h"
+#include "cost/additive.h"
 
 namespace cleave {
 namespace {
@@ -15,14 +16,48 @@ bool reads(const Step& step, ValueId value) {
                              [&](const Use& use) { return use.value == value && use.kind == Use::Kind::kRead; });
 }
 
-MemoryTracker track(const TaskGraph& graph, const Devices& devices, const Placement& placement,
-                    MemoryTracker::Options options) {
-  MemoryTracker tracker(graph, devices, placement.order, options);
-  tracker.place_weights(placement.device);
-  for (const TaskId task : placement.order) {
-    tracker.run(task, placement.device);
+struct Tracked {
+  IdVector<DeviceId, MemoryTracker::Totals> totals;
+  std::vector<Transfer> transfers;
+};
+
+Tracked track(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order, const Labels& labels,
+              MemoryTracker::Options options) {
+  MemoryTracker tracker(graph, devices, order, options);
+  tracker.place_weights(labels);
+  for (const TaskId task : order) {
+    tracker.run(task, labels);
   }
-  return tracker;
+  return {tracker.mark().totals, tracker.transfers()};
+}
+
+Footprint footprint_of(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order,
+                       const Labels& labels) {
+  const Tracked taken = track(graph, devices, order, labels, {.workspace = true, .untaken = false});
+  if (devices.memory_model() == MemoryModel::kAdditive) {
+    return {additive_memory(graph, devices, labels), taken.transfers};
+  }
+  const Tracked all = track(graph, devices, order, labels, {});
+  const Tracked bare = track(graph, devices, order, labels, {.workspace = false, .untaken = false});
+  Footprint result{{}, taken.transfers};
+  for (const DeviceId id : devices.ids()) {
+    result.memory.add({.weights = all.totals[id].weights,
+                       .workspace = taken.totals[id].peak() - bare.totals[id].peak(),
+                       .branches = all.totals[id].peak() - taken.totals[id].peak(),
+                       .peak = all.totals[id].peak()});
+  }
+  return result;
+}
+
+/// For each step, the values that name it in `last`.
+Rows<std::size_t, ValueId> by_step(const TaskGraph& graph, const IdVector<ValueId, std::size_t>& last) {
+  return {graph.steps.size(), [&](const auto& add) {
+            for (const ValueId id : last.ids()) {
+              if (last[id] != kNever) {
+                add(last[id], id);
+              }
+            }
+          }};
 }
 
 }  // namespace
@@ -32,18 +67,20 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
     : graph_(graph),
       devices_(devices),
       options_(options),
-      owned_(graph.tasks.size()),
-      last_uses_(graph.steps.size()),
-      last_reads_(graph.steps.size()),
+      owned_(graph.tasks.size(),
+             [&](const auto& add) {
+               for (const WeightId weight : graph.weights.ids()) {
+                 if (const TaskId owner = graph.weights[weight].owner; owner != kNone<TaskId>) {
+                   add(graph.top_of(owner), weight);
+                 }
+               }
+             }),
       totals_(devices.size()),
       home_(graph.values.size(), kNoBuffer),
       copies_(graph.values.size(), kNoBuffer) {
-  for (const WeightId weight : graph.weights.ids()) {
-    const TaskId owner = graph.weights[weight].owner;
-    buffers_.push_back({owner == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
-    if (owner != kNone<TaskId>) {
-      owned_[graph.top_of(owner)].push_back(weight);
-    }
+  buffers_.reserve(graph.values.size() + (graph.values.size() / 8));
+  for (const Weight& weight : graph.weights) {
+    buffers_.push_back({weight.owner == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
   }
   const BufferId host = allocate(devices.caller(), 0, kNoBuffer);
 
@@ -64,13 +101,11 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
     const Value& value = graph.values[id];
     if (value.maker == kNone<TaskId>) {
       home_[id] = value.weight == kNone<WeightId> ? host : static_cast<BufferId>(value.weight);
-    } else if (last_use[id] != kNever) {
-      last_uses_[last_use[id]].push_back(id);
-    }
-    if (last_read[id] != kNever) {
-      last_reads_[last_read[id]].push_back(id);
+      last_use[id] = kNever;
     }
   }
+  last_uses_ = by_step(graph, last_use);
+  last_reads_ = by_step(graph, last_read);
 }
 
 void MemoryTracker::place_weights(const Labels& labels) {
@@ -213,15 +248,26 @@ void MemoryTracker::roll_back(const Mark& mark) {
 }
 
 Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
-  const MemoryTracker all = track(graph, devices, placement, {});
-  const MemoryTracker taken = track(graph, devices, placement, {.workspace = true, .untaken = false});
-  const MemoryTracker bare = track(graph, devices, placement, {.workspace = false, .untaken = false});
-  Footprint result{{}, taken.transfers()};
-  for (const DeviceId id : devices.ids()) {
-    result.memory.add({.weights = all.totals(id).weights,
-                       .workspace = taken.totals(id).peak() - bare.totals(id).peak(),
-                       .branches = all.totals(id).peak() - taken.totals(id).peak(),
-                       .peak = all.totals(id).peak()});
+  Footprint result = footprint_of(graph, devices, placement.order, placement.device);
+  for (const Labels& copy : placement.copies) {
+    const MemoryUses memory = footprint_of(graph, devices, placement.order, copy).memory;
+    for (const DeviceId id : devices.ids()) {
+      result.memory[id] = memory[id].peak > result.memory[id].peak ? memory[id] : result.memory[id];
+    }
+  }
+  return result;
+}
+
+IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  IdVector<DeviceId, Bytes> result;
+  if (devices.memory_model() == MemoryModel::kAdditive) {
+    for (const MemoryUse& use : additive_memory(graph, devices, placement.device)) {
+      result.add(use.peak);
+    }
+    return result;
+  }
+  for (const MemoryTracker::Totals& totals : track(graph, devices, placement.order, placement.device, {}).totals) {
+    result.add(totals.peak());
   }
   return result;
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/placement.h"
+#include "core/rows.h"
 
 namespace cleave {
 
@@ -50,7 +51,10 @@ class MemoryTracker {
   [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
   [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }
   /// The weights that a top-level task and its descendants own.
-  [[nodiscard]] const std::vector<WeightId>& weights_of(TaskId task) const { return owned_[task]; }
+  [[nodiscard]] std::span<const WeightId> weights_of(TaskId task) const { return owned_[task]; }
+
+  /// Starts `most_live` anew, so that it tells of the tasks that run from now on.
+  void reset_most_live(DeviceId device) { totals_[device].most_live = 0; }
 
   [[nodiscard]] Mark mark() const;
   void roll_back(const Mark& mark);
@@ -87,9 +91,9 @@ class MemoryTracker {
   const TaskGraph& graph_;
   const Devices& devices_;
   Options options_;
-  IdVector<TaskId, std::vector<WeightId>> owned_;
-  std::vector<std::vector<ValueId>> last_uses_;   ///< For each step, the values that end with it.
-  std::vector<std::vector<ValueId>> last_reads_;  ///< For each step, the values whose copies end with it.
+  Rows<TaskId, WeightId> owned_;
+  Rows<std::size_t, ValueId> last_uses_;  ///< For each step, the values that end with it.
+  Rows<std::size_t, ValueId> last_reads_;  ///< For each step, the values whose copies end with it.
 
   IdVector<DeviceId, Totals> totals_;
   std::vector<Buffer> buffers_;  ///< First the weights, by id, then the host. Their bytes count elsewhere.
@@ -105,7 +109,11 @@ struct Footprint {
   std::vector<Transfer> transfers;  ///< Those of the example's run.
 };
 
+/// By the devices' memory model. A device that holds copies of stages has room for any one way to run them.
 Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement);
+
+/// The peaks of `footprint` alone, for a placement without copies.
+IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// What a task takes on a device of its own. For a region: all its weights, and its largest step.
 struct Need {

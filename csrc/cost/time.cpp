@@ -1,22 +1,20 @@
 #include "cost/time.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
 
 namespace cleave {
 namespace {
 
-struct Rates {
-  double flops;
-  double bytes;
-};
-
-// Orders of magnitude, good for comparing plans and not for predicting a machine.
 constexpr Rates kHost{1e11, 2e10};
 constexpr Rates kAccelerator{1e13, 5e11};
-constexpr double kLinkBytesPerSecond = 1.2e10;
-constexpr Seconds kLinkLatency = 1e-5;
+constexpr Wire kNominalWire{1e-5, 1 / 1.2e10};
 
-Seconds step_time(const TaskGraph& graph, const Step& step, const Device& device) {
+Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   if (step.untaken || graph.tasks[step.task].kind != TaskKind::kCompute) {
     return 0;
   }
@@ -28,37 +26,93 @@ Seconds step_time(const TaskGraph& graph, const Step& step, const Device& device
   for (const Use& use : step.uses) {
     read += use.kind == Use::Kind::kRead ? graph.values[use.value].bytes : 0;
   }
-  const Rates rates = device.device == "cpu" ? kHost : kAccelerator;
+  if (written == 0 && graph.tasks[step.task].op.ends_with('_') && !step.uses.empty()) {
+    written = graph.values[step.uses.front().value].bytes;  // In place.
+  }
   const Bytes moved = written == 0 ? 0 : written + read;  // A view moves nothing.
   return std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
 }
 
+/// The devices that one end of a link means.
+DeviceSet ends(const Devices& devices, const std::string& name) {
+  if (name.empty()) {
+    return DeviceSet().set();
+  }
+  const DeviceId id = devices.find(name);
+  if (id == kNone<DeviceId>) {
+    fail("a link names '{}', which is not among the devices\n  they are: {}", name,
+         fmt::join(devices.offered_names(), ", "));
+  }
+  return DeviceSet().set(index(id));
+}
+
+void lay(const Devices& devices, const std::vector<Link>& links, std::vector<Wire>& wires) {
+  std::vector<int> firmness(wires.size(), -1);  // Named ends beat `any`, and then the stated way beats the way back.
+  for (const Link& link : links) {
+    if (!(link.bandwidth >= 1) || !(link.latency >= 0 && link.latency < kLongestTime)) {
+      fail("a link has the bandwidth {} and the latency {}\n  give bytes a second, such as 12e9, and seconds",
+           link.bandwidth, link.latency);
+    }
+    const DeviceSet senders = ends(devices, link.from);
+    const DeviceSet receivers = ends(devices, link.to);
+    const int named = (link.from.empty() ? 0 : 2) + (link.to.empty() ? 0 : 2);
+    for (std::size_t pair = 0; pair < wires.size(); ++pair) {
+      const std::size_t from = pair / devices.size();
+      const std::size_t to = pair % devices.size();
+      const int firm = senders[from] && receivers[to] ? named + 1 : senders[to] && receivers[from] ? named : -2;
+      if (from != to && firm >= firmness[pair]) {
+        firmness[pair] = firm;
+        wires[pair] = {link.latency, 1 / link.bandwidth};
+      }
+    }
+  }
+}
+
 }  // namespace
+
+bool Costs::knows(const Devices& devices, DeviceId id) const {
+  return devices[id].flops || devices[id].bandwidth || has_times(id);
+}
+
+Rates rates_of(const Device& device) {
+  const Rates nominal = device.device == "cpu" ? kHost : kAccelerator;
+  return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes)};
+}
+
+IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates) {
+  IdVector<TaskId, Seconds> times(graph.tasks.size());
+  for (const Step& step : graph.steps) {
+    times[step.task] += step_time(graph, step, rates);
+  }
+  return times;
+}
+
+IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devices, const Costs& costs, DeviceId id) {
+  IdVector<TaskId, Seconds> times = roofline(graph, rates_of(devices[id]));
+  if (costs.has_times(id)) {
+    for (const TaskId task : times.ids()) {
+      times[task] = costs.times[id][task] < 0 ? times[task] : costs.times[id][task];
+    }
+  }
+  return times;
+}
+
+std::vector<Wire> wires_of(const Devices& devices, const Costs& costs) {
+  std::vector<Wire> wires;
+  for (const DeviceId from : devices.ids()) {
+    for (const DeviceId to : devices.ids()) {
+      wires.push_back(devices[from].device == devices[to].device ? Wire() : kNominalWire);
+    }
+  }
+  lay(devices, costs.measured_links, wires);
+  lay(devices, costs.links, wires);
+  return wires;
+}
 
 Seconds transfer_time(const TaskGraph& graph, const std::vector<Transfer>& transfers) {
   Seconds total = 0;
   for (const Transfer& transfer : transfers) {
-    total += kLinkLatency + static_cast<double>(graph.values[transfer.value].bytes) / kLinkBytesPerSecond;
-  }
-  return total;
-}
-
-Seconds compute_time(const TaskGraph& graph, const Devices& devices, const Labels& labels) {
-  Seconds total = 0;
-  for (const Step& step : graph.steps) {
-    total += step_time(graph, step, devices[labels[step.task]]);
-  }
-  return total;
-}
-
-Seconds least_time(const TaskGraph& graph, const Devices& devices) {
-  Seconds total = 0;
-  for (const Step& step : graph.steps) {
-    Seconds best = step_time(graph, step, devices[graph.tasks[step.task].on_caller ? devices.caller() : DeviceId{}]);
-    for (const DeviceId id : devices.offered()) {
-      best = std::min(best, step_time(graph, step, devices[id]));
-    }
-    total += best;
+    total += kNominalWire.time(static_cast<double>(graph.values[transfer.value].bytes));
   }
   return total;
 }

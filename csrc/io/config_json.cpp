@@ -2,12 +2,13 @@
 
 #include <ATen/core/functional.h>
 
+#include <charconv>
 #include <functional>
 
 #include "core/fail.h"
 #include "io/files.h"
 #include "io/inputs.h"
-#include "io/json.h"
+#include "io/profile_json.h"
 
 namespace cleave {
 namespace {
@@ -47,17 +48,29 @@ Device read_device(const JsonView& json) {
   fields.read("dtypes", device.dtypes, &JsonView::texts);
   fields.read("max_rank", device.max_rank, &JsonView::count);
   fields.read("max_tensor_bytes", device.max_tensor_bytes, &JsonView::bytes);
+  fields.read("flops", device.flops, &JsonView::number);
+  fields.read("bandwidth", device.bandwidth, &JsonView::number);
+  fields.read("times", device.times, [](const JsonView& times) { return times.entries(&JsonView::number); });
+  fields.read("asynchronous", device.asynchronous, &JsonView::flag);
   fields.finish();
   device.device = json["device"].text();
   return device;
 }
 
-std::map<std::string, std::string> read_pins(const JsonView& json) {
-  std::map<std::string, std::string> pins;
-  for (const std::string& target : json.keys()) {
-    pins[target] = json[target].text();
+std::map<std::int64_t, std::vector<std::int64_t>> read_partition_devices(const JsonView& json) {
+  std::map<std::int64_t, std::vector<std::int64_t>> result;
+  const auto read_ids = [](const JsonView& ids) {
+    return c10::fmap(ids.items(), [](const JsonView& id) { return id.count(); });
+  };
+  for (const auto& [key, ids] : json.entries(read_ids)) {
+    std::int64_t partition = 0;
+    const auto [rest, error] = std::from_chars(key.data(), key.data() + key.size(), partition);
+    if (error != std::errc() || rest != key.data() + key.size()) {
+      fail("partition_to_devices has the key '{}'\n  its keys are the numbers of partitions, such as \"0\"", key);
+    }
+    result[partition] = ids;
   }
-  return pins;
+  return result;
 }
 
 Inputs read_example(const JsonView& json, const std::filesystem::path& folder) {
@@ -83,7 +96,7 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
                      [&](const std::string& name) { return Method{name, read_example(methods[name], folder)}; });
   });
   fields.read("move_random_ops", config.move_random_ops, &JsonView::flag);
-  fields.read("pin", config.pin, read_pins);
+  fields.read("pin", config.pin, [](const JsonView& pins) { return pins.entries(&JsonView::text); });
   fields.read("keep_together", config.keep_together, &JsonView::texts);
   fields.read("require_full_support", config.require_full_support, &JsonView::flag);
   fields.read("stage_prefix", config.stage_prefix, &JsonView::text);
@@ -92,6 +105,16 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("allowed_single_node_partition_ops", config.allowed_single_node_partition_ops, &JsonView::texts);
   fields.read("remove_bookend_non_compute_ops", config.remove_bookend_non_compute_ops, &JsonView::flag);
   fields.read("min_block_size", config.min_block_size, &JsonView::count);
+  fields.read("profile", config.profile, [&](const JsonView& profile) {
+    return profile.is_text() ? read_profile_file(folder / profile.text()) : read_profile(profile);
+  });
+  fields.read("links", config.links, [](const JsonView& list) { return c10::fmap(list.items(), read_link); });
+  fields.read("memory_model", config.memory_model, &JsonView::text);
+  fields.read("time_model", config.time_model, &JsonView::text);
+  fields.read("saturate_host", config.saturate_host, &JsonView::flag);
+  fields.read("node_to_partition", config.node_to_partition,
+              [](const JsonView& nodes) { return nodes.entries(&JsonView::count); });
+  fields.read("partition_to_devices", config.partition_to_devices, read_partition_devices);
   fields.read("strict", config.strict, &JsonView::flag);
   fields.read("verbose", config.verbose, &JsonView::flag);
   fields.finish();

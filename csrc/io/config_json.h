@@ -7,7 +7,7 @@
 
 namespace cleave {
 
-/// Reads a config. Files that its examples name are relative to `folder`.
+/// Reads a config. Files that it names are relative to `folder`.
 Config parse_config(std::string_view text, const std::filesystem::path& folder = {});
 
 Config read_config(const std::filesystem::path& path);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -39,6 +41,16 @@ class JsonView {
   [[nodiscard]] std::int64_t count() const;
   /// A number of bytes, or a text such as "8GiB".
   [[nodiscard]] Bytes bytes() const;
+  /// An object, with each value read in the same way.
+  template <class Read>
+  [[nodiscard]] auto entries(const Read& read) const {
+    expect(json_->is_object(), "an object");
+    std::map<std::string, std::invoke_result_t<Read, JsonView>> result;
+    for (const auto& item : json_->items()) {
+      result.emplace(item.key(), std::invoke(read, JsonView(item.value(), place_ + "." + item.key())));
+    }
+    return result;
+  }
   [[nodiscard]] bool is_text() const { return json_->is_string(); }
 
  private:

@@ -25,6 +25,12 @@ Plan::Stage read_stage(const JsonView& json) {
   for (const JsonView& id : json["logical_device_ids"].items()) {
     stage.logical_device_ids.push_back(static_cast<int>(id.count()));
   }
+  for (const auto& [key, list] :
+       {std::pair("inputs", &stage.inputs), std::pair("outputs", &stage.outputs), std::pair("after", &stage.after)}) {
+    if (const std::optional<JsonView> found = json.find(key)) {
+      *list = found->texts();
+    }
+  }
   return stage;
 }
 
@@ -35,6 +41,7 @@ std::string Plan::to_json() const {
       {"format", kFormat},
       {"fingerprint", fingerprint},
       {"strategy", strategy},
+      {"memory_model", memory_model},
       {"methods", methods},
       {"caller", caller},
       {"move_random_ops", move_random_ops},
@@ -58,6 +65,9 @@ std::string Plan::to_json() const {
                               {"device", stage.device},
                               {"logical_device_ids", stage.logical_device_ids},
                               {"size_bytes", stage.size_bytes},
+                              {"after", stage.after},
+                              {"inputs", stage.inputs},
+                              {"outputs", stage.outputs},
                               {"nodes", stage.nodes}});
   }
   for (const Region& region : regions) {
@@ -82,6 +92,9 @@ Plan Plan::from_json(std::string_view text) {
   Plan plan;
   plan.fingerprint = json["fingerprint"].text();
   plan.strategy = json["strategy"].text();
+  if (const std::optional<JsonView> model = json.find("memory_model")) {
+    plan.memory_model = model->text();
+  }
   plan.methods = json["methods"].texts();
   plan.caller = json["caller"].text();
   plan.move_random_ops = json["move_random_ops"].flag();

@@ -7,7 +7,6 @@
 #include "core/interrupt.h"
 #include "cost/memory.h"
 #include "cost/time.h"
-#include "partition/no_fit.h"
 #include "partition/strategy.h"
 #include "partition/units.h"
 
@@ -315,15 +314,8 @@ class Search {
 
 }  // namespace
 
-Placement place_by_filling(const TaskGraph& graph, const Devices& devices, const StrategyOptions& /*options*/) {
-  const Search search(graph, devices);
-  if (std::optional<Placement> placement = search.best(devices)) {
-    for (const DeviceId label : placement->device) {
-      placement->reason.add(label == DeviceId{} ? Reason::kFirstChoice : Reason::kNoRoom);
-    }
-    return *std::move(placement);
-  }
-  fail_to_fit(graph, devices, [&](const Devices& larger) { return search.best(larger).has_value(); });
+std::optional<Placement> place_by_filling(const TaskGraph& graph, const Devices& devices) {
+  return Search(graph, devices).best(devices);
 }
 
 }  // namespace cleave

@@ -10,9 +10,12 @@
 namespace cleave {
 namespace {
 
-/// The least growth of every device with which the model fits, given that `enough` does.
-Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)>& fits, Bytes enough) {
-  for (Bytes too_little = 0; enough - too_little > 1;) {
+constexpr std::size_t kMostTasksPlaced = 4'000'000;
+
+/// The least growth of every device with which the model fits, given that `enough` does, as far as `tries` tell.
+Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)>& fits, Bytes enough,
+                std::size_t tries) {
+  for (Bytes too_little = 0; enough - too_little > 1 && tries-- > 0;) {
     const Bytes middle = too_little + (enough - too_little) / 2;
     (fits(devices.enlarged(middle)) ? enough : too_little) = middle;
   }
@@ -60,7 +63,7 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
   while (!fits(devices.enlarged(enough)) && enough < kUnlimited / 8) {
     enough = (2 * enough) + 1;
   }
-  const Bytes extra = shortfall(devices, fits, enough);
+  const Bytes extra = shortfall(devices, fits, enough, std::max<std::size_t>(4, kMostTasksPlaced / graph.tasks.size()));
   const std::string growth = fmt::format("give each device {} more ({} bytes)", format_bytes(extra), extra);
   for (const DeviceId id : devices.offered()) {
     check_confined(graph, devices, id, growth);

@@ -7,14 +7,42 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "cost/bounds/bounds.h"
+#include "cost/evaluate.h"
+#include "partition/classic/classic.h"
 
 namespace cleave {
+namespace {
+
+using Strategy = Placed (*)(Lowering& lowering, const StrategyOptions& options);
+
+Placed appraised(const Lowering& lowering, Placement placement) {
+  const Seconds value = value_of(lowering.problem, lowering.lower(placement));
+  return {std::move(placement), value, std::min(value, quick_bound(lowering.problem))};
+}
+
+template <Placement (*choose)(const TaskGraph&, const Devices&, const StrategyOptions&)>
+Placed on_tasks(Lowering& lowering, const StrategyOptions& options) {
+  return appraised(lowering, choose(lowering.graph, lowering.devices, options));
+}
+
+template <Placement (*choose)(const Lowering&, const StrategyOptions&)>
+Placed classic(Lowering& lowering, const StrategyOptions& options) {
+  Placement placement = choose(lowering, options);
+  placement.reason = IdVector<TaskId, Reason>(lowering.graph.tasks.size(), Reason::kStrategy);
+  return appraised(lowering, std::move(placement));
+}
 
 Strategy find_strategy(std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, Strategy>, 3> kStrategies{{
-      {"auto", place_by_filling},
-      {"single", place_on_single},
-      {"capability", place_by_capability},
+  constexpr std::array<std::pair<std::string_view, Strategy>, 8> kStrategies{{
+      {"auto", place_automatically},
+      {"single", on_tasks<place_on_single>},
+      {"capability", on_tasks<place_by_capability>},
+      {"size_based", classic<place_by_size>},
+      {"sparse_nn", classic<place_sparse_nn>},
+      {"cost_aware", classic<place_cost_aware>},
+      {"kl_based", classic<place_by_kernighan_lin>},
+      {"aot_based", classic<place_ahead_of_time>},
   }};
   for (const auto& [known, strategy] : kStrategies) {
     if (known == name) {
@@ -22,6 +50,21 @@ Strategy find_strategy(std::string_view name) {
     }
   }
   fail("there is no strategy '{}'\n  choose one of: {}", name, fmt::join(std::views::keys(kStrategies), ", "));
+}
+
+}  // namespace
+
+void check_strategy(std::string_view name) {
+  find_strategy(name);
+}
+
+Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options) {
+  Lowering lowering(graph, devices, options.model);
+  Placed placed = find_strategy(strategy)(lowering, options);
+  if (options.saturate_host) {
+    saturate_host(graph, devices, placed.placement);
+  }
+  return placed;
 }
 
 Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device) {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/placement.h"
+#include "cost/lowering.h"
 
 namespace cleave {
 
@@ -15,22 +16,38 @@ struct StrategyOptions {
   std::vector<std::string> allowed_single_node_partition_ops{};
   bool remove_bookend_non_compute_ops = false;
   std::int64_t min_block_size = 1;
+
+  CostModel model{};
+  bool saturate_host = false;
+  std::map<TaskId, std::int64_t> node_to_partition{};
+  std::map<std::int64_t, std::vector<std::int64_t>> partition_to_devices{};
 };
 
-using Strategy = Placement (*)(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options);
+/// A placement, with the objective's value for it and a value that no placement beats.
+struct Placed {
+  Placement placement;
+  Seconds value = 0;
+  Seconds lower_bound = 0;
+};
 
-/// The strategy that a config names. Throws, with the names that exist, for any other.
-Strategy find_strategy(std::string_view name);
+/// Throws, with the names that exist, unless there is such a strategy.
+void check_strategy(std::string_view name);
 
-/// `auto`: fills the devices in program order up to their memory, and cuts where little has to move.
-/// The overflow device gets only what the others cannot hold.
-Placement place_by_filling(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options = {});
+/// Runs the strategy that a config names. Throws, with the reason, if it finds no placement.
+Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
+
+/// `auto`: the best placement that the search finds, from the other strategies' as starts.
+Placed place_automatically(Lowering& lowering, const StrategyOptions& options);
 
 /// `single`: everything on the first device that holds it all.
 Placement place_on_single(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options = {});
 
 /// `capability`: each device in turn takes what it supports, in the fewest stages, as far as it has room.
 Placement place_by_capability(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options);
+
+/// Fills the devices in program order up to their true memory, and cuts where little has to move. The overflow device
+/// gets only what the others cannot hold. Nothing, if that does not fit.
+std::optional<Placement> place_by_filling(const TaskGraph& graph, const Devices& devices);
 
 /// The whole program, in its own order, on one device as far as that is allowed, whether or not it fits.
 Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device);

@@ -11,37 +11,10 @@
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "cost/time.h"
+#include "report/stages.h"
 
 namespace cleave {
 namespace {
-
-std::vector<std::string> names_of(const TaskGraph& graph, const std::vector<TaskId>& tasks) {
-  std::vector<std::string> names;
-  names.reserve(tasks.size());
-  for (const TaskId task : tasks) {
-    names.push_back(graph.tasks[task].name);
-  }
-  return names;
-}
-
-/// For each task, its weights and the tensors that it makes.
-IdVector<TaskId, Bytes> task_sizes(const TaskGraph& graph) {
-  IdVector<TaskId, Bytes> sizes(graph.tasks.size());
-  for (const Step& step : graph.steps) {
-    Bytes made = 0;
-    for (const ValueId value : step.makes) {
-      made += step.untaken ? 0 : graph.values[value].storage;
-    }
-    sizes[step.task] = std::max(sizes[step.task], made);
-  }
-  for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId>) {
-      sizes[weight.owner] += weight.bytes;
-    }
-  }
-  return sizes;
-}
 
 /// One entry for each value and pair of stages. Those of a loop add up over its trips.
 std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const IdVector<TaskId, std::string>& stage_of,
@@ -86,6 +59,10 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Pla
       return "was in too small a group on an earlier device";
     case Reason::kBookend:
       return "does not compute, and was at the edge of its group on an earlier device";
+    case Reason::kQuicker:
+      return "is where the search found the plan to be quickest, within memory";
+    case Reason::kStrategy:
+      return "is in a partition that the strategy put on this device";
     default:
       return "is past the cut: an earlier device had no room for it, or only at the price of more transfers";
   }
@@ -112,9 +89,7 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
               const std::vector<Stage>& stages, const Footprint& footprint) {
   Plan plan;
   plan.caller = devices[devices.caller()].device;
-  plan.objective = {"latency",
-                    compute_time(graph, devices, placement.device) + transfer_time(graph, footprint.transfers),
-                    least_time(graph, devices)};
+  plan.memory_model = devices.memory_model() == MemoryModel::kPeak ? "peak" : "additive";
   for (const DeviceId id : devices.ids()) {
     if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
       const Device& device = devices[id];
@@ -124,18 +99,14 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
     }
   }
 
-  const IdVector<TaskId, Bytes> sizes = task_sizes(graph);
+  plan.stages = describe_stages(graph, devices, placement, stages);
   IdVector<TaskId, std::string> stage_of(graph.tasks.size());
   for (const Stage& stage : stages) {
-    Bytes size = 0;
     for (const TaskId task : stage.tasks) {
       for (const TaskId id : graph.subtree(task)) {
         stage_of[id] = stage.name;
-        size += sizes[id];
       }
     }
-    plan.stages.push_back(
-        {stage.name, devices[stage.device].name, {static_cast<int>(stage.device)}, size, names_of(graph, stage.tasks)});
   }
   for (const Task& task : graph.tasks) {
     if (task.kind == TaskKind::kRegion && !stages.empty()) {

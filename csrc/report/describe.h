@@ -6,7 +6,7 @@
 
 namespace cleave {
 
-/// The part of a plan that follows from a placement: its devices, stages, regions, transfers and latency.
+/// The part of a plan that follows from a placement: its devices, stages, regions, transfers and reasons.
 Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
               const std::vector<Stage>& stages, const Footprint& footprint);
 

@@ -39,11 +39,20 @@ std::string stage_table(const Plan& plan) {
     for (const Plan::Transfer& transfer : plan.transfers) {
       received += transfer.to == stage.name ? transfer.bytes : 0;
     }
-    rows.push_back({stage.name, stage.device, std::to_string(stage.nodes.size()), format_bytes(received),
+    const std::size_t ways = stage.logical_device_ids.size();
+    rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device, std::to_string(stage.nodes.size()), format_bytes(received),
                     stage.nodes.empty() ? "" : short_name(stage.nodes.front()),
                     stage.nodes.empty() ? "" : short_name(stage.nodes.back())});
   }
   return format_table("llrrll", rows);
+}
+
+std::string objective_line(const Plan::Objective& objective) {
+  const std::string value = fmt::format("{} {}", objective.name == "throughput" ? "busiest device" : "latency",
+                                        format_seconds(objective.value));
+  return objective.lower_bound >= objective.value
+             ? fmt::format("estimated {}, the least possible\n", value)
+             : fmt::format("estimated {}; no plan gets below {}\n", value, format_seconds(objective.lower_bound));
 }
 
 }  // namespace
@@ -59,6 +68,7 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   out << device_table(plan) << "\n" << stage_table(plan) << "\n";
   out << fmt::format("{}, {} of {} in all\n", count_of(plan.stages.size(), "stage"),
                      count_of(plan.transfers.size(), "transfer"), format_bytes(sent));
+  out << objective_line(plan.objective);
   if (!plan.sizing.nodes.empty()) {
     out << printable(fmt::format("sizes {}: {} needs data\n",
                                  plan.sizing.method == "upper_bound" ? "are upper bounds" : "are those of the example",

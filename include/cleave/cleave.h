@@ -5,6 +5,7 @@
 #include <cleave/error.h>
 #include <cleave/pass.h>
 #include <cleave/plan.h>
+#include <cleave/profile.h>
 #include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>
@@ -17,6 +18,10 @@ namespace cleave {
 /// Chooses a device for each node. `example` is for `forward`; leave it empty to split `config.methods` alone.
 /// The devices need not be present when their memory is given.
 CLEAVE_API Plan plan(const torch::jit::Module& module, const Inputs& example, const Config& config);
+
+/// Times each node on each of `config.devices`, which must be present, and the transfers between them.
+/// The host holds the model meanwhile, and a device holds one node at a time.
+CLEAVE_API Profile profile(const torch::jit::Module& module, const Inputs& example, const Config& config);
 
 /// A drop-in for `module` that runs as planned, with its own copy of the weights on the plan's devices.
 /// Refuses a plan that was made for another model.

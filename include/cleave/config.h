@@ -2,8 +2,10 @@
 
 #include <ATen/core/ivalue.h>
 #include <cleave/device.h>
+#include <cleave/profile.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +48,18 @@ struct Config {
   bool strict = false;
   /// For the registered pass: each plan is printed on standard error.
   bool verbose = false;
+
+  // Costs, and torch.fx's strategies. docs/placement.md describes them.
+  std::optional<Profile> profile{};
+  std::vector<Link> links{};
+  std::string memory_model = "peak";
+  std::string time_model = "stages";
+  /// Copies the stages to idle devices that are large enough.
+  bool saturate_host = false;
+  /// For `aot_based`: the partition of each node or module path.
+  std::map<std::string, std::int64_t> node_to_partition{};
+  /// For `aot_based`: each partition's devices, as places in `devices`. It runs on the first; the others get copies.
+  std::map<std::int64_t, std::vector<std::int64_t>> partition_to_devices{};
 };
 
 }  // namespace cleave

@@ -4,6 +4,7 @@
 #include <cleave/support.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,21 @@ struct Device {
   std::optional<std::int64_t> max_rank{};
   std::optional<std::int64_t> max_tensor_bytes{};
   Predicate supports{};
+
+  // What the device costs. Where none of these and no profile says, nominal rates do. See docs/placement.md.
+  std::optional<double> flops{};          ///< Floating-point operations a second.
+  std::optional<double> bandwidth{};      ///< Bytes a second, to and from its own memory.
+  std::map<std::string, double> times{};  ///< Seconds for a node, or for all the operators of a module.
+  std::optional<bool> asynchronous{};     ///< Whether other devices can run meanwhile. Absent: only for CUDA.
+};
+
+/// What a transfer between two devices costs. It holds both ways, unless another link gives the way back.
+struct Link {
+  std::string from{};    ///< A device's name. Empty: any device.
+  std::string to{};      ///< Likewise.
+  double bandwidth = 0;  ///< Bytes a second.
+  double latency = 0;    ///< Seconds for each tensor.
+  bool operator==(const Link&) const = default;
 };
 
 /// A device with all the memory that it reports.

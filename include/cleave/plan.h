@@ -42,9 +42,12 @@ struct CLEAVE_API Plan {
   struct Stage {
     std::string name;
     std::string device;
-    std::vector<int> logical_device_ids;
+    std::vector<int> logical_device_ids;  ///< Places in `devices`: its own, then those that hold a copy of it.
     std::int64_t size_bytes = 0;
     std::vector<std::string> nodes;
+    std::vector<std::string> inputs{};   ///< The nodes elsewhere whose tensors it reads.
+    std::vector<std::string> outputs{};  ///< Its nodes whose tensors are read elsewhere.
+    std::vector<std::string> after{};    ///< The stages that make its inputs.
     bool operator==(const Stage&) const = default;
   };
 
@@ -72,6 +75,7 @@ struct CLEAVE_API Plan {
 
   std::string fingerprint;
   std::string strategy;
+  std::string memory_model = "peak";
   std::vector<std::string> methods;
   std::string caller;  ///< The device of the example's inputs.
   bool move_random_ops = false;

@@ -6,11 +6,12 @@
 No function changes the module, its state, the example or the random generator.
 """
 
-from torch_cleave._api import apply, load, plan, plan_of, save, split
+from torch_cleave._api import apply, load, plan, plan_of, profile, save, split
 from torch_cleave._config import Device
 from torch_cleave._ops import Error
 from torch_cleave._pass import enabled, invalidate
 from torch_cleave._plan import Plan
+from torch_cleave._profile import Profile
 from torch_cleave._support import NodeInfo, TensorInfo
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Error",
     "NodeInfo",
     "Plan",
+    "Profile",
     "TensorInfo",
     "apply",
     "enabled",
@@ -25,6 +27,7 @@ __all__ = [
     "load",
     "plan",
     "plan_of",
+    "profile",
     "save",
     "split",
 ]

@@ -8,6 +8,7 @@ from torch_cleave._config import Devices, to_json
 from torch_cleave._modules import Example, Model, to_arguments, to_script, wrap
 from torch_cleave._ops import Error, call, call_long
 from torch_cleave._plan import Plan
+from torch_cleave._profile import Profile
 from torch_cleave._support import take_predicates
 
 
@@ -17,6 +18,15 @@ def _examples(example: Example | None, methods: Mapping[str, Example] | None) ->
     if methods and "forward" in methods:
         raise Error("forward has two examples\n  give one, and make it the largest that the method will get")
     return {"forward": example, **(methods or {})}
+
+
+def _bind(
+    module: Model, example: Example | None, methods: Mapping[str, Example] | None
+) -> tuple[torch.jit.ScriptModule, tuple[object, ...]]:
+    """The module as TorchScript, and each method's name with its arguments."""
+    examples = _examples(example, methods)
+    scripted = to_script(module, examples)
+    return scripted, tuple((name, to_arguments(scripted, name, each)) for name, each in examples.items())
 
 
 def _text_of(plan: Plan) -> str:
@@ -43,6 +53,13 @@ def plan(
     allowed_single_node_partition_ops: Sequence[str] = (),
     remove_bookend_non_compute_ops: bool = False,
     min_block_size: int = 1,
+    profile: Profile | str | os.PathLike[str] | None = None,
+    links: Sequence[Mapping[str, object]] = (),
+    memory_model: str = "peak",
+    time_model: str = "stages",
+    saturate_host: bool = False,
+    node_to_partition: Mapping[str, int] | None = None,
+    partition_to_devices: Mapping[int, Sequence[int]] | None = None,
 ) -> Plan:
     """Chooses a device for each node of a model.
 
@@ -51,8 +68,8 @@ def plan(
         example: The arguments of `forward`, as a tuple or as a dict of keywords. Use the largest that it will get.
         devices: In order, each a dict as `Device` describes, or a text such as "cuda:0=8GiB". They need not be
             present if their memory is given.
-        strategy: "auto", "single" or "capability".
-        objective: "latency".
+        strategy: "auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based" or "aot_based".
+        objective: "latency" or "throughput".
         methods: More methods to split over the same placement of the weights, each with its example.
         move_random_ops: Lets random operators run on any device, where they draw other numbers.
         pin: Puts a module path or a node on a device, given by its name.
@@ -64,10 +81,15 @@ def plan(
         allowed_single_node_partition_ops: For "capability": operators that may stand alone in a group.
         remove_bookend_non_compute_ops: For "capability": trims what does not compute off a group's entry and exit.
         min_block_size: For "capability": the fewest computing nodes in a group.
+        profile: Measured costs, from `profile`, or the path of a saved one.
+        links: Each a dict of "bandwidth" in bytes a second, and perhaps "latency", "from" and "to".
+        memory_model: "peak", or torch.fx's "additive".
+        time_model: "stages", or torch.fx's "dataflow".
+        saturate_host: Copies the stages to idle devices that are large enough.
+        node_to_partition: For "aot_based": the partition of each node or module path.
+        partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.
     """
-    examples = _examples(example, methods)
-    scripted = to_script(module, examples)
-    pairs = tuple((name, to_arguments(scripted, name, each)) for name, each in examples.items())
+    scripted, pairs = _bind(module, example, methods)
     plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
     config = to_json(
         devices=plain_devices,
@@ -83,8 +105,33 @@ def plan(
         allowed_single_node_partition_ops=allowed_single_node_partition_ops,
         remove_bookend_non_compute_ops=remove_bookend_non_compute_ops,
         min_block_size=min_block_size,
+        profile=profile,
+        links=links,
+        memory_model=memory_model,
+        time_model=time_model,
+        saturate_host=saturate_host,
+        node_to_partition=node_to_partition,
+        partition_to_devices=partition_to_devices,
     )
     return Plan(call_long("_plan_methods", scripted._c, pairs, config, masks))
+
+
+def profile(
+    module: Model,
+    example: Example | None = None,
+    *,
+    devices: Devices,
+    methods: Mapping[str, Example] | None = None,
+    move_random_ops: bool = False,
+) -> Profile:
+    """Times each node on each device, which must be present, and the transfers between them.
+
+    The arguments are those of `plan`.
+    """
+    scripted, pairs = _bind(module, example, methods)
+    plain_devices, _ = take_predicates(devices, lambda: "[]")
+    config = to_json(devices=plain_devices, move_random_ops=move_random_ops)
+    return Profile(call_long("_profile_methods", scripted._c, pairs, config))
 
 
 def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:

@@ -1,12 +1,14 @@
 """From keyword arguments to a config in JSON, which the library checks."""
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 import torch
 
 from torch_cleave._ops import Error
+from torch_cleave._profile import Profile
 from torch_cleave._support import NodeInfo
 
 
@@ -26,6 +28,10 @@ class Device(_Required, total=False):
     max_rank: int
     max_tensor_bytes: int | str
     supports: Callable[[NodeInfo], bool]
+    flops: float
+    bandwidth: float
+    times: Mapping[str, float]
+    asynchronous: bool
 
 
 Devices = Sequence[Device | Mapping[str, object] | str | torch.device]
@@ -36,6 +42,10 @@ def _plain(value: object) -> object:
         return str(value)
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
+    if isinstance(value, Profile):
+        return json.loads(value.to_json())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, Mapping):

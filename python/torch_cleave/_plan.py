@@ -25,6 +25,11 @@ class Plan:
         return self._text
 
     @property
+    def objective(self) -> dict[str, Any]:
+        """Its `name`, this plan's `value` in seconds, and a `lower_bound` that no plan beats."""
+        return dict(json.loads(self._text)["objective"])
+
+    @property
     def devices(self) -> list[dict[str, Any]]:
         """For each device: its `name`, `memory`, `weight_bytes`, `workspace_bytes`, `peak_bytes` and more."""
         return list(json.loads(self._text)["devices"])

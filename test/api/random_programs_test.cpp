@@ -42,5 +42,41 @@ TEST(RandomPrograms, CappedDevicesHoldTheirSplitAndTheCallerIsUntouched) {
   }
 }
 
+TEST(RandomPrograms, EveryStrategyAndObjectiveEqualsTheUnsplitModuleOrRefuses) {
+  constexpr std::array kStrategies{"auto", "size_based", "cost_aware", "kl_based", "auto"};
+  int split_up = 0;
+  for (const unsigned seed : seeds(150)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Module module = program.module();
+    const Inputs inputs = deep_copy(c10::ivalue::Tuple::create(program.calls[0])).toTupleRef().elements().vec();
+    const std::int64_t whole = plan(module, inputs, on_sims(1)).devices[0].peak_bytes;
+    Config config = on_sims(3, std::max<std::int64_t>(whole * 9 / 10, 1));
+    config.strategy = kStrategies[seed % kStrategies.size()];
+    config.objective = seed % 2 == 0 ? "latency" : "throughput";
+    config.time_model = seed % 7 == 0 ? "dataflow" : "stages";
+    config.saturate_host = seed % 4 == 0;
+    config.devices.push_back(device("cpu"));
+    for (Device& each : config.devices) {  // Slow devices that overlap make it worth reordering.
+      each.bandwidth = 1e3;
+      each.asynchronous = seed % 3 > 0;
+    }
+    Plan planned;
+    try {
+      planned = plan(module, inputs, config);
+    } catch (const Error& error) {
+      EXPECT_NE(config.strategy, "auto") << error.what();
+      EXPECT_NE(std::string(error.what()).find("use the strategy auto"), std::string::npos) << error.what();
+      continue;
+    }
+    split_up += planned.stages.size() > 1 ? 1 : 0;
+    EXPECT_LE(planned.objective.lower_bound, planned.objective.value);
+    const auto make_split = [&] { return cleave::apply(program.module(), Plan::from_json(planned.to_json())); };
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
+    EXPECT_TRUE(stays_within(module, planned, inputs)) << planned.to_json();
+  }
+  EXPECT_GT(split_up, 75);
+}
+
 }  // namespace
 }  // namespace cleave::test

@@ -20,7 +20,7 @@ def model(tmp_path):
 
 
 def test_help_version_and_wrong_usage(cleave):
-    assert all(name in cleave.run("--help").stdout for name in ["inspect", "plan", "split", "verify", "run"])
+    assert all(name in cleave.run("--help").stdout for name in ["inspect", "profile", "plan", "split", "verify", "run"])
     assert cleave.run("--version").stdout.startswith("cleave 0.")
     assert cleave.run().returncode == 2
     assert cleave.run("split", "model.pt").returncode == 2
@@ -33,6 +33,28 @@ def test_inspect_counts_weights_and_the_peak(cleave, model):
     assert report["weight_bytes"] == weights
     assert report["peak_bytes"] == weights + 2 * 128 * 4
     assert report["nodes"] == ["0/aten::linear", "1/aten::relu", "2/aten::linear"]
+
+
+def test_a_saved_profile_gives_the_plan_its_times(cleave, model, tmp_path):
+    request = ["model.pt", "--input", "3x128"]
+    profile = cleave("profile", *request, "--device", "cpu", "-o", "profile.json")
+    assert json.loads((tmp_path / "profile.json").read_text()) == profile
+    plan = cleave("plan", *request, "--device", "cpu", "--profile", "profile.json")
+    assert plan["objective"]["value"] == pytest.approx(sum(profile["devices"][0]["times"].values()))
+    assert "sim:0" in cleave.run("profile", *request, "--device", "sim:0").stdout
+    assert "overwrite the model" in cleave.error("profile", *request, "--device", "cpu", "-o", "model.pt")
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    assert "plan.json: this is no profile" in cleave.error("plan", *request, "--device", "cpu", "--profile", "plan.json")
+
+
+def test_the_flags_of_torch_fx_reach_the_plan(cleave, model):
+    devices = [f"--device=sim:{index}=100KiB" for index in range(4)]
+    flags = ["--strategy", "kl_based", "--memory-model", "additive", "--time-model", "dataflow", "--saturate-host"]
+    plan = cleave("plan", "model.pt", "--input", "1x128", *devices, *flags)
+    assert [sorted(stage["logical_device_ids"])[0] for stage in plan["stages"]] == [0, 1]
+    assert sorted(id for stage in plan["stages"] for id in stage["logical_device_ids"]) == [0, 1, 2, 3]
+    # Two layers, three outputs, the input and the tensor that crosses.
+    assert sum(stage["size_bytes"] for stage in plan["stages"]) == 4 * (2 * 129 * 128 + 5 * 128)
 
 
 def test_a_saved_plan_makes_a_split_that_runs(cleave, model, tmp_path):

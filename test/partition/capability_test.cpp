@@ -44,8 +44,8 @@ struct Case {
   }
 
   /// The verified stages, such as "0:12 1:3" for operators 1 and 2 on device 0, and then 3 on device 1.
-  [[nodiscard]] std::string stages(const StrategyOptions& options, Strategy strategy = place_by_capability) const {
-    const Placement placement = strategy(graph, devices, options);
+  [[nodiscard]] std::string stages(const StrategyOptions& options, std::string_view strategy = "capability") const {
+    const Placement placement = place(graph, devices, strategy, options).placement;
     const std::vector<Stage> all = segment(graph, placement);
     verify(graph, devices, placement, all, footprint(graph, devices, placement).memory);
     std::string text;
@@ -96,11 +96,11 @@ TEST(Capability, LeavesToTheNextDeviceWhatItHasNoRoomFor) {
 }
 
 TEST(Constraints, EveryStrategyHonoursSupportAndMemoryTogether) {
-  EXPECT_EQ(Case("aabaa", {}, one_and_host()).stages({}, place_by_filling), "0:12 1:3 0:45");
-  EXPECT_EQ(Case("aabaa", {}, devices_with({1000, 1000})).stages({}, place_by_filling), "1:12345");
-  EXPECT_EQ(Case("aaab", {}, devices_with({310, 110})).stages({}, place_by_filling), "0:123 1:4");
-  EXPECT_EQ(Case("ab", {}, one_and_host()).stages({}, place_on_single), "1:12");
-  EXPECT_TRUE(fails_with([] { return Case("bb", {}, devices_with({1000, 150})).stages({}, place_by_filling); },
+  EXPECT_EQ(Case("aabaa", {}, one_and_host()).stages({}, "auto"), "0:12 1:3 0:45");
+  EXPECT_EQ(Case("aabaa", {}, devices_with({1000, 1000})).stages({}, "auto"), "1:12345");
+  EXPECT_EQ(Case("aaab", {}, devices_with({310, 110})).stages({}, "auto"), "0:123 1:4");
+  EXPECT_EQ(Case("ab", {}, one_and_host()).stages({}, "single"), "1:12");
+  EXPECT_TRUE(fails_with([] { return Case("bb", {}, devices_with({1000, 150})).stages({}, "auto"); },
                          {"only on sim:1", "150 B", "op1 is not supported"}));
 }
 

@@ -19,6 +19,11 @@ class GraphBuilder {
 
   static ValueId input() { return ValueId{}; }
 
+  ValueId another_input(Bytes bytes) {
+    return graph_.steps.front().makes.emplace_back(
+        graph_.values.add({.maker = TaskId{}, .bytes = bytes, .storage = bytes}));
+  }
+
   /// An operator named op1, op2 and so on.
   ValueId op(const std::vector<ValueId>& inputs, Bytes output, Bytes weight = 0, Bytes workspace = 0) {
     const TaskId task = add_task(fmt::format("op{}", graph_.tasks.size()), TaskKind::kCompute, inputs);
@@ -37,11 +42,13 @@ class GraphBuilder {
   }
 
   [[nodiscard]] ValueId last_weight() const { return last_weight_; }
+  Task& last_task() { return graph_.tasks[graph_.top_level.back()]; }
+  Step& last_step() { return graph_.steps.back(); }
 
   TaskGraph finish(const std::vector<ValueId>& outputs) {
     const std::vector<TaskId> all = graph_.top_level;
     graph_.tasks[add_task("output", TaskKind::kGlue, outputs)].after = all;
-    return graph_;
+    return std::move(graph_);
   }
 
  private:
@@ -72,7 +79,7 @@ class GraphBuilder {
 };
 
 /// sim:0, sim:1 and so on with these limits, and then perhaps the host. The caller is on the host.
-inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false) {
+inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false, MemoryModel model = MemoryModel::kPeak) {
   std::vector<Device> devices;
   devices.reserve(limits.size() + 1);
   for (const Bytes limit : limits) {
@@ -81,7 +88,7 @@ inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false)
   if (host) {
     devices.push_back(device("cpu"));
   }
-  return {devices, "cpu"};
+  return {devices, "cpu", model};
 }
 
 /// Program order, with one device number for each operator.

@@ -39,8 +39,9 @@ std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<
 class Interpreter {
  public:
   Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode,
-              SizedGraph& sized)
-      : analysis_(analysis),
+              SizedGraph& sized, const OperatorHook& hook)
+      : hook_(hook),
+        analysis_(analysis),
         method_(method),
         graph_(sized.graph),
         signatures_(sized.signatures),
@@ -168,7 +169,7 @@ class Interpreter {
   std::vector<Frame::Binding> run_branches(jit::Node* node, const Liveness::Region& region) {
     const bool condition = frame_[node->input()].value.toBool();
     jit::Block* other = node->blocks()[condition ? 1 : 0];
-    if (liveness_.computing.contains(other) && !method_.effects.settings.dormant.contains(other)) {
+    if (!hook_ && liveness_.computing.contains(other) && !method_.effects.settings.dormant.contains(other)) {
       try_untaken(other, region);
     }
     return run_block(node->blocks()[condition ? 0 : 1]);
@@ -262,7 +263,12 @@ class Interpreter {
       }
     }
     std::vector<TensorInfo> inputs = tensors_in(stack, scalars);
-    const Observation seen = observe([&] { runner_.run(node, stack); });
+    Observation seen;
+    if (hook_ && !on_shapes_) {
+      hook_(current_, node, effect, stack);
+    } else {
+      seen = observe([&] { runner_.run(node, stack); });
+    }
     signatures_[current_].emplace(std::move(inputs), tensors_in(stack));
     Bytes fresh = 0;
     for (const c10::IValue& result : stack) {
@@ -350,6 +356,7 @@ class Interpreter {
     });
   }
 
+  const OperatorHook& hook_;
   const Analysis& analysis_;
   const MethodAnalysis& method_;
   TaskGraph& graph_;
@@ -368,9 +375,9 @@ class Interpreter {
 }  // namespace
 
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
-                            c10::Device caller, RunMode mode, SizedGraph& sized) {
+                            c10::Device caller, RunMode mode, SizedGraph& sized, const OperatorHook& hook) {
   const at::NoGradGuard no_grad;
-  return Interpreter(analysis, method, caller, mode, sized).run(inputs);
+  return Interpreter(analysis, method, caller, mode, sized, hook).run(inputs);
 }
 
 }  // namespace cleave

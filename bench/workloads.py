@@ -1,0 +1,40 @@
+"""Plan Tarnawski et al.'s workloads with placement_bench, and score each split independently.
+
+usage: ./dev exec python bench/workloads.py FOLDER SCORER.py
+
+FOLDER holds latency/*.json and throughput/*.json. SCORER.py defines score(objective, workload, split).
+Times are of the whole process, and the median of three runs.
+"""
+
+import json
+import runpy
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def main() -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    score = runpy.run_path(sys.argv[2])["score"]
+    for objective in ("throughput", "latency"):
+        print(f"| {objective} | nodes | value | lower bound | seconds |\n" + "| --- " * 5 + "|")
+        ratios = []
+        for path in sorted(Path(sys.argv[1], objective).glob("*.json")):
+            seconds = []
+            for _ in range(3):
+                start = time.perf_counter()
+                done = subprocess.run(["placement_bench", objective, path], capture_output=True, check=True)
+                seconds.append(time.perf_counter() - start)
+            workload, split = json.loads(path.read_text()), json.loads(done.stdout)
+            value, bound = score(objective, workload, split), split["lower_bound"]
+            ratios.append(value / bound)
+            middle = statistics.median(seconds)
+            print(f"| {path.stem} | {len(workload['nodes'])} | {value:.4f} | {bound:.4f} | {middle:.2f} |", flush=True)
+        print(f"value over bound, geometric mean: {statistics.geometric_mean(ratios):.4f}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+#include "api/options.h"
+
+#include <ATen/core/functional.h>
+#include <fmt/ranges.h>
+
+#include "analysis/selector.h"
+#include "core/fail.h"
+
+namespace cleave {
+namespace {
+
+/// The enumerator at the place of `value` among `names`.
+template <class Enum>
+Enum choose(std::string_view key, const std::string& value, const std::vector<std::string_view>& names) {
+  const auto found = std::ranges::find(names, value);
+  if (found == names.end()) {
+    fail("there is no {} '{}'\n  choose one of: {}", key, value, fmt::join(names, ", "));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::string_view type_of(std::string_view device) {
+  return device.substr(0, device.find(':'));
+}
+
+/// The profile's entry for the device itself, or else its first for one of that type.
+const Profile::Device* measured_like(const Profile& profile, const Device& device) {
+  auto found = std::ranges::find(profile.devices, device.device, &Profile::Device::device);
+  if (found == profile.devices.end()) {
+    found = std::ranges::find(profile.devices, type_of(device.device), [](const auto& e) { return type_of(e.device); });
+  }
+  return found == profile.devices.end() ? nullptr : &*found;
+}
+
+/// Likewise for a pair of devices.
+const Link* measured_like(const Profile& profile, const Device& from, const Device& to) {
+  const Link* best = nullptr;
+  for (const Link& link : profile.links) {
+    const bool is_alike = type_of(link.from) == type_of(from.device) && type_of(link.to) == type_of(to.device);
+    best = is_alike && (best == nullptr || (link.from == from.device && link.to == to.device)) ? &link : best;
+  }
+  return from.device == to.device ? nullptr : best;
+}
+
+void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& devices, Costs& costs) {
+  bool is_of_use = false;
+  for (const DeviceId id : devices.ids()) {
+    if (const Profile::Device* measured = measured_like(profile, devices[id])) {
+      is_of_use = true;
+      for (const Task& task : graph.tasks) {
+        const auto found = measured->times.find(task.name);
+        if (found != measured->times.end() && !(found->second >= 0 && found->second < kLongestTime)) {
+          fail("the profile gives {} for {}\n  give seconds, zero or more", found->second, task.name);
+        }
+        costs.times[id].add(found == measured->times.end() ? -1 : found->second);
+      }
+    }
+    for (const DeviceId to : devices.ids()) {
+      if (const Link* link = measured_like(profile, devices[id], devices[to])) {
+        costs.measured_links.push_back({devices[id].name, devices[to].name, link->bandwidth, link->latency});
+      }
+    }
+  }
+  if (!is_of_use) {
+    fail("the profile has no times for any of {}\n  profile on a device of the same type",
+         fmt::join(devices.offered_names(), ", "));
+  }
+}
+
+/// A module's time is shared among its operators as their times were before, less what its parts were given.
+void add_table(const Analysis& analysis, const TaskGraph& graph, const Devices& devices, DeviceId id, Costs& costs) {
+  const auto entries = select_widest_first(analysis, devices[id].times, "times of " + devices[id].name);
+  if (entries.empty()) {
+    return;
+  }
+  const IdVector<TaskId, Seconds> before = task_times(graph, devices, costs, id);
+  IdVector<TaskId, Seconds> times = before;
+  IdVector<TaskId, bool> given(times.size(), false);
+  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+    Seconds left = entry->first->second;
+    Seconds shares = 0;
+    const auto share_of = [&](TaskId task) { return before[task] + 1e-30; };
+    for (const TaskId task : entry->second) {
+      given[task] ? left -= times[task] : shares += share_of(task);
+    }
+    for (const TaskId task : entry->second) {
+      times[task] = given[task] ? times[task] : std::max(left, 0.0) * (share_of(task) / shares);
+      given[task] = true;
+    }
+  }
+  costs.times[id] = std::move(times);
+}
+
+Costs costs_of(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,
+               const TaskGraph& graph, const Devices& devices) {
+  Costs costs{IdVector<DeviceId, IdVector<TaskId, Seconds>>(devices.size()), config.links};
+  if (const std::optional<Profile>& profile = config.profile) {
+    if (const std::string own = fingerprint(analysis); own != profile->fingerprint) {
+      fail("the profile is of another model: its fingerprint is {}, and this model's is {}\n  profile this model, "
+           "with the same methods",
+           profile->fingerprint, own);
+    }
+    if (const std::string own = describe_examples(examples); own != profile->inputs) {
+      fail("the profile was made on {}, and the example is {}\n  profile and plan on the same shapes", profile->inputs,
+           own);
+    }
+    add_profile(*profile, graph, devices, costs);
+  }
+  for (const DeviceId id : devices.offered()) {
+    add_table(analysis, graph, devices, id, costs);
+  }
+  return costs;
+}
+
+}  // namespace
+
+Objective objective_of(const Config& config) {
+  return choose<Objective>("objective", config.objective, {"latency", "throughput"});
+}
+
+MemoryModel memory_model_of(const Config& config) {
+  return choose<MemoryModel>("memory_model", config.memory_model, {"peak", "additive"});
+}
+
+TimeModel time_model_of(const Config& config) {
+  return choose<TimeModel>("time_model", config.time_model, {"stages", "dataflow"});
+}
+
+std::string describe_examples(const std::vector<Inputs>& examples) {
+  return fmt::to_string(fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", "));
+}
+
+StrategyOptions strategy_options(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,
+                                 const TaskGraph& graph, const Devices& devices) {
+  // With full support required, a group that is too small has nowhere better to go.
+  const bool keeps_all = config.require_full_support;
+  StrategyOptions options{
+      .allows_single_node_partition = config.allows_single_node_partition || keeps_all,
+      .non_compute_ops = config.non_compute_ops,
+      .allowed_single_node_partition_ops = config.allowed_single_node_partition_ops,
+      .remove_bookend_non_compute_ops = config.remove_bookend_non_compute_ops && !keeps_all,
+      .min_block_size = keeps_all ? 1 : config.min_block_size,
+      .model = {objective_of(config), time_model_of(config), costs_of(config, analysis, examples, graph, devices)},
+      .saturate_host = config.saturate_host,
+      .partition_to_devices = config.partition_to_devices};
+  for (const auto& [entry, tasks] : select_widest_first(analysis, config.node_to_partition, "node_to_partition")) {
+    for (const TaskId task : tasks) {
+      options.node_to_partition[task] = entry->second;
+    }
+  }
+  return options;
+}
+
+}  // namespace cleave

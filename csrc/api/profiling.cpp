@@ -1,0 +1,63 @@
+#include <cleave/cleave.h>
+
+#include <algorithm>
+
+#include "analysis/timing.h"
+#include "api/guard.h"
+#include "api/machine.h"
+#include "api/options.h"
+#include "api/planning.h"
+
+namespace cleave {
+namespace {
+
+/// Each device once, and the caller's.
+std::vector<c10::Device> present_devices(const Config& config, c10::Device caller) {
+  const Devices devices(config.devices, canonical_device(caller.str()));
+  std::vector<c10::Device> result;
+  for (const DeviceId id : devices.ids()) {
+    const c10::Device device = to_torch_device(devices[id].device);
+    if (!is_present(device)) {
+      fail("{} cannot be profiled, because this machine lacks it\n  profile where it is, or give it flops and bandwidth",
+           devices[id].device);
+    }
+    if (std::ranges::count(result, device) == 0) {
+      result.push_back(device);
+    }
+  }
+  return result;
+}
+
+Profile measure(const jit::Module& module, const Inputs& example, const Config& config) {
+  const std::vector<Method> methods = requested_methods(module, example, config);
+  const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
+  const std::vector<c10::Device> devices = present_devices(config, caller_device(examples));
+  const Analysis analysis = analyze_methods(
+      module, c10::fmap(methods, [](const Method& method) { return method.name; }), config.move_random_ops);
+
+  Profile profile{fingerprint(analysis), describe_examples(examples), {}, {}};
+  const std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);
+  for (std::size_t at = 0; at < devices.size(); ++at) {
+    Profile::Device& measured = profile.devices.emplace_back(Profile::Device{canonical_device(devices[at].str()), {}});
+    for (const TaskId task : times[at].ids()) {
+      if (times[at][task] >= 0) {
+        measured.times[analysis.graph.tasks[task].name] = times[at][task];
+      }
+    }
+    for (const c10::Device to : devices) {
+      if (to != devices[at]) {
+        const Link link = time_link(devices[at], to);
+        profile.links.push_back({measured.device, canonical_device(to.str()), link.bandwidth, link.latency});
+      }
+    }
+  }
+  return profile;
+}
+
+}  // namespace
+
+Profile profile(const jit::Module& module, const Inputs& example, const Config& config) {
+  return guarded("profile the module", [&] { return measure(module, example, config); });
+}
+
+}  // namespace cleave

@@ -1,0 +1,68 @@
+#include "cost/additive.h"
+
+#include <algorithm>
+#include <set>
+
+namespace cleave {
+
+bool is_held_once(const TaskGraph& graph, ValueId value) {
+  const TaskId maker = graph.values[value].maker;
+  return maker == kNone<TaskId> || graph.tasks[maker].kind != TaskKind::kCompute;
+}
+
+std::vector<bool> counted_steps(const TaskGraph& graph) {
+  std::vector<bool> counted;
+  IdVector<TaskId, bool> seen(graph.tasks.size(), false);
+  for (const Step& step : graph.steps) {
+    // A region's transfers are steps of their readers too, and make nothing.
+    counted.push_back(graph.tasks[step.task].kind == TaskKind::kCompute && !seen[step.task] &&
+                      (!step.makes.empty() || graph.tasks[step.task].parent == kNone<TaskId>));
+    seen[step.task] = seen[step.task] || counted.back();
+  }
+  return counted;
+}
+
+std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<TaskId, std::size_t>& set_of,
+                                      std::size_t count) {
+  std::vector<MemoryUse> sizes(count + 1);
+  const auto set = [&](TaskId task) { return task == kNone<TaskId> ? count : std::min(set_of[task], count); };
+  for (const Weight& weight : graph.weights) {
+    sizes[set(weight.owner)].weights += weight.bytes;
+    sizes[set(weight.owner)].peak += weight.bytes;
+  }
+  const std::vector<bool> counted = counted_steps(graph);
+  std::set<std::pair<std::size_t, ValueId>> held;
+  for (std::size_t at = 0; at < graph.steps.size(); ++at) {
+    const Step& step = graph.steps[at];
+    const std::size_t own = counted[at] ? set(step.task) : count;
+    std::ranges::for_each(step.makes, [&](ValueId made) { sizes[own].peak += graph.values[made].bytes; });
+    for (auto use = step.uses.begin(); use != step.uses.end() && own < count; ++use) {
+      const Value& value = graph.values[use->value];
+      const bool once = is_held_once(graph, use->value);
+      const TaskId source = value.weight != kNone<WeightId> ? graph.weights[value.weight].owner
+                            : once                          ? kNone<TaskId>
+                                                            : value.maker;
+      const auto is_same = [&](const Use& other) { return other.value == use->value && other.kind == use->kind; };
+      if (use->kind == Use::Kind::kRead && set(source) != own &&
+          (once ? held.emplace(own, use->value).second : std::none_of(step.uses.begin(), use, is_same))) {
+        sizes[own].peak += value.bytes;
+      }
+    }
+  }
+  sizes.pop_back();
+  return sizes;
+}
+
+MemoryUses additive_memory(const TaskGraph& graph, const Devices& devices, const Labels& labels) {
+  IdVector<TaskId, std::size_t> set_of(labels.size());
+  for (const TaskId id : labels.ids()) {
+    set_of[id] = index(labels[id]);
+  }
+  MemoryUses memory;
+  for (const MemoryUse& use : additive_sizes(graph, set_of, devices.size())) {
+    memory.add(use);
+  }
+  return memory;
+}
+
+}  // namespace cleave

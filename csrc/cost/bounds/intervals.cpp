@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <queue>
+
+#include "core/interrupt.h"
+#include "cost/bounds/bounds.h"
+#include "cost/bounds/stage_cost.h"
+#include "cost/interval_sums.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kLongestPath = 1200;
+constexpr std::size_t kMostKinds = 8;
+
+/// For each interval of a path, the cost of the nodes and transfers that its stage cannot avoid.
+class Unavoidable {
+ public:
+  Unavoidable(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length, DeviceId device)
+      : length_(length),
+        capacity_(static_cast<double>(problem.devices[device].capacity)),
+        time_(length),
+        size_(length) {
+    for (const NodeId node : problem.nodes.ids()) {
+      const Beside at = nearest_of_group(problem, beside, node);
+      time_.add(0, at.follows + 1, at.precedes, length, problem.time(node, device));
+      size_.add(0, at.follows + 1, at.precedes, length, static_cast<double>(problem.nodes[node].least.size));
+    }
+    const Wire wire = problem.cheapest_wire(device);
+    for (const TensorId id : problem.tensors.ids()) {
+      if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
+        std::vector<Beside> readers;
+        std::ranges::for_each(problem.readers[id], [&](NodeId reader) { readers.push_back(beside[reader]); });
+        add_tensor(beside[tensor.maker], std::move(readers), wire.time(tensor.bytes),
+                   problem.devices[device].send_per_byte * tensor.bytes);
+      }
+    }
+    time_.finish();
+    size_.finish();
+  }
+
+  Seconds operator()(std::size_t first, std::size_t last) const {
+    return size_(first, last) > capacity_ ? kForever : time_(first, last);
+  }
+
+ private:
+  static Beside nearest_of_group(const Problem& problem, const IdVector<NodeId, Beside>& beside, NodeId node) {
+    const GroupId group = problem.nodes[node].group;
+    const auto width = [&](NodeId each) { return beside[each].precedes - beside[each].follows; };
+    return beside[group == kNone<GroupId> ? node : std::ranges::min(problem.groups[group], {}, width)];
+  }
+
+  void add_tensor(Beside maker, std::vector<Beside> readers, Seconds enters, Seconds leaves) {
+    if (readers.empty()) {
+      return;
+    }
+    std::ranges::sort(readers, std::greater{}, &Beside::follows);
+    time_.add(0, maker.follows + 1, maker.precedes, std::max(readers.front().follows, 0), leaves);
+    int nearest = static_cast<int>(length_);
+    for (std::size_t i = 0; i < readers.size(); ++i) {
+      nearest = std::min(nearest, readers[i].precedes);
+      const int past = std::max(maker.precedes, i + 1 < readers.size() ? readers[i + 1].follows : -1);
+      time_.add(past + 1, readers[i].follows + 1, nearest, length_, enters);
+    }
+  }
+
+  std::size_t length_;
+  double capacity_;
+  IntervalSums time_;
+  IntervalSums size_;
+};
+
+/// A shortest path through the intervals, by A*. The unavoidable costs guide it, and a minimum cut is worked out
+/// only for an interval that they cannot rule out. So it can stop at any time, with a bound.
+class IntervalSearch {
+ public:
+  IntervalSearch(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path)
+      : problem_(problem), path_(path), beside_(beside_path(problem, path)), rest_(path.size() + 1, kForever) {
+    for (const std::vector<DeviceId>& kind : kinds) {
+      if (problem.devices[kind.front()].pool) {
+        pools_.push_back(kind.front());
+      } else {
+        staged_.emplace_back(kind.front(), Unavoidable(problem, beside_, path.size(), kind.front()));
+      }
+    }
+    rest_.back() = 0;
+    for (std::size_t first = path.size(); first-- > 0;) {
+      for_each_interval(first, [&](std::size_t past, DeviceId /*device*/, Seconds cost) {
+        rest_[first] = std::min(rest_[first], cost + rest_[past]);
+      });
+    }
+  }
+
+  Seconds run(Seconds known, std::size_t budget) {
+    StageCost stage_cost(problem_, beside_, path_.size());
+    std::vector<Seconds> reached(path_.size() + 1, kForever);
+    std::priority_queue<Way, std::vector<Way>, std::greater<>> ways;
+    ways.push({rest_[0], 0, 0, kNone<DeviceId>});
+    for (std::size_t steps = 0; !ways.empty() && ways.top().total < known; ++steps) {
+      const Way way = ways.top();
+      ways.pop();
+      if (steps > budget || (way.past == path_.size() && way.unsettled == kNone<DeviceId>)) {
+        return way.total;
+      }
+      if (reached[way.past] < kForever) {
+        continue;
+      }
+      if (way.unsettled != kNone<DeviceId>) {
+        const Seconds cost =
+            stage_cost.least(static_cast<int>(way.first), static_cast<int>(way.past - 1), way.unsettled, steps);
+        ways.push({std::max(way.total, reached[way.first] + cost + rest_[way.past]), 0, way.past, kNone<DeviceId>});
+        continue;
+      }
+      check_interrupt();
+      reached[way.past] = way.total - rest_[way.past];
+      for_each_interval(way.past, [&](std::size_t past, DeviceId device, Seconds cost) {
+        if (const Seconds total = reached[way.past] + cost + rest_[past]; total < known) {
+          ways.push({total, way.past, past, problem_.devices[device].pool ? kNone<DeviceId> : device});
+        }
+      });
+    }
+    return known;
+  }
+
+ private:
+  struct Way {
+    Seconds total;
+    std::size_t first;
+    std::size_t past;
+    DeviceId unsettled;  ///< The device of the last interval, if `total` has only its unavoidable cost.
+    auto operator<=>(const Way&) const = default;
+  };
+
+  template <class Visit>
+  void for_each_interval(std::size_t first, const Visit& visit) const {
+    for (const DeviceId pool : pools_) {
+      if (first < path_.size() && problem_.allows(path_[first], pool)) {
+        visit(first + 1, pool, problem_.time(path_[first], pool));
+      }
+    }
+    for (const auto& [device, unavoidable] : staged_) {
+      for (std::size_t last = first; last < path_.size() && unavoidable(first, last) < kForever; ++last) {
+        visit(last + 1, device, unavoidable(first, last));
+      }
+    }
+  }
+
+  const Problem& problem_;
+  const std::vector<NodeId>& path_;
+  IdVector<NodeId, Beside> beside_;
+  std::vector<DeviceId> pools_;
+  std::vector<std::pair<DeviceId, Unavoidable>> staged_;
+  std::vector<Seconds> rest_;  ///< From each place to the path's end, by unavoidable costs.
+};
+
+}  // namespace
+
+Seconds interval_bound(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path, Seconds known,
+                       std::size_t steps) {
+  if (kinds.size() > kMostKinds) {
+    return 0;
+  }
+  // The argument holds for any nodes that follow one another, so a long path is thinned out.
+  std::vector<NodeId> kept;
+  for (std::size_t at = 0; at < path.size(); at += (path.size() + kLongestPath - 1) / kLongestPath) {
+    kept.push_back(path[at]);
+  }
+  return IntervalSearch(problem, kinds, kept).run(known, steps);
+}
+
+}  // namespace cleave

@@ -1,0 +1,166 @@
+#include "cost/bounds/stage_cost.h"
+
+#include <algorithm>
+
+namespace cleave {
+namespace {
+
+constexpr int kMostPrices = 5;
+
+}  // namespace
+
+IdVector<NodeId, Beside> beside_path(const Problem& problem, const std::vector<NodeId>& path) {
+  IdVector<NodeId, Beside> beside(problem.nodes.size(), {-1, static_cast<int>(path.size())});
+  for (std::size_t at = 0; at < path.size(); ++at) {
+    beside[path[at]] = {static_cast<int>(at), static_cast<int>(at)};
+  }
+  for (const NodeId node : beside.ids()) {
+    for (const NodeId earlier : problem.before[node]) {
+      beside[node].follows = std::max(beside[node].follows, beside[earlier].follows);
+    }
+  }
+  for (std::size_t i = beside.size(); i-- > 0;) {
+    const auto node = static_cast<NodeId>(i);
+    for (const NodeId later : problem.after[node]) {
+      beside[node].precedes = std::min(beside[node].precedes, beside[later].precedes);
+    }
+  }
+  return beside;
+}
+
+StageCost::StageCost(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length)
+    : problem_(problem),
+      beside_(beside),
+      by_precedes_(length + 1,
+                   [&](const auto& add) {
+                     for (const NodeId node : beside.ids()) {
+                       add(static_cast<std::size_t>(beside[node].precedes), node);
+                     }
+                   }),
+      vertices_(problem.nodes.size()),
+      added_(problem.tensors.size()) {}
+
+std::span<const NodeId> StageCost::with_group(const NodeId& node) const {
+  const GroupId group = problem_.nodes[node].group;
+  return group == kNone<GroupId> ? std::span(&node, 1) : problem_.groups[group];
+}
+
+bool StageCost::is_barred(NodeId node) const {
+  return std::ranges::any_of(with_group(node), [&](NodeId each) {
+    return beside_[each].precedes < first_ || beside_[each].follows > last_ || !problem_.allows(each, device_);
+  });
+}
+
+MinCut::Vertex StageCost::vertex(NodeId node) {
+  if (vertices_[node].first != round_) {
+    const MinCut::Vertex made = is_barred(node) ? MinCut::kSink : network_.add_vertex();
+    for (const NodeId each : with_group(node)) {
+      vertices_[each] = {round_, made};
+      if (made != MinCut::kSink) {
+        members_.push_back(each);
+      }
+    }
+  }
+  return vertices_[node].second;
+}
+
+void StageCost::add_tensor(TensorId id) {
+  const Problem::Tensor& tensor = problem_.tensors[id];
+  if (std::exchange(added_[id], round_) == round_ || tensor.maker == kNone<NodeId>) {
+    return;
+  }
+  const MinCut::Vertex maker = vertex(tensor.maker);
+  const std::span<const NodeId> readers = problem_.readers[id];
+  const Seconds enters = wire_.time(tensor.bytes);
+  const Seconds leaves = problem_.devices[device_].send_per_byte * tensor.bytes;
+  if (readers.size() == 1) {
+    network_.add_edge(vertex(readers.front()), maker, enters);
+    network_.add_edge(maker, vertex(readers.front()), leaves);
+    return;
+  }
+  const MinCut::Vertex any_inside = network_.add_vertex();
+  const MinCut::Vertex all_inside = network_.add_vertex();
+  network_.add_edge(any_inside, maker, enters);
+  network_.add_edge(maker, all_inside, leaves);
+  for (const NodeId reader : readers) {
+    network_.add_edge(vertex(reader), any_inside, kForever);
+    network_.add_edge(all_inside, vertex(reader), kForever);
+  }
+}
+
+/// Whatever lies between a node of the stage and its part of the path is in the stage too.
+void StageCost::add_convexity(NodeId node) {
+  for (const NodeId later : problem_.after[node]) {
+    if (beside_[later].precedes <= last_) {
+      network_.add_edge(vertex(node), vertex(later), kForever);
+    }
+  }
+  for (const NodeId earlier : problem_.before[node]) {
+    if (beside_[earlier].follows >= first_) {
+      network_.add_edge(vertex(node), vertex(earlier), kForever);
+    }
+  }
+}
+
+StageCost::Cut StageCost::cut_at(double byte_price, std::size_t& steps) {
+  ++round_;
+  network_.clear();
+  members_.clear();
+  for (int at = first_; at <= last_; ++at) {
+    for (const NodeId node : by_precedes_[static_cast<std::size_t>(at)]) {
+      if (beside_[node].follows >= first_ && vertices_[node].first != round_) {
+        if (is_barred(node)) {
+          return {kForever, 0};
+        }
+        for (const NodeId each : with_group(node)) {
+          vertices_[each] = {round_, MinCut::kSource};
+          members_.push_back(each);
+        }
+      }
+    }
+  }
+  // Only what these nodes reach can lower the cost, and the list grows as they reach it.
+  for (std::size_t done = 0; done < members_.size();) {
+    const NodeId node = members_[done++];
+    const auto size = static_cast<double>(problem_.nodes[node].least.size);
+    network_.add_edge(vertex(node), MinCut::kSink, problem_.time(node, device_) + (byte_price * size));
+    std::ranges::for_each(problem_.touched[node], [&](TensorId tensor) { add_tensor(tensor); });
+    add_convexity(node);
+    steps += 4 * (1 + problem_.touched[node].size());
+  }
+  const auto capacity = static_cast<double>(problem_.devices[device_].capacity);
+  Cut cut{network_.solve(steps) - (byte_price * capacity), -capacity};
+  for (const NodeId node : members_) {
+    cut.over += network_.is_with_source(vertex(node)) ? static_cast<double>(problem_.nodes[node].least.size) : 0;
+  }
+  return cut;
+}
+
+Seconds StageCost::least(int first, int last, DeviceId device, std::size_t& steps) {
+  first_ = first;
+  last_ = last;
+  device_ = device;
+  wire_ = problem_.cheapest_wire(device);
+  // Each price gives a bound, and each cut a line above all bounds. The next price is where two such lines meet.
+  Cut large = cut_at(0, steps);
+  Seconds best = large.cost;
+  if (large.over <= 0 || best == kForever) {
+    return best;
+  }
+  double price = (best + 1e-9) / large.over;
+  std::optional<Cut> small;
+  for (int i = 0; i < kMostPrices; ++i) {
+    const Cut cut = cut_at(price, steps);
+    best = std::max(best, cut.cost);
+    const Cut line{cut.cost - (price * cut.over), cut.over};
+    cut.over > 0 ? large = line : small.emplace(line);
+    const double next = small ? (small->cost - large.cost) / (large.over - small->over) : 8 * price;
+    if (next <= 0 || (small && !is_better(best, large.cost + (next * large.over)))) {
+      break;
+    }
+    price = next;
+  }
+  return best;
+}
+
+}  // namespace cleave

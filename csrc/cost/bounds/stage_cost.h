@@ -1,0 +1,54 @@
+#pragma once
+
+#include "cost/bounds/min_cut.h"
+#include "cost/problem.h"
+
+namespace cleave {
+
+/// Where a node lies beside a path. A stage that holds exactly the path's nodes [first, last] must hold what lies
+/// between two of them, and can hold nothing that comes before an earlier one or after a later one.
+struct Beside {
+  int follows = -1;  ///< The last node of the path that is this one or comes before it.
+  int precedes = 0;  ///< The first that is this one or comes after it, or else the path's length.
+};
+
+IdVector<NodeId, Beside> beside_path(const Problem& problem, const std::vector<NodeId>& path);
+
+/// The least time for which a device is busy with a stage that holds a given interval of a path.
+class StageCost {
+ public:
+  StageCost(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length);
+
+  /// A minimum cut chooses the other nodes. Where those would not fit, their bytes get a price. Forever, if no such
+  /// stage exists.
+  Seconds least(int first, int last, DeviceId device, std::size_t& steps);
+
+ private:
+  struct Cut {
+    Seconds cost = 0;  ///< With the price of the bytes that are over the capacity, or less that of those under it.
+    double over = 0;
+  };
+
+  Cut cut_at(double byte_price, std::size_t& steps);
+  [[nodiscard]] std::span<const NodeId> with_group(const NodeId& node) const;
+  [[nodiscard]] bool is_barred(NodeId node) const;
+  MinCut::Vertex vertex(NodeId node);
+  void add_tensor(TensorId id);
+  void add_convexity(NodeId node);
+
+  const Problem& problem_;
+  const IdVector<NodeId, Beside>& beside_;
+  Rows<std::size_t, NodeId> by_precedes_;
+  int first_ = 0;
+  int last_ = 0;
+  DeviceId device_{};
+  Wire wire_;
+
+  MinCut network_;
+  std::uint32_t round_ = 0;
+  IdVector<NodeId, std::pair<std::uint32_t, MinCut::Vertex>> vertices_;  ///< Valid in the round that they name.
+  IdVector<TensorId, std::uint32_t> added_;
+  std::vector<NodeId> members_;  ///< The nodes that are in the stage, or may be.
+};
+
+}  // namespace cleave

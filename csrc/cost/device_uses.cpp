@@ -1,0 +1,52 @@
+#include "cost/device_uses.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kMostStates = 130;
+
+bool is_reusable(const Problem& problem, DeviceId id) {
+  const Problem::Processor& device = problem.devices[id];
+  return problem.objective == Objective::kLatency && device.capacity == kUnlimited &&
+         (device.pool || !problem.one_stage_each);
+}
+
+}  // namespace
+
+DeviceUses device_uses(const Problem& problem, const DeviceKinds& kinds) {
+  DeviceUses uses;
+  std::size_t limited = 0;
+  for (const std::vector<DeviceId>& kind : kinds) {
+    if (!is_reusable(problem, kind.front())) {
+      uses.states = std::min(uses.states * (kind.size() + 1), kMostStates + 1);
+      limited += kind.size();
+    }
+  }
+  uses.in_sequence = uses.states > kMostStates;
+  uses.states = uses.in_sequence ? limited + 1 : uses.states;
+  std::size_t stride = 1;
+  std::size_t passed = 0;
+  for (const std::vector<DeviceId>& kind : kinds) {
+    std::vector<DeviceUses::Step>& steps = uses.steps.emplace_back();
+    if (is_reusable(problem, kind.front())) {
+      for (std::size_t state = 0; state < uses.states; ++state) {
+        steps.push_back({state, state, kind.front()});
+      }
+    } else if (uses.in_sequence) {
+      for (const DeviceId id : kind) {
+        steps.push_back({passed, passed + 1, id});
+        ++passed;
+      }
+    } else {
+      for (std::size_t state = 0; state < uses.states; ++state) {
+        if (const std::size_t used = state / stride % (kind.size() + 1); used < kind.size()) {
+          steps.push_back({state, state + stride, kind[used]});
+        }
+      }
+      stride *= kind.size() + 1;
+    }
+  }
+  return uses;
+}
+
+}  // namespace cleave

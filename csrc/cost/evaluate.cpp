@@ -1,0 +1,160 @@
+#include "cost/evaluate.h"
+
+#include <algorithm>
+
+#include "cost/schedule.h"
+
+namespace cleave {
+namespace {
+
+constexpr auto kOwnRank = [](StageId stage) { return stage; };
+constexpr auto kIgnore = [](auto /*where*/, auto /*amount*/) {};
+
+IdVector<StageId, Seconds> busy_times(const Problem& problem, const Solution& solution) {
+  IdVector<StageId, Seconds> busy(solution.device.size());
+  for (const NodeId node : problem.nodes.ids()) {
+    if (solution.stage[node] != kNone<StageId>) {
+      busy[solution.stage[node]] += problem.time(node, solution.device_of(node));
+    }
+  }
+  for (const TensorId tensor : problem.tensors.ids()) {
+    charge(problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
+  }
+  return busy;
+}
+
+Seconds busiest(const Problem& problem, const Solution& solution) {
+  const IdVector<StageId, Seconds> busy = busy_times(problem, solution);
+  IdVector<DeviceId, Seconds> total(problem.devices.size());
+  for (const StageId stage : busy.ids()) {
+    total[solution.device[stage]] += busy[stage];
+  }
+  return *std::ranges::max_element(total);
+}
+
+/// One thread starts the stages in order. Each then waits for its inputs and for its device.
+Seconds latency(const Problem& problem, const Solution& solution) {
+  const IdVector<StageId, Seconds> busy = busy_times(problem, solution);
+  if (problem.is_serial()) {
+    return std::accumulate(busy.begin(), busy.end(), 0.0);
+  }
+  const Rows<StageId, NodeId> members = members_of(solution);
+  IdVector<NodeId, Seconds> done(problem.nodes.size());
+  IdVector<DeviceId, Seconds> free(problem.devices.size());
+  Seconds thread = 0;
+  for (const StageId stage : busy.ids()) {
+    const DeviceId device = solution.device[stage];
+    const auto ready = [&](NodeId node) {
+      Seconds time = thread;
+      std::ranges::for_each(problem.before[node], [&](NodeId earlier) { time = std::max(time, done[earlier]); });
+      return time;
+    };
+    for (const NodeId node : members[stage]) {
+      if (problem.devices[device].pool) {
+        done[node] = ready(node) + problem.time(node, device);
+        free[device] = std::max(free[device], done[node]);
+      } else {
+        free[device] = std::max(free[device], ready(node));
+      }
+    }
+    if (!problem.devices[device].pool) {
+      free[device] += busy[stage];
+      std::ranges::for_each(members[stage], [&](NodeId node) { done[node] = free[device]; });
+      thread = problem.devices[device].blocking ? free[device] : thread;
+    }
+  }
+  return *std::ranges::max_element(free);
+}
+
+}  // namespace
+
+Seconds dataflow_latency(const Problem& problem, const Solution& solution, const Wire& within) {
+  const Rows<StageId, NodeId> members = members_of(solution);
+  IdVector<NodeId, Seconds> depth(problem.nodes.size());
+  IdVector<StageId, Seconds> done(members.size());
+  IdVector<StageId, std::pair<StageId, Seconds>> sent(members.size(), {kNone<StageId>, 0});
+  IdVector<TensorId, StageId> counted(problem.tensors.size(), kNone<StageId>);
+  Seconds last = 0;
+  for (const StageId stage : members.ids()) {
+    const DeviceId device = solution.device[stage];
+    Seconds start = 0;
+    Seconds length = 0;
+    for (const NodeId node : members[stage]) {
+      for (const NodeId earlier : problem.before[node]) {
+        if (solution.stage[earlier] == stage) {
+          depth[node] = std::max(depth[node], depth[earlier]);
+        } else {
+          start = std::max(start, done[solution.stage[earlier]]);
+        }
+      }
+      length = std::max(length, depth[node] += problem.time(node, device));
+      for (const TensorId id : problem.touched[node]) {
+        const Problem::Tensor& tensor = problem.tensors[id];
+        if (tensor.maker != kNone<NodeId> && solution.stage[tensor.maker] != stage &&
+            std::exchange(counted[id], stage) != stage) {
+          const StageId source = solution.stage[tensor.maker];
+          const Seconds so_far = sent[source].first == stage ? sent[source].second : 0;
+          const DeviceId home = solution.device[source];
+          sent[source] = {stage, so_far + (home == device ? within : problem.wire(home, device)).time(tensor.bytes)};
+          start = std::max(start, done[source] + sent[source].second);
+        }
+      }
+    }
+    last = std::max(last, done[stage] = start + length);
+  }
+  return last;
+}
+
+Seconds value_of(const Problem& problem, const Solution& solution) {
+  if (problem.objective == Objective::kThroughput) {
+    return busiest(problem, solution);
+  }
+  return problem.time_model == TimeModel::kDataflow ? dataflow_latency(problem, solution) : latency(problem, solution);
+}
+
+DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which) {
+  IdVector<DeviceId, Load> loads(problem.devices.size());
+  for (const NodeId node : problem.nodes.ids()) {
+    if (solution.stage[node] != kNone<StageId>) {
+      loads[solution.device_of(node)].add(problem.nodes[node].*which);
+    }
+  }
+  for (const TensorId id : problem.tensors.ids()) {
+    if (problem.tensors[id].held_per_reader + problem.tensors[id].held_per_device > 0) {
+      charge(problem, solution, id, kOwnRank, kIgnore, [&](DeviceId device, Bytes held) { loads[device].size += held; });
+    }
+  }
+  DeviceBytes memory(loads.size());
+  for (const DeviceId id : loads.ids()) {
+    memory[id] = loads[id].total();
+  }
+  return memory;
+}
+
+bool obeys_rules(const Problem& problem, const Solution& solution) {
+  for (const NodeId node : problem.nodes.ids()) {
+    const GroupId group = problem.nodes[node].group;
+    if (!problem.allows(node, solution.device_of(node)) ||
+        (group != kNone<GroupId> && solution.device_of(problem.groups[group].front()) != solution.device_of(node))) {
+      return false;
+    }
+  }
+  return keeps_to_one_stage(problem, solution);
+}
+
+bool keeps_to_one_stage(const Problem& problem, const Solution& solution) {
+  DeviceSet used;
+  for (const DeviceId device : solution.device) {
+    if (problem.one_stage_each && used[index(device)] && !problem.devices[device].pool) {
+      return false;
+    }
+    used.set(index(device));
+  }
+  return true;
+}
+
+bool fits(const DeviceBytes& memory, const DeviceBytes& room) {
+  return std::ranges::equal(memory, room, std::less_equal{});
+}
+
+}  // namespace cleave

@@ -1,0 +1,87 @@
+#include <algorithm>
+
+#include "cost/additive.h"
+#include "cost/lowering.h"
+#include "cost/memory.h"
+
+namespace cleave {
+namespace {
+
+/// Whether a task is on its node's device, wherever that is.
+bool never_falls_back(const Lowering& lowering, TaskId id) {
+  const Task& task = lowering.graph.tasks[id];
+  const DeviceSet own = task.on_caller ? DeviceSet().set(index(lowering.devices.caller())) : task.allowed;
+  return lowering.node_of[id] != kNone<NodeId> && (lowering.problem.nodes[lowering.node_of[id]].allowed & ~own).none();
+}
+
+/// What is on a step's device while it runs, whatever else is.
+Bytes certain_bytes(const TaskGraph& graph, const Step& step) {
+  Bytes bytes = step.workspace;
+  for (const ValueId made : step.makes) {
+    bytes += graph.values[made].base == kNone<ValueId> ? graph.values[made].storage : 0;
+  }
+  for (auto use = step.uses.begin(); use != step.uses.end(); ++use) {
+    const Value& value = graph.values[use->value];
+    if (use->kind == Use::Kind::kRead && value.maker != kNone<TaskId> && value.base == kNone<ValueId> &&
+        value.same_as == kNone<ValueId> &&
+        std::none_of(step.uses.begin(), use, [&](const Use& other) { return other.value == use->value; })) {
+      bytes += std::min(value.bytes, value.storage);
+    }
+  }
+  return bytes;
+}
+
+/// The estimate of a node's working memory is what is live while it runs, with the whole model on one device.
+void add_peak_loads(Lowering& lowering, DeviceId device) {
+  const TaskGraph& graph = lowering.graph;
+  Labels labels(graph.tasks.size());
+  for (const TaskId id : graph.tasks.ids()) {
+    labels[id] = graph.tasks[id].kind == TaskKind::kGlue ? lowering.devices.caller() : device;
+  }
+  MemoryTracker tracker(graph, lowering.devices, graph.top_level, {});
+  for (const TaskId task : graph.top_level) {
+    const Bytes retained = tracker.totals(device).retained;
+    tracker.reset_most_live(device);
+    tracker.run(task, labels);
+    if (const NodeId id = lowering.node_of[task]; id != kNone<NodeId> && lowering.has_operators(id)) {
+      Problem::Node& node = lowering.problem.nodes[id];
+      node.load.add({tracker.totals(device).retained - retained, tracker.totals(device).most_live});
+    }
+  }
+  for (const Step& step : graph.steps) {
+    if (graph.tasks[step.task].kind == TaskKind::kCompute && never_falls_back(lowering, step.task)) {
+      lowering.problem.nodes[lowering.node_of[step.task]].least.add({0, certain_bytes(graph, step)});
+    }
+  }
+}
+
+void add_additive_loads(Lowering& lowering) {
+  const TaskGraph& graph = lowering.graph;
+  const std::vector<bool> counted = counted_steps(graph);
+  for (std::size_t at = 0; at < graph.steps.size(); ++at) {
+    for (const ValueId made : graph.steps[at].makes) {
+      if (counted[at] && never_falls_back(lowering, graph.steps[at].task)) {
+        Problem::Node& node = lowering.problem.nodes[lowering.node_of[graph.steps[at].task]];
+        node.load.size += graph.values[made].bytes;
+        node.least.size += graph.values[made].bytes;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void add_loads(Lowering& lowering) {
+  const bool is_additive = lowering.devices.memory_model() == MemoryModel::kAdditive;
+  const DeviceId first{};
+  for (const Weight& weight : lowering.graph.weights) {
+    if (weight.owner != kNone<TaskId> && never_falls_back(lowering, weight.owner)) {
+      Problem::Node& node = lowering.problem.nodes[lowering.node_of[weight.owner]];
+      node.load.size += is_additive ? weight.bytes : lowering.devices.allocation(first, weight.bytes);
+      node.least.size += weight.bytes;
+    }
+  }
+  is_additive ? add_additive_loads(lowering) : add_peak_loads(lowering, first);
+}
+
+}  // namespace cleave

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <map>
+
+#include "cost/additive.h"
+#include "cost/lowering.h"
+
+namespace cleave {
+namespace {
+
+/// A transfer to or from the caller that depends on one node's device alone, and so is part of that node's time.
+struct Errand {
+  NodeId node;
+  double bytes;
+  bool returns;
+};
+
+NodeId node_at(const Lowering& lowering, TaskId task) {
+  const bool computes = task != kNone<TaskId> && lowering.graph.tasks[task].kind == TaskKind::kCompute;
+  return computes ? lowering.node_of[task] : kNone<NodeId>;
+}
+
+/// For each value, the nodes that read it on the example. None stands for the caller.
+Rows<ValueId, NodeId> readers_of(const Lowering& lowering) {
+  Rows<ValueId, NodeId> readers(lowering.graph.values.size(), [&](const auto& add) {
+    for (const Step& step : lowering.graph.steps) {
+      for (const Use& use : step.uses) {
+        if (use.kind == Use::Kind::kRead && !step.untaken) {
+          add(use.value, node_at(lowering, step.task));
+        }
+      }
+    }
+  });
+  readers.sort_unique();
+  return readers;
+}
+
+std::vector<Errand> add_tensors(Lowering& lowering) {
+  const TaskGraph& graph = lowering.graph;
+  const bool is_additive = lowering.devices.memory_model() == MemoryModel::kAdditive;
+  const Rows<ValueId, NodeId> all = readers_of(lowering);
+  std::vector<Errand> errands;
+  std::vector<NodeId> readers;
+  for (const ValueId id : graph.values.ids()) {
+    const Value& value = graph.values[id];
+    const NodeId maker =
+        node_at(lowering, value.weight == kNone<WeightId> ? value.maker : graph.weights[value.weight].owner);
+    const auto bytes = static_cast<double>(value.bytes);
+    readers.clear();
+    std::ranges::copy_if(all[id], std::back_inserter(readers), [&](NodeId reader) {
+      return reader != kNone<NodeId> && (maker == kNone<NodeId> || reader > maker);
+    });
+    if (maker != kNone<NodeId> && !all[id].empty() && all[id].back() == kNone<NodeId>) {
+      errands.push_back({maker, bytes, true});
+    }
+    const bool once = is_held_once(graph, id);
+    if (maker == kNone<NodeId> && readers.size() == 1 && !is_additive) {
+      errands.push_back({readers.front(), bytes, false});
+    } else if (!readers.empty()) {
+      lowering.problem.tensors.add(
+          {maker, bytes, is_additive && !once ? value.bytes : 0, is_additive && once ? value.bytes : 0});
+      lowering.problem.readers.add_row(readers);
+    }
+  }
+  return errands;
+}
+
+/// Adds what a region's operators take that `device` lacks: their time elsewhere, and their tensors' way there and
+/// back.
+void add_fallbacks(const Lowering& lowering, const Costs& costs, DeviceId device, IdVector<NodeId, Seconds>& column) {
+  const TaskGraph& graph = lowering.graph;
+  std::map<DeviceId, IdVector<TaskId, Seconds>> elsewhere;
+  Labels labels(graph.tasks.size());
+  IdVector<TaskId, bool> seen(graph.tasks.size(), false);
+  for (const Step& step : graph.steps) {
+    const Task& task = graph.tasks[step.task];
+    if (task.kind != TaskKind::kCompute || task.parent == kNone<TaskId> || step.untaken ||
+        task.allows(device, lowering.devices.caller())) {
+      continue;
+    }
+    assign(graph, lowering.devices, step.task, device, labels);
+    const DeviceId other = labels[step.task];
+    if (!elsewhere.contains(other)) {
+      elsewhere[other] = task_times(graph, lowering.devices, costs, other);
+    }
+    Seconds& time = column[lowering.node_of[step.task]];
+    time += seen[step.task] ? 0 : elsewhere[other][step.task];
+    seen[step.task] = true;
+    for (const Use& use : step.uses) {
+      if (const Value& value = graph.values[use.value]; use.kind == Use::Kind::kRead && value.maker != kNone<TaskId>) {
+        time += lowering.problem.wire(device, other).time(static_cast<double>(value.bytes));
+      }
+    }
+    for (const ValueId made : step.makes) {
+      time += lowering.problem.wire(other, device).time(static_cast<double>(graph.values[made].bytes));
+    }
+  }
+}
+
+IdVector<NodeId, Seconds> column_for(const Lowering& lowering, const Costs& costs, const std::vector<Errand>& errands,
+                                     const IdVector<TaskId, Seconds>& times, DeviceId device) {
+  const DeviceId caller = lowering.devices.caller();
+  IdVector<NodeId, Seconds> column(lowering.problem.nodes.size());
+  bool has_regions = false;
+  for (const NodeId node : column.ids()) {
+    const TaskId top = lowering.task_of[node];
+    const TaskId end = index(node) + 1 < column.size() ? lowering.task_of[static_cast<NodeId>(index(node) + 1)]
+                                                       : lowering.graph.tasks.next_id();
+    column[node] = times[top];
+    for (const TaskId id : IdRange(static_cast<TaskId>(index(top) + 1), end)) {
+      if (lowering.node_of[id] == node) {
+        has_regions = true;
+        column[node] += lowering.graph.tasks[id].allows(device, caller) ? times[id] : 0;
+      }
+    }
+  }
+  if (has_regions) {
+    add_fallbacks(lowering, costs, device, column);
+  }
+  for (const Errand& errand : errands) {
+    const Wire& wire = errand.returns ? lowering.problem.wire(device, caller) : lowering.problem.wire(caller, device);
+    column[errand.node] += wire.time(errand.bytes);
+  }
+  return column;
+}
+
+}  // namespace
+
+void add_tensors_and_times(Lowering& lowering, const Costs& costs) {
+  const std::vector<Errand> errands = add_tensors(lowering);
+  Problem& problem = lowering.problem;
+  IdVector<TaskId, Seconds> times;
+  std::optional<Rates> plain;  // Of `times`, if they are a roofline and nothing else.
+  for (const DeviceId id : problem.devices.ids()) {
+    if (const Rates rates = rates_of(lowering.devices[id]); costs.has_times(id) || plain != rates) {
+      times = task_times(lowering.graph, lowering.devices, costs, id);
+      plain = costs.has_times(id) ? std::nullopt : std::optional(rates);
+    }
+    IdVector<NodeId, Seconds> column = column_for(lowering, costs, errands, times, id);
+    problem.devices[id].column = std::ranges::find(problem.times, column) - problem.times.begin();
+    if (problem.devices[id].column == problem.times.size()) {
+      problem.times.push_back(std::move(column));
+    }
+  }
+}
+
+}  // namespace cleave

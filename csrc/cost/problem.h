@@ -1,0 +1,132 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/devices.h"
+#include "core/rows.h"
+
+namespace cleave {
+
+enum class NodeId : std::uint32_t {};
+enum class TensorId : std::uint32_t {};
+enum class GroupId : std::uint32_t {};
+enum class StageId : std::uint32_t {};
+
+inline constexpr Seconds kForever = std::numeric_limits<Seconds>::infinity();
+
+/// Whether `a` is less than `b` by more than the rounding of long sums.
+inline bool is_better(Seconds a, Seconds b) {
+  return a < b * (1 - 1e-10);
+}
+
+enum class Objective : std::uint8_t {
+  kLatency,     ///< When the last stage of one request ends.
+  kThroughput,  ///< The time that the busiest device spends on a request.
+};
+
+enum class TimeModel : std::uint8_t {
+  kStages,    ///< A device runs one node at a time.
+  kDataflow,  ///< torch.fx's: a stage takes as long as its longest path, and stages never wait for a device.
+};
+
+/// What a device pays to receive a tensor.
+struct Wire {
+  Seconds latency = 0;
+  Seconds per_byte = 0;
+  [[nodiscard]] Seconds time(double bytes) const { return latency + (per_byte * bytes); }
+  bool operator==(const Wire&) const = default;
+};
+
+/// Memory of a node. On a device, `size` adds up and only the largest `working` counts.
+struct Load {
+  Bytes size = 0;
+  Bytes working = 0;
+
+  [[nodiscard]] Bytes total() const { return size + working; }
+  void add(const Load& other) {
+    size += other.size;
+    working = std::max(working, other.working);
+  }
+};
+
+using DeviceBytes = IdVector<DeviceId, Bytes>;
+using NodeLabels = IdVector<NodeId, DeviceId>;
+
+/// Placement as numbers alone: all that the search and the bounds see. Ids of nodes are in topological order.
+struct Problem {
+  struct Processor {
+    Bytes capacity = kUnlimited;
+    std::size_t column = 0;     ///< Of `times`.
+    bool blocking = false;      ///< No later stage starts, anywhere, before its stage ends.
+    bool pool = false;          ///< Runs its nodes singly, any number at once, and pays for no transfer.
+    Seconds send_per_byte = 0;  ///< Paid once for each tensor that leaves it.
+    bool operator==(const Processor&) const = default;
+  };
+
+  struct Node {
+    Load load{};   ///< An estimate, for the search.
+    Load least{};  ///< Certain, for the bounds.
+    DeviceSet allowed{};
+    GroupId group = kNone<GroupId>;  ///< Nodes of a group share a device.
+  };
+
+  struct Tensor {
+    NodeId maker = kNone<NodeId>;  ///< None: it is on the caller's device from the start.
+    double bytes = 0;
+    Bytes held_per_reader = 0;  ///< Memory that each reader takes, if it is on another device than the maker.
+    Bytes held_per_device = 0;  ///< Memory that each such device takes once.
+  };
+
+  Objective objective = Objective::kLatency;
+  TimeModel time_model = TimeModel::kStages;
+  bool one_stage_each = false;  ///< No device but a pool runs a second stage.
+  DeviceId caller{};
+  IdVector<DeviceId, Processor> devices;
+  std::vector<Wire> wires;  ///< By sender, then by receiver.
+
+  IdVector<NodeId, Node> nodes;
+  std::vector<IdVector<NodeId, Seconds>> times;
+  IdVector<TensorId, Tensor> tensors;
+  Rows<TensorId, NodeId> readers;
+
+  // What `connect` derives.
+  Rows<NodeId, NodeId> before;
+  Rows<NodeId, NodeId> after;
+  Rows<NodeId, TensorId> touched;  ///< What a node makes or reads.
+  Rows<GroupId, NodeId> groups;
+
+  /// Completes the problem. Readers come after makers, and the second of each pair in `order` after the first.
+  void connect(const std::vector<std::pair<NodeId, NodeId>>& order = {});
+
+  [[nodiscard]] Seconds time(NodeId node, DeviceId device) const { return times[devices[device].column][node]; }
+  [[nodiscard]] bool allows(NodeId node, DeviceId device) const { return nodes[node].allowed[index(device)]; }
+  [[nodiscard]] const Wire& wire(DeviceId from, DeviceId to) const {
+    return wires[(index(from) * devices.size()) + index(to)];
+  }
+  [[nodiscard]] DeviceBytes capacities() const;
+  /// Whether latency is the plain sum of all times, because stages never overlap.
+  [[nodiscard]] bool is_serial() const;
+  /// The allowed device on which a node is quickest.
+  [[nodiscard]] DeviceId fastest(NodeId node) const;
+  /// No wire into `to` is cheaper.
+  [[nodiscard]] Wire cheapest_wire(DeviceId to) const;
+};
+
+/// Stages are numbered as they run, so no node is in an earlier stage than one that comes before it.
+struct Solution {
+  IdVector<NodeId, StageId> stage;
+  IdVector<StageId, DeviceId> device;
+
+  [[nodiscard]] DeviceId device_of(NodeId node) const { return device[stage[node]]; }
+  [[nodiscard]] NodeLabels labels() const;
+  bool operator==(const Solution&) const = default;
+};
+
+/// Devices that can be exchanged without changing anything, given that each has `room`. Unusable ones are left out.
+using DeviceKinds = std::vector<std::vector<DeviceId>>;
+DeviceKinds device_kinds(const Problem& problem, const DeviceBytes& room);
+
+}  // namespace cleave

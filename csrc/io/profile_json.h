@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cleave/profile.h>
+
+#include <filesystem>
+
+#include "io/json.h"
+
+namespace cleave {
+
+Link read_link(const JsonView& json);
+Profile read_profile(const JsonView& json);
+Profile read_profile_file(const std::filesystem::path& path);
+
+}  // namespace cleave

@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "core/fail.h"
+#include "cost/bounds/bounds.h"
+#include "cost/evaluate.h"
+#include "partition/classic/classic.h"
+#include "partition/no_fit.h"
+#include "partition/search/solve.h"
+#include "partition/strategy.h"
+
+namespace cleave {
+namespace {
+
+/// Past this, the search's own starts take the place of the other strategies'.
+constexpr std::size_t kMostTasksForStarts = 50'000;
+
+class Auto {
+ public:
+  Auto(Lowering& lowering, const StrategyOptions& options)
+      : lowering_(lowering), graph_(lowering.graph), devices_(lowering.devices), options_(options) {}
+
+  Placed run() {
+    if (graph_.tasks.size() <= kMostTasksForStarts) {
+      filled_ = place_by_filling(graph_, devices_);
+      gather_starts();
+    }
+    Solved solved = is_overflow_special() ? solve_with_least_overflow() : search();
+    if (!solved.solution && graph_.tasks.size() > kMostTasksForStarts && solved.lower_bound < kForever) {
+      filled_ = place_by_filling(graph_, devices_);
+    }
+    if (!solved.solution && !filled_) {
+      fail_to_fit(graph_, devices_, [&](const Devices& larger) { return fits_at_first_sight(larger); });
+    }
+    Placement placement = solved.solution ? lowering_.raise(*solved.solution) : *std::move(filled_);
+    const Seconds value = solved.solution ? solved.value : value_of(lowering_.problem, lowering_.lower(placement));
+    const bool by_time = options_.model.objective == Objective::kThroughput || knows_all_costs();
+    placement.reason = IdVector<TaskId, Reason>(graph_.tasks.size(), by_time ? Reason::kQuicker : Reason::kNoRoom);
+    return {std::move(placement), value, std::min(solved.lower_bound, value)};
+  }
+
+ private:
+  [[nodiscard]] bool knows_all_costs() const {
+    bool all = true;
+    for (const DeviceId id : devices_.offered()) {
+      all = all && options_.model.costs.knows(devices_, id);
+    }
+    return all;
+  }
+
+  [[nodiscard]] bool is_overflow_special() const {
+    return devices_.overflow() != kNone<DeviceId> && !knows_all_costs();
+  }
+
+  void gather_starts() {
+    if (filled_) {
+      starts_.push_back(lowering_.lower(*filled_));
+    }
+    const auto add = [&](const auto& strategy) {
+      try {
+        starts_.push_back(lowering_.lower(strategy()));
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a strategy that refuses gives no start.
+      }
+    };
+    for (const auto strategy : {place_by_size, place_by_kernighan_lin, place_cost_aware, place_sparse_nn}) {
+      add([&] { return strategy(lowering_, options_); });
+    }
+    for (const DeviceId id : devices_.offered()) {
+      starts_.push_back(lowering_.lower(all_on(graph_, devices_, id)));
+    }
+  }
+
+  Solved search() {
+    const Problem& problem = lowering_.problem;
+    SolveOptions options{starts_, [&](const Solution& solution) { return lowering_.true_memory(solution); }};
+    Solved solved = solve(problem, options);
+    if (solved.solution && problem.time_model == TimeModel::kDataflow && problem.objective == Objective::kLatency) {
+      // The search walks by the model of stages, and only judges by this one.
+      Solution polished = kernighan_lin(problem, problem.capacities(), *solved.solution);
+      if (const Seconds value = value_of(problem, polished); is_better(value, solved.value) &&
+                                                             obeys_rules(problem, polished) &&
+                                                             fits(lowering_.true_memory(polished), problem.capacities())) {
+        solved = {std::move(polished), value, solved.lower_bound};
+      }
+    }
+    return solved;
+  }
+
+  /// First without the overflow device, then with what filling had to put there. Where some operators must run there,
+  /// so may those without weights that filling left between them.
+  Solved solve_with_least_overflow() {
+    const DeviceId overflow = devices_.overflow();
+    const auto is_confined = [&](const Problem::Node& node) { return node.allowed == DeviceSet().set(index(overflow)); };
+    const bool any_confined = std::ranges::any_of(lowering_.problem.nodes, is_confined);
+    const std::optional<Solution> filled = filled_ ? std::optional(lowering_.lower(*filled_)) : std::nullopt;
+    const auto was_there = [&](NodeId node) { return !filled || filled->device_of(node) == overflow; };
+    Solved solved = search_without_overflow([&](NodeId node) {
+      return any_confined && was_there(node) && lowering_.problem.nodes[node].least.size == 0;
+    });
+    if (!solved.solution) {
+      solved = search_without_overflow(was_there);
+      solved.lower_bound = filled ? quick_bound(lowering_.problem) : solved.lower_bound;
+    } else if (any_confined) {
+      solved.lower_bound = quick_bound(lowering_.problem);  // Another choice of those nodes might do better.
+    }
+    return solved;
+  }
+
+  template <class MayOverflow>
+  Solved search_without_overflow(const MayOverflow& may_overflow) {
+    Problem& problem = lowering_.problem;
+    const std::size_t overflow = index(devices_.overflow());
+    std::vector<NodeId> barred;
+    for (const NodeId id : problem.nodes.ids()) {
+      const Problem::Node& node = problem.nodes[id];
+      const NodeId judged = node.group == kNone<GroupId> ? id : problem.groups[node.group].front();
+      if (node.allowed[overflow] && node.allowed.count() > 1 && lowering_.has_operators(id) && !may_overflow(judged)) {
+        barred.push_back(id);
+      }
+    }
+    std::ranges::for_each(barred, [&](NodeId id) { problem.nodes[id].allowed.reset(overflow); });
+    Solved solved = search();
+    std::ranges::for_each(barred, [&](NodeId id) { problem.nodes[id].allowed.set(overflow); });
+    return solved;
+  }
+
+  /// Whether a start would fit, so that `run` is sure to succeed with these devices.
+  [[nodiscard]] bool fits_at_first_sight(const Devices& devices) const {
+    if (place_by_filling(graph_, devices)) {
+      return true;
+    }
+    if (devices.memory_model() == MemoryModel::kPeak || graph_.tasks.size() > kMostTasksForStarts) {
+      return false;
+    }
+    try {  // Filling follows peak memory.
+      place_by_size(Lowering(graph_, devices, options_.model), options_);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  Lowering& lowering_;
+  const TaskGraph& graph_;
+  const Devices& devices_;
+  const StrategyOptions& options_;
+  std::optional<Placement> filled_;
+  std::vector<Solution> starts_;
+};
+
+}  // namespace
+
+Placed place_automatically(Lowering& lowering, const StrategyOptions& options) {
+  return Auto(lowering, options).run();
+}
+
+}  // namespace cleave

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <map>
+
+#include "core/interrupt.h"
+#include "cost/contract.h"
+#include "cost/evaluate.h"
+#include "cost/schedule.h"
+#include "partition/classic/classic.h"
+#include "partition/classic/mapping.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kMostPartitions = 300;
+constexpr std::size_t kMostTrialsForAMerge = 24;
+
+/// Merges partitions two at a time. Until the last merge, any two of them may end up on different devices, so every
+/// edge between them counts.
+class Merger {
+ public:
+  explicit Merger(const Job& job) : job_(job), problem_(job.problem) {
+    for (const NodeId node : problem_.nodes.ids()) {
+      now_.stage.add(now_.device.add(problem_.fastest(node)));
+    }
+    for (const DeviceId from : problem_.devices.ids()) {
+      for (const DeviceId to : problem_.devices.ids()) {
+        if (const Wire& wire = problem_.wire(from, to); wire.time(1e6) > within_.time(1e6)) {
+          within_ = wire;
+        }
+      }
+    }
+    overflow_ = mapped_overflow(now_);
+    cost_ = dataflow_latency(problem_, now_, within_);
+  }
+
+  std::optional<Solution> run() && {
+    while (merge_best()) {
+      check_interrupt();
+    }
+    return map_to_devices(job_, now_) ? std::optional(std::move(now_)) : std::nullopt;
+  }
+
+ private:
+  struct Pair {
+    Seconds transfer;
+    StageId from;
+    StageId to;
+  };
+
+  [[nodiscard]] Bytes mapped_overflow(Solution solution) const {
+    return map_to_devices(job_, solution).value_or(kUnlimited);
+  }
+
+  /// The partitions with an edge between them, dearest first.
+  [[nodiscard]] std::vector<Pair> pairs() const {
+    std::vector<Pair> all;
+    for (const NodeId node : problem_.nodes.ids()) {
+      for (const NodeId earlier : problem_.before[node]) {
+        if (now_.stage[earlier] != now_.stage[node]) {
+          Pair& pair = all.emplace_back(Pair{0, now_.stage[earlier], now_.stage[node]});
+          for (const TensorId id : problem_.touched[node]) {
+            pair.transfer += problem_.tensors[id].maker == earlier ? within_.time(problem_.tensors[id].bytes) : 0;
+          }
+        }
+      }
+    }
+    std::ranges::sort(all, {}, [](const Pair& each) { return std::tuple(-each.transfer, each.to, each.from); });
+    return all;
+  }
+
+  /// A merge saves little more than the pair's own transfer, so the cheaper pairs need no trial once one saves more.
+  bool merge_best() {
+    std::optional<Solution> best;
+    Seconds best_cost = cost_ * (1 + 1e-12);
+    Bytes best_overflow = overflow_;
+    std::size_t trials = 0;
+    for (const Pair& pair : pairs()) {
+      if (best && (cost_ - pair.transfer >= best_cost * (1 - 1e-12) || ++trials > kMostTrialsForAMerge)) {
+        break;
+      }
+      std::optional<Solution> trial = merged(pair);
+      const Seconds cost = trial ? dataflow_latency(problem_, *trial, within_) : kForever;
+      if (trial && (best ? is_better(cost, best_cost) : cost <= best_cost)) {
+        if (const Bytes overflow = mapped_overflow(*trial); overflow <= overflow_) {
+          best = std::move(trial);
+          best_cost = cost;
+          best_overflow = overflow;
+        }
+      }
+    }
+    if (best) {
+      now_ = *std::move(best);
+      cost_ = best_cost;
+      overflow_ = best_overflow;
+    }
+    return best.has_value();
+  }
+
+  /// Nothing, if no device but the overflow would hold the pair, or if a cycle would arise.
+  [[nodiscard]] std::optional<Solution> merged(const Pair& pair) const {
+    Solution trial = now_;
+    Load load;
+    DeviceSet allowed = DeviceSet().set();
+    for (const NodeId node : problem_.nodes.ids()) {
+      if (trial.stage[node] == pair.from || trial.stage[node] == pair.to) {
+        trial.stage[node] = pair.from;
+        load.add(problem_.nodes[node].load);
+        allowed &= problem_.nodes[node].allowed;
+      }
+    }
+    bool has_home = false;
+    for (const DeviceId id : problem_.devices.ids()) {
+      has_home |= allowed[index(id)] && load.total() <= job_.room[id];
+    }
+    if (!allowed[index(trial.device[pair.from])]) {
+      trial.device[pair.from] = trial.device[pair.to];
+    }
+    return has_home ? in_running_order(problem_, std::move(trial)) : std::nullopt;
+  }
+
+  const Job& job_;
+  const Problem& problem_;
+  Solution now_;  ///< Its devices only give the nodes their times.
+  Wire within_;
+  Seconds cost_ = 0;
+  Bytes overflow_ = 0;  ///< Unlimited while the partitions find no devices.
+};
+
+/// Runs of nodes with the same devices, of about equal share in number and in size.
+Clusters first_merges(const Problem& problem) {
+  double all = 1;
+  for (const Problem::Node& node : problem.nodes) {
+    all += static_cast<double>(node.load.size);
+  }
+  Clusters cluster;
+  std::uint32_t count = 0;
+  double share = 0;
+  const Problem::Node* previous = nullptr;
+  for (const Problem::Node& node : problem.nodes) {
+    const double own = (static_cast<double>(node.load.size) / all) + (1 / static_cast<double>(problem.nodes.size()));
+    if (previous != nullptr && (node.allowed != previous->allowed || (share + own) * kMostPartitions > 4)) {
+      ++count;
+      share = 0;
+    }
+    share += own;
+    previous = &node;
+    cluster.add(NodeId{count});
+  }
+  return cluster;
+}
+
+std::optional<Solution> merge(const Job& job) {
+  if (job.problem.nodes.size() <= kMostPartitions) {
+    return Merger(job).run();
+  }
+  const Contraction coarse = contract(job.problem, first_merges(job.problem));
+  if (coarse.problem.nodes.size() > 2 * kMostPartitions) {
+    return std::nullopt;
+  }
+  const std::optional<Solution> found = Merger({coarse.problem, job.room, job.overflow, job.task}).run();
+  return found ? std::optional(coarse.expand(*found)) : std::nullopt;
+}
+
+}  // namespace
+
+Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*options*/) {
+  return run_classic(lowering, "cost_aware", [](const Job& job) -> std::optional<Solution> {
+    // Greedy merges can leave partitions that pack badly. Moving their borders mends that, or else filling does.
+    std::optional<Solution> best;
+    for (const std::optional<Solution>& start : {merge(job), partition_by_size(job)}) {
+      if (start && obeys_rules(job.problem, *start)) {
+        Solution found = kernighan_lin(job.problem, job.room, *start, job.overflow);
+        if (!best || is_better(dataflow_latency(job.problem, found), dataflow_latency(job.problem, *best))) {
+          best = std::move(found);
+        }
+      }
+    }
+    return best;
+  });
+}
+
+}  // namespace cleave

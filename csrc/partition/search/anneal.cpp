@@ -1,0 +1,399 @@
+#include "partition/search/anneal.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "core/interrupt.h"
+#include "partition/search/board.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kMostMoved = 96;
+constexpr std::size_t kLongestStretch = 32;
+constexpr std::size_t kTemperatures = 100;
+constexpr double kLastHeatShare = 0.01;
+/// What a stage costs beside its times, as a share of the value. It keeps out stages that gain next to nothing.
+constexpr double kStagePrice = 1e-4;
+
+/// A set of nodes, for drawing from.
+class NodeBag {
+ public:
+  explicit NodeBag(std::size_t nodes) : has_(nodes, false) {}
+
+  void add(NodeId node) {
+    if (!has_[node]) {
+      has_[node] = true;
+      items_.push_back(node);
+    }
+  }
+  void remove_at(std::size_t at) {
+    has_[items_[at]] = false;
+    items_[at] = items_.back();
+    items_.pop_back();
+  }
+  void clear() {
+    std::ranges::for_each(items_, [&](NodeId node) { has_[node] = false; });
+    items_.clear();
+  }
+  [[nodiscard]] const std::vector<NodeId>& items() const { return items_; }
+
+ private:
+  IdVector<NodeId, bool> has_;
+  std::vector<NodeId> items_;
+};
+
+class Annealer {
+ public:
+  Annealer(const Problem& problem, const DeviceBytes& room, const Solution& start, const AnnealOptions& options)
+      : problem_(problem),
+        board_(problem, room, start),
+        random_(options.seed),
+        width_(start.stage.size()),
+        border_(problem.nodes.size()),
+        moving_(problem.nodes.size()),
+        unsaved_(problem.nodes.size()),
+        best_stage_(start.stage) {
+    for (const NodeId node : problem.nodes.ids()) {
+      if (foreign_neighbour(node) != kNone<NodeId>) {
+        border_.add(node);
+      }
+    }
+    score_ = board_.score();
+    scale_ = score_.value / (problem.objective == Objective::kLatency
+                                 ? static_cast<double>(std::min(board_.filled_stages(), problem.devices.size()))
+                                 : 4);
+    stage_price_ = problem.one_stage_each ? 0 : kStagePrice * score_.value / static_cast<double>(start.device.size());
+    byte_price_ = 20 * scale_ / static_cast<double>(std::max<Bytes>(1, *std::ranges::min_element(room)));
+    save_if_best();
+    if (options.local) {
+      focus(room);
+    }
+  }
+
+  std::optional<Solution> run(std::size_t steps, double heat) {
+    for (std::size_t round = 1; round <= kTemperatures; ++round) {
+      check_interrupt();
+      temperature_ = heat * scale_ * std::pow(kLastHeatShare, static_cast<double>(round) / kTemperatures);
+      std::ptrdiff_t balance = 0;
+      while (board_.steps() + steps_ < steps * round / kTemperatures) {
+        try_something();
+        balance += score_.excess > 0 ? 1 : -1;
+      }
+      // Memory is priced so that the walk is over it about half of the time.
+      byte_price_ *= balance > 0 ? 1.3 : 0.9;
+    }
+    return best();
+  }
+
+ private:
+  std::size_t below(std::size_t count) { return static_cast<std::size_t>((std::uint64_t{random_()} * count) >> 32); }
+  NodeId any_node() { return static_cast<NodeId>(first_ + below(width_)); }
+  [[nodiscard]] StageId stage_of(NodeId node) const { return board_.solution().stage[node]; }
+  [[nodiscard]] DeviceId device_of(StageId stage) const { return board_.solution().device[stage]; }
+
+  /// Any neighbour in another stage.
+  NodeId foreign_neighbour(NodeId node) {
+    const std::span<const NodeId> before = problem_.before[node];
+    const std::span<const NodeId> after = problem_.after[node];
+    const std::size_t count = before.size() + after.size();
+    for (std::size_t i = 0, at = below(count); i < count; ++i, ++steps_, at = at + 1 == count ? 0 : at + 1) {
+      if (const NodeId other = at < before.size() ? before[at] : after[at - before.size()];
+          stage_of(other) != stage_of(node)) {
+        return other;
+      }
+    }
+    return kNone<NodeId>;
+  }
+
+  void try_something() {
+    steps_ += 6;
+    changed_.clear();
+    stages_before_ = board_.filled_stages();
+    const std::size_t choice = below(100);
+    if (choice < 4) {
+      reorder();
+    } else if (choice < 8 ? change_devices() : choice < 28 ? carve() : shift(/*opens=*/choice < 40)) {
+      accepts() ? keep() : board_.undo();
+    } else {
+      board_.undo();
+    }
+  }
+
+  /// Moves a node at or near a border, with all that must then go too, to a neighbour's stage or to a new one.
+  bool shift(bool opens) {
+    NodeId node = any_node();
+    StageId to = board_.order()[below(board_.order().size())];
+    if (!border_.items().empty() && below(32) > 0) {
+      const std::size_t at = below(border_.items().size());
+      node = border_.items()[at];
+      const NodeId other = foreign_neighbour(node);
+      if (other == kNone<NodeId> || index(node) < first_ || index(node) >= first_ + width_) {
+        border_.remove_at(at);
+        return false;
+      }
+      to = below(8) > 0 ? stage_of(other) : to;
+    }
+    const bool later = to == stage_of(node) ? below(2) == 0 : board_.rank(to) > board_.rank(stage_of(node));
+    node = step_inwards(node, later ? problem_.before : problem_.after);
+    if (opens) {
+      const DeviceId device = spare_device();
+      if (device == kNone<DeviceId> || !problem_.allows(node, device)) {
+        return false;
+      }
+      to = board_.open(board_.rank(stage_of(node)) + (later ? 1 : 0), device);
+    }
+    return to != stage_of(node) && gather(node, to) && move(to);
+  }
+
+  /// Gives a stretch in the middle of a stage to another device.
+  bool carve() {
+    const NodeId first = any_node();
+    const StageId stage = stage_of(first);
+    const DeviceId device = spare_device();
+    if (device == kNone<DeviceId> || device == device_of(stage) || !problem_.allows(first, device) ||
+        (problem_.one_stage_each && !problem_.devices[device_of(stage)].pool)) {
+      return false;
+    }
+    const auto split_off = [&](NodeId node, DeviceId target) {
+      const StageId to = board_.open(board_.rank(stage) + 1, target);
+      return gather(node, to) && move(to);
+    };
+    // Splitting a stage is dear, so a stretch that would itself take longer is seldom tried.
+    const auto bytes_of = [&](NodeId node) {
+      const std::span<const TensorId> tensors = problem_.touched[node];
+      const auto made = std::ranges::find(tensors, node, [&](TensorId id) { return problem_.tensors[id].maker; });
+      return made == tensors.end() ? 0 : problem_.tensors[*made].bytes;
+    };
+    const Wire& wire = problem_.wire(device_of(stage), device);
+    Seconds gain = problem_.before[first].empty() ? 0 : -wire.time(bytes_of(problem_.before[first].back()));
+    std::pair<Seconds, NodeId> best{-kForever, first};
+    NodeId node = first;
+    for (std::size_t left = kLongestStretch; left > 0 && stage_of(node) == stage; --left, steps_ += 3) {
+      gain += problem_.time(node, device_of(stage)) - problem_.time(node, device);
+      if (problem_.after[node].empty()) {
+        break;
+      }
+      const NodeId next = problem_.after[node][below(problem_.after[node].size())];
+      best = std::max(best, {gain - wire.time(bytes_of(node)), next});
+      node = next;
+      left = problem_.before[next].size() > 1 && below(4) > 0 ? 1 : left;
+    }
+    const NodeId rest = best.second;
+    return rest != first && (best.first > 0 || below(16) == 0) &&
+           (stage_of(rest) != stage || split_off(rest, device_of(stage))) && split_off(first, device);
+  }
+
+  /// Narrows the search to a stage and its surroundings. It may first give the whole stage to the device with the
+  /// most room, whatever that costs, so that the search has to cut that part anew.
+  void focus(const DeviceBytes& room) {
+    const StageId stage = stage_of(any_node());
+    std::size_t first = problem_.nodes.size();
+    std::size_t last = 0;
+    for (const NodeId node : problem_.nodes.ids()) {
+      first = stage_of(node) == stage ? std::min(first, index(node)) : first;
+      last = stage_of(node) == stage ? index(node) : last;
+    }
+    const std::size_t margin = 4 + below(1 + (problem_.nodes.size() / 10));
+    first_ = first - std::min(first, margin);
+    width_ = std::min(last + margin, problem_.nodes.size()) - first_;
+    const auto roomiest = static_cast<DeviceId>(std::ranges::max_element(room) - room.begin());
+    if (below(2) == 0 && is_spare(roomiest) && rehouse(stage, roomiest) && groups_hold()) {
+      score_ = board_.score();
+      keep();
+    } else {
+      board_.undo();
+    }
+  }
+
+  [[nodiscard]] bool is_spare(DeviceId device) const {
+    return !problem_.one_stage_each || problem_.devices[device].pool || board_.nodes_on(device) == 0;
+  }
+
+  /// Walks a few edges into the node's stage, so that a border can jump over dear cuts.
+  NodeId step_inwards(NodeId node, const Rows<NodeId, NodeId>& edges) {
+    for (std::size_t left = below(std::size_t{1} << below(6)); left > 0 && !edges[node].empty(); --left, ++steps_) {
+      const NodeId next = edges[node][below(edges[node].size())];
+      node = stage_of(next) == stage_of(node) ? next : node;
+    }
+    return node;
+  }
+
+  /// Collects the node, those that it would overtake, and those that must share its device.
+  bool gather(NodeId first, StageId to) {
+    moving_.clear();
+    moving_.add(first);
+    const std::size_t rank = board_.rank(to);
+    for (std::size_t i = 0; i < moving_.items().size(); ++i) {
+      const NodeId node = moving_.items()[i];
+      const auto take = [&](std::span<const NodeId> nodes, const auto& must_go) {
+        for (const NodeId other : nodes) {
+          if (must_go(stage_of(other))) {
+            moving_.add(other);
+          }
+        }
+        steps_ += 1 + nodes.size();
+      };
+      if (board_.rank(stage_of(node)) < rank) {
+        take(problem_.after[node], [&](StageId stage) { return board_.rank(stage) < rank; });
+      } else {
+        take(problem_.before[node], [&](StageId stage) { return board_.rank(stage) > rank; });
+      }
+      if (const GroupId group = problem_.nodes[node].group; group != kNone<GroupId>) {
+        take(problem_.groups[group], [&](StageId stage) { return device_of(stage) != device_of(to); });
+      }
+      if (moving_.items().size() > kMostMoved) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  DeviceId spare_device() {
+    const std::size_t count = problem_.devices.size();
+    for (std::size_t i = 0, at = below(count); i < count; ++i, at = (at + 1) % count) {
+      const auto device = static_cast<DeviceId>(at);
+      if (is_spare(device)) {
+        return device;
+      }
+    }
+    return kNone<DeviceId>;
+  }
+
+  /// Gives a stage another device, or lets two stages exchange theirs.
+  bool change_devices() {
+    if (below(problem_.nodes.size()) > 16) {  // It costs a pass over the nodes.
+      return false;
+    }
+    const StageId first = board_.order()[below(board_.order().size())];
+    const StageId second = board_.order()[below(board_.order().size())];
+    if (below(2) == 0) {
+      const DeviceId device = spare_device();
+      return device != kNone<DeviceId> && rehouse(first, device) && groups_hold();
+    }
+    return rehouse(first, device_of(second)) && rehouse(second, device_of(first)) && groups_hold();
+  }
+
+  bool rehouse(StageId stage, DeviceId device) {
+    if (device == device_of(stage)) {
+      return false;
+    }
+    moving_.clear();
+    for (const NodeId node : problem_.nodes.ids()) {
+      if (stage_of(node) == stage) {
+        moving_.add(node);
+      }
+    }
+    steps_ += problem_.nodes.size() / 4;
+    return move(board_.open(board_.rank(stage), device));
+  }
+
+  void reorder() {
+    if (const std::size_t rank = below(board_.order().size()); rank > 0 && board_.swap_stages(rank - 1)) {
+      accepts() ? keep() : static_cast<void>(board_.swap_stages(rank - 1));
+    }
+  }
+
+  bool move(StageId to) {
+    const std::vector<NodeId>& nodes = moving_.items();
+    if (!std::ranges::all_of(nodes, [&](NodeId node) { return problem_.allows(node, device_of(to)); })) {
+      return false;
+    }
+    board_.move(nodes, to);
+    changed_.insert(changed_.end(), nodes.begin(), nodes.end());
+    return true;
+  }
+
+  bool groups_hold() {
+    return problem_.groups.size() == 0 || std::ranges::all_of(changed_, [&](NodeId node) {
+             const GroupId group = problem_.nodes[node].group;
+             return group == kNone<GroupId> || std::ranges::all_of(problem_.groups[group], [&](NodeId other) {
+                      ++steps_;
+                      return device_of(stage_of(other)) == device_of(stage_of(node));
+                    });
+           });
+  }
+
+  bool accepts() {
+    const Board::Score score = board_.score();
+    const double rise =
+        score.smooth - score_.smooth + (byte_price_ * static_cast<double>(score.excess - score_.excess)) +
+        (stage_price_ * (static_cast<double>(board_.filled_stages()) - static_cast<double>(stages_before_)));
+    if (rise > 0 && (rise > 20 * temperature_ || random_() > std::exp(-rise / temperature_) * std::mt19937::max())) {
+      return false;
+    }
+    score_ = score;
+    return true;
+  }
+
+  void keep() {
+    board_.keep();
+    for (const NodeId node : changed_) {
+      unsaved_.add(node);
+      border_.add(node);
+      std::ranges::for_each(problem_.before[node], [&](NodeId other) { border_.add(other); });
+      std::ranges::for_each(problem_.after[node], [&](NodeId other) { border_.add(other); });
+    }
+    save_if_best();
+  }
+
+  void save_if_best() {
+    const Seconds value = score_.value + (stage_price_ * static_cast<double>(board_.filled_stages()));
+    if (score_.excess == 0 && is_better(value, best_value_)) {
+      best_value_ = value;
+      best_order_ = board_.order();
+      best_device_ = board_.solution().device;
+      std::ranges::for_each(unsaved_.items(), [&](NodeId node) { best_stage_[node] = stage_of(node); });
+      unsaved_.clear();
+      steps_ += best_order_.size() / 8;
+    }
+  }
+
+  std::optional<Solution> best() {
+    if (best_value_ == kForever) {
+      return std::nullopt;
+    }
+    Solution result{std::move(best_stage_), {}};
+    IdVector<StageId, StageId> renamed(best_device_.size());
+    for (const StageId stage : best_order_) {
+      renamed[stage] = result.device.add(best_device_[stage]);
+    }
+    for (StageId& stage : result.stage) {
+      stage = renamed[stage];
+    }
+    return result;
+  }
+
+  const Problem& problem_;
+  Board board_;
+  std::mt19937 random_;
+  std::size_t first_ = 0;  ///< Moves start at the `width_` nodes from this one on.
+  std::size_t width_;
+  std::size_t steps_ = 0;
+  NodeBag border_;  ///< Every node with a neighbour in another stage, and some that had one.
+  NodeBag moving_;
+  std::vector<NodeId> changed_;
+  std::size_t stages_before_ = 0;
+
+  Board::Score score_;
+  Seconds scale_ = 0;
+  Seconds temperature_ = 0;
+  Seconds stage_price_ = 0;
+  Seconds byte_price_ = 0;
+
+  NodeBag unsaved_;  ///< The nodes that have moved since the best solution was saved.
+  Seconds best_value_ = kForever;
+  IdVector<NodeId, StageId> best_stage_;
+  IdVector<StageId, DeviceId> best_device_;
+  std::vector<StageId> best_order_;
+};
+
+}  // namespace
+
+std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,
+                               const AnnealOptions& options) {
+  return Annealer(problem, room, start, options).run(options.steps, options.heat);
+}
+
+}  // namespace cleave

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cost/problem.h"
+
+namespace cleave {
+
+struct AnnealOptions {
+  std::size_t steps = 0;
+  double heat = 0;  ///< The first temperature, as a share of what one stage of the start takes.
+  unsigned seed = 0;
+  bool local = false;  ///< Works on one stage and its surroundings, chosen by the seed.
+};
+
+/// Simulated annealing from a solution that obeys the rules, and need not fit. It shifts the borders between stages,
+/// opens stages, reorders them and changes their devices. Returns the best solution within `room` that it met.
+std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,
+                               const AnnealOptions& options);
+
+}  // namespace cleave

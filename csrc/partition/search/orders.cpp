@@ -1,0 +1,54 @@
+#include "partition/search/orders.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <random>
+
+namespace cleave {
+
+std::vector<NodeId> topological_order(const Problem& problem, std::size_t number) {
+  std::vector<NodeId> order;
+  order.reserve(problem.nodes.size());
+  if (number == 0) {
+    for (const NodeId node : problem.nodes.ids()) {
+      order.push_back(node);
+    }
+    return order;
+  }
+  const bool backwards = number % 2 == 1;
+  const Rows<NodeId, NodeId>& from = backwards ? problem.after : problem.before;
+  const Rows<NodeId, NodeId>& to = backwards ? problem.before : problem.after;
+  // How often, in a hundred, the walk leaves its branch for the node that has waited longest.
+  const unsigned levelling = std::array{0U, 100U, 0U, 10U, 0U, 40U}[(number - 1) / 2 % 6];
+  std::mt19937 random(static_cast<unsigned>(number));
+
+  IdVector<NodeId, std::uint32_t> waiting(problem.nodes.size());
+  std::deque<NodeId> ready;
+  const auto release = [&](NodeId node, std::size_t newcomers) {
+    ready.push_back(node);
+    std::swap(ready.back(), ready[ready.size() - 1 - (random() % (newcomers + 1))]);
+  };
+  for (const NodeId node : problem.nodes.ids()) {
+    if ((waiting[node] = static_cast<std::uint32_t>(from[node].size())) == 0) {
+      ready.insert(backwards ? ready.end() : ready.begin(), node);
+    }
+  }
+  while (!ready.empty()) {
+    const bool oldest = random() % 100 < levelling;
+    order.push_back(oldest ? ready.front() : ready.back());
+    oldest ? ready.pop_front() : ready.pop_back();
+    std::size_t newcomers = 0;
+    for (const NodeId next : to[order.back()]) {
+      if (--waiting[next] == 0) {
+        release(next, newcomers++);
+      }
+    }
+  }
+  if (backwards) {
+    std::ranges::reverse(order);
+  }
+  return order;
+}
+
+}  // namespace cleave

@@ -1,0 +1,210 @@
+#include "partition/search/solve.h"
+
+#include <algorithm>
+
+#include "cost/bounds/bounds.h"
+#include "cost/contract.h"
+#include "cost/evaluate.h"
+#include "cost/schedule.h"
+#include "partition/search/ideals.h"
+#include "partition/search/refine.h"
+#include "partition/search/slices.h"
+
+namespace cleave {
+namespace {
+
+// A step is roughly one edge visited.
+constexpr std::size_t kSlicingSteps = 40'000'000;
+constexpr std::size_t kIdealSteps = 150'000'000;
+constexpr std::size_t kBranchingSteps = 12'000'000;
+constexpr std::size_t kRefiningSteps = 64'000'000;
+constexpr std::size_t kRefiningStepsPerNode = 300'000;
+
+constexpr std::size_t kMostNodesToBranch = 24;
+constexpr std::size_t kMostNodesToContract = 200'000;
+constexpr std::size_t kMostNodesToRestart = 5'000;
+constexpr std::size_t kRestarts = 6;
+constexpr unsigned kLocalRuns = 32;
+constexpr double kHeat = 0.01;
+constexpr double kPolishHeat = 0.002;
+constexpr int kMostTightenings = 4;
+/// Where a device may run several stages, only a group this short is made one node.
+constexpr std::size_t kShortSpan = 12;
+
+class Solver {
+ public:
+  Solver(const Problem& problem, const SolveOptions& options)
+      : problem_(problem), options_(options), capacities_(problem.capacities()), room_(capacities_) {}
+
+
+  Solved run() && {
+    best_.lower_bound = quick_bound(problem_);
+    std::ranges::for_each(options_.starts, [&](const Solution& start) { offer(start); });
+    if (problem_.nodes.size() == 0) {
+      offer({});
+    }
+    if (!is_settled()) {
+      contract_problem();
+      slice();
+    }
+    if (!is_settled()) {
+      search_exhaustively();
+    }
+    if (!is_settled() && best_.solution) {
+      raise_bound(thorough_bound(problem_, best_.value));
+    }
+    for (int round = 0; round < kMostTightenings && !is_settled(); ++round) {
+      const DeviceBytes before = room_;
+      refine_starts(round);
+      if (room_ == before) {
+        break;
+      }
+      slice();
+    }
+    if (best_.solution && !options_.any_will_do && !problem_.one_stage_each) {
+      offer(stages_for(problem_, best_.solution->labels()));
+    }
+    best_.lower_bound = is_better(best_.lower_bound, best_.value) ? best_.lower_bound : best_.value;
+    return std::move(best_);
+  }
+
+ private:
+  [[nodiscard]] bool is_settled() const {
+    return !is_better(best_.lower_bound, best_.value) || (options_.any_will_do && best_.solution);
+  }
+
+  void raise_bound(Seconds bound) { best_.lower_bound = std::max(best_.lower_bound, bound); }
+  [[nodiscard]] const Problem& searched() const { return small_ ? small_->problem : problem_; }
+  [[nodiscard]] Solution expand(const Solution& solution) const { return small_ ? small_->expand(solution) : solution; }
+
+  [[nodiscard]] DeviceBytes memory(const Solution& solution) const {
+    return options_.true_memory ? options_.true_memory(solution) : memory_of(problem_, solution, &Problem::Node::load);
+  }
+
+  /// Keeps a solution that fits and is better, or as good in fewer stages.
+  void offer(const Solution& solution) {
+    const Seconds value = value_of(problem_, solution);
+    const bool is_simpler =
+        best_.solution && !is_better(best_.value, value) && solution.device.size() < best_.solution->device.size();
+    if (!(is_better(value, best_.value) || is_simpler) || !obeys_rules(problem_, solution)) {
+      return;
+    }
+    const DeviceBytes held = memory(solution);
+    if (fits(held, capacities_)) {
+      best_.solution = solution;
+      best_.value = value;
+      return;
+    }
+    // Where the estimate was too low, the search gets that much less room.
+    const DeviceBytes estimate = memory_of(problem_, solution, &Problem::Node::load);
+    for (const DeviceId id : held.ids()) {
+      if (held[id] > capacities_[id] && estimate[id] <= room_[id]) {
+        room_[id] = std::max(estimate[id] - 1 - ((held[id] - capacities_[id]) / 2), room_[id] - (room_[id] / 4));
+      }
+    }
+  }
+
+  void contract_problem() {
+    if (problem_.nodes.size() <= kMostNodesToContract) {
+      grouped_ = contract_groups(problem_, problem_.one_stage_each ? SIZE_MAX : kShortSpan);
+      small_ = contract_leaves(*grouped_, *std::ranges::min_element(capacities_) / 64);
+    }
+  }
+
+  void slice() {
+    const std::size_t steps = kSlicingSteps / (options_.any_will_do ? 20 : 1);
+    starts_.clear();
+    for (Solution& solution : slice_orders(searched(), room_, steps)) {
+      if (obeys_rules(searched(), solution)) {
+        starts_.emplace_back(value_of(searched(), solution), std::move(solution));
+      }
+    }
+    std::ranges::stable_sort(starts_, {}, &std::pair<Seconds, Solution>::first);
+    for (std::size_t i = 0; i < std::min(starts_.size(), kRestarts); ++i) {
+      offer(expand(starts_[i].second));
+    }
+  }
+
+  void search_exhaustively() {
+    if (grouped_ && problem_.one_stage_each && problem_.objective == Objective::kThroughput) {
+      const Contraction relaxed = contract_leaves(*grouped_, kUnlimited);
+      const Exhausted result = search_ideals(relaxed.problem, best_.value, kIdealSteps);
+      raise_bound(result.bound);
+      if (result.better) {
+        offer(relaxed.expand(*result.better));
+      }
+    }
+    if (!is_settled() && problem_.nodes.size() <= kMostNodesToBranch) {
+      const auto accepts = [&](const Solution& solution) { return fits(memory(solution), capacities_); };
+      const Exhausted result = branch_and_bound(problem_, best_.value, accepts, kBranchingSteps);
+      raise_bound(result.bound);
+      if (result.better) {
+        offer(*result.better);
+      }
+    }
+  }
+
+  /// With nothing that fits, the walk starts from slices that ignore memory, and is priced into the room.
+  void add_starts() {
+    if (best_.solution) {
+      if (std::optional<Solution> start = small_ ? small_->shrink(*best_.solution) : best_.solution;
+          start && (starts_.empty() || *start != starts_.front().second)) {
+        starts_.emplace(starts_.begin(), best_.value, *std::move(start));
+      }
+    }
+    if (starts_.empty()) {
+      for (Solution& solution : slice_orders(searched(), DeviceBytes(room_.size(), kUnlimited), 0)) {
+        if (obeys_rules(searched(), solution)) {
+          starts_.emplace_back(kForever, std::move(solution));
+        }
+      }
+    }
+  }
+
+  /// Little is left to gain near the bound, so the effort falls there.
+  [[nodiscard]] std::size_t effort(int round) const {
+    const std::size_t steps = std::min(kRefiningSteps, kRefiningStepsPerNode * searched().nodes.size()) >> round;
+    return steps / (options_.any_will_do || best_.value < 1.01 * best_.lower_bound ? 20 : 1);
+  }
+
+  /// Contraction hides some gains, such as a group whose nodes would run side by side.
+  void polish(const AnnealOptions& options) {
+    if (best_.solution && small_ && !is_settled()) {
+      if (const auto found = anneal(problem_, room_, *best_.solution, options)) {
+        offer(*found);
+      }
+    }
+  }
+
+  void refine_starts(int round) {
+    add_starts();
+    const bool is_large = searched().nodes.size() > kMostNodesToRestart;
+    polish({effort(round) / 16, kPolishHeat, 0, false});
+    for (unsigned run = 0; run < (is_large ? 1 : kRestarts) && !starts_.empty() && !is_settled(); ++run) {
+      const std::size_t steps = is_large ? effort(round) : effort(round) / 4 / kRestarts;
+      if (const auto found = refine(searched(), room_, starts_[run % starts_.size()].second, {steps, kHeat, run})) {
+        offer(expand(*found));
+      }
+    }
+    for (unsigned run = 0; run < kLocalRuns && !is_large; ++run) {
+      polish({effort(round) * 3 / 4 / kLocalRuns, kHeat, run, true});
+    }
+  }
+
+  const Problem& problem_;
+  const SolveOptions& options_;
+  DeviceBytes capacities_;
+  DeviceBytes room_;  ///< What the search may use, by the estimates.
+  std::optional<Contraction> grouped_;
+  std::optional<Contraction> small_;
+  std::vector<std::pair<Seconds, Solution>> starts_;  ///< Of the searched problem, best first.
+  Solved best_;
+};
+
+}  // namespace
+
+Solved solve(const Problem& problem, const SolveOptions& options) {
+  return Solver(problem, options).run();
+}
+
+}  // namespace cleave

@@ -1,0 +1,177 @@
+#include <algorithm>
+#include <random>
+
+#include "support/errors.h"
+#include "support/placing.h"
+#include "support/problems.h"
+
+namespace cleave::test {
+namespace {
+
+constexpr Bytes kMiB = 1 << 20;
+
+/// The verified device of each operator.
+std::vector<int> fill(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options = {}) {
+  return operator_labels(graph, checked(graph, devices, "auto", options).placement);
+}
+
+TEST(Auto, UsesOneDeviceWhenOneIsEnough) {
+  EXPECT_EQ(fill(chain({{10, 1}, {10, 1}}), devices_with({15 * kMiB, 30 * kMiB})), (std::vector{1, 1}));
+}
+
+TEST(Auto, CutsWhereLittleCrosses) {
+  // The first device could take four layers, but only 1 MiB crosses after the third.
+  const TaskGraph graph = chain({{20, 9}, {20, 9}, {20, 1}, {20, 9}, {20, 9}, {20, 1}});
+  EXPECT_EQ(fill(graph, devices_with({100 * kMiB, 100 * kMiB})), (std::vector{0, 0, 0, 1, 1, 1}));
+}
+
+TEST(Auto, GivesTheHostOnlyTheOverflow) {
+  const Devices devices = devices_with({35 * kMiB}, /*host=*/true);
+  EXPECT_EQ(fill(chain({{10, 1}, {10, 1}, {10, 1}, {10, 1}, {0, 1}, {10, 1}}), devices),
+            (std::vector{0, 0, 0, 1, 1, 1}));
+  EXPECT_EQ(fill(chain({{99, 1}, {10, 1}, {10, 1}}), devices), (std::vector{1, 0, 0}));
+  EXPECT_EQ(fill(chain({{10, 1}, {99, 1}, {10, 1}}), devices), (std::vector{0, 1, 0}));
+}
+
+TEST(Auto, ReturnsToATiedWeightRatherThanSendIt) {
+  GraphBuilder builder(1);
+  const ValueId embedded = builder.op({GraphBuilder::input()}, kMiB, 50 * kMiB);
+  const ValueId table = builder.last_weight();
+  const ValueId hidden = builder.op({embedded}, kMiB, 60 * kMiB);
+  const TaskGraph graph = builder.finish({builder.op({hidden, table}, kMiB)});
+  EXPECT_EQ(fill(graph, devices_with({70 * kMiB, 70 * kMiB, 70 * kMiB})), (std::vector{0, 1, 0}));
+}
+
+TEST(Auto, PacksTablesThatProgramOrderCannot) {
+  // Only 30 + 70 and 40 + 60 fit.
+  const std::vector<int> labels =
+      fill(chain({{30, 1}, {40, 1}, {60, 1}, {70, 1}}), devices_with({103 * kMiB, 103 * kMiB}));
+  EXPECT_EQ(labels[0], labels[3]);
+  EXPECT_EQ(labels[1], labels[2]);
+}
+
+TEST(Auto, SaysWhatIsNeededAndOffered) {
+  // The second layer needs 30 + 1 + 2 MiB, which is 13 MiB more than a device has.
+  EXPECT_TRUE(
+      fails_with([] { fill(chain({{5, 1}, {30, 2}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                 {"one node does not fit: op2 needs 33.0 MiB", "needs 38.0 MiB", "offer 40.0 MiB", "13.0 MiB more"}));
+  EXPECT_TRUE(fails_with([] { fill(chain({{15, 1}, {16, 1}, {15, 1}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                         {"no placement fits", "needs 48.0 MiB", "offer 40.0 MiB", "op2 needs 18.0 MiB"}));
+}
+
+TEST(Auto, FitsWheneverSomeTwoCutsOfTheProgramDo) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    constexpr int kOperators = 9;
+    GraphBuilder builder(4);
+    std::vector<ValueId> values{GraphBuilder::input()};
+    for (int i = 0; i < kOperators; ++i) {
+      values.push_back(
+          builder.op({values.back(), values[random() % values.size()]}, 1 + (random() % 20), random() % 100));
+    }
+    const TaskGraph graph = builder.finish({values.back()});
+
+    const Devices roomy = devices_with({kUnlimited, kUnlimited, kUnlimited});
+    Bytes least = kUnlimited;
+    for (int first = 0; first <= kOperators; ++first) {
+      for (int second = first; second <= kOperators; ++second) {
+        std::vector<int> labels(kOperators, 1);
+        std::fill_n(labels.begin(), first, 0);
+        std::fill(labels.begin() + second, labels.end(), 2);
+        const MemoryUses memory = footprint(graph, roomy, placed(graph, roomy, labels)).memory;
+        least =
+            std::min(least, std::max({memory[DeviceId{0}].peak, memory[DeviceId{1}].peak, memory[DeviceId{2}].peak}));
+      }
+    }
+    EXPECT_NO_THROW(fill(graph, devices_with({least, least, least})));
+  }
+}
+
+/// The least value of any devices for the operators in program order, by the true memory.
+Seconds brute_force(const TaskGraph& graph, const Devices& devices, const CostModel& model) {
+  const Lowering lowering(graph, devices, model);
+  Seconds best = kForever;
+  NodeLabels labels(lowering.problem.nodes.size());
+  for_each_choice(labels, devices.offered_names().size(), [&] {
+    std::vector<int> numbers;
+    std::ranges::for_each(labels, [&](DeviceId id) { numbers.push_back(static_cast<int>(id)); });
+    const Placement placement = placed(graph, devices, numbers);
+    const Solution solution = lowering.lower(placement);
+    if (const Seconds value = value_of(lowering.problem, solution);
+        value < best && obeys_rules(lowering.problem, solution) &&
+        fits(peaks(graph, devices, placement), lowering.problem.capacities())) {
+      best = value;
+    }
+  });
+  return best;
+}
+
+TEST(Auto, IsNoWorseThanBruteForceUnderTrueMemory) {
+  int solvable = 0;
+  for (unsigned seed = 0; seed < 1000; ++seed) {
+    SCOPED_TRACE(seed);
+    TaskGraph graph = random_graph(3 + (seed % 5), seed);
+    graph.tasks[TaskId{2}].allowed = DeviceSet(1 + (seed % 7));
+    std::vector<Device> offered;
+    for (std::size_t i = 0; i < 3; ++i) {
+      offered.push_back(device(fmt::format("sim:{}", i), static_cast<Bytes>(120 + ((seed * (i + 7)) % 150))));
+      offered.back().flops = 1e13 / static_cast<double>(1 + ((seed + i) % 3));
+      offered.back().asynchronous = seed % 4 == 1;
+    }
+    const Devices devices(offered, "cpu", seed % 11 == 0 ? MemoryModel::kAdditive : MemoryModel::kPeak);
+    StrategyOptions options;
+    options.model.objective = seed % 4 == 0 ? Objective::kThroughput : Objective::kLatency;
+    if (const Seconds optimum = brute_force(graph, devices, options.model); optimum < kForever) {
+      ++solvable;
+      const Placed found = checked(graph, devices, "auto", options);
+      EXPECT_LE(found.value, optimum * (1 + 1e-9));
+      EXPECT_LE(found.lower_bound, found.value);
+    }
+  }
+  EXPECT_GT(solvable, 800);
+}
+
+TEST(Auto, BalancesAPipelineForThroughput) {
+  StrategyOptions options;
+  options.model.objective = Objective::kThroughput;
+  IdVector<TaskId, Seconds> times;
+  std::ranges::for_each(std::array{0, 4, 1, 1, 2, 0}, [&](int time) { times.add(time); });
+  options.model.costs.times = IdVector<DeviceId, IdVector<TaskId, Seconds>>(2, times);
+  const TaskGraph graph = chain({{1, 1}, {1, 1}, {1, 1}, {1, 1}});
+  EXPECT_EQ(fill(graph, devices_with({99 * kMiB, 99 * kMiB}), options), (std::vector{0, 1, 1, 1}));
+}
+
+TEST(Auto, UsesTheHostForSpeedOnlyWhenEveryCostIsGiven) {
+  const TaskGraph graph = chain({{1, 1}, {1, 1}});
+  std::vector<Device> offered{device("sim:0", 99 * kMiB), device("cpu")};
+  offered[0].bandwidth = 1e6;
+  EXPECT_EQ(fill(graph, {offered, "cpu"}), (std::vector{0, 0}));
+  offered[1].bandwidth = 1e9;
+  EXPECT_EQ(fill(graph, {offered, "cpu"}), (std::vector{1, 1}));
+}
+
+TEST(Auto, CutsAcrossTheQuickestLink) {
+  StrategyOptions options;
+  options.model.costs.links = {{.bandwidth = 1e9}, {"sim:3", "sim:1", 1e11}};
+  const std::vector<int> labels = fill(chain({{10, 1}, {10, 1}}), devices_with(std::vector(4, 15 * kMiB)), options);
+  EXPECT_EQ(labels[0] * labels[1], 3);
+  options.model.costs.links = {{"gpu", "", 1e9}};
+  EXPECT_TRUE(fails_with([&] { fill(chain({{1, 1}}), devices_with({9 * kMiB}), options); }, {"'gpu'", "sim:0"}));
+}
+
+TEST(Auto, CountsEveryOperatorAndTransferOfASerialPlan) {
+  // Each layer moves 12 MiB at 5e11 bytes a second. The input, the cut and the result each send 1 MiB.
+  const Placed found = checked(chain({{10, 1}, {10, 1}}), devices_with({15 * kMiB, 15 * kMiB}), "auto", {});
+  EXPECT_NEAR(found.value, (2 * 12 * kMiB / 5e11) + (3 * (1e-5 + (kMiB / 1.2e10))), 1e-12);
+  EXPECT_EQ(found.lower_bound, found.value);
+}
+
+TEST(Single, TakesTheFirstDeviceThatHoldsEverything) {
+  const TaskGraph graph = chain({{10, 1}, {10, 1}});
+  EXPECT_EQ(place_on_single(graph, devices_with({21 * kMiB, 22 * kMiB})).device[TaskId{1}], DeviceId{1});
+  EXPECT_TRUE(fails_with([&] { place_on_single(graph, devices_with({21 * kMiB})); }, {"22.0 MiB", "21.0 MiB"}));
+}
+
+}  // namespace
+}  // namespace cleave::test
