@@ -13,6 +13,7 @@ namespace {
 
 /// Past this, the search's own starts take the place of the other strategies'.
 constexpr std::size_t kMostTasksForStarts = 50'000;
+constexpr std::size_t kLooseningSteps = 20'000'000;
 
 class Auto {
  public:
@@ -75,10 +76,12 @@ class Auto {
     Solved solved = solve(problem, options);
     if (solved.solution && problem.time_model == TimeModel::kDataflow && problem.objective == Objective::kLatency) {
       // The search walks by the model of stages, and only judges by this one.
-      Solution polished = kernighan_lin(problem, problem.capacities(), *solved.solution);
-      if (const Seconds value = value_of(problem, polished); is_better(value, solved.value) &&
-                                                             obeys_rules(problem, polished) &&
-                                                             fits(lowering_.true_memory(polished), problem.capacities())) {
+      const DeviceBytes room = problem.capacities();
+      Solution polished =
+          loosen(problem, room, kernighan_lin(problem, room, *solved.solution), kNone<DeviceId>, kLooseningSteps);
+      const Seconds value = value_of(problem, polished);
+      if (is_better(value, solved.value) && obeys_rules(problem, polished) &&
+          fits(lowering_.true_memory(polished), room)) {
         solved = {std::move(polished), value, solved.lower_bound};
       }
     }

@@ -1,4 +1,5 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "support/random_program.h"
 
@@ -73,6 +74,8 @@ TEST(RandomPrograms, EveryStrategyAndObjectiveEqualsTheUnsplitModuleOrRefuses) {
     EXPECT_LE(planned.objective.lower_bound, planned.objective.value);
     const auto make_split = [&] { return cleave::apply(program.module(), Plan::from_json(planned.to_json())); };
     EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
+    // The executor merges repeated expressions, which can keep a result for longer than the program says.
+    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
     EXPECT_TRUE(stays_within(module, planned, inputs)) << planned.to_json();
   }
   EXPECT_GT(split_up, 75);

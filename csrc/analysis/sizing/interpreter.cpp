@@ -308,11 +308,13 @@ class Interpreter {
     if (!holds_tensors(value->type())) {
       return content;
     }
-    if (operand.access == Access::kCopy && stores_in_argument(effect)) {
-      send(value);
-      return content;
-    }
     if (operand.access == Access::kCopy) {
+      std::unordered_set<const c10::TensorImpl*> seen;
+      for_each_tensor(content, [&](const at::Tensor& tensor) {  // A list that holds a tensor twice sends it twice.
+        if (!seen.insert(tensor.unsafeGetTensorImpl()).second) {
+          recorder_.use(recorder_.rename(tensor), Use::Kind::kRead);
+        }
+      });
       // The operator gets tensors of its own, as it may return one, and that is then a value on another device.
       return DeepCopy([&](const at::Tensor& tensor) {
         const ValueId name = content.isTensor() ? frame_.name_to_send(value) : recorder_.rename(tensor);
@@ -321,6 +323,9 @@ class Interpreter {
                                                              : tensor.alias();
         recorder_.use(name, Use::Kind::kRead);
         recorder_.give(given, name);
+        if (stores_in_argument(effect) && is_plain(given)) {
+          recorder_.make(given);  // The container gets the copy, which lives on with the caller.
+        }
         return given;
       })(content);
     }

@@ -49,4 +49,9 @@ std::optional<Solution> partition_by_size(const Job& job);
 Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution solution,
                        DeviceId overflow = kNone<DeviceId>);
 
+/// Where the problem has the dataflow model, partitions on one device run side by side. So this parts them into single
+/// nodes, moves those for about `steps` steps, and merges what then can be at no cost. The result is no worse.
+Solution loosen(const Problem& problem, const DeviceBytes& room, Solution solution, DeviceId overflow,
+                std::size_t steps);
+
 }  // namespace cleave

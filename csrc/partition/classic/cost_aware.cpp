@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMostPartitions = 300;
 constexpr std::size_t kMostTrialsForAMerge = 24;
+constexpr std::size_t kLooseningSteps = 1'000'000;
 
 /// Merges partitions two at a time. Until the last merge, any two of them may end up on different devices, so every
 /// edge between them counts.
@@ -175,7 +176,7 @@ Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*op
         }
       }
     }
-    return best;
+    return best ? loosen(job.problem, job.room, *std::move(best), job.overflow, kLooseningSteps) : best;
   });
 }
 

@@ -10,6 +10,7 @@ namespace cleave {
 namespace {
 
 constexpr std::ptrdiff_t kSteps = 6'000'000;
+constexpr std::size_t kLooseningSteps = 60'000;
 
 class KernighanLin {
  public:
@@ -193,7 +194,11 @@ Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution
 Placement place_by_kernighan_lin(const Lowering& lowering, const StrategyOptions& /*options*/) {
   return run_classic(lowering, "kl_based", [](const Job& job) -> std::optional<Solution> {
     std::optional<Solution> start = partition_by_size(job);
-    return start ? std::optional(kernighan_lin(job.problem, job.room, *std::move(start), job.overflow)) : start;
+    if (!start) {
+      return start;
+    }
+    Solution moved = kernighan_lin(job.problem, job.room, *std::move(start), job.overflow);
+    return loosen(job.problem, job.room, std::move(moved), job.overflow, kLooseningSteps);
   });
 }
 

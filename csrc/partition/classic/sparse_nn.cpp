@@ -11,6 +11,8 @@
 namespace cleave {
 namespace {
 
+constexpr std::size_t kSteps = 1'000'000;
+
 bool looks_up_a_table(const TaskGraph& graph, TaskId root) {
   for (const TaskId id : graph.subtree(root)) {
     if (graph.tasks[id].op.starts_with("aten::embedding") || graph.tasks[id].op.starts_with("aten::_embedding_bag")) {
@@ -86,58 +88,80 @@ class Packer {
     }
   }
 
-  /// The quickest of three packings: in program order, largest first, and evenly over as many devices as those took.
+  /// Packs in program order and largest first, and then moves and swaps tables among the devices that those took
+  /// while the critical path falls.
   std::optional<Solution> run() {
-    std::size_t used = pack(devices_.size(), /*evenly=*/false);
+    pack();
     std::ranges::stable_sort(tables_, std::greater{}, [&](NodeId node) { return job_.problem.nodes[node].load.size; });
-    used = std::max(used, pack(devices_.size(), /*evenly=*/false));
-    pack(used == 0 ? devices_.size() : used, /*evenly=*/true);
+    pack();
+    for (Seconds before = kForever; best_cost_ < before;) {
+      before = best_cost_;
+      for (auto table = tables_.begin(); table != tables_.end() && steps_ < kSteps; ++table) {
+        std::for_each_n(devices_.begin(), used_, [&](DeviceId device) { try_change(*table, device, *table); });
+        std::for_each(tables_.begin(), table, [&](NodeId other) { try_change(*table, best_labels_[other], other); });
+      }
+    }
     return std::move(best_);
   }
 
  private:
-  /// Returns the number of devices that it took, or zero if the tables do not fit.
-  std::size_t pack(std::size_t count, bool evenly) {
-    std::vector<Ledger> ledgers(count, with_dense_);
-    std::vector<std::pair<double, std::size_t>> order;  // The bytes that each device's tables send, and the device.
-    for (std::size_t at = 0; at < count; ++at) {
-      order.emplace_back(0, at);
-    }
-    std::size_t used = 0;
+  void label(NodeId table, DeviceId device) {
+    std::ranges::for_each(parts_[table], [&](NodeId node) { labels_[node] = device; });
+  }
+
+  /// Each table goes to the first device with room.
+  void pack() {
+    std::vector<Ledger> ledgers(devices_.size(), with_dense_);
     for (const NodeId table : tables_) {
-      const auto found = std::ranges::find_if(order, [&](const auto& each) {
-        Ledger& ledger = ledgers[each.second];
-        const DeviceId device = devices_[each.second];
-        std::ranges::for_each(parts_[table], [&](NodeId node) { ledger.add(node); });
-        const bool fits = job_.problem.allows(table, device) && ledger.bytes() <= job_.room[device];
-        if (!fits) {
-          std::ranges::for_each(parts_[table], [&](NodeId node) { ledger.remove(node); });
+      std::size_t at = 0;
+      for (; at < devices_.size(); ++at) {
+        std::ranges::for_each(parts_[table], [&](NodeId node) { ledgers[at].add(node); });
+        if (job_.problem.allows(table, devices_[at]) && ledgers[at].bytes() <= job_.room[devices_[at]]) {
+          break;
         }
-        return fits;
-      });
-      if (found == order.end() && (job_.overflow == kNone<DeviceId> || !job_.problem.allows(table, job_.overflow))) {
-        return 0;
+        std::ranges::for_each(parts_[table], [&](NodeId node) { ledgers[at].remove(node); });
       }
-      for (const NodeId node : parts_[table]) {
-        labels_[node] = found == order.end() ? job_.overflow : devices_[found->second];
+      if (at == devices_.size() && (job_.overflow == kNone<DeviceId> || !job_.problem.allows(table, job_.overflow))) {
+        return;
       }
-      used = found == order.end() ? count : std::max(used, found->second + 1);
-      for (const TensorId id : job_.problem.touched[table]) {
-        if (evenly && found != order.end() && job_.problem.tensors[id].maker == table) {
-          found->first += job_.problem.tensors[id].bytes;
-        }
-      }
-      std::ranges::sort(order);
+      label(table, at == devices_.size() ? job_.overflow : devices_[at]);
+      used_ = std::clamp(at + 1, used_, devices_.size());
     }
+    consider();
+  }
+
+  /// Sends a table to a device, and `other`, unless it is the same, to where that table was.
+  void try_change(NodeId table, DeviceId device, NodeId other) {
+    const DeviceId home = best_labels_[table];
+    if (home == device || home == job_.overflow || device == job_.overflow || steps_ >= kSteps) {
+      return;
+    }
+    steps_ += labels_.size();
+    labels_ = best_labels_;
+    label(other, home);
+    label(table, device);
+    const auto fits_on = [&](DeviceId id) {
+      Ledger ledger = with_dense_;
+      return std::ranges::all_of(tables_, [&](NodeId each) {
+        return labels_[each] != id ||
+               std::ranges::all_of(parts_[each], [&](NodeId node) { return ledger.try_add(node, id, job_.room[id]); });
+      });
+    };
+    if (fits_on(device) && fits_on(home)) {
+      consider();
+    }
+  }
+
+  void consider() {
     Solution solution = stages_for(job_.problem, labels_);
     std::ranges::replace(solution.device, dense_, devices_.front());
     // A table's result counts as sent even to the dense part beside it, since the copies elsewhere need it too.
-    const Seconds cost = dataflow_latency(job_.problem, solution, job_.problem.cheapest_wire(devices_.front()));
+    const Seconds cost = dataflow_latency(job_.problem, solution, job_.problem.wire(devices_.back(), devices_.front()));
     if (is_better(cost, best_cost_)) {
       best_cost_ = cost;
+      best_labels_ = labels_;
       best_ = std::move(solution);
     }
-    return used;
   }
 
   const Job& job_;
@@ -147,6 +171,9 @@ class Packer {
   Ledger with_dense_;
   std::vector<NodeId> tables_;
   std::map<NodeId, std::vector<NodeId>> parts_;  ///< Each table, with the nodes that serve it alone.
+  std::size_t used_ = 0;
+  std::size_t steps_ = 0;
+  NodeLabels best_labels_;
   std::optional<Solution> best_;
   Seconds best_cost_ = kForever;
 };

@@ -27,6 +27,7 @@ constexpr std::size_t kRestarts = 6;
 constexpr unsigned kLocalRuns = 32;
 constexpr double kHeat = 0.01;
 constexpr double kPolishHeat = 0.002;
+constexpr double kLastHeat = 1e-6;
 constexpr int kMostTightenings = 4;
 /// Where a device may run several stages, only a group this short is made one node.
 constexpr std::size_t kShortSpan = 12;
@@ -61,7 +62,7 @@ class Solver {
       }
       slice();
     }
-    if (best_.solution && !options_.any_will_do && !problem_.one_stage_each) {
+    if (best_.solution && !problem_.one_stage_each) {
       offer(stages_for(problem_, best_.solution->labels()));
     }
     best_.lower_bound = is_better(best_.lower_bound, best_.value) ? best_.lower_bound : best_.value;
@@ -69,9 +70,7 @@ class Solver {
   }
 
  private:
-  [[nodiscard]] bool is_settled() const {
-    return !is_better(best_.lower_bound, best_.value) || (options_.any_will_do && best_.solution);
-  }
+  [[nodiscard]] bool is_settled() const { return !is_better(best_.lower_bound, best_.value); }
 
   void raise_bound(Seconds bound) { best_.lower_bound = std::max(best_.lower_bound, bound); }
   [[nodiscard]] const Problem& searched() const { return small_ ? small_->problem : problem_; }
@@ -112,9 +111,8 @@ class Solver {
   }
 
   void slice() {
-    const std::size_t steps = kSlicingSteps / (options_.any_will_do ? 20 : 1);
     starts_.clear();
-    for (Solution& solution : slice_orders(searched(), room_, steps)) {
+    for (Solution& solution : slice_orders(searched(), room_, kSlicingSteps)) {
       if (obeys_rules(searched(), solution)) {
         starts_.emplace_back(value_of(searched(), solution), std::move(solution));
       }
@@ -164,7 +162,7 @@ class Solver {
   /// Little is left to gain near the bound, so the effort falls there.
   [[nodiscard]] std::size_t effort(int round) const {
     const std::size_t steps = std::min(kRefiningSteps, kRefiningStepsPerNode * searched().nodes.size()) >> round;
-    return steps / (options_.any_will_do || best_.value < 1.01 * best_.lower_bound ? 20 : 1);
+    return steps / (best_.value < 1.01 * best_.lower_bound ? 5 : 1);
   }
 
   /// Contraction hides some gains, such as a group whose nodes would run side by side.
@@ -189,6 +187,7 @@ class Solver {
     for (unsigned run = 0; run < kLocalRuns && !is_large; ++run) {
       polish({effort(round) * 3 / 4 / kLocalRuns, kHeat, run, true});
     }
+    polish({effort(round) / 16, kLastHeat, 1, false});
   }
 
   const Problem& problem_;

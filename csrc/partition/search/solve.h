@@ -11,8 +11,6 @@ struct SolveOptions {
   std::vector<Solution> starts{};
   /// What each device truly holds, where the nodes' loads are only estimates.
   std::function<DeviceBytes(const Solution&)> true_memory{};
-  /// Stops at the first solution that fits, and tries less hard.
-  bool any_will_do = false;
 };
 
 struct Solved {
