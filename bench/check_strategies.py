@@ -31,10 +31,8 @@ def capped(model: torch.jit.ScriptModule, example: tuple[Any, ...], **keys: Any)
 
 def maps_of(plan: torch_cleave.Plan) -> dict[str, Any]:
     """A plan's stages, as the maps of aot_based."""
-    free = {node for node, why in plan.reasons.items() if why == "needs no device"}
-    nodes = {node: at for at, stage in enumerate(plan.stages) for node in stage["nodes"] if node not in free}
     return {
-        "node_to_partition": nodes,
+        "node_to_partition": {node: at for at, stage in enumerate(plan.stages) for node in stage["nodes"]},
         "partition_to_devices": {at: stage["logical_device_ids"] for at, stage in enumerate(plan.stages)},
     }
 
@@ -112,7 +110,9 @@ def main() -> int:
         print(f"{label}: {outcome} on {count}")
     for where, column in zip(("the host", "simulated devices"), zip(*errors, strict=True), strict=False):
         sizes = [abs(error) for error in column]
-        print(f"on {where}: median error {statistics.median(sizes):.1%}, from {min(column):+.0%} to {max(column):+.0%},")
+        print(
+            f"on {where}: median error {statistics.median(sizes):.1%}, from {min(column):+.0%} to {max(column):+.0%},"
+        )
         print(f"  {sum(size <= 0.15 for size in sizes)} of {len(sizes)} within 15%")
     return 1 if any(outcome == "FAILED" for _, outcome in outcomes) else 0
 

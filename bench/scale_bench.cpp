@@ -61,7 +61,9 @@ long peak_mib() {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const auto argument = [&](std::size_t at, const char* other) { return at < arguments.size() ? arguments[at] : other; };
+  const auto argument = [&](std::size_t at, const char* other) {
+    return at < arguments.size() ? arguments[at] : other;
+  };
   const TaskGraph graph = generate(std::stoul(argument(0, "1000000")));
   const Devices devices = devices_for(graph, argument(3, "like") == "unlike");
   const long before = peak_mib();

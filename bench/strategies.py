@@ -59,7 +59,7 @@ def make_case(module: fx.GraphModule, example: list[torch.Tensor], shares: list[
 def cost(case: Case, partitions: list[utils.Partition]) -> float | None:
     """None for partitions that miss a node, form a cycle or overfill a device."""
     theirs.reorganize_partitions(partitions)
-    on_device = defaultdict(set)
+    on_device: dict[int, set[fx.Node]] = defaultdict(set)
     for partition in partitions:
         for device in partition.logical_device_ids:
             on_device[device] |= partition.nodes
@@ -122,7 +122,7 @@ def by_cleave(case: Case) -> dict[str, tuple[float | None, float]]:
     done = subprocess.run(["strategy_bench"], input=text, capture_output=True, text=True, check=True)
     results: dict[str, tuple[float | None, float]] = {}
     for strategy, result in json.loads(done.stdout).items():
-        partitions = []
+        partitions: list[utils.Partition] = []
         for described in result.get("partitions", []):
             partitions.append(partition := utils.Partition(len(partitions)))
             partition.logical_device_ids = described["devices"]
@@ -191,7 +191,9 @@ def compare(case: Case, show: bool) -> list[tuple[str, str]]:
     for strategy, (other, seconds) in others.items() if show else ():
         value, own_seconds = ours[strategy]
         costs = " | ".join("none" if each is None else f"{each * 1e3:.3f}" for each in (value, other))
-        times = f"{own_seconds * 1e3:.2f} | " + (f"{seconds * 1e3:,.0f} | {seconds / own_seconds:,.0f}" if seconds else "|")
+        times = f"{own_seconds * 1e3:.2f} | " + (
+            f"{seconds * 1e3:,.0f} | {seconds / own_seconds:,.0f}" if seconds else "|"
+        )
         print(f"| {strategy} | {costs} | {times} |", flush=True)
     return [(strategy, verdict(ours[strategy][0], other)) for strategy, (other, _) in others.items()]
 

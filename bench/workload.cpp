@@ -61,7 +61,8 @@ class Reader : public Json::json_sax_t {
   bool number_unsigned(std::uint64_t value) override { return number(static_cast<double>(value)); }
   bool number_float(double value, const std::string& /*text*/) override { return number(value); }
   bool string(std::string& text) override {
-    return key_ != "colorClass" || number(-1 - static_cast<double>(names_.try_emplace(text, names_.size()).first->second));
+    return key_ != "colorClass" ||
+           number(-1 - static_cast<double>(names_.try_emplace(text, names_.size()).first->second));
   }
   bool null() override { return true; }
   bool binary(Json::binary_t& /*bytes*/) override { return true; }

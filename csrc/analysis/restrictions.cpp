@@ -108,7 +108,7 @@ void add_support(const Analysis& analysis, const SizedGraph& sized, const Device
 void add_pins(const Analysis& analysis, const Devices& devices, const Config& config,
               std::vector<Restriction>& restrictions) {
   std::map<TaskId, Restriction> pins;
-  for (const auto& [target, tasks] : select_widest_first(analysis, config.pin, "pin")) {
+  for (const auto& [target, tasks] : select_widest_first(analysis, config.pin, "pin", Idle::kRefused)) {
     const DeviceId device = devices.find(target->second);
     if (!devices.is_offered(device)) {
       fail("pin puts {} on '{}', which is not among the devices\n  they are: {}", target->first, target->second,

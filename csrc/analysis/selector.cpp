@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <ranges>
-
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -12,6 +10,7 @@ namespace cleave {
 Selector::Selector(const Analysis& analysis) {
   const TaskGraph& graph = analysis.graph;
   for (const TaskId id : graph.tasks.ids()) {
+    operators_.try_emplace(graph.tasks[id].name);
     if (analysis.nodes[id] == nullptr || graph.tasks[id].kind != TaskKind::kCompute) {
       continue;
     }
@@ -26,12 +25,15 @@ Selector::Selector(const Analysis& analysis) {
   }
 }
 
-const std::vector<TaskId>& Selector::operator()(const std::string& name, std::string_view key) const {
+const std::vector<TaskId>& Selector::operator()(const std::string& name, std::string_view key, Idle idle) const {
   const auto found = operators_.find(name);
-  if (found == operators_.end()) {
-    auto names = std::views::keys(operators_) | std::views::drop(1);
+  if (found == operators_.end() || (found->second.empty() && idle == Idle::kRefused)) {
+    std::vector<std::string> names;
+    for (const auto& [known, tasks] : operators_) {
+      names.insert(names.end(), known.empty() || tasks.empty() ? 0 : 1, known);
+    }
     fail("{} has '{}', which is no module or node with operators\n  the nearest are: {}", key, name,
-         fmt::join(nearest(name, {names.begin(), names.end()}), ", "));
+         fmt::join(nearest(name, names), ", "));
   }
   return found->second;
 }

@@ -98,9 +98,8 @@ class Stopwatch {
         const bool stays = std::ranges::any_of(effect.operands, [&](const Operand& operand) {
           return operand.holder == node && operand.offset == i && operand.access == Access::kHost;
         });
-        moved.push_back(DeepCopy([&](const at::Tensor& tensor) {
-          return stays ? tensor.clone() : tensor.to(devices_[at]);
-        })(stack[i]));
+        moved.push_back(DeepCopy(
+            [&](const at::Tensor& tensor) { return stays ? tensor.clone() : tensor.to(devices_[at]); })(stack[i]));
       }
       for (const std::size_t input : device_inputs(node, effect)) {
         moved[input] = devices_[at];

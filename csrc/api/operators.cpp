@@ -1,4 +1,5 @@
-// torch.ops.cleave. Configs, plans and profiles cross as JSON. Names with a leading underscore serve torch_cleave alone.
+// torch.ops.cleave. Configs, plans and profiles cross as JSON. Names with a leading underscore serve torch_cleave
+// alone.
 
 #include <cleave/cleave.h>
 #include <torch/library.h>

@@ -69,7 +69,7 @@ void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& 
 
 /// A module's time is shared among its operators as their times were before, less what its parts were given.
 void add_table(const Analysis& analysis, const TaskGraph& graph, const Devices& devices, DeviceId id, Costs& costs) {
-  const auto entries = select_widest_first(analysis, devices[id].times, "times of " + devices[id].name);
+  const auto entries = select_widest_first(analysis, devices[id].times, "times of " + devices[id].name, Idle::kIgnored);
   if (entries.empty()) {
     return;
   }
@@ -96,9 +96,10 @@ Costs costs_of(const Config& config, const Analysis& analysis, const std::vector
   Costs costs{IdVector<DeviceId, IdVector<TaskId, Seconds>>(devices.size()), config.links};
   if (const std::optional<Profile>& profile = config.profile) {
     if (const std::string own = fingerprint(analysis); own != profile->fingerprint) {
-      fail("the profile is of another model: its fingerprint is {}, and this model's is {}\n  profile this model, "
-           "with the same methods",
-           profile->fingerprint, own);
+      fail(
+          "the profile is of another model: its fingerprint is {}, and this model's is {}\n  profile this model, "
+          "with the same methods",
+          profile->fingerprint, own);
     }
     if (const std::string own = describe_examples(examples); own != profile->inputs) {
       fail("the profile was made on {}, and the example is {}\n  profile and plan on the same shapes", profile->inputs,
@@ -127,7 +128,8 @@ TimeModel time_model_of(const Config& config) {
 }
 
 std::string describe_examples(const std::vector<Inputs>& examples) {
-  return fmt::to_string(fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", "));
+  return fmt::to_string(
+      fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", "));
 }
 
 StrategyOptions strategy_options(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,
@@ -143,7 +145,8 @@ StrategyOptions strategy_options(const Config& config, const Analysis& analysis,
       .model = {objective_of(config), time_model_of(config), costs_of(config, analysis, examples, graph, devices)},
       .saturate_host = config.saturate_host,
       .partition_to_devices = config.partition_to_devices};
-  for (const auto& [entry, tasks] : select_widest_first(analysis, config.node_to_partition, "node_to_partition")) {
+  for (const auto& [entry, tasks] :
+       select_widest_first(analysis, config.node_to_partition, "node_to_partition", Idle::kIgnored)) {
     for (const TaskId task : tasks) {
       options.node_to_partition[task] = entry->second;
     }

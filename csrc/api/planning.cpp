@@ -37,7 +37,8 @@ void check_config(const Config& config) {
   objective_of(config);
   time_model_of(config);
   if (config.strategy != "aot_based" && !(config.node_to_partition.empty() && config.partition_to_devices.empty())) {
-    fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based", config.strategy);
+    fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based",
+         config.strategy);
   }
   if (!is_identifier(config.stage_prefix + "0")) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",

@@ -18,8 +18,9 @@ std::vector<c10::Device> present_devices(const Config& config, c10::Device calle
   for (const DeviceId id : devices.ids()) {
     const c10::Device device = to_torch_device(devices[id].device);
     if (!is_present(device)) {
-      fail("{} cannot be profiled, because this machine lacks it\n  profile where it is, or give it flops and bandwidth",
-           devices[id].device);
+      fail(
+          "{} cannot be profiled, because this machine lacks it\n  profile where it is, or give it flops and bandwidth",
+          devices[id].device);
     }
     if (std::ranges::count(result, device) == 0) {
       result.push_back(device);

@@ -96,7 +96,8 @@ void add_commands(CLI::App& app, Options& options) {
   add_command(app, "inspect", "Show a model's methods, weights and operators; with inputs, its memory", options,
               cli::inspect);
 
-  CLI::App* profile = add_command(app, "profile", "Time each node on the devices, for --profile", options, cli::profile);
+  CLI::App* profile =
+      add_command(app, "profile", "Time each node on the devices, for --profile", options, cli::profile);
   add_devices(profile, options);
   profile->add_option("-o,--output", options.output, "Write the profile as JSON")->type_name("FILE");
 

@@ -23,7 +23,8 @@ std::string summary(const Profile& profile) {
   }
   std::vector<std::vector<std::string>> links{{"from", "to", "latency", "a second"}};
   for (const Link& link : profile.links) {
-    links.push_back({link.from, link.to, format_seconds(link.latency), format_bytes(static_cast<Bytes>(link.bandwidth))});
+    links.push_back(
+        {link.from, link.to, format_seconds(link.latency), format_bytes(static_cast<Bytes>(link.bandwidth))});
   }
   return format_table("lrrl", devices) + (profile.links.empty() ? "" : "\n" + format_table("llrr", links));
 }

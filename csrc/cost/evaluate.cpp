@@ -18,7 +18,8 @@ IdVector<StageId, Seconds> busy_times(const Problem& problem, const Solution& so
     }
   }
   for (const TensorId tensor : problem.tensors.ids()) {
-    charge(problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
+    charge(
+        problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
   }
   return busy;
 }
@@ -112,7 +113,7 @@ Seconds value_of(const Problem& problem, const Solution& solution) {
   return problem.time_model == TimeModel::kDataflow ? dataflow_latency(problem, solution) : latency(problem, solution);
 }
 
-DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which) {
+DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::*which) {
   IdVector<DeviceId, Load> loads(problem.devices.size());
   for (const NodeId node : problem.nodes.ids()) {
     if (solution.stage[node] != kNone<StageId>) {
@@ -121,7 +122,8 @@ DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Pro
   }
   for (const TensorId id : problem.tensors.ids()) {
     if (problem.tensors[id].held_per_reader + problem.tensors[id].held_per_device > 0) {
-      charge(problem, solution, id, kOwnRank, kIgnore, [&](DeviceId device, Bytes held) { loads[device].size += held; });
+      charge(problem, solution, id, kOwnRank, kIgnore,
+             [&](DeviceId device, Bytes held) { loads[device].size += held; });
     }
   }
   DeviceBytes memory(loads.size());

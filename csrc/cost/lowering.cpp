@@ -142,7 +142,8 @@ Placement Lowering::raise(const Solution& solution) const {
       stage[task] = std::min(stage[task], wanted);
     }
     previous = stage[task];
-    assign(graph, devices, task, solution.device.size() == 0 ? DeviceId{} : solution.device[previous], placement.device);
+    assign(graph, devices, task, solution.device.size() == 0 ? DeviceId{} : solution.device[previous],
+           placement.device);
     placement.partition[task] = static_cast<std::uint32_t>(previous);
   }
   std::ranges::stable_sort(placement.order, {}, [&](TaskId task) { return stage[task]; });
@@ -159,8 +160,8 @@ Solution Lowering::lower(const Placement& placement) const {
       continue;
     }
     // A region is where its operator with the most choices is. A node without operators joins the open stage.
-    DeviceId device = open != kNone<StageId> && problem.allows(node, solution.device[open]) ? solution.device[open]
-                                                                                            : DeviceId{};
+    DeviceId device =
+        open != kNone<StageId> && problem.allows(node, solution.device[open]) ? solution.device[open] : DeviceId{};
     std::size_t most = 0;
     for (const TaskId id : graph.subtree(task)) {
       const Task& each = graph.tasks[id];

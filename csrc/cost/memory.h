@@ -92,7 +92,7 @@ class MemoryTracker {
   const Devices& devices_;
   Options options_;
   Rows<TaskId, WeightId> owned_;
-  Rows<std::size_t, ValueId> last_uses_;  ///< For each step, the values that end with it.
+  Rows<std::size_t, ValueId> last_uses_;   ///< For each step, the values that end with it.
   Rows<std::size_t, ValueId> last_reads_;  ///< For each step, the values whose copies end with it.
 
   IdVector<DeviceId, Totals> totals_;

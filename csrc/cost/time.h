@@ -9,7 +9,7 @@ namespace cleave {
 struct Costs {
   /// For each device, nothing or a time for each task, with all its trips. A negative one is left to the roofline.
   IdVector<DeviceId, IdVector<TaskId, Seconds>> times{};
-  std::vector<Link> links{};           ///< The user's, which go over those that were measured.
+  std::vector<Link> links{};  ///< The user's, which go over those that were measured.
   std::vector<Link> measured_links{};
 
   /// Whether the user said anything about the device's speed.

@@ -92,13 +92,14 @@ class Auto {
   /// so may those without weights that filling left between them.
   Solved solve_with_least_overflow() {
     const DeviceId overflow = devices_.overflow();
-    const auto is_confined = [&](const Problem::Node& node) { return node.allowed == DeviceSet().set(index(overflow)); };
+    const auto is_confined = [&](const Problem::Node& node) {
+      return node.allowed == DeviceSet().set(index(overflow));
+    };
     const bool any_confined = std::ranges::any_of(lowering_.problem.nodes, is_confined);
     const std::optional<Solution> filled = filled_ ? std::optional(lowering_.lower(*filled_)) : std::nullopt;
     const auto was_there = [&](NodeId node) { return !filled || filled->device_of(node) == overflow; };
-    Solved solved = search_without_overflow([&](NodeId node) {
-      return any_confined && was_there(node) && lowering_.problem.nodes[node].least.size == 0;
-    });
+    Solved solved = search_without_overflow(
+        [&](NodeId node) { return any_confined && was_there(node) && lowering_.problem.nodes[node].least.size == 0; });
     if (!solved.solution) {
       solved = search_without_overflow(was_there);
       solved.lower_bound = filled ? quick_bound(lowering_.problem) : solved.lower_bound;

@@ -58,7 +58,8 @@ void check_strategy(std::string_view name) {
   find_strategy(name);
 }
 
-Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options) {
+Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy,
+             const StrategyOptions& options) {
   Lowering lowering(graph, devices, options.model);
   Placed placed = find_strategy(strategy)(lowering, options);
   if (options.saturate_host) {

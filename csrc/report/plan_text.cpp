@@ -40,7 +40,8 @@ std::string stage_table(const Plan& plan) {
       received += transfer.to == stage.name ? transfer.bytes : 0;
     }
     const std::size_t ways = stage.logical_device_ids.size();
-    rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device, std::to_string(stage.nodes.size()), format_bytes(received),
+    rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device,
+                    std::to_string(stage.nodes.size()), format_bytes(received),
                     stage.nodes.empty() ? "" : short_name(stage.nodes.front()),
                     stage.nodes.empty() ? "" : short_name(stage.nodes.back())});
   }

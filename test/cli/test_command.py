@@ -44,7 +44,9 @@ def test_a_saved_profile_gives_the_plan_its_times(cleave, model, tmp_path):
     assert "sim:0" in cleave.run("profile", *request, "--device", "sim:0").stdout
     assert "overwrite the model" in cleave.error("profile", *request, "--device", "cpu", "-o", "model.pt")
     (tmp_path / "plan.json").write_text(json.dumps(plan))
-    assert "plan.json: this is no profile" in cleave.error("plan", *request, "--device", "cpu", "--profile", "plan.json")
+    assert "plan.json: this is no profile" in cleave.error(
+        "plan", *request, "--device", "cpu", "--profile", "plan.json"
+    )
 
 
 def test_the_flags_of_torch_fx_reach_the_plan(cleave, model):

@@ -47,9 +47,9 @@ TEST_P(Search, RefinesSlicesIntoValidSolutionsThatAreNoWorse) {
     const Contraction grouped = contract_groups(whole, whole.one_stage_each ? SIZE_MAX : 4);
     const Problem& problem = grouped.problem;
     for (const Solution& start : slice_orders(problem, problem.capacities(), 0)) {
-      const auto found = obeys_rules(problem, start)
-                             ? refine(problem, problem.capacities(), start, {200'000, 0.05, seed, seed % 2 == 1})
-                             : std::nullopt;
+      const auto found = obeys_rules(problem, start) ? refine(problem, problem.capacities(), start,
+                                                              {200'000, 0.05, seed, static_cast<Scope>(seed % 3)})
+                                                     : std::nullopt;
       if (found) {
         ++refined;
         EXPECT_TRUE(is_valid(whole, grouped.expand(*found)));

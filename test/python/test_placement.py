@@ -20,7 +20,10 @@ class Recommender(nn.Module):
         self.tables = nn.ModuleList(nn.EmbeddingBag(500, 8) for _ in range(4))
 
     def forward(self, dense, ids):
-        return self.top(torch.cat([self.bottom(dense).relu()] + [table(ids) for table in self.tables], dim=1))
+        features = [self.bottom(dense).relu()]
+        for at, table in enumerate(self.tables):
+            features.append(table(ids[at]))
+        return self.top(torch.cat(features, dim=1))
 
 
 class ThreeAdds(nn.Module):
@@ -65,7 +68,7 @@ def test_three_adds_take_112_bytes():
 
 
 def test_sparse_nn_spreads_tables_and_copies_the_dense_part():
-    model, example = Recommender().eval(), (torch.randn(3, 4), torch.randint(500, (3, 2)))
+    model, example = Recommender().eval(), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
     split = torch_cleave.split(model, example, devices=TWO_SIMS, strategy="sparse_nn")
     assert_close(split(*example), model(*example))
     *tables, dense = torch_cleave.plan_of(split).stages
@@ -73,6 +76,28 @@ def test_sparse_nn_spreads_tables_and_copies_the_dense_part():
     assert all(sum("embedding_bag" in node for node in stage["nodes"]) == 2 for stage in tables)
     assert dense["logical_device_ids"] == [0, 1]
     assert "sim:0 +1" in str(torch_cleave.plan_of(split))
+
+
+def test_sparse_nn_finds_the_tables_of_a_scripted_model():
+    model, example = torch.jit.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
+    split = torch_cleave.split(model, example, devices=TWO_SIMS, strategy="sparse_nn")
+    assert_close(split(*example), model(*example))
+    assert sorted(str(table.weight.device) for table in split.tables.children()) == ["sim:0"] * 2 + ["sim:1"] * 2
+
+
+def test_the_stages_of_a_plan_serve_as_maps():
+    model, example = torch.jit.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
+    plan = torch_cleave.plan(model, example, devices=TWO_SIMS)
+    again = torch_cleave.plan(
+        model,
+        example,
+        devices=TWO_SIMS,
+        strategy="aot_based",
+        node_to_partition={node: at for at, stage in enumerate(plan.stages) for node in stage["nodes"]},
+        partition_to_devices={at: stage["logical_device_ids"] for at, stage in enumerate(plan.stages)},
+    )
+    assert again.devices == plan.devices
+    assert again.objective["value"] == pytest.approx(plan.objective["value"])
 
 
 def test_aot_based_takes_modules_and_nodes():

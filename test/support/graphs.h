@@ -79,7 +79,8 @@ class GraphBuilder {
 };
 
 /// sim:0, sim:1 and so on with these limits, and then perhaps the host. The caller is on the host.
-inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false, MemoryModel model = MemoryModel::kPeak) {
+inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false,
+                            MemoryModel model = MemoryModel::kPeak) {
   std::vector<Device> devices;
   devices.reserve(limits.size() + 1);
   for (const Bytes limit : limits) {

@@ -28,7 +28,9 @@ inline void add_random_devices(Problem& problem, Rules rules, std::size_t nodes,
   }
   for (std::size_t pair = 0; pair < problem.devices.size() * problem.devices.size(); ++pair) {
     const bool is_free = problem.one_stage_each && pair % problem.devices.size() == 2;
-    problem.wires.push_back(is_free ? Wire() : alike ? Wire{0, 1} : Wire{0.25 * (random() % 3), 0.5 * (1 + (random() % 3))});
+    problem.wires.push_back(is_free ? Wire()
+                            : alike ? Wire{0, 1}
+                                    : Wire{0.25 * (random() % 3), 0.5 * (1 + (random() % 3))});
   }
 }
 
@@ -125,7 +127,8 @@ inline Seconds brute_force(const Problem& problem) {
     bool is_ordered = true;
     for (const NodeId node : problem.nodes.ids()) {
       used.set(index(solution.stage[node]));
-      is_ordered &= std::ranges::all_of(problem.before[node], [&](NodeId n) { return solution.stage[n] <= solution.stage[node]; });
+      is_ordered &= std::ranges::all_of(problem.before[node],
+                                        [&](NodeId n) { return solution.stage[n] <= solution.stage[node]; });
     }
     if (is_ordered && (used >> used.count()).none()) {
       solution.device = IdVector<StageId, DeviceId>(used.count());

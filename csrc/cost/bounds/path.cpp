@@ -134,7 +134,8 @@ Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::
     const Passed in = at == 0 ? Passed() : passed(problem, path[at - 1], path[at]);
     std::array<std::pair<Seconds, std::size_t>, 2> leave{{{kForever, 0}, {kForever, 0}}};  // The two cheapest.
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
-      leave[1] = std::min(leave[1], {ends[kind] + (problem.devices[kinds[kind].front()].send_per_byte * in.bytes), kind});
+      leave[1] =
+          std::min(leave[1], {ends[kind] + (problem.devices[kinds[kind].front()].send_per_byte * in.bytes), kind});
       std::ranges::sort(leave);
     }
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {

@@ -58,11 +58,17 @@ Seconds spread_work(const Problem& problem, const DeviceKinds& kinds) {
 Seconds work_bound(const Problem& problem, const DeviceKinds& kinds) {
   Seconds slowest = 0;
   for (const NodeId node : problem.nodes.ids()) {
-    const DeviceId device = problem.fastest(node);
-    if (device == kNone<DeviceId>) {
-      return kForever;
+    Seconds least = kForever;
+    for (const std::vector<DeviceId>& kind : kinds) {
+      const DeviceId device = kind.front();
+      if (problem.allows(node, device) && problem.nodes[node].least.total() <= problem.devices[device].capacity) {
+        least = std::min(least, problem.time(node, device));
+      }
     }
-    slowest = std::max(slowest, problem.time(node, device));
+    slowest = std::max(slowest, least);
+  }
+  if (slowest == kForever) {
+    return slowest;
   }
   const bool runs_side_by_side =
       problem.objective == Objective::kLatency &&

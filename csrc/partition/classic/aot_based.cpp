@@ -35,10 +35,12 @@ std::optional<Partition> partition_of(const Lowering& lowering, const StrategyOp
   return result;
 }
 
-const std::vector<std::int64_t>& devices_of(const Devices& devices, const StrategyOptions& options, Partition partition) {
+const std::vector<std::int64_t>& devices_of(const Devices& devices, const StrategyOptions& options,
+                                            Partition partition) {
   const auto found = options.partition_to_devices.find(partition);
   if (found == options.partition_to_devices.end() || found->second.empty()) {
-    fail("partition_to_devices gives no device for partition {}\n  list one, by its place in devices, from 0", partition);
+    fail("partition_to_devices gives no device for partition {}\n  list one, by its place in devices, from 0",
+         partition);
   }
   for (const std::int64_t id : found->second) {
     if (id < 0 || std::cmp_greater_equal(id, devices.offered_names().size())) {
@@ -85,9 +87,10 @@ std::vector<Partition> running_order(const Problem& problem, const IdVector<Node
     for (std::size_t step = 0; step < needs.size(); ++step) {
       on_cycle = *needs[on_cycle].begin();
     }
-    fail("the partitions form a cycle: {} needs {}, which in turn depends on it\n  cut one of them in two; both parts "
-         "may be on one device",
-         on_cycle, *needs[on_cycle].begin());
+    fail(
+        "the partitions form a cycle: {} needs {}, which in turn depends on it\n  cut one of them in two; both parts "
+        "may be on one device",
+        on_cycle, *needs[on_cycle].begin());
   }
   return order;
 }
@@ -127,7 +130,8 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
     }
     for (const NodeId node : given.ids()) {
       const Task& task = lowering.graph.tasks[lowering.task_of[node]];
-      if (task.kind == TaskKind::kCompute && !task.on_caller && !task.allows(solution.device_of(node), problem.caller)) {
+      if (task.kind == TaskKind::kCompute && !task.on_caller &&
+          !task.allows(solution.device_of(node), problem.caller)) {
         fail("{} is in partition {}, on {}, but it {}", task.name, order[index(solution.stage[node])],
              devices[solution.device_of(node)].name, task.restriction);
       }

@@ -32,7 +32,7 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
 struct Job {
   const Problem& problem;
   const DeviceBytes& room;
-  DeviceId overflow;                   ///< Or none.
+  DeviceId overflow;                     ///< Or none.
   const IdVector<NodeId, TaskId>& task;  ///< For each node, the task in it that takes the most memory.
 };
 
@@ -50,7 +50,8 @@ Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution
                        DeviceId overflow = kNone<DeviceId>);
 
 /// Where the problem has the dataflow model, partitions on one device run side by side. So this parts them into single
-/// nodes, moves those for about `steps` steps, and merges what then can be at no cost. The result is no worse.
+/// nodes, moves those for about `steps` steps, and merges what then can be at no cost. The result is no worse,
+/// unless the start is over `room`.
 Solution loosen(const Problem& problem, const DeviceBytes& room, Solution solution, DeviceId overflow,
                 std::size_t steps);
 

@@ -176,7 +176,14 @@ Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*op
         }
       }
     }
-    return best ? loosen(job.problem, job.room, *std::move(best), job.overflow, kLooseningSteps) : best;
+    if (!best) {  // Single nodes may still be priced into the room.
+      best.emplace();
+      for (const NodeId node : job.problem.nodes.ids()) {
+        best->stage.add(best->device.add(job.problem.fastest(node)));
+      }
+    }
+    best = loosen(job.problem, job.room, *std::move(best), job.overflow, kLooseningSteps);
+    return fits(memory_of(job.problem, *best, &Problem::Node::load), job.room) ? best : std::nullopt;
   });
 }
 

@@ -141,9 +141,8 @@ class KernighanLin {
   void consider(const Moves& moves) {
     const auto may_go = [&](const std::pair<NodeId, StageId>& move) {
       const DeviceId device = solution_.device[move.second];
-      return device == solution_.device_of(move.first) ||
-             (problem_.allows(move.first, device) && device != overflow_ &&
-              problem_.nodes[move.first].group == kNone<GroupId>);
+      return device == solution_.device_of(move.first) || (problem_.allows(move.first, device) && device != overflow_ &&
+                                                           problem_.nodes[move.first].group == kNone<GroupId>);
     };
     if (moves.empty() || !std::ranges::all_of(moves, may_go)) {
       return;

@@ -37,24 +37,25 @@ class Relabeller {
     }
   }
 
+  /// The best labels that fit, or else those of the start.
   NodeLabels run(std::size_t steps) && {
     const std::size_t trials = steps / (16 + labels_.size() + inputs_.total());
     const std::size_t length = std::min(trials, kTrialsPerRun);
     const double byte_price = 4 * best_cost_ / static_cast<double>(std::max<Bytes>(1, std::ranges::min(room_)));
-    Seconds energy = best_cost_;
+    const Seconds scale = best_cost_;
+    Seconds energy = scale + (byte_price * static_cast<double>(excess()));
+    best_cost_ = excess() > 0 ? kForever : scale;
     for (std::size_t trial = 0; trial < trials; ++trial) {
       check_interrupt();
       if (!propose()) {
         undo();
         continue;
       }
-      Bytes excess = 0;
-      for (const DeviceId id : room_.ids()) {
-        excess += std::max<Bytes>(0, ledgers_[id].bytes() - room_[id]);
-      }
-      const double heat = 0.1 * best_cost_ * std::pow(0.02, static_cast<double>(trial % length) / static_cast<double>(length));
+      const Bytes over = excess();
+      const double heat =
+          0.1 * scale * std::pow(0.02, static_cast<double>(trial % length) / static_cast<double>(length));
       const Seconds limit = energy - (heat * std::log((1.0 + static_cast<double>(random_())) / 0x1p32));
-      const Seconds penalty = byte_price * static_cast<double>(excess);
+      const Seconds penalty = byte_price * static_cast<double>(over);
       const Seconds cost = penalty > limit ? kForever : critical_path();
       if (cost + penalty > limit) {
         undo();
@@ -62,7 +63,7 @@ class Relabeller {
       }
       energy = cost + penalty;
       moved_.clear();
-      if (excess == 0 && is_better(cost, best_cost_)) {
+      if (over == 0 && is_better(cost, best_cost_)) {
         best_cost_ = cost;
         best_ = labels_;
       }
@@ -87,6 +88,14 @@ class Relabeller {
     return result;
   }
 
+  [[nodiscard]] Bytes excess() const {
+    Bytes sum = 0;
+    for (const DeviceId id : room_.ids()) {
+      sum += std::max<Bytes>(0, ledgers_[id].bytes() - room_[id]);
+    }
+    return sum;
+  }
+
   Seconds critical_path() {
     Seconds last = 0;
     for (const NodeId node : labels_.ids()) {
@@ -94,7 +103,8 @@ class Relabeller {
       for (const Input& in : inputs_[node]) {
         const Wire& wire = problem_.wire(labels_[in.from], labels_[node]);
         const bool crosses = labels_[in.from] != labels_[node];
-        start = std::max(start, done_[in.from] + (crosses ? (wire.latency * in.tensors) + (wire.per_byte * in.bytes) : 0));
+        start =
+            std::max(start, done_[in.from] + (crosses ? (wire.latency * in.tensors) + (wire.per_byte * in.bytes) : 0));
       }
       last = std::max(last, done_[node] = start + problem_.time(node, labels_[node]));
     }
@@ -179,7 +189,9 @@ Solution loosen(const Problem& problem, const DeviceBytes& room, Solution soluti
     apart.stage.add(apart.device.add(device));
   }
   const Seconds cost = dataflow_latency(problem, apart);
-  return is_better(cost, dataflow_latency(problem, solution)) ? merged_freely(problem, std::move(apart), cost) : solution;
+  const bool keeps = fits(memory_of(problem, solution, &Problem::Node::load), room) &&
+                     !is_better(cost, dataflow_latency(problem, solution));
+  return keeps ? solution : merged_freely(problem, std::move(apart), cost);
 }
 
 }  // namespace cleave

@@ -66,9 +66,8 @@ class Walk {
     for (const DeviceId id : ledgers_.ids()) {
       devices.push_back(id);
     }
-    std::ranges::stable_sort(devices, {}, [&](DeviceId id) {
-      return std::pair(id == job_.overflow, job_.room[id] - ledgers_[id].bytes());
-    });
+    std::ranges::stable_sort(
+        devices, {}, [&](DeviceId id) { return std::pair(id == job_.overflow, job_.room[id] - ledgers_[id].bytes()); });
     const auto found = std::ranges::find_if(devices, [&](DeviceId device) { return take(node, device); });
     return found == devices.end() ? kNone<DeviceId> : *found;
   }

@@ -30,7 +30,16 @@ IdVector<NodeId, NodeId> tables_served(const Job& job, const TaskGraph& graph) {
     const auto node = static_cast<NodeId>(at);
     if (looks_up_a_table(graph, job.task[node])) {
       served[node] = node;
-    } else if (const std::span<const NodeId> users = problem.after[node]; !users.empty()) {
+      // In a scripted bag, the weight's first user, and so its owner, may be a check before the lookup.
+      for (const TensorId id : problem.touched[node]) {
+        const auto [maker, bytes, per_reader, per_device] = problem.tensors[id];
+        if (maker != kNone<NodeId> && problem.nodes[node].load.size < static_cast<Bytes>(bytes) &&
+            static_cast<Bytes>(bytes) <= problem.nodes[maker].least.size &&
+            problem.nodes[maker].allowed == problem.nodes[node].allowed) {
+          served[maker] = node;
+        }
+      }
+    } else if (const auto users = problem.after[node]; !users.empty() && served[node] == kNone<NodeId>) {
       const NodeId table = served[users.front()];
       const bool serves = table != kNone<NodeId> && problem.nodes[node].allowed == problem.nodes[table].allowed &&
                           std::ranges::all_of(users, [&](NodeId user) { return served[user] == table; });
@@ -46,10 +55,11 @@ std::vector<DeviceId> equal_devices(const Devices& devices) {
   for (const DeviceId id : devices.offered()) {
     if (id != devices.overflow()) {
       if (devices.capacity(id) != devices.capacity(DeviceId{})) {
-        fail("sparse_nn needs devices of one size, and {} has {} where {} has {}\n  give them the same memory, or use "
-             "the strategy auto",
-             devices[id].name, format_bytes(devices.capacity(id)), devices[DeviceId{}].name,
-             format_bytes(devices.capacity(DeviceId{})));
+        fail(
+            "sparse_nn needs devices of one size, and {} has {} where {} has {}\n  give them the same memory, or use "
+            "the strategy auto",
+            devices[id].name, format_bytes(devices.capacity(id)), devices[DeviceId{}].name,
+            format_bytes(devices.capacity(DeviceId{})));
       }
       result.push_back(id);
     }
@@ -82,9 +92,10 @@ class Packer {
       fail("the model has no embedding tables, and does not fit one device\n  use the strategy auto or size_based");
     }
     if (with_dense_.bytes() > job.problem.devices[devices_.front()].capacity) {
-      fail("sparse_nn copies the dense part to each device, and it needs {} where a device has {}\n  use the strategy "
-           "auto, which cuts it",
-           format_bytes(with_dense_.bytes()), format_bytes(job.problem.devices[devices_.front()].capacity));
+      fail(
+          "sparse_nn copies the dense part to each device, and it needs {} where a device has {}\n  use the strategy "
+          "auto, which cuts it",
+          format_bytes(with_dense_.bytes()), format_bytes(job.problem.devices[devices_.front()].capacity));
     }
   }
 
@@ -200,9 +211,10 @@ void copy_dense_stages(const Lowering& lowering, Placement& placement) {
       }
     }
     if (const Bytes peak = peaks(graph, lowering.devices, copy)[id]; peak > lowering.devices.capacity(id)) {
-      fail("{} would need {} for its tables and a copy of the dense part, and has {}\n  use the strategy auto, which "
-           "makes no copies",
-           lowering.devices[id].name, format_bytes(peak), format_bytes(lowering.devices.capacity(id)));
+      fail(
+          "{} would need {} for its tables and a copy of the dense part, and has {}\n  use the strategy auto, which "
+          "makes no copies",
+          lowering.devices[id].name, format_bytes(peak), format_bytes(lowering.devices.capacity(id)));
     }
     placement.copies.push_back(std::move(copy.device));
   }

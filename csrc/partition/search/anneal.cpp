@@ -51,6 +51,7 @@ class Annealer {
         board_(problem, room, start),
         random_(options.seed),
         width_(start.stage.size()),
+        roomiest_(static_cast<DeviceId>(std::ranges::max_element(room) - room.begin())),
         border_(problem.nodes.size()),
         moving_(problem.nodes.size()),
         unsaved_(problem.nodes.size()),
@@ -67,8 +68,8 @@ class Annealer {
     stage_price_ = problem.one_stage_each ? 0 : kStagePrice * score_.value / static_cast<double>(start.device.size());
     byte_price_ = 20 * scale_ / static_cast<double>(std::max<Bytes>(1, *std::ranges::min_element(room)));
     save_if_best();
-    if (options.local) {
-      focus(room);
+    if (options.scope == Scope::kOneStage) {
+      focus();
     }
   }
 
@@ -83,6 +84,23 @@ class Annealer {
       }
       // Memory is priced so that the walk is over it about half of the time.
       byte_price_ *= balance > 0 ? 1.3 : 0.9;
+    }
+    return best();
+  }
+
+  /// Offers each node the stages beside its own, and a new one there on the device with the most room.
+  std::optional<Solution> sweep(std::size_t steps) {
+    for (std::size_t trial = 0; trial < 4 * problem_.nodes.size() && board_.steps() + steps_ < steps; ++trial) {
+      begin_trial();
+      const auto node = static_cast<NodeId>(trial / 4);
+      const std::size_t border = board_.rank(stage_of(node)) + (trial % 2);
+      StageId to = kNone<StageId>;
+      if (trial % 4 >= 2) {
+        to = is_spare(roomiest_) ? board_.open(border, roomiest_) : to;
+      } else if (border > 0 && border < board_.order().size()) {
+        to = board_.order()[border + (trial % 2) - 1];
+      }
+      to != kNone<StageId>&& gather(node, to) && move(to) && accepts() ? keep() : board_.undo();
     }
     return best();
   }
@@ -107,10 +125,14 @@ class Annealer {
     return kNone<NodeId>;
   }
 
-  void try_something() {
+  void begin_trial() {
     steps_ += 6;
     changed_.clear();
     stages_before_ = board_.filled_stages();
+  }
+
+  void try_something() {
+    begin_trial();
     const std::size_t choice = below(100);
     if (choice < 4) {
       reorder();
@@ -187,7 +209,7 @@ class Annealer {
 
   /// Narrows the search to a stage and its surroundings. It may first give the whole stage to the device with the
   /// most room, whatever that costs, so that the search has to cut that part anew.
-  void focus(const DeviceBytes& room) {
+  void focus() {
     const StageId stage = stage_of(any_node());
     std::size_t first = problem_.nodes.size();
     std::size_t last = 0;
@@ -198,8 +220,7 @@ class Annealer {
     const std::size_t margin = 4 + below(1 + (problem_.nodes.size() / 10));
     first_ = first - std::min(first, margin);
     width_ = std::min(last + margin, problem_.nodes.size()) - first_;
-    const auto roomiest = static_cast<DeviceId>(std::ranges::max_element(room) - room.begin());
-    if (below(2) == 0 && is_spare(roomiest) && rehouse(stage, roomiest) && groups_hold()) {
+    if (below(2) == 0 && is_spare(roomiest_) && rehouse(stage, roomiest_) && groups_hold()) {
       score_ = board_.score();
       keep();
     } else {
@@ -370,6 +391,7 @@ class Annealer {
   std::mt19937 random_;
   std::size_t first_ = 0;  ///< Moves start at the `width_` nodes from this one on.
   std::size_t width_;
+  DeviceId roomiest_;
   std::size_t steps_ = 0;
   NodeBag border_;  ///< Every node with a neighbour in another stage, and some that had one.
   NodeBag moving_;
@@ -393,7 +415,8 @@ class Annealer {
 
 std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,
                                const AnnealOptions& options) {
-  return Annealer(problem, room, start, options).run(options.steps, options.heat);
+  Annealer annealer(problem, room, start, options);
+  return options.scope == Scope::kEachNode ? annealer.sweep(options.steps) : annealer.run(options.steps, options.heat);
 }
 
 }  // namespace cleave

@@ -4,11 +4,18 @@
 
 namespace cleave {
 
+/// Where moves start.
+enum class Scope : std::uint8_t {
+  kBorders,   ///< Mostly where stages meet.
+  kOneStage,  ///< In one stage and its surroundings, chosen by the seed.
+  kEachNode,  ///< At each node in turn, and only downhill. It ignores `heat`.
+};
+
 struct AnnealOptions {
   std::size_t steps = 0;
   double heat = 0;  ///< The first temperature, as a share of what one stage of the start takes.
   unsigned seed = 0;
-  bool local = false;  ///< Works on one stage and its surroundings, chosen by the seed.
+  Scope scope = Scope::kBorders;
 };
 
 /// Simulated annealing from a solution that obeys the rules, and need not fit. It shifts the borders between stages,

@@ -87,8 +87,9 @@ class Ideals {
 
   void add(std::size_t parent, NodeId node) {
     const Ideal from = all_[parent];
-    all_.push_back({from.work + problem_.time(node, problem_.fastest(node)), from.size + problem_.nodes[node].least.size,
-                    from.count + 1, static_cast<std::uint32_t>(all_.size())});
+    all_.push_back({from.work + problem_.time(node, problem_.fastest(node)),
+                    from.size + problem_.nodes[node].least.size, from.count + 1,
+                    static_cast<std::uint32_t>(all_.size())});
     for (std::size_t word = 0; word < words_; ++word) {
       bits_.push_back(bits(from)[word] | (word == index(node) / 64 ? Word{1} << (index(node) % 64) : 0));
     }

@@ -202,7 +202,8 @@ class Slicer {
                            (processor.send_per_byte * traffic_.bytes_out(first, last));
       for (const DeviceUses::Step* step : open_) {
         const Seconds so_far = cell(first, step->from).value;
-        const Cell next{problem_.objective == Objective::kLatency ? so_far + cost : std::max(so_far, cost), first, step};
+        const Cell next{problem_.objective == Objective::kLatency ? so_far + cost : std::max(so_far, cost), first,
+                        step};
         if (Cell& known = cell(last + 1, step->to); next < known) {
           known = next;
         }

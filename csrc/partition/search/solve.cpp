@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kSlicingSteps = 40'000'000;
 constexpr std::size_t kIdealSteps = 150'000'000;
 constexpr std::size_t kBranchingSteps = 12'000'000;
-constexpr std::size_t kRefiningSteps = 64'000'000;
+constexpr std::size_t kRefiningSteps = 44'000'000;
 constexpr std::size_t kRefiningStepsPerNode = 300'000;
 
 constexpr std::size_t kMostNodesToBranch = 24;
@@ -27,7 +27,6 @@ constexpr std::size_t kRestarts = 6;
 constexpr unsigned kLocalRuns = 32;
 constexpr double kHeat = 0.01;
 constexpr double kPolishHeat = 0.002;
-constexpr double kLastHeat = 1e-6;
 constexpr int kMostTightenings = 4;
 /// Where a device may run several stages, only a group this short is made one node.
 constexpr std::size_t kShortSpan = 12;
@@ -36,7 +35,6 @@ class Solver {
  public:
   Solver(const Problem& problem, const SolveOptions& options)
       : problem_(problem), options_(options), capacities_(problem.capacities()), room_(capacities_) {}
-
 
   Solved run() && {
     best_.lower_bound = quick_bound(problem_);
@@ -125,6 +123,7 @@ class Solver {
 
   void search_exhaustively() {
     if (grouped_ && problem_.one_stage_each && problem_.objective == Objective::kThroughput) {
+      raise_bound(quick_bound(grouped_->problem));
       const Contraction relaxed = contract_leaves(*grouped_, kUnlimited);
       const Exhausted result = search_ideals(relaxed.problem, best_.value, kIdealSteps);
       raise_bound(result.bound);
@@ -162,7 +161,7 @@ class Solver {
   /// Little is left to gain near the bound, so the effort falls there.
   [[nodiscard]] std::size_t effort(int round) const {
     const std::size_t steps = std::min(kRefiningSteps, kRefiningStepsPerNode * searched().nodes.size()) >> round;
-    return steps / (best_.value < 1.01 * best_.lower_bound ? 5 : 1);
+    return steps / (best_.value < 1.01 * best_.lower_bound ? 10 : 1);
   }
 
   /// Contraction hides some gains, such as a group whose nodes would run side by side.
@@ -177,7 +176,7 @@ class Solver {
   void refine_starts(int round) {
     add_starts();
     const bool is_large = searched().nodes.size() > kMostNodesToRestart;
-    polish({effort(round) / 16, kPolishHeat, 0, false});
+    polish({effort(round) / 16, kPolishHeat});
     for (unsigned run = 0; run < (is_large ? 1 : kRestarts) && !starts_.empty() && !is_settled(); ++run) {
       const std::size_t steps = is_large ? effort(round) : effort(round) / 4 / kRestarts;
       if (const auto found = refine(searched(), room_, starts_[run % starts_.size()].second, {steps, kHeat, run})) {
@@ -185,9 +184,9 @@ class Solver {
       }
     }
     for (unsigned run = 0; run < kLocalRuns && !is_large; ++run) {
-      polish({effort(round) * 3 / 4 / kLocalRuns, kHeat, run, true});
+      polish({effort(round) * 3 / 4 / kLocalRuns, kHeat, run, Scope::kOneStage});
     }
-    polish({effort(round) / 16, kLastHeat, 1, false});
+    polish({kRefiningSteps / 16, 0, 0, Scope::kEachNode});
   }
 
   const Problem& problem_;
