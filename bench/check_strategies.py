@@ -21,6 +21,7 @@ import torchvision  # noqa: F401  Its operators.
 
 SHARE = 0.6
 DEVICES = 3
+ROUNDS = 3
 STRATEGIES = ("auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based", "aot_based")
 
 
@@ -74,21 +75,35 @@ def check_results(name: str, model: torch.jit.ScriptModule, example: tuple[Any, 
     return outcomes
 
 
+def predicted_and_measured(
+    model: torch.jit.ScriptModule, example: tuple[Any, ...], devices: list[Any]
+) -> tuple[float, float]:
+    """The machine's speed drifts, so profiles and calls take turns, and each side gives its median."""
+    predicted, measured = [], []
+    running = None
+    for _ in range(ROUNDS):
+        profile = torch_cleave.profile(model, example, devices=devices[:1])
+        plan = torch_cleave.plan(model, example, devices=devices, profile=profile)
+        predicted.append(plan.objective["value"])
+        if plan.stages != running:
+            running = plan.stages
+            split = torch_cleave.apply(model, plan)
+            for _ in range(3):
+                split(*example)
+        for _ in range(3):
+            start = time.perf_counter()
+            split(*example)
+            measured.append(time.perf_counter() - start)
+    return statistics.median(predicted), statistics.median(measured)
+
+
 def check_latency(name: str, model: torch.jit.ScriptModule, example: tuple[Any, ...]) -> list[float]:
     """The relative error on the host alone, and on the simulated devices."""
     errors = []
-    for devices in (["cpu"], capped(model, example)):
-        profile = torch_cleave.profile(model, example, devices=devices[:1] if len(devices) == 1 else devices[:2])
-        plan = torch_cleave.plan(model, example, devices=devices, profile=profile)
-        split = torch_cleave.apply(model, plan)
-        seconds = []
-        for _ in range(3 + 9):
-            start = time.perf_counter()
-            split(*example)
-            seconds.append(time.perf_counter() - start)
-        predicted, measured = plan.objective["value"], statistics.median(seconds[3:])
+    for where, devices in (("host", ["cpu"]), ("split", capped(model, example))):
+        predicted, measured = predicted_and_measured(model, example, devices)
         errors.append(predicted / measured - 1)
-        print(f"{name}, {len(plan.stages)} stages: {predicted * 1e3:.2f} ms for {measured * 1e3:.2f}", flush=True)
+        print(f"{name}, {where}: {predicted * 1e3:.2f} ms for a measured {measured * 1e3:.2f}", flush=True)
     return errors
 
 

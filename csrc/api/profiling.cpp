@@ -1,6 +1,7 @@
 #include <cleave/cleave.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/timing.h"
 #include "api/guard.h"
@@ -29,6 +30,35 @@ std::vector<c10::Device> present_devices(const Config& config, c10::Device calle
   return result;
 }
 
+/// Devices of one type whose totals are this close get the same times, their mean. A plan would otherwise hop between
+/// them after the noise of the measurement.
+void pool_like_devices(const std::vector<c10::Device>& devices, std::vector<IdVector<TaskId, Seconds>>& times) {
+  constexpr double kMostDifference = 0.15;
+  const auto total = [&](std::size_t at) {
+    return std::accumulate(times[at].begin(), times[at].end(), 0.0,
+                           [](Seconds sum, Seconds time) { return sum + std::max(time, 0.0); });
+  };
+  std::vector<std::vector<std::size_t>> kinds;
+  for (std::size_t at = 0; at < devices.size(); ++at) {
+    const auto found = std::ranges::find_if(kinds, [&](const std::vector<std::size_t>& kind) {
+      return devices[kind.front()].type() == devices[at].type() &&
+             std::abs(total(kind.front()) - total(at)) <= kMostDifference * total(at);
+    });
+    (found == kinds.end() ? kinds.emplace_back() : *found).push_back(at);
+  }
+  for (const std::vector<std::size_t>& kind : kinds) {
+    for (const TaskId task : times.front().ids()) {
+      Seconds sum = 0;
+      double count = 0;
+      for (const std::size_t at : kind) {
+        sum += std::max(times[at][task], 0.0);
+        count += times[at][task] >= 0 ? 1 : 0;
+      }
+      std::ranges::for_each(kind, [&](std::size_t at) { times[at][task] = count > 0 ? sum / count : -1; });
+    }
+  }
+}
+
 Profile measure(const jit::Module& module, const Inputs& example, const Config& config) {
   const std::vector<Method> methods = requested_methods(module, example, config);
   const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
@@ -37,7 +67,8 @@ Profile measure(const jit::Module& module, const Inputs& example, const Config& 
       module, c10::fmap(methods, [](const Method& method) { return method.name; }), config.move_random_ops);
 
   Profile profile{fingerprint(analysis), describe_examples(examples), {}, {}};
-  const std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);
+  std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);
+  pool_like_devices(devices, times);
   for (std::size_t at = 0; at < devices.size(); ++at) {
     Profile::Device& measured = profile.devices.emplace_back(Profile::Device{canonical_device(devices[at].str()), {}});
     for (const TaskId task : times[at].ids()) {
