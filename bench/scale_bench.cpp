@@ -1,6 +1,6 @@
 // Plans a generated graph of residual blocks on 16 devices, and prints the time and the process's peak memory.
 //
-// usage: scale_bench NODES [OBJECTIVE [STRATEGY [like|unlike]]]
+// usage: scale_bench NODES [OBJECTIVE [STRATEGY [like|unlike|overflow]]]
 
 #include <sys/resource.h>
 
@@ -36,17 +36,22 @@ TaskGraph generate(std::size_t nodes) {
   return builder.finish({values.back()});
 }
 
-/// Together they have a quarter more than the weights need.
-Devices devices_for(const TaskGraph& graph, bool unlike) {
+/// Together they have a quarter more than the weights need. With "overflow" they have too little, and the last is the
+/// host.
+Devices devices_for(const TaskGraph& graph, const std::string& kind) {
+  const bool unlike = kind == "unlike";
   Bytes weights = 0;
   for (const Weight& weight : graph.weights) {
     weights += weight.bytes;
   }
   std::vector<Device> devices;
   for (int i = 0; i < kDevices; ++i) {
-    const Bytes share = weights / kDevices * (unlike ? 85 + (2 * i) : 100) / 80;
+    const Bytes share = weights / kDevices * (unlike ? 85 + (2 * i) : 100) / (kind == "overflow" ? 125 : 80);
     devices.push_back(device(fmt::format("cuda:{}", i), share + (32 << 20)));
     devices.back().flops = unlike ? 1e13 * (1 + (i % 4)) : 1e13;
+  }
+  if (kind == "overflow") {
+    devices.back() = device("cpu");
   }
   return {devices, "cpu"};
 }
@@ -65,7 +70,7 @@ int main(int argc, char** argv) try {
     return at < arguments.size() ? arguments[at] : other;
   };
   const TaskGraph graph = generate(std::stoul(argument(0, "1000000")));
-  const Devices devices = devices_for(graph, argument(3, "like") == "unlike");
+  const Devices devices = devices_for(graph, argument(3, "like"));
   const long before = peak_mib();
   StrategyOptions options;
   options.model.objective = argument(1, "latency") == "latency" ? Objective::kLatency : Objective::kThroughput;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "analysis/operators.h"
 #include "analysis/sizing/interpreter.h"
@@ -15,7 +16,7 @@
 namespace cleave {
 namespace {
 
-constexpr std::size_t kRuns = 5;  // After one that warms up.
+constexpr std::size_t kRuns = 5;  // After one that warms up, and finds the operators that draw.
 constexpr std::int64_t kSmallCopy = 64;
 constexpr std::int64_t kLargeCopy = 8 << 20;
 
@@ -65,9 +66,8 @@ class Stopwatch {
     std::ranges::for_each(devices, [&](c10::Device device) { clocks_.emplace_back(device); });
   }
 
-  void run(const MethodAnalysis& method, TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack) {
-    // Draws go to a generator of the probe's, so that the user's stays as it was.
-    const bool draws = draws_randomly(node, method.effects.settings);
+  /// An operator that may draw runs under the probe, so that the user's generator stays as it was.
+  void run(TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack, bool draws) {
     const auto call = [&](jit::Stack& on) {
       draws ? static_cast<void>(observe([&] { runner_.run(node, on); })) : runner_.run(node, on);
     };
@@ -104,6 +104,7 @@ class Stopwatch {
       for (const std::size_t input : device_inputs(node, effect)) {
         moved[input] = devices_[at];
       }
+      const jit::Stack held = moved;  // So that freeing the copies is not timed.
       add(at, task, clocks_[at].time([&] { runner_.run(node, moved); }));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device lacks the operator, or the room.
     }
@@ -115,17 +116,26 @@ class Stopwatch {
   NodeRunner runner_;
 };
 
-void run_examples(const Analysis& analysis, const std::vector<Inputs>& examples, Stopwatch& stopwatch) {
+void run_examples(const Analysis& analysis, const std::vector<Inputs>& examples, const OperatorHook& hook) {
   SizedGraph scratch{analysis.graph, {}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const MethodAnalysis& method = analysis.methods[i];
     try {
-      record_run(analysis, method, examples[i], c10::kCPU, RunMode::kData, scratch,
-                 [&](TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack) {
-                   stopwatch.run(method, task, node, effect, stack);
-                 });
+      record_run(analysis, method, examples[i], c10::kCPU, RunMode::kData, scratch, hook);
     } catch (const RunFailure& failure) {
       fail_on_example(analysis, method, examples[i], failure);
+    }
+  }
+}
+
+void refuse_uncopyable_state(const Analysis& analysis) {
+  for (const TaskId task : analysis.nodes.ids()) {
+    if (const jit::Node* node = analysis.nodes[task];
+        node != nullptr && std::ranges::any_of(node->inputs(), is_uncopyable, &jit::Value::type)) {
+      fail(
+          "{} uses an object of a C++ class that cannot be copied, so profiling would change it\n  give the class "
+          "def_pickle, or give the devices times, flops and bandwidth",
+          analysis.graph.tasks[task].name);
     }
   }
 }
@@ -134,15 +144,25 @@ void run_examples(const Analysis& analysis, const std::vector<Inputs>& examples,
 
 std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, const std::vector<Inputs>& examples,
                                                       const std::vector<c10::Device>& devices) {
+  refuse_uncopyable_state(analysis);
+  std::map<TaskId, bool> draws;
+  NodeRunner runner;
+  run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& /*effect*/, jit::Stack& stack) {
+    const bool drew = observe([&] { runner.run(node, stack); }).draws;
+    draws[task] |= drew;
+  });
   std::vector<Stopwatch> runs;
-  for (std::size_t run = 0; run <= kRuns; ++run) {
-    run_examples(analysis, examples, runs.emplace_back(analysis, devices));
+  for (std::size_t run = 0; run < kRuns; ++run) {
+    Stopwatch& stopwatch = runs.emplace_back(analysis, devices);
+    run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack) {
+      stopwatch.run(task, node, effect, stack, !draws.contains(task) || draws[task]);
+    });
   }
   std::vector<IdVector<TaskId, Seconds>> result(devices.size());
   std::vector<Seconds> times(kRuns);
   for (std::size_t device = 0; device < devices.size(); ++device) {
     for (const TaskId task : analysis.graph.tasks.ids()) {
-      std::transform(runs.begin() + 1, runs.end(), times.begin(),
+      std::transform(runs.begin(), runs.end(), times.begin(),
                      [&](const Stopwatch& run) { return run.time(device, task); });
       result[device].add(median(times));
     }

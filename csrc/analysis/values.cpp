@@ -11,6 +11,11 @@
 namespace cleave {
 namespace {
 
+/// Packed weights never change.
+bool is_packed(const c10::TypePtr& type) {
+  return type->repr_str().find("Packed") != std::string::npos;
+}
+
 using c10::TypeKind;
 
 at::Tensor view_of(const at::Tensor& bytes, caffe2::TypeMeta dtype, c10::IntArrayRef sizes, c10::IntArrayRef strides,
@@ -104,6 +109,10 @@ bool holds_mutables(const c10::TypePtr& type) {
   }
 }
 
+bool is_uncopyable(const c10::TypePtr& type) {
+  return is_native_class(type) && !is_packed(type) && !type->expectRef<c10::ClassType>().hasMethod("__getstate__");
+}
+
 bool is_plain(const at::Tensor& tensor) {
   return tensor.defined() && tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested() &&
          tensor.has_storage();
@@ -161,9 +170,7 @@ c10::IValue DeepCopy::copy_object(const c10::IValue& value) {
   const c10::ivalue::Object& source = value.toObjectRef();
   const c10::ClassTypePtr type = source.type();
   if (is_native_class(type)) {
-    // Packed weights never change. Other native state can be copied only through its own serialisation.
-    const bool shared = type->repr_str().find("Packed") != std::string::npos || !type->hasMethod("__getstate__");
-    return copies_[&source] = shared ? value : value.deepcopy();
+    return copies_[&source] = is_packed(type) || is_uncopyable(type) ? value : value.deepcopy();
   }
   const auto object = c10::ivalue::Object::create(
       c10::StrongTypePtr(std::const_pointer_cast<torch::jit::CompilationUnit>(type->compilation_unit()), type),

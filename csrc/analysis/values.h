@@ -23,6 +23,8 @@ bool is_one_tensor(const c10::TypePtr& type);
 bool is_module(const c10::TypePtr& type);
 /// Whether this is a class written in C++, whose state and methods are out of sight.
 bool is_native_class(const c10::TypePtr& type);
+/// Whether it is one whose objects may change and cannot be copied, so that `DeepCopy` shares them.
+bool is_uncopyable(const c10::TypePtr& type);
 
 /// Whether a tensor is an ordinary strided one. Sparse, quantized and nested tensors are not.
 bool is_plain(const at::Tensor& tensor);

@@ -46,7 +46,7 @@ void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& 
   bool is_of_use = false;
   for (const DeviceId id : devices.ids()) {
     if (const Profile::Device* measured = measured_like(profile, devices[id])) {
-      is_of_use = true;
+      is_of_use = is_of_use || devices.is_offered(id);
       for (const Task& task : graph.tasks) {
         const auto found = measured->times.find(task.name);
         if (found != measured->times.end() && !(found->second >= 0 && found->second < kLongestTime)) {

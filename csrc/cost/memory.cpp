@@ -49,6 +49,14 @@ Footprint footprint_of(const TaskGraph& graph, const Devices& devices, const std
   return result;
 }
 
+/// The larger weights, and the larger of what comes on top of them.
+void keep_fuller(MemoryUse& use, const MemoryUse& other) {
+  const Bytes weights = std::max(use.weights, other.weights);
+  use = other.peak - other.weights > use.peak - use.weights ? other : use;
+  use.peak += weights - use.weights;
+  use.weights = weights;
+}
+
 /// For each step, the values that name it in `last`.
 Rows<std::size_t, ValueId> by_step(const TaskGraph& graph, const IdVector<ValueId, std::size_t>& last) {
   return {graph.steps.size(), [&](const auto& add) {
@@ -249,10 +257,24 @@ void MemoryTracker::roll_back(const Mark& mark) {
 
 Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
   Footprint result = footprint_of(graph, devices, placement.order, placement.device);
+  DeviceSet with_copies;
   for (const Labels& copy : placement.copies) {
     const MemoryUses memory = footprint_of(graph, devices, placement.order, copy).memory;
     for (const DeviceId id : devices.ids()) {
-      result.memory[id] = memory[id].peak > result.memory[id].peak ? memory[id] : result.memory[id];
+      keep_fuller(result.memory[id], memory[id]);
+    }
+    for (const TaskId id : copy.ids()) {
+      with_copies[index(copy[id])] = with_copies[index(copy[id])] || copy[id] != placement.device[id];
+    }
+  }
+  for (const DeviceId device : devices.ids()) {  // It holds the weights of all its stages at once.
+    if (with_copies[index(device)]) {
+      Labels all = placement.device;
+      for (const TaskId id : all.ids()) {
+        const auto is_there = [&](const Labels& copy) { return copy[id] == device; };
+        all[id] = std::ranges::any_of(placement.copies, is_there) ? device : all[id];
+      }
+      keep_fuller(result.memory[device], footprint_of(graph, devices, placement.order, all).memory[device]);
     }
   }
   return result;

@@ -109,7 +109,7 @@ struct Footprint {
   std::vector<Transfer> transfers;  ///< Those of the example's run.
 };
 
-/// By the devices' memory model. A device that holds copies of stages has room for any one way to run them.
+/// By the devices' memory model. A device holds the weights of all its stages and copies, and runs one call at a time.
 Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// The peaks of `footprint` alone, for a placement without copies.

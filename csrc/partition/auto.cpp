@@ -13,6 +13,7 @@ namespace {
 
 /// Past this, the search's own starts take the place of the other strategies'.
 constexpr std::size_t kMostTasksForStarts = 50'000;
+constexpr double kSureShare = 0.9;
 constexpr std::size_t kLooseningSteps = 20'000'000;
 
 class Auto {
@@ -26,7 +27,8 @@ class Auto {
       gather_starts();
     }
     Solved solved = is_overflow_special() ? solve_with_least_overflow() : search();
-    if (!solved.solution && graph_.tasks.size() > kMostTasksForStarts && solved.lower_bound < kForever) {
+    if (!solved.solution && graph_.tasks.size() > kMostTasksForStarts &&
+        (solved.lower_bound < kForever || is_overflow_special())) {
       filled_ = place_by_filling(graph_, devices_);
     }
     if (!solved.solution && !filled_) {
@@ -36,7 +38,9 @@ class Auto {
     const Seconds value = solved.solution ? solved.value : value_of(lowering_.problem, lowering_.lower(placement));
     const bool by_time = options_.model.objective == Objective::kThroughput || knows_all_costs();
     placement.reason = IdVector<TaskId, Reason>(graph_.tasks.size(), by_time ? Reason::kQuicker : Reason::kNoRoom);
-    return {std::move(placement), value, std::min(solved.lower_bound, value)};
+    // Filling may find a placement that the problem cannot express, and of which its bound says nothing.
+    return {std::move(placement), value,
+            is_better(value, solved.lower_bound) ? 0 : std::min(solved.lower_bound, value)};
   }
 
  private:
@@ -101,12 +105,31 @@ class Auto {
     Solved solved = search_without_overflow(
         [&](NodeId node) { return any_confined && was_there(node) && lowering_.problem.nodes[node].least.size == 0; });
     if (!solved.solution) {
-      solved = search_without_overflow(was_there);
-      solved.lower_bound = filled ? quick_bound(lowering_.problem) : solved.lower_bound;
+      const NodeId first = filled || graph_.tasks.size() <= kMostTasksForStarts ? NodeId{} : first_past_the_room();
+      solved = search_without_overflow([&](NodeId node) { return node >= first && was_there(node); });
+      solved.lower_bound = quick_bound(lowering_.problem);
     } else if (any_confined) {
       solved.lower_bound = quick_bound(lowering_.problem);  // Another choice of those nodes might do better.
     }
     return solved;
+  }
+
+  /// Stands in for filling on a large graph: the node at which the other devices are nearly full.
+  [[nodiscard]] NodeId first_past_the_room() const {
+    const Problem& problem = lowering_.problem;
+    const Bytes working =
+        std::ranges::max(problem.nodes, {}, [](const auto& node) { return node.load.working; }).load.working;
+    double room = 0;
+    for (const DeviceId id : devices_.offered()) {
+      room += id == devices_.overflow() ? 0 : kSureShare * static_cast<double>(devices_.capacity(id) - working);
+    }
+    for (const NodeId node : problem.nodes.ids()) {
+      room -= static_cast<double>(problem.nodes[node].load.size);
+      if (room < 0) {
+        return node;
+      }
+    }
+    return NodeId{};
   }
 
   template <class MayOverflow>

@@ -26,7 +26,7 @@ class Plan:
 
     @property
     def objective(self) -> dict[str, Any]:
-        """Its `name`, this plan's `value` in seconds, and a `lower_bound` that no plan beats."""
+        """Its `name`, this plan's `value` in seconds, and a `lower_bound` on the best possible value."""
         return dict(json.loads(self._text)["objective"])
 
     @property

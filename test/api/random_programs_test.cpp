@@ -1,6 +1,12 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
+#include <random>
+
+#include "api/planning.h"
+#include "cost/evaluate.h"
+#include "cost/lowering.h"
+#include "cost/schedule.h"
 #include "support/random_program.h"
 
 namespace cleave::test {
@@ -40,6 +46,26 @@ TEST(RandomPrograms, CappedDevicesHoldTheirSplitAndTheCallerIsUntouched) {
     EXPECT_TRUE(same(program.module()._ivalue(), module._ivalue()));
     EXPECT_TRUE(same(c10::ivalue::Tuple::create(program.calls[0]), example));
     EXPECT_EQ(module.get_method("forward").graph()->toString(), code);
+  }
+}
+
+TEST(RandomPrograms, TheMemoryThatBoundsCountOnIsNeverAboveTheTrueMemory) {
+  for (const unsigned seed : seeds(100)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Module module = program.module();
+    const Analysis analysis = analyze_methods(module, {"forward"}, false);
+    const TaskGraph graph = size_values(analysis, {bind_example(module, "forward", program.calls[0])}).graph;
+    const Devices devices(on_sims(3).devices, "cpu", seed % 2 == 0 ? MemoryModel::kPeak : MemoryModel::kAdditive);
+    const Lowering lowering(graph, devices, {});
+    std::mt19937 random(seed);
+    NodeLabels labels;
+    for (const NodeId node : lowering.problem.nodes.ids()) {
+      const auto device = static_cast<DeviceId>(random() % 3);
+      labels.add(lowering.problem.allows(node, device) ? device : devices.caller());
+    }
+    const Solution solution = stages_for(lowering.problem, labels);
+    EXPECT_TRUE(fits(memory_of(lowering.problem, solution, &Problem::Node::least), lowering.true_memory(solution)));
   }
 }
 

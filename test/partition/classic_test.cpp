@@ -187,6 +187,7 @@ TEST(AotBased, ChecksTheMaps) {
   EXPECT_TRUE(fails(maps({0, 0, 1}, {{0, {0}}, {1, {2}}}), {"device 2, which does not exist"}));
   EXPECT_TRUE(fails(maps({0, 1, 0}, {{0, {0}}, {1, {1}}}), {"cycle"}));
   EXPECT_TRUE(fails(maps({0, 0, 1}, {{0, {0}}, {1, {0}}}), {"on sim:0 need 112 B, and it has 100 B"}));
+  EXPECT_TRUE(fails(maps({0, 0, 1}, {{0, {0, 1}}, {1, {1, 0}}}), {"on sim:0 need 112 B"}));
   graph.tasks[TaskId{3}].allowed = DeviceSet(1);
   graph.tasks[TaskId{3}].restriction = "is pinned to sim:0";
   EXPECT_TRUE(fails(maps({0, 0, 1}, {{0, {0}}, {1, {1}}}), {"op3 is in partition 1", "pinned"}));

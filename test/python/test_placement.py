@@ -153,6 +153,7 @@ class Restless(nn.Module):
 
     def forward(self, x):
         self.calls += 1
+        x += nn.init.normal_(torch.empty_like(x))
         return x.add_(torch.rand_like(x)) + nn.functional.dropout(x, 0.5, self.training) * self.calls
 
 
@@ -162,6 +163,14 @@ def test_profiling_leaves_the_state_the_example_and_the_generator():
     assert model.calls == 0
     assert torch.equal(example, torch.ones(3))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_profile_of_other_devices_is_refused():
+    model = scripted()
+    with pytest.raises(torch_cleave.Error, match="no times for any of sim:0"):
+        torch_cleave.plan(
+            model, EXAMPLE, devices=["sim:0"], profile=torch_cleave.profile(model, EXAMPLE, devices=["cpu"])
+        )
 
 
 @pytest.mark.parametrize(

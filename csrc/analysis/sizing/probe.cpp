@@ -49,15 +49,16 @@ std::optional<DispatchKey> composite_key(const c10::OperatorHandle& op) {
   return std::nullopt;
 }
 
-void run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& stack) {
+/// Returns whether the kernel may have drawn.
+bool run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& stack) {
   if (!op.hasTag(at::Tag::nondeterministic_seeded)) {
     op.callBoxed(stack);
-    return;
+    return false;
   }
   if (const std::optional<int> slot = op.schema().argumentIndexWithName("generator")) {
     stack[*slot] = at::detail::createCPUGenerator();
     op.callBoxed(stack);
-    return;
+    return true;
   }
   // Attention and recurrent layers take no generator. They seldom draw, and only then is its state put back.
   at::Generator shared = at::detail::getDefaultCPUGenerator();
@@ -67,7 +68,7 @@ void run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& 
   };
   if (is_off("train") || is_off("dropout") || is_off("dropout_p")) {
     op.callBoxed(stack);
-    return;
+    return false;
   }
   const at::Tensor state = [&] {
     const std::scoped_lock lock(shared.mutex());
@@ -78,6 +79,7 @@ void run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& 
     shared.set_state(state);
   });
   op.callBoxed(stack);
+  return true;
 }
 
 void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
@@ -98,7 +100,7 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
   if (on_meta) {
     probe.seen.upper_bound |= infer_results(op, stack) == Precision::kUpperBound;
   } else {
-    run_without_disturbing_the_generator(op, stack);
+    probe.seen.draws |= run_without_disturbing_the_generator(op, stack);
   }
 
   for (const c10::IValue& result : stack) {

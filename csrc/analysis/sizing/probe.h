@@ -10,6 +10,7 @@ struct Observation {
   Bytes most_allocated = 0;  ///< The most that the call held at once, its results included.
   double flops = 0;
   bool upper_bound = false;  ///< Some size depends on data, and is the largest possible.
+  bool draws = false;        ///< Some kernel may have drawn random numbers.
 };
 
 /// Runs `call`, and follows each operator in it down to the kernels that a device would run.

@@ -20,13 +20,17 @@ Bytes certain_bytes(const TaskGraph& graph, const Step& step) {
   for (const ValueId made : step.makes) {
     bytes += graph.values[made].base == kNone<ValueId> ? graph.values[made].storage : 0;
   }
-  for (auto use = step.uses.begin(); use != step.uses.end(); ++use) {
-    const Value& value = graph.values[use->value];
-    if (use->kind == Use::Kind::kRead && value.maker != kNone<TaskId> && value.base == kNone<ValueId> &&
-        value.same_as == kNone<ValueId> &&
-        std::none_of(step.uses.begin(), use, [&](const Use& other) { return other.value == use->value; })) {
-      bytes += std::min(value.bytes, value.storage);
+  std::vector<std::pair<ValueId, Bytes>> inputs;  // Under any of its names, a tensor is there or has a copy there.
+  for (const Use& use : step.uses) {
+    const Value& name = graph.values[use.value];
+    const ValueId id = name.same_as == kNone<ValueId> ? use.value : name.same_as;
+    if (use.kind == Use::Kind::kRead && name.maker != kNone<TaskId> && graph.values[id].base == kNone<ValueId>) {
+      inputs.emplace_back(id, std::min(name.bytes, graph.values[id].storage));
     }
+  }
+  std::ranges::sort(inputs);
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    bytes += at == 0 || inputs[at].first != inputs[at - 1].first ? inputs[at].second : 0;
   }
   return bytes;
 }

@@ -56,8 +56,12 @@ std::vector<Errand> add_tensors(Lowering& lowering) {
     if (maker == kNone<NodeId> && readers.size() == 1 && !is_additive) {
       errands.push_back({readers.front(), bytes, false});
     } else if (!readers.empty()) {
-      lowering.problem.tensors.add(
-          {maker, bytes, is_additive && !once ? value.bytes : 0, is_additive && once ? value.bytes : 0});
+      // What a region holds depends on its trips and its fallbacks, so it is not certain.
+      const auto is_region = [&](NodeId node) {
+        return node != kNone<NodeId> && graph.tasks[lowering.task_of[node]].kind == TaskKind::kRegion;
+      };
+      const Bytes held = is_additive && !is_region(maker) && std::ranges::none_of(readers, is_region) ? value.bytes : 0;
+      lowering.problem.tensors.add({maker, bytes, once ? 0 : held, once ? held : 0});
       lowering.problem.readers.add_row(readers);
     }
   }

@@ -137,17 +137,17 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
       }
     }
     Placement raised = lowering.raise(solution);
-    const DeviceBytes held = peaks(lowering.graph, devices, raised);
-    for (const DeviceId id : held.ids()) {
-      if (held[id] > devices.capacity(id)) {
-        fail("the partitions on {} need {}, and it has {}\n  move some of their nodes, or give it more memory",
-             devices[id].name, format_bytes(held[id]), format_bytes(devices.capacity(id)));
-      }
-    }
     if (way == 0) {
       placement = std::move(raised);
     } else {
       placement.copies.push_back(std::move(raised.device));
+    }
+  }
+  const MemoryUses memory = footprint(lowering.graph, devices, placement).memory;
+  for (const DeviceId id : memory.ids()) {
+    if (memory[id].peak > devices.capacity(id)) {
+      fail("the partitions on {} need {}, and it has {}\n  move some of their nodes, or give it more memory",
+           devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)));
     }
   }
   return placement;

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <map>
+#include <set>
 
 #include "core/interrupt.h"
 #include "cost/contract.h"
@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMostPartitions = 300;
 constexpr std::size_t kMostTrialsForAMerge = 24;
+constexpr std::ptrdiff_t kMergingSteps = 20'000'000;
 constexpr std::size_t kLooseningSteps = 1'000'000;
 
 /// Merges partitions two at a time. Until the last merge, any two of them may end up on different devices, so every
@@ -66,6 +67,8 @@ class Merger {
       }
     }
     std::ranges::sort(all, {}, [](const Pair& each) { return std::tuple(-each.transfer, each.to, each.from); });
+    std::set<std::pair<StageId, StageId>> seen;
+    std::erase_if(all, [&](const Pair& each) { return !seen.emplace(each.from, each.to).second; });
     return all;
   }
 
@@ -76,6 +79,10 @@ class Merger {
     Bytes best_overflow = overflow_;
     std::size_t trials = 0;
     for (const Pair& pair : pairs()) {
+      steps_left_ -= static_cast<std::ptrdiff_t>(problem_.nodes.size() + problem_.before.total());
+      if (steps_left_ < 0) {
+        break;
+      }
       if (best && (cost_ - pair.transfer >= best_cost * (1 - 1e-12) || ++trials > kMostTrialsForAMerge)) {
         break;
       }
@@ -124,6 +131,7 @@ class Merger {
   Solution now_;  ///< Its devices only give the nodes their times.
   Wire within_;
   Seconds cost_ = 0;
+  std::ptrdiff_t steps_left_ = kMergingSteps;
   Bytes overflow_ = 0;  ///< Unlimited while the partitions find no devices.
 };
 

@@ -6,6 +6,8 @@
 
 #include "core/interrupt.h"
 #include "partition/search/board.h"
+#include "partition/search/node_bag.h"
+#include "partition/search/snapshot.h"
 
 namespace cleave {
 namespace {
@@ -17,33 +19,6 @@ constexpr double kLastHeatShare = 0.01;
 /// What a stage costs beside its times, as a share of the value. It keeps out stages that gain next to nothing.
 constexpr double kStagePrice = 1e-4;
 
-/// A set of nodes, for drawing from.
-class NodeBag {
- public:
-  explicit NodeBag(std::size_t nodes) : has_(nodes, false) {}
-
-  void add(NodeId node) {
-    if (!has_[node]) {
-      has_[node] = true;
-      items_.push_back(node);
-    }
-  }
-  void remove_at(std::size_t at) {
-    has_[items_[at]] = false;
-    items_[at] = items_.back();
-    items_.pop_back();
-  }
-  void clear() {
-    std::ranges::for_each(items_, [&](NodeId node) { has_[node] = false; });
-    items_.clear();
-  }
-  [[nodiscard]] const std::vector<NodeId>& items() const { return items_; }
-
- private:
-  IdVector<NodeId, bool> has_;
-  std::vector<NodeId> items_;
-};
-
 class Annealer {
  public:
   Annealer(const Problem& problem, const DeviceBytes& room, const Solution& start, const AnnealOptions& options)
@@ -54,8 +29,7 @@ class Annealer {
         roomiest_(static_cast<DeviceId>(std::ranges::max_element(room) - room.begin())),
         border_(problem.nodes.size()),
         moving_(problem.nodes.size()),
-        unsaved_(problem.nodes.size()),
-        best_stage_(start.stage) {
+        best_(start) {
     for (const NodeId node : problem.nodes.ids()) {
       if (foreign_neighbour(node) != kNone<NodeId>) {
         border_.add(node);
@@ -85,7 +59,7 @@ class Annealer {
       // Memory is priced so that the walk is over it about half of the time.
       byte_price_ *= balance > 0 ? 1.3 : 0.9;
     }
-    return best();
+    return best_.solution();
   }
 
   /// Offers each node the stages beside its own, and a new one there on the device with the most room.
@@ -102,7 +76,7 @@ class Annealer {
       }
       to != kNone<StageId>&& gather(node, to) && move(to) && accepts() ? keep() : board_.undo();
     }
-    return best();
+    return best_.solution();
   }
 
  private:
@@ -351,7 +325,7 @@ class Annealer {
   void keep() {
     board_.keep();
     for (const NodeId node : changed_) {
-      unsaved_.add(node);
+      best_.note_move(node);
       border_.add(node);
       std::ranges::for_each(problem_.before[node], [&](NodeId other) { border_.add(other); });
       std::ranges::for_each(problem_.after[node], [&](NodeId other) { border_.add(other); });
@@ -361,29 +335,10 @@ class Annealer {
 
   void save_if_best() {
     const Seconds value = score_.value + (stage_price_ * static_cast<double>(board_.filled_stages()));
-    if (score_.excess == 0 && is_better(value, best_value_)) {
-      best_value_ = value;
-      best_order_ = board_.order();
-      best_device_ = board_.solution().device;
-      std::ranges::for_each(unsaved_.items(), [&](NodeId node) { best_stage_[node] = stage_of(node); });
-      unsaved_.clear();
-      steps_ += best_order_.size() / 8;
+    if (score_.excess == 0 && is_better(value, best_.value())) {
+      best_.save(board_, value);
+      steps_ += board_.order().size() / 8;
     }
-  }
-
-  std::optional<Solution> best() {
-    if (best_value_ == kForever) {
-      return std::nullopt;
-    }
-    Solution result{std::move(best_stage_), {}};
-    IdVector<StageId, StageId> renamed(best_device_.size());
-    for (const StageId stage : best_order_) {
-      renamed[stage] = result.device.add(best_device_[stage]);
-    }
-    for (StageId& stage : result.stage) {
-      stage = renamed[stage];
-    }
-    return result;
   }
 
   const Problem& problem_;
@@ -404,11 +359,7 @@ class Annealer {
   Seconds stage_price_ = 0;
   Seconds byte_price_ = 0;
 
-  NodeBag unsaved_;  ///< The nodes that have moved since the best solution was saved.
-  Seconds best_value_ = kForever;
-  IdVector<NodeId, StageId> best_stage_;
-  IdVector<StageId, DeviceId> best_device_;
-  std::vector<StageId> best_order_;
+  Snapshot best_;
 };
 
 }  // namespace

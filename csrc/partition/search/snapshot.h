@@ -1,0 +1,49 @@
+#pragma once
+
+#include "partition/search/board.h"
+#include "partition/search/node_bag.h"
+
+namespace cleave {
+
+/// A past state of a board. Saving costs only as much as has moved since the last time.
+class Snapshot {
+ public:
+  explicit Snapshot(const Solution& start) : saved_(start), unsaved_(start.stage.size()) {}
+
+  [[nodiscard]] Seconds value() const { return value_; }
+  void note_move(NodeId node) { unsaved_.add(node); }
+
+  void save(const Board& board, Seconds value) {
+    value_ = value;
+    order_ = board.order();
+    saved_.device = board.solution().device;
+    for (const NodeId node : unsaved_.items()) {
+      saved_.stage[node] = board.solution().stage[node];
+    }
+    unsaved_.clear();
+  }
+
+  /// With its stages numbered as they run. Nothing, if nothing was saved.
+  [[nodiscard]] std::optional<Solution> solution() const {
+    if (value_ == kForever) {
+      return std::nullopt;
+    }
+    Solution result{saved_.stage, {}};
+    IdVector<StageId, StageId> renamed(saved_.device.size());
+    for (const StageId stage : order_) {
+      renamed[stage] = result.device.add(saved_.device[stage]);
+    }
+    for (StageId& stage : result.stage) {
+      stage = renamed[stage];
+    }
+    return result;
+  }
+
+ private:
+  Seconds value_ = kForever;
+  Solution saved_;
+  std::vector<StageId> order_;
+  NodeBag unsaved_;
+};
+
+}  // namespace cleave
