@@ -77,8 +77,8 @@ class Inliner {
       return {future_of(call(*node->g(c10::attr::Subgraph), mapped(node->inputs(), frame), frame.scope).front())};
     }
 
-    jit::Node* copy = graph_->insertNode(graph_->createClone(
-        node, [&](jit::Value* value) { return frame.values.at(value); }, /*copy_blocks=*/false));
+    jit::Node* copy = graph_->insertNode(
+        graph_->createClone(node, [&](jit::Value* value) { return frame.values.at(value); }, /*copy_blocks=*/false));
     copy->setScope(frame.scope);
     for (jit::Value* output : copy->outputs()) {
       // Tracing wrote the example's device into the types, and the executor would fold it into the transfers.

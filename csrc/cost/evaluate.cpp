@@ -18,8 +18,7 @@ IdVector<StageId, Seconds> busy_times(const Problem& problem, const Solution& so
     }
   }
   for (const TensorId tensor : problem.tensors.ids()) {
-    charge(
-        problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
+    charge(problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
   }
   return busy;
 }
@@ -113,7 +112,7 @@ Seconds value_of(const Problem& problem, const Solution& solution) {
   return problem.time_model == TimeModel::kDataflow ? dataflow_latency(problem, solution) : latency(problem, solution);
 }
 
-DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::*which) {
+DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which) {
   IdVector<DeviceId, Load> loads(problem.devices.size());
   for (const NodeId node : problem.nodes.ids()) {
     if (solution.stage[node] != kNone<StageId>) {

@@ -14,7 +14,7 @@ Seconds value_of(const Problem& problem, const Solution& solution);
 Seconds dataflow_latency(const Problem& problem, const Solution& solution, const Wire& within = {});
 
 /// What each device holds, by the nodes' `load` or by their `least`.
-DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::*which);
+DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which);
 
 /// Whether the solution keeps to the allowed devices, the groups, and the number of stages that a device may run.
 bool obeys_rules(const Problem& problem, const Solution& solution);

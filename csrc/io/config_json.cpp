@@ -92,9 +92,8 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("strategy", config.strategy, &JsonView::text);
   fields.read("objective", config.objective, &JsonView::text);
   fields.read("methods", config.methods, [&](const JsonView& methods) {
-    return c10::fmap(methods.keys(), [&](const std::string& name) {
-      return Method{name, read_example(methods[name], folder)};
-    });
+    return c10::fmap(methods.keys(),
+                     [&](const std::string& name) { return Method{name, read_example(methods[name], folder)}; });
   });
   fields.read("move_random_ops", config.move_random_ops, &JsonView::flag);
   fields.read("pin", config.pin, [](const JsonView& pins) { return pins.entries(&JsonView::text); });

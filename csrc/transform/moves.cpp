@@ -44,8 +44,7 @@ Value* emit_narrowed(Value* value, const c10::TypePtr& type, const c10::TypePtr&
   Value* is_one = value->type()->kind() == TypeKind::OptionalType
                       ? graph.insert(aten::__isnot__, {value, graph.insertConstant(c10::IValue())})
                       : graph.insertNode(graph.createIsInstance(value, {type}))->output();
-  return emit_if(
-      is_one, result, [&] { return use(graph.insertUncheckedCast(value, type)); }, other);
+  return emit_if(is_one, result, [&] { return use(graph.insertUncheckedCast(value, type)); }, other);
 }
 
 /// The types with tensors that an Optional, a Union or an Any may turn out to be.

@@ -97,16 +97,11 @@ def forward(self, x: Tensor, wide: bool):
 
 TEST(Sizing, NamesTheNodeThatRejectsTheExample) {
   const Module module = one_line("torch.conv2d(x, w)");
-  EXPECT_TRUE(fails_with(
-      [&] {
-        plan(module, {normal({1, 5, 8, 8}), normal({4, 4, 3, 3})}, on_sims(1));
-      },
-      {"float32[1, 5, 8, 8]", "aten::conv2d", "to have 4 channels"}));
-  EXPECT_TRUE(fails_with(
-      [&] {
-        plan(module, {normal({1, 4, 8, 8}).to(at::kDouble), normal({4, 4, 3, 3})}, on_sims(1));
-      },
-      {"float64[1, 4, 8, 8]", "aten::conv2d"}));
+  EXPECT_TRUE(fails_with([&] { plan(module, {normal({1, 5, 8, 8}), normal({4, 4, 3, 3})}, on_sims(1)); },
+                         {"float32[1, 5, 8, 8]", "aten::conv2d", "to have 4 channels"}));
+  EXPECT_TRUE(
+      fails_with([&] { plan(module, {normal({1, 4, 8, 8}).to(at::kDouble), normal({4, 4, 3, 3})}, on_sims(1)); },
+                 {"float64[1, 4, 8, 8]", "aten::conv2d"}));
   EXPECT_TRUE(fails_with([&] { plan(module, {normal({1})}, on_sims(1)); }, {"takes (x: Tensor, w: Tensor)"}));
 }
 

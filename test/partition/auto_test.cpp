@@ -52,16 +52,11 @@ TEST(Auto, PacksTablesThatProgramOrderCannot) {
 
 TEST(Auto, SaysWhatIsNeededAndOffered) {
   // The second layer needs 30 + 1 + 2 MiB, which is 13 MiB more than a device has.
-  EXPECT_TRUE(fails_with(
-      [] {
-        fill(chain({{5, 1}, {30, 2}}), devices_with({20 * kMiB, 20 * kMiB}));
-      },
-      {"one node does not fit: op2 needs 33.0 MiB", "needs 38.0 MiB", "offer 40.0 MiB", "13.0 MiB more"}));
-  EXPECT_TRUE(fails_with(
-      [] {
-        fill(chain({{15, 1}, {16, 1}, {15, 1}}), devices_with({20 * kMiB, 20 * kMiB}));
-      },
-      {"no placement fits", "needs 48.0 MiB", "offer 40.0 MiB", "op2 needs 18.0 MiB"}));
+  EXPECT_TRUE(
+      fails_with([] { fill(chain({{5, 1}, {30, 2}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                 {"one node does not fit: op2 needs 33.0 MiB", "needs 38.0 MiB", "offer 40.0 MiB", "13.0 MiB more"}));
+  EXPECT_TRUE(fails_with([] { fill(chain({{15, 1}, {16, 1}, {15, 1}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                         {"no placement fits", "needs 48.0 MiB", "offer 40.0 MiB", "op2 needs 18.0 MiB"}));
 }
 
 TEST(Auto, FitsWheneverSomeTwoCutsOfTheProgramDo) {

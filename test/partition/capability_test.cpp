@@ -100,11 +100,8 @@ TEST(Constraints, EveryStrategyHonoursSupportAndMemoryTogether) {
   EXPECT_EQ(Case("aabaa", {}, devices_with({1000, 1000})).stages({}, "auto"), "1:12345");
   EXPECT_EQ(Case("aaab", {}, devices_with({310, 110})).stages({}, "auto"), "0:123 1:4");
   EXPECT_EQ(Case("ab", {}, one_and_host()).stages({}, "single"), "1:12");
-  EXPECT_TRUE(fails_with(
-      [] {
-        return Case("bb", {}, devices_with({1000, 150})).stages({}, "auto");
-      },
-      {"only on sim:1", "150 B", "op1 is not supported"}));
+  EXPECT_TRUE(fails_with([] { return Case("bb", {}, devices_with({1000, 150})).stages({}, "auto"); },
+                         {"only on sim:1", "150 B", "op1 is not supported"}));
 }
 
 TEST(Support, MatchesNamesOverloadsAndGlobs) {

@@ -86,11 +86,8 @@ TEST(CostAwareAndKl, CutWhereTheCriticalPathIsShortest) {
 TEST(Classic, RefusesWhatTorchFxRefuses) {
   const TaskGraph graph = chain({{100, 10}, {300, 10}, {100, 10}}, 1);
   for (const char* strategy : {"size_based", "cost_aware", "kl_based", "sparse_nn"}) {
-    EXPECT_TRUE(fails_with(
-        [&] {
-          labels(graph, additive({250, 250, 250}), strategy);
-        },
-        {"one node does not fit: op2 needs 310 B", "has 250 B"}));
+    EXPECT_TRUE(fails_with([&] { labels(graph, additive({250, 250, 250}), strategy); },
+                           {"one node does not fit: op2 needs 310 B", "has 250 B"}));
     EXPECT_TRUE(fails_with([&] { labels(graph, additive({400}), strategy); },
                            {"too little memory", "at least 530 B", "offer 400 B"}));
     EXPECT_TRUE(fails_with([&] { labels(GraphBuilder(1).finish({}), additive({9}), strategy); }, {"no operators"}));
@@ -152,11 +149,8 @@ TEST(SparseNn, PacksTablesAndCopiesTheMergedDensePart) {
   EXPECT_EQ(stages.back().tasks, (std::vector{TaskId{1}, TaskId{5}}));
   ASSERT_EQ(placement.copies.size(), 1);
   EXPECT_EQ(operator_labels(graph, {placement.copies.front(), {}}), (std::vector{1, 0, 1, 0, 1}));
-  EXPECT_TRUE(fails_with(
-      [] {
-        labels(recommender(300), additive({560, 560, 560, 560}), "sparse_nn");
-      },
-      {"copies the dense part", "560 B"}));
+  EXPECT_TRUE(fails_with([] { labels(recommender(300), additive({560, 560, 560, 560}), "sparse_nn"); },
+                         {"copies the dense part", "560 B"}));
 }
 
 StrategyOptions maps(const std::vector<std::int64_t>& partitions,

@@ -96,12 +96,13 @@ class Merger {
         }
       }
     }
-    if (best) {
-      now_ = *std::move(best);
-      cost_ = best_cost;
-      overflow_ = best_overflow;
+    if (!best) {
+      return false;
     }
-    return best.has_value();
+    now_ = *std::move(best);
+    cost_ = best_cost;
+    overflow_ = best_overflow;
+    return true;
   }
 
   /// Nothing, if no device but the overflow would hold the pair, or if a cycle would arise.

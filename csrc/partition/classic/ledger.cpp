@@ -19,8 +19,12 @@ bool Ledger::try_add(NodeId node, DeviceId device, Bytes room) {
 void Ledger::change(NodeId node, int sign) {
   const Load& load = problem_->nodes[node].load;
   size_ += sign * load.size;
-  if (load.working > 0 && (working_[load.working] += sign) == 0) {
-    working_.erase(load.working);
+  if (load.working > 0) {
+    const auto entry = working_.try_emplace(load.working).first;
+    entry->second += sign;
+    if (entry->second == 0) {
+      working_.erase(entry);
+    }
   }
   for (const TensorId id : problem_->touched[node]) {
     const Problem::Tensor& tensor = problem_->tensors[id];

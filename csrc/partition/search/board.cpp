@@ -103,7 +103,10 @@ void Board::count_edge(StageId from, StageId to, int sign) {
   const auto found = std::ranges::find(sources, from, &std::pair<StageId, int>::first);
   if (found == sources.end()) {
     sources.emplace_back(from, sign);
-  } else if ((found->second += sign) == 0) {
+    return;
+  }
+  found->second += sign;
+  if (found->second == 0) {
     *found = sources.back();
     sources.pop_back();
   }

@@ -30,7 +30,8 @@ std::vector<NodeId> topological_order(const Problem& problem, std::size_t number
     std::swap(ready.back(), ready[ready.size() - 1 - (random() % (newcomers + 1))]);
   };
   for (const NodeId node : problem.nodes.ids()) {
-    if ((waiting[node] = static_cast<std::uint32_t>(from[node].size())) == 0) {
+    waiting[node] = static_cast<std::uint32_t>(from[node].size());
+    if (waiting[node] == 0) {
       ready.insert(backwards ? ready.end() : ready.begin(), node);
     }
   }

@@ -123,8 +123,9 @@ class Solver {
 
   void search_exhaustively() {
     if (grouped_ && problem_.one_stage_each && problem_.objective == Objective::kThroughput) {
-      raise_bound(quick_bound(grouped_->problem));
-      const Contraction relaxed = contract_leaves(*grouped_, kUnlimited);
+      const Contraction& grouped = *grouped_;
+      const Contraction relaxed = contract_leaves(grouped, kUnlimited);
+      raise_bound(quick_bound(grouped.problem));
       const Exhausted result = search_ideals(relaxed.problem, best_.value, kIdealSteps);
       raise_bound(result.bound);
       if (result.better) {
@@ -178,7 +179,7 @@ class Solver {
     const bool is_large = searched().nodes.size() > kMostNodesToRestart;
     polish({effort(round) / 16, kPolishHeat});
     for (unsigned run = 0; run < (is_large ? 1 : kRestarts) && !starts_.empty() && !is_settled(); ++run) {
-      const std::size_t steps = is_large ? effort(round) : effort(round) / 4 / kRestarts;
+      const std::size_t steps = is_large ? effort(round) / 2 : effort(round) / 4 / kRestarts;
       if (const auto found = refine(searched(), room_, starts_[run % starts_.size()].second, {steps, kHeat, run})) {
         offer(expand(*found));
       }
