@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
 #include <iostream>
