@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "cost/bounds/bounds.h"
+#include "cost/passed.h"
 
 namespace cleave {
 namespace {
@@ -35,22 +36,6 @@ std::vector<NodeId> longest_path(const Problem& problem, const IdVector<NodeId, 
   }
   std::ranges::reverse(path);
   return path;
-}
-
-/// The tensors that one node makes and another reads.
-struct Passed {
-  double bytes = 0;
-  double tensors = 0;
-};
-
-Passed passed(const Problem& problem, NodeId from, NodeId to) {
-  Passed result;
-  for (const TensorId id : problem.touched[to]) {
-    if (problem.tensors[id].maker == from) {
-      result = {result.bytes + problem.tensors[id].bytes, result.tensors + 1};
-    }
-  }
-  return result;
 }
 
 /// The cheapest way along a path that ends with a run of nodes on one device of a kind.
@@ -141,9 +126,8 @@ Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       const DeviceId device = kinds[kind].front();
       const Seconds from = at == 0 ? 0 : leave[leave[0].second == kind && kinds[kind].size() == 1 ? 1 : 0].first;
-      ends[kind] = runs[kind].advance(from + (wires[kind].latency * in.tensors) + (wires[kind].per_byte * in.bytes),
-                                      problem.time(path[at], device), problem.nodes[path[at]].least,
-                                      problem.allows(path[at], device));
+      ends[kind] = runs[kind].advance(from + in.time(wires[kind]), problem.time(path[at], device),
+                                      problem.nodes[path[at]].least, problem.allows(path[at], device));
     }
   }
   Seconds beside = 0;

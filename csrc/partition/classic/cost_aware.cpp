@@ -4,6 +4,7 @@
 #include "core/interrupt.h"
 #include "cost/contract.h"
 #include "cost/evaluate.h"
+#include "cost/passed.h"
 #include "cost/schedule.h"
 #include "partition/classic/classic.h"
 #include "partition/classic/mapping.h"
@@ -59,10 +60,7 @@ class Merger {
     for (const NodeId node : problem_.nodes.ids()) {
       for (const NodeId earlier : problem_.before[node]) {
         if (now_.stage[earlier] != now_.stage[node]) {
-          Pair& pair = all.emplace_back(Pair{0, now_.stage[earlier], now_.stage[node]});
-          for (const TensorId id : problem_.touched[node]) {
-            pair.transfer += problem_.tensors[id].maker == earlier ? within_.time(problem_.tensors[id].bytes) : 0;
-          }
+          all.push_back({passed(problem_, earlier, node).time(within_), now_.stage[earlier], now_.stage[node]});
         }
       }
     }

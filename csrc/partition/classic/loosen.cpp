@@ -4,6 +4,7 @@
 
 #include "core/interrupt.h"
 #include "cost/evaluate.h"
+#include "cost/passed.h"
 #include "cost/schedule.h"
 #include "partition/classic/classic.h"
 #include "partition/classic/ledger.h"
@@ -28,7 +29,8 @@ class Relabeller {
         inputs_(start.size(),
                 [&](const auto& add) {
                   for (const NodeId node : start.ids()) {
-                    std::ranges::for_each(problem.before[node], [&](NodeId from) { add(node, input(from, node)); });
+                    std::ranges::for_each(problem.before[node],
+                                          [&](NodeId from) { add(node, Input{from, passed(problem, from, node)}); });
                   }
                 }),
         best_cost_(critical_path()) {
@@ -74,19 +76,8 @@ class Relabeller {
  private:
   struct Input {
     NodeId from;
-    double tensors;
-    double bytes;
+    Passed tensors;
   };
-
-  [[nodiscard]] Input input(NodeId from, NodeId to) const {
-    Input result{from, 0, 0};
-    for (const TensorId id : problem_.touched[to]) {
-      if (problem_.tensors[id].maker == from) {
-        result = {from, result.tensors + 1, result.bytes + problem_.tensors[id].bytes};
-      }
-    }
-    return result;
-  }
 
   [[nodiscard]] Bytes excess() const {
     Bytes sum = 0;
@@ -103,8 +94,7 @@ class Relabeller {
       for (const Input& in : inputs_[node]) {
         const Wire& wire = problem_.wire(labels_[in.from], labels_[node]);
         const bool crosses = labels_[in.from] != labels_[node];
-        start =
-            std::max(start, done_[in.from] + (crosses ? (wire.latency * in.tensors) + (wire.per_byte * in.bytes) : 0));
+        start = std::max(start, done_[in.from] + (crosses ? in.tensors.time(wire) : 0));
       }
       last = std::max(last, done_[node] = start + problem_.time(node, labels_[node]));
     }
