@@ -13,10 +13,6 @@ namespace {
 
 namespace prim = c10::prim;
 
-const jit::Node* enclosing(const jit::Node* node) {
-  return node->owningBlock()->owningNode();
-}
-
 bool written_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
   const std::vector<std::size_t>& writes = aliases.families[aliases.family_of.at(value)].data_writes;
   const auto next = std::ranges::lower_bound(writes, first);
@@ -102,10 +98,8 @@ class AliasTracer {
         result_.families[result_.family_of.at(output)].carried = true;
       }
     }
-    std::size_t repeats_until = effect.position;
-    for (const jit::Node* outer = enclosing(node); outer != nullptr; outer = enclosing(outer)) {
-      repeats_until = outer->kind() == prim::Loop ? effects_.of.at(outer).end + 1 : repeats_until;
-    }
+    const jit::Node* loop = outermost_loop(node);
+    const std::size_t repeats_until = loop == nullptr ? effect.position : effects_.of.at(loop).end + 1;
     for (const Operand& operand : effect.operands) {
       if (!operand.written) {
         continue;

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "analysis/dependencies.h"
+#include "analysis/names.h"
 #include "analysis/values.h"
 #include "core/disjoint_sets.h"
 
@@ -18,7 +19,8 @@ class GraphBuilder {
   GraphBuilder(Analysis& analysis, const AnalysisOptions& options) : analysis_(analysis), options_(options) {}
 
   void add_method(MethodAnalysis& method) {
-    prefix_ = method.program.method == "forward" ? "" : method.program.method + ":";
+    prefix_ = name_prefix(method.program.method);
+    names_ = name_nodes(method.program);
     method.entry = add_boundary("input");
     std::vector<TaskId> body = add_block(method, method.program.graph->block(), kNone<TaskId>);
     body.insert(body.begin(), method.entry);
@@ -77,10 +79,6 @@ class GraphBuilder {
   TaskGraph& graph() { return analysis_.graph; }
 
   TaskId add_task(Task task, jit::Node* node) {
-    task.name = prefix_ + task.name;
-    if (const int count = ++name_counts_[task.name]; count > 1) {
-      task.name += fmt::format("#{}", count);
-    }
     analysis_.nodes.add(node);
     const TaskId id = graph().tasks.add(std::move(task));
     graph().tasks[id].end = graph().tasks.next_id();
@@ -88,7 +86,7 @@ class GraphBuilder {
   }
 
   TaskId add_boundary(const char* name) {
-    return add_task({.name = name, .kind = TaskKind::kGlue, .on_caller = true}, nullptr);
+    return add_task({.name = prefix_ + name, .kind = TaskKind::kGlue, .on_caller = true}, nullptr);
   }
 
   std::vector<TaskId> add_block(const MethodAnalysis& method, jit::Block* block, TaskId parent) {
@@ -98,13 +96,11 @@ class GraphBuilder {
       if (effect == method.effects.of.end()) {
         continue;
       }
-      const std::string op = node->kind().toQualString();
-      const std::string path = module_path(node);
       const bool draws = effect->second.draws && !options_.move_random_ops;
       const c10::FunctionSchema* schema = node->maybeSchema();
       const TaskId id = add_task(
-          {.name = path.empty() ? op : fmt::format("{}/{}", path, op),
-           .op = op,
+          {.name = std::move(names_.at(node)),
+           .op = node->kind().toQualString(),
            .overload = schema == nullptr || schema->overload_name().empty() ? "default" : schema->overload_name(),
            .kind = effect->second.kind,
            .parent = parent,
@@ -154,7 +150,7 @@ class GraphBuilder {
   Analysis& analysis_;
   AnalysisOptions options_;
   std::string prefix_;
-  std::unordered_map<std::string, int> name_counts_;
+  NodeNames names_;
 };
 
 /// FNV-1a, because the fingerprint is stored, and std::hash may differ between builds.

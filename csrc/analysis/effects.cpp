@@ -37,7 +37,7 @@ class EffectFinder {
         note_source(node->output(), jit::toIValue(node->output()).value_or(c10::IValue()), /*constant=*/true);
       } else if (node->outputs().size() == 1 && program_.attributes.contains(node->output())) {
         note_source(node->output(), program_.attributes.at(node->output()).value, /*constant=*/false);
-      } else if (node->kind() != prim::Uninitialized && !is_argument_list(node)) {
+      } else if (is_task(program_, node)) {
         effects_.order.push_back(node);
         Effect effect = effect_of(node);
         effect.position = effects_.order.size();
@@ -84,34 +84,6 @@ class EffectFinder {
       choose_access(node, effect);
     }
     return effect;
-  }
-
-  static std::vector<Operand> operands_of(jit::Node* node) {
-    const c10::FunctionSchema* schema = node->maybeSchema();
-    const bool undeclared = is_undeclared(node);
-    const bool returns_alias = schema != nullptr && std::ranges::any_of(schema->returns(), [](const auto& result) {
-                                 return result.alias_info() != nullptr;
-                               });
-    std::vector<Operand> operands;
-    for (std::size_t i = 0; i < node->inputs().size(); ++i) {
-      const c10::AliasInfo* info =
-          schema != nullptr && i < schema->arguments().size() ? schema->arguments()[i].alias_info() : nullptr;
-      Operand operand{node, i};
-      if (holds_mutables(node->input(i)->type())) {
-        const bool is_receiver = i == 0 && (node->kind() == prim::SetAttr || node->kind() == prim::CallMethod);
-        operand.written = undeclared || is_receiver || is_write(info) || secretly_writes(node, i);
-        operand.viewed = undeclared || (returns_alias && info != nullptr) || secretly_aliases(node, i);
-      }
-      jit::Node* list = node->input(i)->node();
-      if (!is_argument_list(list)) {
-        operands.push_back(operand);
-        continue;
-      }
-      for (std::size_t element = 0; element < list->inputs().size(); ++element) {
-        operands.push_back({list, element, Access::kAsItIs, false, operand.viewed});
-      }
-    }
-    return operands;
   }
 
   void choose_access(const jit::Node* node, Effect& effect) const {
@@ -204,6 +176,34 @@ class EffectFinder {
 
 }  // namespace
 
+std::vector<Operand> operands_of(jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  const bool undeclared = is_undeclared(node);
+  const bool returns_alias = schema != nullptr && std::ranges::any_of(schema->returns(), [](const auto& result) {
+                               return result.alias_info() != nullptr;
+                             });
+  std::vector<Operand> operands;
+  for (std::size_t i = 0; i < node->inputs().size(); ++i) {
+    const c10::AliasInfo* info =
+        schema != nullptr && i < schema->arguments().size() ? schema->arguments()[i].alias_info() : nullptr;
+    Operand operand{node, i};
+    if (holds_mutables(node->input(i)->type())) {
+      const bool is_receiver = i == 0 && (node->kind() == prim::SetAttr || node->kind() == prim::CallMethod);
+      operand.written = undeclared || is_receiver || is_write(info) || secretly_writes(node, i);
+      operand.viewed = undeclared || (returns_alias && info != nullptr) || secretly_aliases(node, i);
+    }
+    jit::Node* list = node->input(i)->node();
+    if (!is_argument_list(list)) {
+      operands.push_back(operand);
+      continue;
+    }
+    for (std::size_t element = 0; element < list->inputs().size(); ++element) {
+      operands.push_back({list, element, Access::kAsItIs, false, operand.viewed});
+    }
+  }
+  return operands;
+}
+
 std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   const bool follows_a_tensor =
@@ -217,6 +217,11 @@ std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effe
     }
   }
   return inputs;
+}
+
+bool is_task(const Program& program, const jit::Node* node) {
+  return !is_literal(node) && !is_argument_list(node) &&
+         !(node->outputs().size() == 1 && program.attributes.contains(node->output()));
 }
 
 Effects find_effects(const Program& program) {

@@ -54,6 +54,12 @@ struct Effects {
   [[nodiscard]] bool is_dormant(const jit::Node* node) const { return settings.dormant.contains(node->owningBlock()); }
 };
 
+/// Whether a node is one of those that have effects, and so a name and a task.
+bool is_task(const Program& program, const jit::Node* node);
+
+/// A node's operands, with what it does to each. Their access is left open.
+std::vector<Operand> operands_of(jit::Node* node);
+
 /// The inputs that name the device on which a compute node makes its results. A stage replaces them with its own.
 std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect);
 

@@ -1,9 +1,10 @@
 #include "analysis/flow.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
-#include "analysis/operators.h"
+#include "analysis/links.h"
 #include "analysis/values.h"
 
 namespace cleave {
@@ -29,14 +30,13 @@ class FlowTracer {
     for_each_node(program_.graph->block(), [&](jit::Node* node) { add_values(node); });
     for (jit::Node* node : effects_.order) {
       Effect& effect = effects_.of.at(node);
-      if (effect.kind == TaskKind::kRegion) {
-        connect_region(node);
-      } else if (effect.kind == TaskKind::kCompute) {
-        connect_views(node, effect);
-      } else if (!node->inputs().empty() && is_module(node->input(0)->type())) {
+      for (const Link& link : links_of(node, effect)) {
+        connect(flow_.point_of.at(link.from), flow_.point_of.at(link.to), link.operand);
+      }
+      if (!node->inputs().empty() && is_module(node->input(0)->type())) {
         connect_attribute(node);
-      } else {
-        connect_host(node, effect);
+      } else if (effect.kind == TaskKind::kHost || effect.kind == TaskKind::kGlue) {
+        note_store(node, effect);
       }
     }
     return std::move(flow_);
@@ -107,61 +107,11 @@ class FlowTracer {
     }
   }
 
-  void connect(const jit::Value* from, const jit::Value* to, Operand* operand = nullptr) {
-    const bool unrelated = (is_one_tensor(from->type()) && !holds_tensors(to->type())) ||
-                           (is_one_tensor(to->type()) && !holds_tensors(from->type()));
-    // One placeholder serves many unrelated branches, and must not join them.
-    if (flow_.point_of.contains(from) && flow_.point_of.contains(to) && !unrelated && !from->mustBeNone() &&
-        from->node()->kind() != prim::Uninitialized) {
-      connect(flow_.point_of.at(from), flow_.point_of.at(to), operand);
-    }
-  }
-
-  void connect_region(jit::Node* node) {
-    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
-      if (node->kind() == prim::If) {
-        connect(node->blocks()[0]->outputs()[i], node->output(i));
-        connect(node->blocks()[1]->outputs()[i], node->output(i));
-        continue;
-      }
-      const jit::Block* body = node->blocks()[0];
-      connect(node->input(i + 2), body->inputs()[i + 1]);
-      connect(body->outputs()[i + 1], body->inputs()[i + 1]);
-      connect(body->inputs()[i + 1], node->output(i));
-    }
-  }
-
-  void connect_views(const jit::Node* node, Effect& effect) {
-    for (Operand& operand : effect.operands) {
-      if (operand.viewed && !effect.consumes) {
-        for (const jit::Value* output : node->outputs()) {
-          connect(operand.value(), output, &operand);
-        }
-        for (const Operand& target : effect.operands) {  // `set_` makes one input a view of another.
-          if (target.written && !operand.written) {
-            connect(operand.value(), target.value(), &operand);
-          }
-        }
-      }
-    }
-  }
-
-  /// Host work may put any input into any result, or into the container that it writes to.
-  void connect_host(const jit::Node* node, const Effect& effect) {
-    for (const Operand& operand : effect.operands) {
-      const bool is_new_scalar = is_scalar_arithmetic(node) && is_tensor(operand.value()->type()) && !operand.viewed;
-      for (const jit::Value* output : node->outputs()) {
-        if (!is_new_scalar) {
-          connect(operand.value(), output);
-        }
-      }
-      for (const Operand& target : effect.operands) {
-        if (target.written && !operand.written && !is_tensor(target.value()->type())) {
-          connect(operand.value(), target.value());
-          if (holds_tensors(operand.value()->type())) {
-            flow_.stores[node] = flow_.point_of.at(target.value());
-          }
-        }
+  void note_store(const jit::Node* node, const Effect& effect) {
+    const auto is_stored = [](const Operand& each) { return !each.written && holds_tensors(each.value()->type()); };
+    for (const Operand& target : effect.operands) {
+      if (target.written && !is_tensor(target.value()->type()) && std::ranges::any_of(effect.operands, is_stored)) {
+        flow_.stores[node] = flow_.point_of.at(target.value());
       }
     }
   }
@@ -185,7 +135,7 @@ class FlowTracer {
       add_point({.root = Flow::Root::kState});
       if (is_known) {
         const auto& [path, module] = owner->second;
-        add_source(slot->second, path.empty() ? name : path + "." + name, module.toObjectRef().getAttr(name), nullptr);
+        add_source(slot->second, child_path(path, name), module.toObjectRef().getAttr(name), nullptr);
       }
     }
     if (writes) {

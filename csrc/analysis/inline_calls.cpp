@@ -1,7 +1,9 @@
 #include "analysis/inline_calls.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "analysis/values.h"
@@ -11,9 +13,29 @@ namespace {
 
 namespace prim = c10::prim;
 
+/// Tracing gives a module's second call the method `forward1`.
+bool is_forward(std::string_view method) {
+  constexpr std::string_view kName = "forward";
+  return method.starts_with(kName) && method.find_first_not_of("0123456789", kName.size()) == std::string_view::npos;
+}
+
+/// The answer to a question about constants, such as whether an argument was None.
+std::optional<c10::IValue> answer_of(const jit::Node* node) {
+  const auto is_fixed = [](const jit::Value* input) {
+    return input->node()->kind() == prim::Constant && (input->mustBeNone() || !holds_mutables(input->type()));
+  };
+  if (!node->kind().is_aten() || node->inputs().empty() || node->outputs().size() != 1 ||
+      node->output()->type()->kind() != c10::TypeKind::BoolType || !std::ranges::all_of(node->inputs(), is_fixed) ||
+      node->maybeOperator() == nullptr || node->hasSideEffects()) {
+    return std::nullopt;
+  }
+  const std::optional<jit::Stack> results = jit::runNodeIfInputsAreConstant(node);
+  return results ? std::optional(results->back()) : std::nullopt;
+}
+
 class Inliner {
  public:
-  std::shared_ptr<jit::Graph> run(jit::Graph& source, const c10::IValue& self) {
+  Inlined run(jit::Graph& source, const c10::IValue& self) {
     std::vector<jit::Value*> inputs;
     for (jit::Value* input : source.inputs()) {
       inputs.push_back(graph_->addInput()->copyMetadata(input)->setType(c10::unshapedType(input->type())));
@@ -25,7 +47,7 @@ class Inliner {
     for (jit::Value* output : copy_block(source.block(), inputs, frame)) {
       graph_->registerOutput(output);
     }
-    return graph_;
+    return {graph_, std::move(calls_)};
   }
 
  private:
@@ -53,14 +75,14 @@ class Inliner {
   std::vector<jit::Value*> copy_node(jit::Node* node, Frame& frame) {
     if (node->kind() == prim::CallFunction) {
       jit::Function* callee = node->input(0)->type()->expectRef<c10::FunctionType>().function();
-      return call(*jit::toGraphFunction(*callee).graph(), mapped(node->inputs().slice(1), frame), frame.scope);
+      return call_function(*callee, mapped(node->inputs().slice(1), frame), frame.scope);
     }
     if (jit::GraphFunction* callee = find_method(node, frame)) {
-      std::vector<jit::Value*> arguments = mapped(node->inputs(), frame);
-      const auto module = modules_.find(arguments[0]);
-      const jit::ScopePtr scope = module == modules_.end() ? frame.scope : scope_of(module->second.path);
-      arguments[0] = as_its_class(arguments[0]);
-      return call(*callee->graph(), arguments, scope);
+      return call_method(*callee, mapped(node->inputs(), frame), frame.scope);
+    }
+    if (node->kind() == prim::If && frame.values.at(node->input())->node()->kind() == prim::Constant) {
+      const bool yes = jit::constant_as<bool>(frame.values.at(node->input())).value_or(false);
+      return copy_block(node->blocks()[yes ? 0 : 1], {}, frame);
     }
     if (node->kind() == prim::unchecked_cast && *frame.values.at(node->input())->type() == *node->output()->type()) {
       return mapped(node->inputs(), frame);  // Saving leaves these behind, and they would hide a list's uses.
@@ -68,6 +90,7 @@ class Inliner {
     if (node->kind() == prim::profile || node->kind() == prim::profile_ivalue) {
       return mapped(node->inputs(), frame);
     }
+    const jit::WithCurrentScope scope(*graph_, frame.scope);
     if (node->kind() == prim::ConstantChunk) {  // The executor's form of `chunk`, which has no schema.
       jit::Value* chunks = graph_->insert(
           c10::aten::chunk, {frame.values.at(node->input()), node->i(c10::attr::chunks), node->i(c10::attr::dim)});
@@ -80,6 +103,10 @@ class Inliner {
     jit::Node* copy = graph_->insertNode(
         graph_->createClone(node, [&](jit::Value* value) { return frame.values.at(value); }, /*copy_blocks=*/false));
     copy->setScope(frame.scope);
+    if (const std::optional<c10::IValue> answer = answer_of(copy)) {
+      copy->destroy();
+      return {graph_->insertConstant(*answer)};
+    }
     for (jit::Value* output : copy->outputs()) {
       // Tracing wrote the example's device into the types, and the executor would fold it into the transfers.
       output->setType(c10::unshapedType(output->type()));
@@ -99,8 +126,7 @@ class Inliner {
       if (const auto parent = modules_.find(copy->input()); parent != modules_.end()) {
         const std::string& name = copy->s(c10::attr::name);
         const Attribute& owner = parent->second;
-        modules_[copy->output()] = {owner.path.empty() ? name : owner.path + "." + name,
-                                    owner.value.toObjectRef().getAttr(name)};
+        modules_[copy->output()] = {child_path(owner.path, name), owner.value.toObjectRef().getAttr(name)};
       }
     }
     return copy->outputs().vec();
@@ -109,6 +135,35 @@ class Inliner {
   std::vector<jit::Value*> call(jit::Graph& callee, const std::vector<jit::Value*>& arguments, jit::ScopePtr scope) {
     Frame frame{{}, std::move(scope)};
     return copy_block(callee.block(), arguments, frame);
+  }
+
+  std::vector<jit::Value*> call_method(jit::GraphFunction& method, std::vector<jit::Value*> arguments,
+                                       const jit::ScopePtr& caller) {
+    const auto found = modules_.find(arguments[0]);
+    const Attribute module = found == modules_.end() ? Attribute() : found->second;
+    arguments[0] = as_its_class(arguments[0]);
+    if (module.path.empty() || module.path == module_path(caller)) {
+      return call(*method.graph(), arguments, caller);
+    }
+    std::vector<jit::Value*> results = call(*method.graph(), arguments, caller->push(c10::Symbol::scope(module.path)));
+    calls_.push_back({module.path, is_forward(method.name()), results.front(), graph_->insertPoint()->prev(), caller});
+    return results;
+  }
+
+  /// What a forward hook returns is the result of its module's call.
+  std::vector<jit::Value*> call_function(jit::Function& function, const std::vector<jit::Value*>& arguments,
+                                         const jit::ScopePtr& scope) {
+    std::vector<jit::Value*> results = call(*jit::toGraphFunction(function).graph(), arguments, scope);
+    const auto module = modules_.find(arguments.empty() ? nullptr : arguments[0]);
+    if (module != modules_.end() && !results.front()->mustBeNone() &&
+        module->second.value.toObjectRef().type()->findForwardHook(function.name()) != nullptr) {
+      const auto forward = std::ranges::find(calls_.rbegin(), calls_.rend(), module->second.path, &Call::path);
+      if (forward != calls_.rend()) {
+        forward->result = results.front();
+        forward->last = graph_->insertPoint()->prev();
+      }
+    }
+    return results;
   }
 
   jit::GraphFunction* find_method(jit::Node* call, const Frame& frame) const {
@@ -146,21 +201,18 @@ class Inliner {
     return fork->output()->setType(c10::FutureType::create(value->type()));
   }
 
-  [[nodiscard]] jit::ScopePtr scope_of(const std::string& path) const {
-    return path.empty() ? graph_->current_scope() : graph_->current_scope()->push(c10::Symbol::scope(path));
-  }
-
   static std::vector<jit::Value*> mapped(c10::ArrayRef<jit::Value*> values, const Frame& frame) {
     return c10::fmap(values, [&](jit::Value* value) { return frame.values.at(value); });
   }
 
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
-  std::unordered_map<const jit::Value*, Attribute> modules_;
+  Attributes modules_;
+  std::vector<Call> calls_;
 };
 
 }  // namespace
 
-std::shared_ptr<jit::Graph> inline_calls(jit::Graph& graph, const c10::IValue& self) {
+Inlined inline_calls(jit::Graph& graph, const c10::IValue& self) {
   return Inliner().run(graph, self);
 }
 

@@ -4,12 +4,27 @@
 
 namespace cleave {
 
-/// A copy of `graph` with every call and forked task inlined, and each node's scope set to its module's path.
-/// The executor's profiling nodes are left out.
+/// A place where one module called another.
+struct Call {
+  std::string path;
+  bool is_forward = false;
+  jit::Value* result = nullptr;
+  jit::Node* last = nullptr;  ///< The call was over after this node, which may be its block's parameter node.
+  jit::ScopePtr caller;
+};
+
+struct Inlined {
+  std::shared_ptr<jit::Graph> graph;
+  std::vector<Call> calls;  ///< In the order in which they end.
+};
+
+/// A copy of `graph` with every call and forked task inlined. Each call of a module has a scope of its own, inside
+/// its caller's, that is named by the module's path. The executor's profiling nodes are left out, and so are branches
+/// that constants rule out. Two copies number their values alike.
 /// `self` is the object behind the first input, or None for a graph that has no module.
 ///
 /// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it
 /// leaves calls through module interfaces in place.
-std::shared_ptr<jit::Graph> inline_calls(jit::Graph& graph, const c10::IValue& self);
+Inlined inline_calls(jit::Graph& graph, const c10::IValue& self);
 
 }  // namespace cleave

@@ -74,6 +74,7 @@ void localise_argument_list(jit::Node* list) {
   jit::Graph& graph = *list->owningGraph();
   for (const jit::Use& use : jit::use_list(list->output()->uses())) {
     jit::Node* own = graph.createClone(list, [](jit::Value* value) { return value; })->insertBefore(use.user);
+    own->setScope(use.user->scope());
     use.user->replaceInput(use.offset, own->output());
   }
   list->destroy();

@@ -17,7 +17,7 @@ std::string_view name_of(const Node* node) {
   return node->kind().is_aten() || node->kind().is_prim() ? node->kind().toUnqualString() : node->kind().toQualString();
 }
 
-std::string_view argument_name(const Node* node, std::size_t input) {
+std::string_view declared_name(const Node* node, std::size_t input) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   return schema != nullptr && input < schema->arguments().size() ? std::string_view(schema->arguments()[input].name())
                                                                  : std::string_view();
@@ -116,16 +116,21 @@ bool secretly_aliases(const Node* node, std::size_t input) {
 
 bool secretly_writes(const Node* node, std::size_t input) {
   const std::string_view name = name_of(node);
-  if (!argument_name(node, input).starts_with("running_") ||
+  if (!declared_name(node, input).starts_with("running_") ||
       !(has_part(name, "batch_norm") || name == "instance_norm")) {
     return false;
   }
   for (std::size_t i = 0; i < node->inputs().size(); ++i) {
-    if (argument_name(node, i) == "training" || argument_name(node, i) == "use_input_stats") {
+    if (declared_name(node, i) == "training" || declared_name(node, i) == "use_input_stats") {
       return torch::jit::constant_as<bool>(node->input(i)).value_or(true);
     }
   }
   return !has_part(name, "no_training");
+}
+
+bool communicates(const Node* node) {
+  const std::string_view name = node->kind().toQualString();
+  return has_part(name.substr(0, name.find("::")), "c10d") || name.starts_with("prim::rpc_");
 }
 
 bool is_undeclared(const Node* node) {
@@ -180,7 +185,7 @@ bool takes_host_scalar(const Node* node, std::size_t input) {
 }
 
 bool takes_host_tensor(const Node* node, std::size_t input) {
-  const std::string_view argument = argument_name(node, input);
+  const std::string_view argument = declared_name(node, input);
   return node->kind().is_aten() && (argument == "batch_sizes" || argument == "tensor_indices_or_sections" ||
                                     (argument == "lengths" && name_of(node) == "_pack_padded_sequence"));
 }

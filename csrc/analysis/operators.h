@@ -26,6 +26,9 @@ bool secretly_aliases(const torch::jit::Node* node, std::size_t input);
 /// Whether the node may write to the given input, though the schema does not say so.
 bool secretly_writes(const torch::jit::Node* node, std::size_t input);
 
+/// Whether a node exchanges data with other processes.
+bool communicates(const torch::jit::Node* node);
+
 /// A custom operator that declares nothing about what it writes or aliases.
 bool is_undeclared(const torch::jit::Node* node);
 

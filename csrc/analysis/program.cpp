@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <vector>
 
@@ -24,26 +25,10 @@ namespace {
 
 namespace prim = c10::prim;
 
-void refuse_opaque(const std::string& method, jit::Node* node) {
-  const auto refuse = [&](std::string_view what, std::string_view remedy) {
-    const std::string path = module_path(node);
-    fail("cannot split {}: {} {}\n  {}", method, path.empty() ? "it" : path, what, remedy);
-  };
-  const std::string_view kind = node->kind().toQualString();
-  if (node->kind() == prim::PythonOp) {
-    refuse("calls back into Python", "script or trace that function, or mark it @torch.jit.unused");
-  }
-  if (node->kind() == prim::CallMethod && !is_native_class(node->input(0)->type())) {
-    refuse("calls an interface whose class is chosen at run time", "freeze or trace the module first");
-  }
-  if (kind.starts_with("prim::rpc_") || (node->hasAttribute(c10::attr::Subgraph) && node->kind() != prim::fork) ||
-      kind.starts_with("prim::awaitable") ||
-      (!node->blocks().empty() && node->kind() != prim::If && node->kind() != prim::Loop)) {
-    refuse(fmt::format("holds {}, whose work Cleave cannot see", kind), "split the module as it was scripted");
-  }
-  if (node->kind() == prim::Enter && node->input()->type()->repr_str().ends_with(".autocast")) {
-    refuse("uses autocast, which casts differently on each kind of device", "trace it, which writes the casts out");
-  }
+[[noreturn]] void refuse(const std::string& task, const jit::Node* node, std::string_view what,
+                         std::string_view remedy) {
+  const std::string path = module_path(node);
+  fail("cannot {}: {} {}\n  {}", task, path.empty() ? "it" : path, what, remedy);
 }
 
 /// `cpu()` and `cuda()` become `to`, whose device a stage can replace.
@@ -71,52 +56,27 @@ void lower_tuples(const std::shared_ptr<jit::Graph>& graph) {
   std::ranges::for_each(uses, &jit::Node::destroy);
 }
 
-/// Moves the reads of attributes that are never rebound to the top, one for each, and notes their values.
-std::unordered_map<const jit::Value*, Attribute> hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
-  if (!self.isModule()) {
-    return {};
-  }
-  const std::vector<jit::Node*> nodes = all_nodes(graph);
-  std::set<std::pair<const c10::Type*, std::string>> rebound;
-  for (jit::Node* node : nodes) {
-    if (node->kind() == prim::SetAttr) {
-      rebound.emplace(node->input(0)->type().get(), node->s(c10::attr::name));
-    }
-  }
-
-  std::unordered_map<const jit::Value*, Attribute> attributes{{graph.inputs()[0], {"", self}}};
+/// Moves the reads of attributes that are never rebound to the top, one for each.
+Attributes hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
+  Attributes attributes = find_attributes(graph, self);
   std::map<std::pair<const jit::Value*, std::string>, jit::Value*> seen;
-  jit::Node* last = graph.param_node();
-  for (jit::Node* node : nodes) {
-    const bool reads = node->kind() == prim::GetAttr;
-    if ((!reads && node->kind() != prim::unchecked_cast) || !attributes.contains(node->input()) ||
-        !is_module(node->input()->type())) {
+  std::vector<jit::Node*> reads;
+  for (jit::Node* node : all_nodes(graph)) {
+    if (node->outputs().size() != 1 || !attributes.contains(node->output())) {
       continue;
     }
-    const std::string name = reads ? node->s(c10::attr::name) : "";
-    if (rebound.contains({node->input()->type().get(), name})) {
-      continue;
-    }
-    const auto [first, is_new] = seen.try_emplace({node->input(), name}, node->output());
-    if (!is_new) {
+    const std::string name = node->kind() == prim::GetAttr ? node->s(c10::attr::name) : "";
+    if (const auto [first, is_new] = seen.try_emplace({node->input(), name}, node->output()); is_new) {
+      reads.push_back(node);
+    } else {
+      attributes.erase(node->output());
       node->output()->replaceAllUsesWith(first->second);
       node->destroy();
-      continue;
     }
-    Attribute attribute = attributes.at(node->input());
-    if (reads) {
-      attribute = {attribute.path.empty() ? name : attribute.path + "." + name,
-                   attribute.value.toObjectRef().getAttr(name)};
-    }
-    attributes[node->output()] = std::move(attribute);
-    if (last == graph.param_node()) {
-      if (node != graph.nodes().front()) {
-        node->moveBefore(graph.nodes().front());
-      }
-    } else if (last->next() != node) {
-      node->moveAfter(last);
-    }
-    last = node;
+  }
+  // Only at a block's ends is there room for many nodes. Elsewhere, LibTorch soon has to number them all anew.
+  for (jit::Node* node : std::views::reverse(reads)) {
+    node->moveAfter(graph.param_node());
   }
   return attributes;
 }
@@ -142,17 +102,26 @@ Program prepare(const jit::Module& module, jit::Function& method) {
 }
 
 Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& name) {
-  std::shared_ptr<jit::Graph> graph = inline_calls(source, self);
+  Program program = simplify(source, self, name);
+  refuse_opaque(*program.graph, "split " + name);
+  for (jit::Node* node : all_nodes(*program.graph)) {
+    if (node->kind() == prim::Enter && node->input()->type()->annotation_str().ends_with(".autocast")) {
+      refuse("split " + name, node, "uses autocast, which casts differently on each kind of device",
+             "trace it, which writes the casts out");
+    }
+    spell_out_device(node);
+  }
+  return program;
+}
+
+Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name) {
+  std::shared_ptr<jit::Graph> graph = inline_calls(source, self).graph;
 
   // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
   // Dead code goes only once: what Cleave's own passes leave dead may be a random draw that the original makes.
   jit::ConstantPropagationImmutableTypes(graph);
   jit::EliminateDeadCode(graph);
   lower_tuples(graph);
-  for (jit::Node* node : all_nodes(*graph)) {
-    refuse_opaque(name, node);
-    spell_out_device(node);
-  }
   hoist_attributes(*graph, self);
   unroll_appends(*graph);
   jit::ConstantPooling(graph);
@@ -164,10 +133,84 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
   return {name, std::move(graph), std::move(attributes)};
 }
 
+void refuse_opaque(jit::Graph& graph, const std::string& task) {
+  for_each_node(graph.block(), [&](const jit::Node* node) {
+    const std::string_view kind = node->kind().toQualString();
+    if (node->kind() == prim::PythonOp) {
+      refuse(task, node, "calls back into Python", "script or trace that function, or mark it @torch.jit.unused");
+    }
+    if (node->kind() == prim::CallMethod && !is_native_class(node->input(0)->type())) {
+      refuse(task, node, "calls an interface whose class is chosen at run time", "freeze or trace the module first");
+    }
+    if (kind.starts_with("prim::rpc_") || (node->hasAttribute(c10::attr::Subgraph) && node->kind() != prim::fork) ||
+        kind.starts_with("prim::awaitable") ||
+        (!node->blocks().empty() && node->kind() != prim::If && node->kind() != prim::Loop)) {
+      refuse(task, node, fmt::format("holds {}, whose work Cleave cannot see", kind),
+             "use the module as it was scripted");
+    }
+  });
+}
+
+Attributes find_attributes(jit::Graph& graph, const c10::IValue& self) {
+  if (!self.isModule()) {
+    return {};
+  }
+  const std::vector<jit::Node*> nodes = all_nodes(graph);
+  std::set<std::pair<const c10::Type*, std::string>> rebound;
+  for (jit::Node* node : nodes) {
+    if (node->kind() == prim::SetAttr) {
+      rebound.emplace(node->input(0)->type().get(), node->s(c10::attr::name));
+    }
+  }
+  Attributes attributes{{graph.inputs()[0], {"", self}}};
+  for (jit::Node* node : nodes) {
+    const bool reads = node->kind() == prim::GetAttr;
+    if ((!reads && node->kind() != prim::unchecked_cast) || !attributes.contains(node->input()) ||
+        !is_module(node->input()->type())) {
+      continue;
+    }
+    const Attribute& owner = attributes.at(node->input());
+    if (!reads) {
+      attributes[node->output()] = owner;
+    } else if (const std::string& name = node->s(c10::attr::name);
+               !rebound.contains({node->input()->type().get(), name})) {
+      attributes[node->output()] = {child_path(owner.path, name), owner.value.toObjectRef().getAttr(name)};
+    }
+  }
+  return attributes;
+}
+
 std::string module_path(const jit::Node* node) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): Node::scope changes nothing, but is not const.
-  const jit::ScopePtr scope = const_cast<jit::Node*>(node)->scope();
+  return module_path(const_cast<jit::Node*>(node)->scope());
+}
+
+std::string module_path(const jit::ScopePtr& scope) {
   return !scope || scope->isRoot() ? "" : scope->name().toUnqualString();
+}
+
+std::string child_path(const std::string& parent, const std::string& name) {
+  return parent.empty() ? name : parent + "." + name;
+}
+
+bool is_under(std::string_view path, std::string_view parent) {
+  return path.size() > parent.size() && path.starts_with(parent) && (parent.empty() || path[parent.size()] == '.');
+}
+
+bool is_literal(const jit::Node* node) {
+  return node->kind() == prim::Constant || node->kind() == prim::Uninitialized;
+}
+
+const jit::Node* enclosing(const jit::Node* node) {
+  return node->owningBlock()->owningNode();
+}
+
+jit::Node* outermost_loop(const jit::Node* node) {
+  const jit::Node* loop = nullptr;
+  while ((node = enclosing(node)) != nullptr) {
+    loop = node->kind() == prim::Loop ? node : loop;
+  }
+  return const_cast<jit::Node*>(loop);  // NOLINT(cppcoreguidelines-pro-type-const-cast): as strchr does.
 }
 
 }  // namespace cleave

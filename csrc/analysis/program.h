@@ -18,6 +18,9 @@ struct Attribute {
   c10::IValue value;
 };
 
+/// `self`, and the values that read an attribute which the graph never rebinds.
+using Attributes = std::unordered_map<const jit::Value*, Attribute>;
+
 /// One method as a graph of its own, with no calls, no dead code and no shapes in its types.
 ///
 /// Reads of attributes that the method never rebinds stand once, at the top. A list that is only ever an operator's
@@ -25,8 +28,7 @@ struct Attribute {
 struct Program {
   std::string method;
   std::shared_ptr<jit::Graph> graph;
-  /// `self` and the values of those reads.
-  std::unordered_map<const jit::Value*, Attribute> attributes;
+  Attributes attributes;
 };
 
 /// Throws, with the names that exist, if the module has no such method.
@@ -38,8 +40,30 @@ Program prepare(const jit::Module& module, jit::Function& method);
 /// The same for a bare graph. `self` is the module behind its first input, or None.
 Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& name);
 
+/// The part of `prepare` that does not assume a split. It leaves the same nodes, under the same names.
+Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name);
+
+/// Throws if an inlined graph holds what Cleave cannot see into. `task` completes "cannot ...".
+void refuse_opaque(jit::Graph& graph, const std::string& task);
+
+Attributes find_attributes(jit::Graph& graph, const c10::IValue& self);
+
 /// The path of the module that a node came from: empty for the root, and in a frozen module.
 std::string module_path(const jit::Node* node);
+std::string module_path(const jit::ScopePtr& scope);
+
+/// "layer1.0" and "conv1" give "layer1.0.conv1".
+std::string child_path(const std::string& parent, const std::string& name);
+
+/// Whether `path` is that of a submodule or an attribute of `parent`, at any depth.
+bool is_under(std::string_view path, std::string_view parent);
+
+/// A constant, or the placeholder for a value that is never set. Any function can have one of its own.
+bool is_literal(const jit::Node* node);
+
+/// The `If` or `Loop` right around a node, and the outermost `Loop` around it. Null if there is none.
+const jit::Node* enclosing(const jit::Node* node);
+jit::Node* outermost_loop(const jit::Node* node);
 
 /// Every node in program order, for passes that change the graph as they go.
 std::vector<jit::Node*> all_nodes(jit::Graph& graph);

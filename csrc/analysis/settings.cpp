@@ -96,4 +96,14 @@ bool draws_randomly(const jit::Node* node, const Settings& settings) {
   return true;
 }
 
+bool updates_statistics(const jit::Node* node, const Settings& settings) {
+  for (const char* name : {"training", "use_input_stats"}) {
+    if (node->kind().is_aten() && node->maybeSchema() != nullptr && node->hasNamedInput(name)) {
+      const c10::IValue known = find(node->namedInput(name), settings).value_or(true);
+      return !known.isBool() || known.toBool();
+    }
+  }
+  return true;
+}
+
 }  // namespace cleave

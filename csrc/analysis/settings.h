@@ -20,4 +20,7 @@ Settings evaluate_settings(const Program& program);
 /// Whether a node draws random numbers under these settings. Dropout in evaluation mode does not.
 bool draws_randomly(const jit::Node* node, const Settings& settings);
 
+/// Whether a norm updates its running statistics under these settings.
+bool updates_statistics(const jit::Node* node, const Settings& settings);
+
 }  // namespace cleave

@@ -21,7 +21,8 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   }
   const auto conformed = [](const c10::IValue& item, const c10::TypePtr& wanted) {
     c10::IValue result = conform(item, wanted);
-    TORCH_CHECK(result.type()->isSubtypeOf(*wanted), "expected ", wanted->repr_str(), " and found ", describe(item));
+    TORCH_CHECK(result.type()->isSubtypeOf(*wanted), "expected ", wanted->annotation_str(), " and found ",
+                describe(item));
     return result;
   };
   if (value.isGenericDict() && type->kind() == TypeKind::DictType) {

@@ -13,7 +13,7 @@ namespace {
 
 /// Packed weights never change.
 bool is_packed(const c10::TypePtr& type) {
-  return type->repr_str().find("Packed") != std::string::npos;
+  return type->annotation_str().find("Packed") != std::string::npos;
 }
 
 using c10::TypeKind;
@@ -84,7 +84,7 @@ bool is_module(const c10::TypePtr& type) {
 
 bool is_native_class(const c10::TypePtr& type) {
   const auto* object = type->castRaw<c10::ClassType>();
-  return object != nullptr && object->repr_str().starts_with("__torch__.torch.classes.");
+  return object != nullptr && object->annotation_str().starts_with("__torch__.torch.classes.");
 }
 
 bool holds_tensors(const c10::TypePtr& type) {
@@ -111,6 +111,16 @@ bool holds_mutables(const c10::TypePtr& type) {
 
 bool is_uncopyable(const c10::TypePtr& type) {
   return is_native_class(type) && !is_packed(type) && !type->expectRef<c10::ClassType>().hasMethod("__getstate__");
+}
+
+bool is_weight(const c10::IValue& value) {
+  const auto is_native = [](const auto& self, const c10::TypePtr& type) -> bool {
+    return is_native_class(type) ||
+           std::ranges::any_of(type->containedTypes(), [&](const c10::TypePtr& each) { return self(self, each); });
+  };
+  bool found = false;
+  for_each_tensor(value, [&](const at::Tensor& /*tensor*/) { found = true; });
+  return found || (!value.isTensor() && !value.isTuple() && is_native(is_native, value.type()));
 }
 
 bool is_plain(const at::Tensor& tensor) {
@@ -212,7 +222,7 @@ std::string describe(const c10::IValue& value) {
     const std::string joined = fmt::format("{}", fmt::join(parts, ", "));
     return value.isList() ? "[" + joined + "]" : "(" + joined + ")";
   }
-  return value.isScalar() || value.isNone() ? c10::str(value) : value.type()->repr_str();
+  return value.isScalar() || value.isNone() ? c10::str(value) : value.type()->annotation_str();
 }
 
 }  // namespace cleave

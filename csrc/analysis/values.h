@@ -26,6 +26,9 @@ bool is_native_class(const c10::TypePtr& type);
 /// Whether it is one whose objects may change and cannot be copied, so that `DeepCopy` shares them.
 bool is_uncopyable(const c10::TypePtr& type);
 
+/// Whether an attribute is a weight: it holds a tensor, or an object of a class written in C++.
+bool is_weight(const c10::IValue& value);
+
 /// Whether a tensor is an ordinary strided one. Sparse, quantized and nested tensors are not.
 bool is_plain(const at::Tensor& tensor);
 

@@ -8,14 +8,6 @@
 namespace cleave {
 namespace {
 
-jit::Node* outermost_loop(jit::Node* node) {
-  jit::Node* loop = nullptr;
-  while ((node = node->owningBlock()->owningNode()) != nullptr) {
-    loop = node->kind() == c10::prim::Loop ? node : loop;
-  }
-  return loop;
-}
-
 /// One view will serve all trips, so nothing may reshape it in place, or keep it for that.
 bool is_only_computed_on(const jit::Value* view) {
   return is_tensor(view->type()) && std::ranges::all_of(view->uses(), [](const jit::Use& use) {
@@ -25,7 +17,7 @@ bool is_only_computed_on(const jit::Value* view) {
 
 }  // namespace
 
-void hoist_weight_views(jit::Graph& graph, const std::unordered_map<const jit::Value*, Attribute>& attributes) {
+void hoist_weight_views(jit::Graph& graph, const Attributes& attributes) {
   std::unordered_map<const jit::Value*, c10::IValue> hoisted;
   const auto known = [&](const jit::Value* value) -> std::optional<c10::IValue> {
     if (const auto view = hoisted.find(value); view != hoisted.end()) {

@@ -95,7 +95,7 @@ class Registry {
 
 class WrappedGraph final : public torch::CustomClassHolder {
  public:
-  explicit WrappedGraph(jit::Graph& graph) : graph_(inline_calls(graph, {})), whole_(graph_, "whole") {}
+  explicit WrappedGraph(jit::Graph& graph) : graph_(inline_calls(graph, {}).graph), whole_(graph_, "whole") {}
 
   void run(jit::Stack& stack) {
     const auto [config, split] = Registry::instance().find(id_, stack.front());

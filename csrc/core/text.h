@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,9 @@ Bytes parse_bytes(std::string_view text);
 
 /// "1 stage", "2 stages".
 std::string count_of(std::size_t count, std::string_view noun);
+
+/// The whole of `text` as a decimal integer, perhaps with a minus sign.
+std::optional<std::int64_t> parse_integer(std::string_view text);
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);

@@ -1,5 +1,6 @@
 #include "transform/moves.h"
 
+#include <functional>
 #include <vector>
 
 #include "analysis/values.h"
@@ -47,10 +48,10 @@ Value* emit_narrowed(Value* value, const c10::TypePtr& type, const c10::TypePtr&
   return emit_if(is_one, result, [&] { return use(graph.insertUncheckedCast(value, type)); }, other);
 }
 
-/// The types with tensors that an Optional, a Union or an Any may turn out to be.
-std::vector<c10::TypePtr> alternatives(const c10::TypePtr& type) {
+/// The types that an Optional, a Union or an Any may turn out to be, as far as they `matter`.
+std::vector<c10::TypePtr> alternatives(const c10::TypePtr& type, bool (*matter)(const c10::TypePtr&) = holds_tensors) {
   std::vector<c10::TypePtr> types = type->containedTypes().vec();
-  std::erase_if(types, [](const c10::TypePtr& each) { return !holds_tensors(each); });
+  std::erase_if(types, std::not_fn(matter));
   return type->kind() == TypeKind::AnyType ? std::vector<c10::TypePtr>{c10::TensorType::get()} : types;
 }
 
@@ -59,68 +60,89 @@ bool is_choice(const c10::TypePtr& type) {
          type->kind() == TypeKind::AnyType;
 }
 
-/// Attention returns an undefined tensor for weights that were not asked for. It passes for None in Python, but it
-/// is not None here, and `to` rejects it. It has no elements, and a dtype past all the ordinary ones.
-Value* move_if_defined(Value* tensor, Value* device) {
-  Graph& graph = *tensor->owningGraph();
-  Value* has_elements = graph.insert(aten::gt, {graph.insert(c10::Symbol::aten("numel"), {tensor}), 0});
-  Value* has_dtype = graph.insert(aten::le, {graph.insert(prim::dtype, {tensor}), static_cast<int>(at::kBFloat16)});
-  return emit_if(
-      graph.insert(aten::__or__, {has_elements, has_dtype}), tensor->type(), [&] { return emit_move(tensor, device); },
-      [&] { return tensor; });
-}
+/// Emits a value like another, with each of its tensors replaced.
+struct Rebuilder {
+  std::function<Value*(Value*)> replace;
+  bool copies_all = false;  ///< Also objects, and containers without tensors.
 
-Value* move_choice(Value* value, c10::ArrayRef<c10::TypePtr> types, Value* device) {
-  if (types.empty()) {
-    return value;
+  Value* operator()(Value* value) const {
+    const c10::TypePtr type = value->type();
+    Graph& graph = *value->owningGraph();
+    const auto matters = copies_all ? holds_mutables : holds_tensors;
+    if (!matters(type) || value->mustBeNone()) {
+      return value;
+    }
+    if (is_tensor(type)) {
+      return replace(value);
+    }
+    if (is_choice(type)) {
+      return rebuild_choice(value, alternatives(type, matters));
+    }
+    if (type->kind() == TypeKind::ListType) {
+      Value* list = graph.insertNode(graph.createList(type->containedType(0), {}))->output();
+      emit_for_each(value, [&](Value* item) { graph.insert(aten::append, {list, (*this)(item)}); });
+      return list;
+    }
+    if (type->kind() == TypeKind::DictType) {
+      Value* dict =
+          graph.insertNode(graph.createDict(type->containedType(0), type->containedType(1), {}, {}))->output();
+      emit_for_each(graph.insert(aten::keys, {value}), [&](Value* key) {
+        graph.insert(aten::_set_item, {dict, key, (*this)(graph.insert(aten::__getitem__, {value, key}))});
+      });
+      return dict;
+    }
+    if (const auto tuple = type->cast<c10::TupleType>()) {
+      const std::vector<Value*> fields = c10::fmap(graph.insertNode(graph.createTupleUnpack(value))->outputs(), *this);
+      return graph.insertNode(graph.createTuple(fields, tuple->name() ? tuple : nullptr))->output();
+    }
+    const auto object = type->cast<c10::ClassType>();
+    return object && !is_native_class(object) ? rebuild_object(value, object) : value;
   }
-  const auto move = [&](Value* narrow) {
-    return is_tensor(narrow->type()) ? move_if_defined(narrow, device) : emit_move(narrow, device);
-  };
-  return emit_narrowed(value, types[0], value->type(), move,
-                       [&] { return move_choice(value, types.slice(1), device); });
-}
+
+  Value* rebuild_object(Value* value, const c10::ClassTypePtr& type) const {
+    Graph& graph = *value->owningGraph();
+    Value* result = copies_all ? graph.insertNode(graph.createObject(type))->output() : value;
+    for (const c10::ClassAttribute& field : type->getAttributes()) {
+      if (copies_all || holds_tensors(field.getType())) {
+        Value* content = (*this)(graph.insertGetAttr(value, field.getName()));
+        graph.insertNode(graph.createSetAttr(result, field.getName(), content));
+      }
+    }
+    return result;
+  }
+
+  Value* rebuild_choice(Value* value, c10::ArrayRef<c10::TypePtr> types) const {
+    if (types.empty()) {
+      return value;
+    }
+    const auto rebuild = [&](Value* narrow) {
+      return is_tensor(narrow->type()) ? replace_if_defined(narrow) : (*this)(narrow);
+    };
+    return emit_narrowed(value, types[0], value->type(), rebuild,
+                         [&] { return rebuild_choice(value, types.slice(1)); });
+  }
+
+  /// Attention returns an undefined tensor for weights that were not asked for. It passes for None in Python, but it
+  /// is not None here, and operators reject it. It has no elements, and a dtype past all the ordinary ones.
+  Value* replace_if_defined(Value* tensor) const {
+    Graph& graph = *tensor->owningGraph();
+    Value* has_elements = graph.insert(aten::gt, {graph.insert(c10::Symbol::aten("numel"), {tensor}), 0});
+    Value* has_dtype = graph.insert(aten::le, {graph.insert(prim::dtype, {tensor}), static_cast<int>(at::kBFloat16)});
+    return emit_if(
+        graph.insert(aten::__or__, {has_elements, has_dtype}), tensor->type(), [&] { return replace(tensor); },
+        [&] { return tensor; });
+  }
+};
 
 }  // namespace
 
 Value* emit_move(Value* value, Value* device) {
-  const c10::TypePtr type = value->type();
-  Graph& graph = *value->owningGraph();
-  if (!holds_tensors(type) || value->mustBeNone()) {
-    return value;
-  }
-  if (is_tensor(type)) {
-    return graph.insert(aten::to, {value, device});
-  }
-  if (is_choice(type)) {
-    return move_choice(value, alternatives(type), device);
-  }
-  if (type->kind() == TypeKind::ListType) {
-    Value* list = graph.insertNode(graph.createList(type->containedType(0), {}))->output();
-    emit_for_each(value, [&](Value* item) { graph.insert(aten::append, {list, emit_move(item, device)}); });
-    return list;
-  }
-  if (type->kind() == TypeKind::DictType) {
-    Value* dict = graph.insertNode(graph.createDict(type->containedType(0), type->containedType(1), {}, {}))->output();
-    emit_for_each(graph.insert(aten::keys, {value}), [&](Value* key) {
-      graph.insert(aten::_set_item, {dict, key, emit_move(graph.insert(aten::__getitem__, {value, key}), device)});
-    });
-    return dict;
-  }
-  if (const auto tuple = type->cast<c10::TupleType>()) {
-    const std::vector<Value*> fields = c10::fmap(graph.insertNode(graph.createTupleUnpack(value))->outputs(),
-                                                 [&](Value* field) { return emit_move(field, device); });
-    return graph.insertNode(graph.createTuple(fields, tuple->name() ? tuple : nullptr))->output();
-  }
-  if (const auto object = type->cast<c10::ClassType>()) {
-    for (const c10::ClassAttribute& field : object->getAttributes()) {
-      if (holds_tensors(field.getType())) {
-        Value* moved = emit_move(graph.insertGetAttr(value, field.getName()), device);
-        graph.insertNode(graph.createSetAttr(value, field.getName(), moved));
-      }
-    }
-  }
-  return value;
+  return Rebuilder{[&](Value* tensor) { return tensor->owningGraph()->insert(aten::to, {tensor, device}); }}(value);
+}
+
+Value* emit_copy(Value* value) {
+  const auto clone = [](Value* tensor) { return tensor->owningGraph()->insert(aten::clone, {tensor}); };
+  return Rebuilder{clone, /*copies_all=*/true}(value);
 }
 
 Value* emit_fresh_move(Value* value, Value* device) {
@@ -139,11 +161,15 @@ void emit_keep_alive(Value* value) {
     return;
   }
   const c10::Symbol count = kind == TypeKind::TensorType ? c10::Symbol::aten("numel") : aten::len;
-  Value* never = graph.insert(aten::lt, {graph.insert(count, {value}), 0});
-  Node* branch = graph.insertNode(graph.create(prim::If, {never}, 0));
+  emit_raise_if(graph.insert(aten::lt, {graph.insert(count, {value}), 0}), "unreachable");
+}
+
+void emit_raise_if(Value* condition, const std::string& message) {
+  Graph& graph = *condition->owningGraph();
+  Node* branch = graph.insertNode(graph.create(prim::If, {condition}, 0));
   const WithInsertPoint guard(branch->addBlock());
   branch->addBlock();
-  graph.insert(prim::RaiseException, {graph.insertConstant("unreachable"), graph.insertConstant(c10::IValue())});
+  graph.insert(prim::RaiseException, {graph.insertConstant(message), graph.insertConstant(c10::IValue())});
 }
 
 Value* emit_first_tensor(c10::ArrayRef<Value*> values, const Emit& fallback) {
@@ -182,6 +208,18 @@ Value* emit_first_tensor(c10::ArrayRef<Value*> values, const Emit& fallback) {
     }
   }
   return emit_first_tensor(fields, give_up);
+}
+
+Value* emit_pack(Graph& graph, c10::ArrayRef<Value*> values) {
+  if (values.empty()) {
+    return graph.insertConstant(c10::IValue());
+  }
+  return values.size() == 1 ? values[0] : graph.insertNode(graph.createTuple(values))->output();
+}
+
+std::vector<Value*> emit_unpack(Value* packed, std::size_t count) {
+  Graph& graph = *packed->owningGraph();
+  return count > 1 ? graph.insertNode(graph.createTupleUnpack(packed))->outputs().vec() : std::vector(count, packed);
 }
 
 Value* emit_device_of(Value* tensor) {

@@ -12,12 +12,22 @@ torch::jit::Value* emit_move(torch::jit::Value* value, torch::jit::Value* device
 /// plain moves of it across such a write.
 torch::jit::Value* emit_fresh_move(torch::jit::Value* value, torch::jit::Value* device);
 
+/// A copy of `value` in depth, which no later write to it changes. Objects of classes written in C++ are shared.
+torch::jit::Value* emit_copy(torch::jit::Value* value);
+
+/// Raises an exception with this message if `condition` holds.
+void emit_raise_if(torch::jit::Value* condition, const std::string& message);
+
 /// A use of a tensor, a list or a dict that does nothing, and that dead-code elimination cannot remove.
 void emit_keep_alive(torch::jit::Value* value);
 
 /// The first tensor in `values` when the code runs, or `fallback()` if they hold none.
 torch::jit::Value* emit_first_tensor(c10::ArrayRef<torch::jit::Value*> values,
                                      const std::function<torch::jit::Value*()>& fallback);
+
+/// One value for a function to return: None for no values, and a tuple for several.
+torch::jit::Value* emit_pack(torch::jit::Graph& graph, c10::ArrayRef<torch::jit::Value*> values);
+std::vector<torch::jit::Value*> emit_unpack(torch::jit::Value* packed, std::size_t count);
 
 /// `tensor.device`.
 torch::jit::Value* emit_device_of(torch::jit::Value* tensor);

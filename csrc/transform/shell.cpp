@@ -6,13 +6,15 @@
 
 namespace cleave {
 
-jit::Module make_shell(const jit::Module& module, DeepCopy& copy) {
+std::shared_ptr<jit::CompilationUnit> unit_beside(const jit::Module& module) {
   // The new methods still name classes of the old unit, so the new unit keeps it alive.
-  const std::shared_ptr<jit::CompilationUnit> unit(
-      new jit::CompilationUnit(),
-      [original = module._ivalue()->compilation_unit()](jit::CompilationUnit* own) { delete own; });
+  return {new jit::CompilationUnit(),
+          [original = module._ivalue()->compilation_unit()](jit::CompilationUnit* own) { delete own; }};
+}
+
+jit::Module make_shell(const jit::Module& module, DeepCopy& copy) {
   const c10::ClassTypePtr type = module.type();
-  jit::Module shell(type->name().value_or(c10::QualifiedName("__torch__.Module")), unit);
+  jit::Module shell(type->name().value_or(c10::QualifiedName("__torch__.Module")), unit_beside(module));
   for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
     shell.register_attribute(type->getAttributeName(slot), type->getAttribute(slot),
                              copy(module._ivalue()->getSlot(slot)), type->is_parameter(slot), type->is_buffer(slot));
@@ -28,7 +30,7 @@ void add_function(jit::Module& shell, const jit::Module& module, const jit::Func
   const c10::ClassTypePtr type = shell.type();
   graph->lint();
   jit::Function* function = shell._ivalue()->compilation_unit()->create_function(
-      c10::QualifiedName(type->repr_str(), original.name()), graph);
+      c10::QualifiedName(type->annotation_str(), original.name()), graph);
   function->setSchema(original.getSchema().cloneWithRemappedTypes(
       [&](c10::TypePtr each) -> c10::TypePtr { return each == module.type() ? type : std::move(each); }));
   if (std::ranges::count(module.type()->getForwardPreHooks(), &original) > 0) {

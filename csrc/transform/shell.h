@@ -7,8 +7,11 @@
 
 namespace cleave {
 
+/// A unit for the classes and functions of a module that is made from `module`. Nothing is added to the original's,
+/// which in Python is shared by the whole process.
+std::shared_ptr<jit::CompilationUnit> unit_beside(const jit::Module& module);
+
 /// A copy of a module whose root has a class of its own, without methods so far. Submodules keep their classes.
-/// Nothing is added to the original's compilation unit, which in Python is shared by the whole process.
 jit::Module make_shell(const jit::Module& module, DeepCopy& copy);
 
 /// Gives the shell `graph` as its version of one of the original's methods or hooks.

@@ -5,17 +5,13 @@
 #include <algorithm>
 #include <ranges>
 
+#include "transform/moves.h"
+
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 bool belongs_to(const MethodAnalysis& method, TaskId task) {
   return method.entry < task && task < method.exit;
-}
-
-bool is_literal(const jit::Value* value) {
-  return value->node()->kind() == prim::Constant || value->node()->kind() == prim::Uninitialized;
 }
 
 /// Adds to `function` a copy of `nodes`, and returns the outer values that its inputs stand for.
@@ -24,7 +20,7 @@ std::vector<jit::Value*> copy_into(jit::Graph& function, const std::vector<jit::
   std::vector<jit::Value*> arguments;
   const std::function<jit::Value*(jit::Value*)> resolve = [&](jit::Value* outer) {
     jit::Value*& own = inner[outer];
-    if (own == nullptr && is_literal(outer)) {
+    if (own == nullptr && is_literal(outer->node())) {
       own = function.prependNode(function.createClone(outer->node(), resolve))->output();
     } else if (own == nullptr) {
       // Argument names stand in the saved source as they are, where a name like `torch` or `in` would not load.
@@ -63,18 +59,14 @@ void outline(const std::string& name, const std::vector<jit::Node*>& nodes, jit:
       }
     }
   }
-  const std::vector<jit::Value*> returned = c10::fmap(results, [&](jit::Value* result) { return inner.at(result); });
-  function->registerOutput(returned.empty()       ? function->insertConstant(c10::IValue())
-                           : returned.size() == 1 ? returned[0]
-                                                  : function->appendNode(function->createTuple(returned))->output());
+  function->registerOutput(emit_pack(*function, c10::fmap(results, [&](jit::Value* each) { return inner.at(each); })));
 
   jit::Graph& graph = *nodes.front()->owningGraph();
   const jit::WithInsertPoint guard(nodes.front());
   jit::Function* callee =
       unit.create_function(c10::QualifiedName("__torch__.cleave", name), function, /*shouldMangle=*/true);
   jit::Value* call = graph.insertFunctionCall(callee, {arguments, {function->outputs()[0]->type()}, {}, {}});
-  const std::vector<jit::Value*> received =
-      results.size() > 1 ? graph.insertNode(graph.createTupleUnpack(call))->outputs().vec() : std::vector{call};
+  const std::vector<jit::Value*> received = emit_unpack(call, results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     results[i]->replaceAllUsesWith(received[i]);
   }

@@ -199,3 +199,20 @@ def test_eight_threads_share_a_split_and_plan_their_own_models():
 def test_another_torch_gets_a_message_and_not_a_missing_symbol():
     done = python("import torch; torch.__version__ = '9.1.0+cpu'; import torch_cleave")
     assert "ImportError: torch_cleave was built for torch" in done.stderr and "9.1.0+cpu is installed" in done.stderr
+
+
+def test_autocast_is_refused():
+    class Mixed(nn.Module):
+        def forward(self, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                return x @ x
+
+    with pytest.raises(torch_cleave.Error, match="uses autocast"):
+        torch_cleave.split(torch.jit.script(Mixed()), torch.ones(2, 2), devices=["sim:0"])
+
+
+def test_a_split_inside_another_module_saves(tmp_path):
+    model, x = nn.Linear(2, 2), torch.ones(1, 2)
+    outer = torch.jit.script(nn.Sequential(torch_cleave.split(model, x, devices=["sim:0"]), nn.Tanh()))
+    torch_cleave.save(outer, tmp_path / "outer.pt")
+    assert torch.equal(torch.jit.load(tmp_path / "outer.pt", map_location="cpu")(x), model(x).tanh())
