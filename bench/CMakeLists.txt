@@ -6,6 +6,10 @@ target_include_directories(check_support PRIVATE "${PROJECT_SOURCE_DIR}/test")
 target_link_libraries(check_support PUBLIC cleave_cli_objects)
 cleave_use_torch(check_support)
 
+add_executable(pruning_bench pruning_bench.cpp)
+target_link_libraries(pruning_bench PUBLIC cleave_api_objects)
+cleave_use_torch(pruning_bench)
+
 add_executable(placement_bench placement_bench.cpp workload.cpp)
 target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_json::nlohmann_json)
 

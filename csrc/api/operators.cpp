@@ -23,6 +23,7 @@ namespace cleave {
 namespace {
 
 using c10::IValue;
+using Names = std::vector<std::string>;
 
 torch::jit::Module to_module(const IValue& value) {
   if (!value.isModule()) {
@@ -105,6 +106,13 @@ void define_public(torch::Library& library) {
               [](const IValue& module, const IValue& example, const std::string& config) {
                 return IValue(cleave::apply(to_module(module), plan_from(module, example, config))._ivalue());
               });
+  library.def(
+      "prune(Any module, str[] outputs, str[]? inputs=None, str[]? reserved=None, str method='forward') -> Any",
+      [](const IValue& module, const Names& outputs, const std::optional<Names>& inputs,
+         const std::optional<Names>& reserved, const std::string& method) {
+        return IValue(
+            prune(to_module(module), outputs, inputs.value_or(Names()), reserved.value_or(Names()), method)._ivalue());
+      });
 }
 
 void define_private(torch::Library& library) {

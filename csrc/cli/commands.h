@@ -34,6 +34,10 @@ struct Options {
   std::vector<std::string> allowed_single_node_partition_ops;
   bool remove_bookend_non_compute_ops = false;
   int min_block_size = 0;
+  std::vector<std::string> outputs;
+  std::vector<std::string> new_inputs;
+  std::vector<std::string> reserved;
+  bool names = false;
   std::string output;
   std::string map_location;
   double rtol = 1e-4;
@@ -46,6 +50,7 @@ void inspect(const Options& options);
 void plan(const Options& options);
 void profile(const Options& options);
 void split(const Options& options);
+void prune(const Options& options);
 void verify(const Options& options);
 void run(const Options& options);
 

@@ -1,4 +1,5 @@
 #include <fmt/ranges.h>
+#include <torch/csrc/jit/api/function_impl.h>
 
 #include <algorithm>
 #include <iostream>
@@ -12,11 +13,14 @@
 #include "io/json.h"
 #include "partition/strategy.h"
 #include "report/table.h"
+#include "transform/prune/places.h"
 
 namespace cleave::cli {
 namespace {
 
 constexpr std::size_t kRowsShown = 8;
+constexpr std::ptrdiff_t kFewestModules = 4;
+constexpr std::size_t kMostModules = 24;
 
 struct Report {
   Json json;
@@ -25,15 +29,37 @@ struct Report {
 
 void add_module(const jit::Module& module, Report& report) {
   for (const jit::Method& method : module.get_methods()) {
-    const c10::FunctionSchema& schema = method.function().getSchema();
-    const auto arguments = c10::fmap(c10::ArrayRef(schema.arguments()).slice(1), [](const c10::Argument& argument) {
-      return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
-    });
-    const std::string signature = fmt::format("{}({}) -> {}", method.name(), fmt::join(arguments, ", "),
-                                              schema.returns()[0].type()->annotation_str());
+    const std::string signature = signature_of(method);
     report.json["methods"].push_back(signature);
     report.text += signature + "\n";
   }
+}
+
+void add_names(const jit::Module& module, const std::string& method, Report& report) {
+  jit::Function& function = find_method(module, method).function();
+  const Inlined inlined = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue());
+  const Places places(module, function, inlined);
+  std::vector<std::string> modules = places.modules();
+  report.json["arguments"] = places.arguments();
+  report.json["modules"] = modules;
+  report.json["results"] = places.results();
+
+  // The outermost modules, from under those that wrap all the others.
+  const auto depth = [](const std::string& name) { return std::ranges::count(name, '.'); };
+  std::ptrdiff_t deepest = 0;
+  const auto count_to = [&](std::ptrdiff_t limit) {
+    return std::ranges::count_if(modules, [&](const std::string& name) { return depth(name) <= limit; });
+  };
+  while (count_to(deepest) < std::min(kFewestModules, std::ssize(modules))) {
+    ++deepest;
+  }
+  std::erase_if(modules, [&](const std::string& name) { return depth(name) > deepest; });
+  if (modules.size() > kMostModules) {
+    modules.resize(kMostModules);
+    modules.emplace_back("...");
+  }
+  report.text += modules.empty() ? "" : fmt::format("\nmodules: {}\n", fmt::join(modules, ", "));
+  report.text += "--names lists every module and node\n";
 }
 
 void add_nodes(const TaskGraph& graph, Report& report) {
@@ -95,9 +121,18 @@ void inspect(const Options& options) {
     report.text += (std::ostringstream() << "\n" << *plan).str();
   } else if (has_example(options) || options.method != "forward" || module.find_method("forward")) {
     const Analysis analysis = analyze_methods(module, {options.method}, /*move_random_ops=*/false);
+    add_names(module, options.method, report);
     add_nodes(analysis.graph, report);
     if (has_example(options)) {
       add_memory(size_values(analysis, {bind_example(module, options.method, example_for(module, options))}), report);
+    }
+  }
+  if (options.names) {
+    report.text.clear();
+    for (const char* key : {"arguments", "modules", "results", "nodes"}) {
+      for (const Json& name : report.json.value(key, Json::array())) {
+        report.text += name.get<std::string>() + "\n";
+      }
     }
   }
   std::cout << (options.json ? format_json(report.json) : printable(report.text));

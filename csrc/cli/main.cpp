@@ -45,11 +45,14 @@ std::pair<CLI::Option*, CLI::Option*> add_devices(CLI::App* sub, Options& option
           sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE")};
 }
 
+/// A flag that can be repeated, or given several items with commas.
+CLI::Option* add_list(CLI::App* sub, const char* flag, std::vector<std::string>& list, const char* type,
+                      const char* help) {
+  return sub->add_option(flag, list, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
+}
+
 /// Returns the options, which a ready plan excludes.
 std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
-  const auto add_list = [&](const char* flag, std::vector<std::string>& list, const char* type, const char* help) {
-    return sub->add_option(flag, list, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
-  };
   const auto [device, config] = add_devices(sub, options);
   return {
       device,
@@ -63,16 +66,17 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
       sub->add_option("--time-model", options.time_model, "stages (default) or dataflow")->type_name("NAME"),
       sub->add_flag("--saturate-host", options.saturate_host, "Copy the stages to idle devices"),
       sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
-      add_list("--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
-      add_list("--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
-      add_list("--pin", options.pin, "MODULE=DEVICE", "Put a module or a node on a device"),
-      add_list("--keep-together", options.keep_together, "MODULE", "Keep a module on one device"),
+      add_list(sub, "--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
+      add_list(sub, "--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
+      add_list(sub, "--pin", options.pin, "MODULE=DEVICE", "Put a module or a node on a device"),
+      add_list(sub, "--keep-together", options.keep_together, "MODULE", "Keep a module on one device"),
       sub->add_flag("--require-full-support", options.require_full_support, "Fail if any operator needs the fallback"),
       sub->add_option("--stage-prefix", options.stage_prefix, "What stages' names start with")->type_name("TEXT"),
       sub->add_flag("--allows-single-node-partition", options.allows_single_node_partition,
                     "capability: keep groups with one computing node"),
-      add_list("--non-compute-ops", options.non_compute_ops, "OP,...", "capability: what does not count as computing"),
-      add_list("--allowed-single-node-partition-ops", options.allowed_single_node_partition_ops, "OP,...",
+      add_list(sub, "--non-compute-ops", options.non_compute_ops, "OP,...",
+               "capability: what does not count as computing"),
+      add_list(sub, "--allowed-single-node-partition-ops", options.allowed_single_node_partition_ops, "OP,...",
                "capability: what may stand alone"),
       sub->add_flag("--remove-bookend-non-compute-ops", options.remove_bookend_non_compute_ops,
                     "capability: trim what does not compute off a group's ends"),
@@ -94,7 +98,8 @@ std::vector<CLI::Option*> add_plan_or_planning(CLI::App* sub, Options& options) 
 void add_commands(CLI::App& app, Options& options) {
   namespace cli = cleave::cli;
   add_command(app, "inspect", "Show a model's methods, weights and operators; with inputs, its memory", options,
-              cli::inspect);
+              cli::inspect)
+      ->add_flag("--names", options.names, "List just the names of its values, for prune and --pin");
 
   CLI::App* profile =
       add_command(app, "profile", "Time each node on the devices, for --profile", options, cli::profile);
@@ -108,6 +113,15 @@ void add_commands(CLI::App& app, Options& options) {
   CLI::App* split = add_command(app, "split", "Write a drop-in module that runs on the devices", options, cli::split);
   add_plan_or_planning(split, options);
   split->add_option("-o,--output", options.output, "The split module")->type_name("FILE")->required();
+
+  CLI::App* prune = add_command(app, "prune", "Write the part of a model that some values need", options, cli::prune);
+  add_list(prune, "--outputs", options.outputs, "NAME,...",
+           "Modules, nodes or positions to return (default: the result)");
+  add_list(prune, "--new-inputs", options.new_inputs, "NAME,...",
+           "The values to take as arguments (default: the model's)");
+  add_list(prune, "--reserved", options.reserved, "PATH,...",
+           "Weights and submodules to keep although they are unused");
+  prune->add_option("-o,--output", options.output, "The pruned module")->type_name("FILE")->required();
 
   CLI::App* verify =
       add_command(app, "verify", "Run a split beside its original, and compare them", options, cli::verify);

@@ -1,6 +1,7 @@
 #include "cli/request.h"
 
 #include <ATen/core/grad_mode.h>
+#include <fmt/ranges.h>
 
 #include "analysis/sizing.h"
 #include "api/machine.h"
@@ -59,6 +60,15 @@ Config config_for(const Options& options) {
 }
 
 }  // namespace
+
+std::string signature_of(const jit::Method& method) {
+  const c10::FunctionSchema& schema = method.function().getSchema();
+  const auto arguments = c10::fmap(c10::ArrayRef(schema.arguments()).slice(1), [](const c10::Argument& argument) {
+    return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
+  });
+  return fmt::format("{}({}) -> {}", method.name(), fmt::join(arguments, ", "),
+                     schema.returns()[0].type()->annotation_str());
+}
 
 bool has_example(const Options& options) {
   return !options.input.empty() || !options.inputs.empty();

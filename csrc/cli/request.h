@@ -7,6 +7,9 @@
 /// From flags to the library's arguments.
 namespace cleave::cli {
 
+/// "forward(x: Tensor) -> Tensor".
+std::string signature_of(const torch::jit::Method& method);
+
 bool has_example(const Options& options);
 
 /// The arguments for `options.method`. A shape given for a list of tensors stands for a list of one.

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cleave/config.h>
+#include <cleave/dependency_index.h>
 #include <cleave/device.h>
 #include <cleave/error.h>
 #include <cleave/pass.h>
 #include <cleave/plan.h>
 #include <cleave/profile.h>
+#include <cleave/prune.h>
 #include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>

@@ -8,18 +8,22 @@ No function changes the module, its state, the example or the random generator.
 
 from torch_cleave._api import apply, load, plan, plan_of, profile, save, split
 from torch_cleave._config import Device
+from torch_cleave._index import DependencyIndex, Span
 from torch_cleave._ops import Error
 from torch_cleave._pass import enabled, invalidate
 from torch_cleave._plan import Plan
 from torch_cleave._profile import Profile
+from torch_cleave._prune import prune
 from torch_cleave._support import NodeInfo, TensorInfo
 
 __all__ = [
+    "DependencyIndex",
     "Device",
     "Error",
     "NodeInfo",
     "Plan",
     "Profile",
+    "Span",
     "TensorInfo",
     "apply",
     "enabled",
@@ -28,6 +32,7 @@ __all__ = [
     "plan",
     "plan_of",
     "profile",
+    "prune",
     "save",
     "split",
 ]

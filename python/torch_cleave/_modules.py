@@ -28,7 +28,9 @@ def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.Script
     if not isinstance(model, torch.nn.Module):
         raise Error(f"expected a module or a path, and got {type(model).__name__}")
     if not examples:
-        raise Error("an nn.Module must be traced, which takes an example\n  call split, or pass a ScriptModule")
+        raise Error(
+            "an nn.Module must be traced, which takes an example\n  pass a ScriptModule, from torch.jit.script or trace"
+        )
     return _trace(model, examples)
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,12 +19,17 @@ class Error(RuntimeError):
     __module__ = "torch_cleave"
 
 
-def call(name: str, *arguments: object) -> Any:
-    """Calls an operator that returns at once."""
+def translated(function: Callable[..., Any], *arguments: object) -> Any:
+    """Calls into the library, whose errors arrive as RuntimeError."""
     try:
-        return getattr(torch.ops.cleave, name).default(*arguments)
+        return function(*arguments)
     except RuntimeError as error:
         raise Error(str(error)) from None
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Calls an operator that returns at once."""
+    return translated(getattr(torch.ops.cleave, name).default, *arguments)
 
 
 def call_long(name: str, *arguments: object) -> Any:

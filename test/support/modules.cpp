@@ -60,7 +60,7 @@ Module script(const std::string& source, const std::vector<std::pair<std::string
   for (const auto& [name, value] : attributes) {
     module.register_attribute(name, c10::unshapedType(value.type()), value, false, value.isTensor());
   }
-  module.define(source);
+  module.define(source + "\n");
   return module;
 }
 

@@ -132,9 +132,11 @@ unsigned from_environment(const char* name, unsigned otherwise) {
 
 }  // namespace
 
-Module RandomProgram::module() const {
-  return script(
-      source, {{"weight", normal({4, 4}, 1)}, {"total", normal({4, 4}, 2)}, {"last", normal({4, 4}, 3)}, {"calls", 0}});
+Module RandomProgram::module(std::vector<std::pair<std::string, c10::IValue>> more_attributes) const {
+  more_attributes.insert(
+      more_attributes.begin(),
+      {{"weight", normal({4, 4}, 1)}, {"total", normal({4, 4}, 2)}, {"last", normal({4, 4}, 3)}, {"calls", 0}});
+  return script(source, more_attributes);
 }
 
 bool RandomProgram::runs() const {

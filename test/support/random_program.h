@@ -11,7 +11,7 @@ struct RandomProgram {
   std::vector<Inputs> calls;  ///< The first never raises.
 
   /// A new module each time, in its first state.
-  [[nodiscard]] Module module() const;
+  [[nodiscard]] Module module(std::vector<std::pair<std::string, c10::IValue>> more_attributes = {}) const;
 
   /// False for the rare program on which LibTorch's interpreter fails with an internal error, unsplit.
   [[nodiscard]] bool runs() const;

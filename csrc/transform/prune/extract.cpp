@@ -1,0 +1,185 @@
+#include "transform/prune/extract.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "transform/moves.h"
+
+namespace cleave {
+namespace {
+
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+/// Copying takes linear time. Destroying the other nodes would not: each searches the uses of its inputs.
+class Extractor {
+ public:
+  Extractor(const Study& study, const NeedSet& kept)
+      : study_(study), kept_(kept), last_write_(study.locations.size(), 0) {
+    for (const LocationId location : last_write_.ids()) {
+      for (const jit::Node* writer : study.needs.writers[location]) {
+        last_write_[location] = is_kept(writer) ? study.position(writer) : last_write_[location];
+      }
+    }
+  }
+
+  std::shared_ptr<jit::Graph> run() && {
+    jit::Graph& source = *study_.program.graph;
+    for (jit::Value* argument : source.inputs().slice(0, study_.marks.inputs.empty() ? source.inputs().size() : 1)) {
+      copies_[argument] = graph_->addInput()->copyMetadata(argument);
+    }
+    std::ranges::for_each(study_.marks.inputs, [&](const Mark& mark) { add_input(mark); });
+    for (const Mark& mark : study_.marks.outputs) {
+      std::ranges::for_each(mark.probes, [&](const jit::Node* probe) { outputs_[probe] = &mark; });
+      if (mark.place.pick != 0) {
+        results_[&mark] = graph_->insertNode(graph_->createList(mark.type, {}))->output();
+      }
+    }
+    copy_nodes(source.block());
+    graph_->registerOutput(
+        emit_pack(*graph_, c10::fmap(study_.marks.outputs, [&](const Mark& mark) { return result(mark); })));
+    return graph_;
+  }
+
+ private:
+  [[nodiscard]] bool is_kept(const void* node_or_value) const { return kept_[study_.id(node_or_value)]; }
+
+  /// Whether a kept node may change `value` after `probe`, in this call or the next.
+  [[nodiscard]] bool is_overwritten(const jit::Value* value, const jit::Node* probe) const {
+    const jit::Node* loop = outermost_loop(probe);
+    const std::size_t from = study_.position(loop == nullptr ? probe : loop);
+    return std::ranges::any_of(study_.locations.of(value), [&](LocationId location) {
+      return last_write_[location] > (study_.locations.owner(location) == Flow::Root::kState ? 0 : from);
+    });
+  }
+
+  void add_input(const Mark& mark) {
+    if (mark.is_argument()) {
+      jit::Value* argument = mark.place.sites[0].values[0];
+      copies_[argument] = graph_->addInput()->copyMetadata(argument);
+      return;
+    }
+    const std::vector<jit::Value*> fields = emit_fields(graph_->addInput()->setType(mark.type));
+    for (std::size_t site = 0; site < mark.probes.size(); ++site) {
+      for (std::size_t i = 0; i < fields.size(); ++i) {
+        if (const jit::Value* stand_in = mark.stand_ins[site][i]) {
+          copies_[stand_in] = is_overwritten(stand_in, mark.probes[site]) ? emit_copy(fields[i]) : fields[i];
+        }
+      }
+    }
+  }
+
+  void copy_nodes(jit::Block* block) {
+    for (jit::Node* node : block->nodes()) {
+      if (!is_kept(node) || node->kind() == prim::Placeholder) {
+        continue;
+      }
+      const jit::WithCurrentScope scope(*graph_, node->scope());
+      if (const auto output = outputs_.find(node); output != outputs_.end()) {
+        take(*output->second, as_it_is_now(node->input(), node));
+      } else if (!node->blocks().empty()) {
+        copy_region(node);
+      } else {
+        jit::Node* copy =
+            graph_->insertNode(graph_->createClone(node, [&](jit::Value* each) { return copies_.at(each); }));
+        for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+          copies_[node->output(i)] = copy->output(i);
+        }
+      }
+    }
+  }
+
+  void copy_region(jit::Node* node) {
+    const bool loops = node->kind() == prim::Loop;
+    const std::size_t skipped = loops ? 1 : 0;  // A body starts with its counter, and returns its condition first.
+    std::vector<std::size_t> results;
+    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+      results.insert(results.end(), is_kept(loops ? node->blocks()[0]->inputs()[i + 1] : node->output(i)) ? 1 : 0, i);
+    }
+    jit::Node* copy = graph_->insertNode(graph_->create(node->kind(), 0))->setSourceRange(node->sourceRange());
+    for (const jit::Value* input : node->inputs().slice(0, skipped + 1)) {
+      copy->addInput(copies_.at(input));
+    }
+    for (jit::Block* block : node->blocks()) {
+      jit::Block* inner = copy->addBlock();
+      const jit::WithInsertPoint guard(inner);
+      if (loops) {
+        copies_[block->inputs()[0]] = inner->addInput()->copyMetadata(block->inputs()[0]);
+        for (const std::size_t i : results) {
+          copy->addInput(copies_.at(node->input(i + 2)));
+          copies_[block->inputs()[i + 1]] = inner->addInput()->copyMetadata(block->inputs()[i + 1]);
+        }
+      }
+      copy_nodes(block);
+      for (const jit::Value* condition : block->outputs().slice(0, skipped)) {
+        inner->registerOutput(copies_.at(condition));
+      }
+      std::ranges::for_each(results,
+                            [&](std::size_t i) { inner->registerOutput(copies_.at(block->outputs()[i + skipped])); });
+    }
+    for (const std::size_t i : results) {
+      copies_[node->output(i)] = copy->addOutput()->copyMetadata(node->output(i));
+    }
+  }
+
+  jit::Value* as_it_is_now(jit::Value* value, const jit::Node* probe) {
+    if (!is_overwritten(value, probe)) {
+      return copies_.at(value);
+    }
+    if (value->node()->kind() != prim::TupleConstruct) {
+      return emit_copy(copies_.at(value));
+    }
+    const auto field = [&](jit::Value* each) { return as_it_is_now(each, probe); };
+    jit::Node* tuple = graph_->insertNode(graph_->createClone(value->node(), field));
+    tuple->setScope(graph_->current_scope());
+    return tuple->output();
+  }
+
+  /// Under control flow, a list collects the values as they come.
+  void take(const Mark& mark, jit::Value* value) {
+    if (mark.place.pick == 0) {
+      results_[&mark] = value;
+      return;
+    }
+    jit::Value* list = results_.at(&mark);
+    if (mark.place.repeats && mark.place.pick == -1) {
+      graph_->insert(aten::clear, {list});
+    }
+    graph_->insert(aten::append, {list, value});
+    if (mark.place.pick > 0) {
+      jit::Node* past = graph_->insertNode(graph_->create(
+          prim::If, {graph_->insert(aten::gt, {graph_->insert(aten::len, {list}), mark.place.pick})}, 0));
+      const jit::WithInsertPoint guard(past->addBlock());
+      past->addBlock();
+      graph_->insert(aten::pop, {list});
+    }
+  }
+
+  jit::Value* result(const Mark& mark) {
+    jit::Value* value = results_.at(&mark);
+    const std::int64_t pick = mark.place.pick;
+    if (pick == 0) {
+      return value;
+    }
+    emit_raise_if(graph_->insert(aten::lt, {graph_->insert(aten::len, {value}), std::abs(pick)}),
+                  fmt::format("there is no {} on these inputs: the model took another path", mark.place.name));
+    return graph_->insert(aten::__getitem__, {value, pick > 0 ? pick - 1 : pick});
+  }
+
+  const Study& study_;
+  const NeedSet& kept_;
+  IdVector<LocationId, std::size_t> last_write_;
+  std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
+  std::unordered_map<const jit::Value*, jit::Value*> copies_;
+  std::unordered_map<const jit::Node*, const Mark*> outputs_;
+  std::unordered_map<const Mark*, jit::Value*> results_;
+};
+
+}  // namespace
+
+std::shared_ptr<jit::Graph> extract(const Study& study, const NeedSet& kept) {
+  return Extractor(study, kept).run();
+}
+
+}  // namespace cleave

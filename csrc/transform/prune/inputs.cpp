@@ -1,0 +1,177 @@
+#include "transform/prune/inputs.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.h"
+
+namespace cleave {
+namespace {
+
+std::string listed(const std::vector<std::string>& names) {
+  constexpr std::size_t kShown = 12;
+  const std::size_t shown = std::min(names.size(), kShown);
+  const std::string text = fmt::format("{}", fmt::join(std::span(names).first(shown), ", "));
+  return shown == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown);
+}
+
+std::optional<std::string> name_of(const Needs::Item& item, Places& places) {
+  if (item.value != nullptr) {
+    return places.name_of(item.value);
+  }
+  const bool is_operation = item.node != nullptr && item.node->blocks().empty() && item.node->outputs().size() == 1;
+  return is_operation ? places.name_of(item.node->output()) : std::nullopt;
+}
+
+/// The names of the last values that come from what is missing alone, before they meet what comes from the inputs.
+std::vector<std::string> crossing(const Study& study, const NeedSet& kept, const NeedSet& lost, Places& places) {
+  std::vector<NeedId> starts = study.probes(study.marks.outputs);
+  for (const Mark& mark : study.marks.inputs) {
+    for (const std::vector<jit::Value*>& fields : mark.stand_ins) {
+      for (const jit::Value* field : fields) {
+        starts.insert(starts.end(), field == nullptr ? 0 : 1, field == nullptr ? NeedId{} : study.id(field));
+      }
+    }
+  }
+  NeedSet downstream(kept.size(), false);
+  spread(study.needs.needed_by, starts, downstream);
+
+  std::vector<NeedId> pending;
+  NeedSet seen = downstream;
+  for (const NeedId id : kept.ids()) {
+    pending.insert(pending.end(), kept[id] && downstream[id] ? 1 : 0, id);
+  }
+  std::vector<std::string> names;
+  std::set<std::string> known;
+  for (std::size_t next = 0; next < pending.size(); ++next) {
+    for (const NeedId need : study.needs.needs[pending[next]]) {
+      if (lost[need] && !seen[need]) {
+        seen[need] = true;
+        if (const std::optional<std::string> name = name_of(study.needs.items[need], places); !name) {
+          pending.push_back(need);
+        } else if (known.insert(*name).second) {
+          names.push_back(*name);
+        }
+      }
+    }
+  }
+  return names;
+}
+
+using LocationSet = std::set<LocationId>;
+
+/// One field of an input.
+struct Cut {
+  const Mark* mark;
+  std::size_t position;
+  LocationSet own;
+  LocationSet origin;  ///< Where it was in the original.
+};
+
+bool overlap(const LocationSet& first, const LocationSet& second) {
+  return std::ranges::any_of(first, [&](LocationId each) { return second.contains(each); });
+}
+
+/// In program order.
+std::vector<Cut> cuts_of(const Study& study) {
+  const auto locations = [&](const jit::Value* value) {
+    const std::vector<LocationId> all = study.locations.of(value);
+    return LocationSet(all.begin(), all.end());
+  };
+  std::vector<Cut> cuts;
+  for (const Mark& mark : study.marks.inputs) {
+    for (std::size_t site = 0; site < mark.probes.size(); ++site) {
+      for (std::size_t field = 0; field < mark.stand_ins[site].size(); ++field) {
+        if (const jit::Value* stand_in = mark.stand_ins[site][field]) {
+          cuts.push_back({&mark, study.position(mark.probes[site]), locations(stand_in),
+                          locations(mark.probes[site]->input(field))});
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(cuts, {}, &Cut::position);
+  for (Cut& cut : cuts) {
+    for (const Cut& earlier : std::span(cuts.data(), &cut)) {
+      if (overlap(cut.origin, earlier.own)) {
+        cut.origin.insert(earlier.origin.begin(), earlier.origin.end());
+      }
+    }
+  }
+  return cuts;
+}
+
+/// For each location, the last position at which a write shows in a node that is kept.
+IdVector<LocationId, std::size_t> last_reads(const Study& study, const NeedSet& kept) {
+  IdVector<LocationId, std::size_t> last(study.locations.size(), 0);
+  for (const jit::Node* node : study.effects.order) {
+    for (const Operand& operand : study.effects.of.at(node).operands) {
+      if (kept[study.id(node)] && node->blocks().empty()) {
+        for (const LocationId location : study.locations.of(operand.value())) {
+          last[location] = std::max(last[location], horizon(study.effects, study.locations, node, operand.value()));
+        }
+      }
+    }
+  }
+  return last;
+}
+
+}  // namespace
+
+void refuse_missing(const Study& study, const NeedSet& kept, std::vector<NeedId> missing, Places& places) {
+  std::erase_if(missing, [&](NeedId id) { return !kept[id]; });
+  if (missing.empty()) {
+    return;
+  }
+  NeedSet lost(kept.size(), false);
+  spread(study.needs.needed_by, missing, lost);
+  const std::vector<std::string> sources = c10::fmap(missing, [&](NeedId id) {
+    const Needs::Item& item = study.needs.items[id];
+    const std::string name = name_of(item, places).value_or("a loop");
+    return item.value != nullptr ? name : "the random draw of " + name;
+  });
+  const std::vector<std::string> names = crossing(study, kept, lost, places);
+  if (names.empty() || names == sources) {
+    fail("the outputs need {}, which the inputs do not give\n  add that to the inputs, or cut earlier",
+         listed(sources));
+  }
+  fail(
+      "the outputs need {}, which the inputs do not give\n  that comes from {}\n  add the one or the other to the "
+      "inputs",
+      listed(names), listed(sources));
+}
+
+void refuse_shared_memory(const Study& study, const NeedSet& kept, Places& places) {
+  const std::vector<Cut> cuts = cuts_of(study);
+  if (cuts.empty()) {
+    return;
+  }
+  const IdVector<LocationId, std::size_t> last = last_reads(study, kept);
+  const auto check = [&](const Cut& cut, const LocationSet& written, const LocationSet& read) {
+    std::size_t until = 0;
+    std::ranges::for_each(read, [&](LocationId each) { until = std::max(until, last[each]); });
+    for (const LocationId location : written) {
+      for (const jit::Node* writer : study.needs.writers[location]) {
+        if (study.position(writer) > cut.position && study.position(writer) <= until) {
+          fail(
+              "{} cannot be an input: it may share memory with another value, and {} then writes to one of them\n"
+              "  cut after that write, or before the two part",
+              cut.mark->place.name, name_of({.node = writer}, places).value_or(writer->kind().toQualString()));
+        }
+      }
+    }
+  };
+  for (const Cut& cut : cuts) {
+    LocationSet others = cut.origin;
+    for (const Cut& other : cuts) {
+      if (&other != &cut && overlap(other.origin, cut.origin)) {
+        others.insert(other.own.begin(), other.own.end());
+      }
+    }
+    check(cut, others, cut.own);
+    check(cut, cut.own, others);
+  }
+}
+
+}  // namespace cleave

@@ -1,0 +1,200 @@
+#include "transform/prune/marks.h"
+
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/passes/common_subexpression_elimination.h>
+
+#include <algorithm>
+
+#include "analysis/values.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "transform/moves.h"
+#include "transform/prune/containers.h"
+
+namespace cleave {
+namespace {
+
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+std::optional<std::size_t> field_of(const c10::TupleType& tuple, const std::string& part) {
+  const auto count = static_cast<std::int64_t>(tuple.elements().size());
+  if (const std::optional<std::int64_t> at = parse_integer(part); at && *at >= -count && *at < count) {
+    return (*at + count) % count;
+  }
+  const std::optional<int> named = tuple.schema() ? tuple.schema()->argumentIndexWithName(part) : std::nullopt;
+  return named ? std::optional<std::size_t>(*named) : std::nullopt;
+}
+
+jit::Value* emit_part(jit::Value* value, const std::string& part, const Place& place) {
+  jit::Graph& graph = *value->owningGraph();
+  const c10::TypePtr& type = value->type();
+  const std::optional<std::int64_t> number = parse_integer(part);
+  const auto tuple = type->cast<c10::TupleType>();
+  const auto object = type->cast<c10::ClassType>();
+  const bool is_dict = type->kind() == c10::TypeKind::DictType;
+  if (const std::optional<std::size_t> field = tuple ? field_of(*tuple, part) : std::nullopt) {
+    return graph.insertNode(graph.createTupleUnpack(value))->output(*field);
+  }
+  if (is_dict && type->containedType(0)->kind() == c10::TypeKind::StringType) {
+    return graph.insert(aten::__getitem__, {value, part});
+  }
+  if (number && (type->kind() == c10::TypeKind::ListType ||
+                 (is_dict && type->containedType(0)->kind() == c10::TypeKind::IntType))) {
+    return graph.insert(aten::__getitem__, {value, *number});
+  }
+  if (object && object->hasAttribute(part)) {
+    return graph.insertGetAttr(value, part);
+  }
+  if (is_tensor(type) && place.kind == Place::Kind::kResult && place.parts.size() == 1 &&
+      (number == 0 || number == -1)) {
+    return value;
+  }
+  fail("there is no {}: [{}] is no part of a {}\n  positions count from 0, and a dict's parts are its keys", place.name,
+       part, type->annotation_str());
+}
+
+jit::Value* emit_tuple(jit::Graph& graph, const c10::TypePtr& type, std::vector<jit::Value*>::const_iterator& field) {
+  const auto tuple = type->cast<c10::TupleType>();
+  if (!tuple) {
+    return *field++;
+  }
+  const auto fields =
+      c10::fmap(tuple->elements(), [&](const c10::TypePtr& each) { return emit_tuple(graph, each, field); });
+  return graph.insertNode(graph.createTuple(fields, tuple->name() ? tuple : nullptr))->output();
+}
+
+jit::Value* emit_tuple(jit::Graph& graph, const c10::TypePtr& type, const std::vector<jit::Value*>& fields) {
+  auto first = fields.begin();
+  return emit_tuple(graph, type, first);
+}
+
+void add_probe(Mark& mark, const Place::Site& site, bool is_input) {
+  jit::Graph& graph = *site.after->owningGraph();
+  const jit::WithInsertPoint point(site.after->next());
+  const jit::WithCurrentScope scope(graph, site.scope);
+  jit::Value* const whole = emit_pack(graph, site.values);
+  const bool reopens = is_input && whole->type()->kind() == c10::TypeKind::TupleType;
+  const std::vector<jit::Value*> fields = reopens ? emit_fields(whole) : std::vector<jit::Value*>();
+  jit::Value* value = reopens ? emit_tuple(graph, whole->type(), fields) : whole;
+  for (const std::string& part : mark.place.parts) {
+    value = emit_part(value, part, mark.place);
+  }
+  const std::optional<c10::TypePtr> common = mark.type ? c10::unifyTypes(mark.type, value->type()) : value->type();
+  if (!common || (is_input && mark.type && *mark.type != *value->type())) {
+    fail("{} is a {} in one call and a {} in another\n  name a node inside it", mark.place.name,
+         mark.type->annotation_str(), value->type()->annotation_str());
+  }
+  mark.type = *common;
+  mark.probes.push_back(
+      graph.insertNode(graph.create(prim::Print, is_input ? emit_fields(value) : std::vector{value}, 0)));
+  if (reopens) {  // Those who take the tuple whole must get the new fields too.
+    jit::Value* again = emit_tuple(graph, whole->type(), fields);
+    whole->replaceAllUsesDominatedByNodeWith(again->node(), again);
+  }
+}
+
+/// Probes that follow one node come in this order: inputs, so that an output there is the new value, and then outputs
+/// from the innermost call outwards, so that each call's nodes stay together.
+void add_probes(Marks& marks) {
+  std::vector<std::pair<Mark*, const Place::Site*>> outputs;
+  for (Mark& mark : marks.outputs) {
+    std::ranges::for_each(mark.place.sites, [&](const Place::Site& site) { outputs.emplace_back(&mark, &site); });
+  }
+  std::ranges::stable_sort(outputs, {}, [](const auto& each) { return each.second->scope->getDepth(); });
+  for (const auto& [mark, site] : outputs) {
+    add_probe(*mark, *site, /*is_input=*/false);
+  }
+  for (Mark& mark : marks.inputs) {
+    if (mark.place.repeats || mark.place.kind == Place::Kind::kResult) {
+      fail("{} cannot be an input: {}\n  name a value that the model makes once, such as the result of a whole loop",
+           mark.place.name, mark.place.repeats ? "control flow decides how often it is made" : "it is the result");
+    }
+    for (const Place::Site& site : mark.is_argument() ? std::vector<Place::Site>() : mark.place.sites) {
+      add_probe(mark, site, /*is_input=*/true);
+    }
+  }
+}
+
+void refuse_misses(const std::vector<Mark>& marks, const Misses& misses) {
+  for (const Mark& mark : marks) {
+    for (const jit::Node* probe : mark.place.parts.empty() ? std::vector<jit::Node*>() : mark.probes) {
+      const auto miss = probe->inputs().empty() ? misses.end() : misses.find(probe->input(0)->node());
+      if (miss != misses.end()) {
+        fail("there is no {}\n  the parts there are: {}", mark.place.name, fmt::join(miss->second, ", "));
+      }
+    }
+  }
+}
+
+/// Whether a node works in place on its first input, and returns it.
+bool returns_its_input(const jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema != nullptr && node->kind().is_aten() && node->outputs().size() == 1 && !node->inputs().empty() &&
+         is_tensor(node->input(0)->type()) && is_tensor(node->output()->type()) && !schema->arguments().empty() &&
+         schema->is_mutable({c10::SchemaArgType::input, 0}) && schema->returns()[0].alias_info() != nullptr;
+}
+
+/// All the values that are one tensor with `value` by the time of `probe`.
+std::vector<jit::Value*> same_tensor(jit::Value* value, const jit::Node* probe) {
+  while (returns_its_input(value->node())) {
+    value = value->node()->input(0);
+  }
+  std::vector<jit::Value*> values{value};
+  for (std::size_t next = 0; next < values.size(); ++next) {
+    for (const jit::Use& use : values[next]->uses()) {
+      if (use.offset == 0 && returns_its_input(use.user) && use.user->isBefore(probe)) {
+        values.push_back(use.user->output());
+      }
+    }
+  }
+  return values;
+}
+
+std::vector<jit::Value*> cut(jit::Node* probe) {
+  std::vector<jit::Value*> stand_ins;
+  for (jit::Value* field : probe->inputs()) {
+    jit::Value*& stand_in = stand_ins.emplace_back(nullptr);
+    if (!is_literal(field->node())) {
+      stand_in = probe->owningGraph()->create(prim::Placeholder)->insertAfter(probe)->output()->setType(field->type());
+      for (jit::Value* same : same_tensor(field, probe)) {
+        same->replaceAllUsesDominatedByNodeWith(stand_in->node(), stand_in);
+      }
+    }
+  }
+  return stand_ins;
+}
+
+}  // namespace
+
+std::vector<jit::Value*> emit_fields(jit::Value* value) {
+  if (value->type()->kind() != c10::TypeKind::TupleType) {
+    return {value};
+  }
+  std::vector<jit::Value*> fields;
+  for (jit::Value* field :
+       value->owningGraph()->insertNode(value->owningGraph()->createTupleUnpack(value))->outputs()) {
+    std::ranges::copy(emit_fields(field), std::back_inserter(fields));
+  }
+  return fields;
+}
+
+Marks mark(const std::shared_ptr<jit::Graph>& graph, std::vector<Place> outputs, std::vector<Place> inputs) {
+  const bool names_a_node = std::ranges::count(inputs, Place::Kind::kNode, &Place::kind) > 0;
+  const auto to_mark = [](const Place& place) { return Mark{place}; };
+  Marks marks{c10::fmap(outputs, to_mark), c10::fmap(inputs, to_mark)};
+  graph->eraseOutput(0);
+  add_probes(marks);
+  const Misses misses = see_through_containers(*graph);
+  refuse_misses(marks.outputs, misses);
+  refuse_misses(marks.inputs, misses);
+  if (names_a_node) {  // A node's name also stands for its repeats, as it does in a plan.
+    jit::EliminateCommonSubexpression(graph);
+  }
+  for (Mark& mark : marks.inputs) {
+    mark.stand_ins = c10::fmap(mark.probes, cut);
+  }
+  return marks;
+}
+
+}  // namespace cleave

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "analysis/inline_calls.h"
+
+namespace cleave {
+
+/// What a name stands for in an inlined graph.
+struct Place {
+  enum class Kind : std::uint8_t { kModule, kNode, kArgument, kResult };
+
+  /// A point in the program, and the values that are there. Several make a tuple.
+  struct Site {
+    std::vector<jit::Value*> values;
+    jit::Node* after;
+    jit::ScopePtr scope;
+  };
+
+  std::string name;
+  Kind kind = Kind::kModule;
+  std::vector<Site> sites{};
+  /// Where control flow decides which sites run, the run that is meant: from 1, or back from -1. Otherwise 0.
+  std::int64_t pick = 0;
+  bool repeats = false;              ///< The sites may run more than once in all.
+  std::vector<std::string> parts{};  ///< The indices, keys and fields that lead from the value to what is meant.
+};
+
+/// The names of a method's values.
+class Places {
+ public:
+  /// `inlined` is the method's. `find` serves until that graph is changed.
+  Places(const jit::Module& module, jit::Function& method, const Inlined& inlined);
+
+  /// Throws, with the nearest names, for one that does not exist. `key` says where the user gave it.
+  Place find(const std::string& name, std::string_view key);
+
+  /// A name that `find` takes, and that can be an input. A module's is preferred to a node's.
+  std::optional<std::string> name_of(const jit::Value* value);
+
+  /// Whether the executor runs a node, as opposed to finding its results unused.
+  bool runs(const jit::Node* node);
+
+  /// The names of the modules' results, in program order.
+  [[nodiscard]] std::vector<std::string> modules() const;
+  [[nodiscard]] const std::vector<std::string>& arguments() const { return arguments_; }
+  [[nodiscard]] std::vector<std::string> results() const;
+
+ private:
+  /// Nodes have their names in the simplified graph, where a value has the number that it has here.
+  struct Nodes {
+    std::map<std::string, std::vector<std::size_t>> results;
+    std::unordered_map<std::size_t, std::string> names;
+  };
+
+  const Nodes& nodes();
+  [[nodiscard]] std::string name_of(const Call& call) const;
+  std::optional<Place> find_whole(const std::string& name);
+  [[nodiscard]] std::optional<Place> find_module(const std::string& name) const;
+  [[noreturn]] void refuse_unknown(const std::string& name, std::string_view key);
+
+  const jit::Module& module_;
+  jit::Function& method_;
+  const Inlined& inlined_;
+  std::vector<std::string> arguments_;
+  std::unordered_map<std::string, std::vector<const Call*>> calls_;
+  std::vector<jit::Value*> values_;  ///< By number.
+  std::unordered_map<std::size_t, std::string> own_names_;
+  std::optional<Nodes> nodes_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,93 @@
+#include "transform/prune/prune.h"
+
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/api/function_impl.h>
+
+#include <algorithm>
+
+#include "analysis/names.h"
+#include "core/fail.h"
+#include "core/interrupt.h"
+#include "core/text.h"
+#include "transform/prune/assemble.h"
+#include "transform/prune/extract.h"
+#include "transform/prune/keep.h"
+
+namespace cleave {
+namespace {
+
+void check_reserved(const jit::Module& module, const std::vector<std::string>& reserved) {
+  if (reserved.empty()) {
+    return;
+  }
+  std::vector<std::string> paths;
+  for (const auto& attribute : module.named_attributes()) {
+    paths.push_back(attribute.name);
+  }
+  std::ranges::sort(paths);
+  for (const std::string& path : reserved) {
+    if (!std::ranges::binary_search(paths, path)) {
+      fail("reserved has '{}', which is no weight, attribute or submodule\n  the nearest names are: {}", path,
+           paths.empty() ? "none, as is so after freezing" : fmt::format("{}", fmt::join(nearest(path, paths), ", ")));
+    }
+  }
+}
+
+std::vector<Place> find_all(Places& places, const std::vector<std::string>& names, std::string_view key) {
+  return c10::fmap(names, [&](const std::string& name) { return places.find(name, key); });
+}
+
+void refuse_repeats(const std::vector<Place>& inputs) {
+  std::map<std::pair<const jit::Value*, std::vector<std::string>>, const Place*> seen;
+  for (const Place& place : inputs) {
+    if (const auto [first, is_new] = seen.try_emplace({place.sites[0].values[0], place.parts}, &place); !is_new) {
+      fail("the inputs {} and {} are one value\n  give it once", first->second->name, place.name);
+    }
+  }
+}
+
+Study study(Program program, Marks marks, Places& places) {
+  Effects effects = find_effects(program);
+  Locations locations(program, effects);
+  check_interrupt();
+  const auto draws =
+      std::ranges::count_if(effects.order, [&](const jit::Node* node) { return effects.of.at(node).draws; });
+  Needs needs =
+      find_needs(program, effects, locations, [&](const jit::Node* draw) { return draws < 2 || places.runs(draw); });
+  return {std::move(program), std::move(marks), std::move(effects), std::move(locations), std::move(needs)};
+}
+
+std::vector<c10::Argument> arguments_of(const jit::Function& method, const std::vector<Mark>& inputs) {
+  const std::vector<c10::Argument>& original = method.getSchema().arguments();
+  if (inputs.empty()) {
+    return {original.begin() + 1, original.end()};
+  }
+  std::vector<c10::Argument> taken = original;
+  return c10::fmap(inputs, [&](const Mark& mark) {
+    return mark.is_argument() ? original[mark.place.sites[0].values[0]->offset()]
+                              : taken.emplace_back(argument_name(mark.place.name, taken), mark.type);
+  });
+}
+
+}  // namespace
+
+jit::Module prune_module(const jit::Module& module, const PruneRequest& request) {
+  jit::Function& method = find_method(module, request.method).function();
+  check_reserved(module, request.reserved);
+  const Inlined inlined = inline_calls(*jit::toGraphFunction(method).graph(), module._ivalue());
+  check_can_prune(module, method, *inlined.graph);
+
+  Places places(module, method, inlined);
+  std::vector<Place> outputs =
+      find_all(places, request.outputs.empty() ? std::vector<std::string>(1) : request.outputs, "outputs");
+  std::vector<Place> inputs = find_all(places, request.inputs, "inputs");
+  refuse_repeats(inputs);
+  Marks marks = mark(inlined.graph, std::move(outputs), std::move(inputs));
+
+  const Study marked = study({method.name(), inlined.graph, find_attributes(*inlined.graph, module._ivalue())},
+                             std::move(marks), places);
+  const NeedSet kept = choose_kept(marked, places, request.reserved);
+  return assemble(module, extract(marked, kept), arguments_of(method, marked.marks.inputs), request.reserved);
+}
+
+}  // namespace cleave

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "analysis/program.h"
+
+namespace cleave {
+
+struct PruneRequest {
+  std::vector<std::string> outputs;   ///< None means the method's result.
+  std::vector<std::string> inputs;    ///< None means the method's arguments.
+  std::vector<std::string> reserved;  ///< Paths of attributes and submodules.
+  std::string method = "forward";
+};
+
+jit::Module prune_module(const jit::Module& module, const PruneRequest& request);
+
+}  // namespace cleave
