@@ -100,10 +100,9 @@ def check_hooks(model: nn.Module, module: Any, example: Example) -> str:
     names = [f"{name}.{child}" for name in outer for child, _ in model.get_submodule(name).named_children()]
     names += [name for name, _ in model.named_children() if not name.startswith(("anchor", "transform"))]
     seen = hooked(model, example, names)
-    worst = max(difference(seen[name][0], reloaded(torch_cleave.prune(module, [name]))(*example)) for name in seen)
-    return f"{len(seen)} modules differ by {worst:.0e}; " + check_cuts(
-        module, example, list(seen)[:: len(seen) // 4 or 1]
-    )
+    worst = max(difference(seen[name][0], reloaded(torch_cleave.prune(module, f"{name}#1"))(*example)) for name in seen)
+    cuts = ["backbone"] if "backbone" in seen else list(seen)[:: len(seen) // 4 or 1]
+    return f"{len(seen)} modules differ by {worst:.0e}; " + check_cuts(module, example, cuts)
 
 
 @torch.no_grad()

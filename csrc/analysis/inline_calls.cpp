@@ -145,8 +145,11 @@ class Inliner {
     if (module.path.empty() || module.path == module_path(caller)) {
       return call(*method.graph(), arguments, caller);
     }
-    std::vector<jit::Value*> results = call(*method.graph(), arguments, caller->push(c10::Symbol::scope(module.path)));
-    calls_.push_back({module.path, is_forward(method.name()), results.front(), graph_->insertPoint()->prev(), caller});
+    const jit::ScopePtr scope = caller->push(c10::Symbol::scope(module.path));
+    std::vector<jit::Value*> results = call(*method.graph(), arguments, scope);
+    const bool is_partial = method.name().starts_with(kPartialCall);
+    calls_.push_back({module.path, is_partial || is_forward(method.name()), results.front(),
+                      graph_->insertPoint()->prev(), scope, is_partial});
     return results;
   }
 

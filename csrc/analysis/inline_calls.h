@@ -4,13 +4,17 @@
 
 namespace cleave {
 
+/// How pruning names the methods that stand for calls of `forward`, and return something else than those did.
+inline constexpr std::string_view kPartialCall = "_pruned_call";
+
 /// A place where one module called another.
 struct Call {
   std::string path;
   bool is_forward = false;
   jit::Value* result = nullptr;
   jit::Node* last = nullptr;  ///< The call was over after this node, which may be its block's parameter node.
-  jit::ScopePtr caller;
+  jit::ScopePtr scope;
+  bool is_partial = false;
 };
 
 struct Inlined {

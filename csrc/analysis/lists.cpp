@@ -11,11 +11,9 @@ namespace {
 namespace aten = c10::aten;
 namespace prim = c10::prim;
 
-/// Whether the user of a list only looks at its elements, and neither changes the list nor keeps it.
+/// For a list of tensors, its user must be an operator.
 bool only_reads(const jit::Use& use, bool has_tensors) {
-  const c10::FunctionSchema* schema = use.user->maybeSchema();
-  return schema != nullptr && use.offset < schema->arguments().size() && !use.user->hasSideEffects() &&
-         schema->arguments()[use.offset].alias_info() == nullptr && (!has_tensors || computes_on_tensors(use.user));
+  return only_looks_at(use) && (!has_tensors || computes_on_tensors(use.user));
 }
 
 bool is_only_read(const jit::Node* list) {
@@ -81,6 +79,16 @@ void localise_argument_list(jit::Node* list) {
 }
 
 }  // namespace
+
+bool only_looks_at(const jit::Use& use) {
+  const c10::FunctionSchema* schema = use.user->maybeSchema();
+  // A cast returns its input, and its schema does not say so.
+  const bool may_cast = use.user->kind().is_prim() && std::ranges::any_of(use.user->outputs(), [](const auto* each) {
+                          return holds_mutables(each->type());
+                        });
+  return schema != nullptr && use.offset < schema->arguments().size() && !use.user->hasSideEffects() && !may_cast &&
+         schema->arguments()[use.offset].alias_info() == nullptr;
+}
 
 void unroll_appends(jit::Graph& graph) {
   std::vector<jit::Node*> lists = all_nodes(graph);

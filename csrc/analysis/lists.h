@@ -6,6 +6,9 @@
 /// back into sight.
 namespace cleave {
 
+/// Whether the user of a list or a dict neither changes it, nor keeps it, nor passes it on.
+bool only_looks_at(const jit::Use& use);
+
 /// Replaces a list of tensors that only grows by `append`, in its own block, with its contents at each use.
 void unroll_appends(jit::Graph& graph);
 

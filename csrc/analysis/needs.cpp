@@ -167,6 +167,9 @@ class NeedFinder {
     if (const Needs::Slot* slot = slot_of(node); slot != nullptr && node->kind() == prim::SetAttr && !dormant) {
       extend(assignments_[slot], node);
     }
+    if (node->kind() == c10::aten::backward) {
+      extend(gradients_, node);
+    }
     for (const Operand& operand : effect.operands) {
       if (!operand.written || (secretly_writes(node, operand.offset) && !updates_statistics(node, effects_.settings))) {
         continue;
@@ -188,6 +191,9 @@ class NeedFinder {
     if (const Needs::Slot* slot = slot_of(node); slot != nullptr && node->kind() == prim::GetAttr) {
       read(assignments_[slot], node, kForever);
     }
+    if (node->kind() == prim::grad) {
+      read(gradients_, node, kForever);
+    }
     if (effect.draws) {
       read(draws_, node, horizon(effects_, node));
     }
@@ -208,6 +214,7 @@ class NeedFinder {
   IdVector<LocationId, History> histories_;
   std::unordered_map<const Needs::Slot*, History> assignments_;
   History draws_;
+  History gradients_;
   std::vector<const jit::Node*> entered_;
 };
 

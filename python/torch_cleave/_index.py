@@ -31,7 +31,7 @@ class DependencyIndex:
 
     def __init__(self, module: Model, method: str = "forward") -> None:
         compiled = to_script(module, {})._c
-        self._native: Any = translated(torch.classes.cleave._DependencyIndex, compiled, method)
+        self._native: Any = translated(torch.classes.cleave._DependencyIndex, compiled, str(method))
         self.parent: DependencyIndex | None = None
 
     def _call(self, name: str, *arguments: object) -> Any:

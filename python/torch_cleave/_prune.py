@@ -1,5 +1,5 @@
-import operator
 from collections.abc import Iterable
+from numbers import Integral
 
 import torch
 
@@ -16,10 +16,9 @@ def to_names(key: str, names: Names | None) -> list[str]:
     if isinstance(names, set | frozenset) and key != "reserved":
         raise Error(f"{key} is a set, which has no order\n  pass a list")
     items = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    try:
-        return [each if isinstance(each, str) else f"[{operator.index(each)}]" for each in items]
-    except TypeError:
-        raise Error(f"{key} must hold names or positions, and is {names!r:.60}\n  write one as 'layer3'") from None
+    if any(isinstance(each, bool) or not isinstance(each, str | Integral) for each in items):
+        raise Error(f"{key} must hold names or positions, and is {names!r:.60}\n  write one as 'layer3'")
+    return [each if isinstance(each, str) else f"[{each}]" for each in items]
 
 
 def prune(
@@ -41,4 +40,4 @@ def prune(
         method: The method to prune.
     """
     names = to_names("outputs", outputs), to_names("inputs", inputs), to_names("reserved", reserved)
-    return wrap(call_long("prune", to_script(module, {})._c, *names, method))
+    return wrap(call_long("prune", to_script(module, {})._c, *names, str(method)))

@@ -165,3 +165,43 @@ def test_the_index_answers_and_edits_by_name():
     edited = reloaded(index.module())
     torch.testing.assert_close(edited(x), model[1:3](x @ model[0].weight.T))
     assert [name for name in edited.state_dict() if name[0] in "04"] == ["0.weight", "4.bias"]
+
+
+def grown(cache: tuple[list[torch.Tensor] | None, list[int] | None], x: torch.Tensor):
+    tensors, sizes = cache
+    if tensors is not None and sizes is not None:
+        tensors.append(x + 1)
+        sizes.append(2)
+
+
+class GrowsThroughATuple(nn.Module):
+    def forward(self, x):
+        tensors, sizes = [x], [x.size(0)]
+        grown((tensors, sizes), x)
+        return tensors[-1] * len(sizes)
+
+
+class Saliency(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x):
+        y = x.clone().requires_grad_()
+        self.layer(y).sum().backward()
+        return y.grad
+
+
+def test_a_write_behind_a_cast_and_a_backward_pass_stay():
+    x, grows, saliency = torch.ones(2, 4), GrowsThroughATuple(), Saliency()
+    assert torch.equal(torch_cleave.prune(torch.jit.script(grows))(x), grows(x))
+    assert torch.equal(torch_cleave.split(torch.jit.script(grows), x, devices=["sim:0"])(x), grows(x))
+    with torch.enable_grad():
+        assert torch.equal(torch_cleave.prune(torch.jit.script(saliency))(x), saliency(x))
+
+
+def test_a_recurrent_layer_keeps_its_parameters():
+    model, x = Recurrent().eval(), torch.randn(5, 1, 4).double()
+    pruned = torch_cleave.prune(reloaded(torch.jit.script(model)), "rnn[0]")
+    assert list(pruned.state_dict()) == [f"rnn.{name}" for name in model.rnn.state_dict()]
+    torch.testing.assert_close(pruned.double()(x), model.double().rnn(x)[0])

@@ -87,6 +87,22 @@ TEST(Prune, ItsResultKeepsThePathsSoItCanBePrunedAndSplitAgain) {
   EXPECT_TRUE(fails_with([&] { prune(parts, {"a"}); }, {"is split", "prune the original"}));
 }
 
+TEST(Prune, ASecondPruningRefusesAModuleThatNowReturnsSomethingElse) {
+  const Module outer = script("def forward(self, x):\n  return self.a.forward(x) + 1", {{"a", chain()._ivalue()}});
+  const Module pruned = reloaded(prune(outer, {"a.b"}));
+  EXPECT_TRUE(fails_with([&] { prune(pruned, {"a"}); }, {"a no longer returns what it did"}));
+  EXPECT_TRUE(same(product(normal({2, 4}), 1), run(prune(pruned, {"a.a"}), {normal({2, 4})})));
+  EXPECT_TRUE(fails_with([&] { prune(pruned, {"0"}); }, {"outputs has '0'"}));
+}
+
+TEST(Prune, ATailDoesNotSeedTheGeneratorAgain) {
+  const Module model = script(
+      "def forward(self, x):\n  torch.manual_seed(3)\n  return self.a.forward(x + torch.rand(4)) * torch.rand(4)",
+      {{"a", linear(1)}});
+  const c10::IValue whole = run(model, {normal({2, 4})});
+  EXPECT_TRUE(same(whole, prune(model, {}, {"a"}).forward({run(prune(model, {"a"}), {normal({2, 4})})})));
+}
+
 TEST(Prune, EachStageOfAPlanCanBeCutOutByItsNodesNames) {
   const Module model = script(
       "def forward(self, x):\n  y = self.a.forward(x)\n  return self.c.forward(self.b.forward(y + torch.sin(y)) * "

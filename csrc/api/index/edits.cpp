@@ -160,7 +160,7 @@ jit::Module DependencyIndex::module() const {
         paths.push_back(attribute->second.path);
       }
     }
-    return assemble(original, graph, state_->arguments, paths);
+    return assemble(original, {graph}, state_->arguments, paths);
   });
 }
 

@@ -8,7 +8,6 @@
 #include "analysis/values.h"
 #include "core/fail.h"
 #include "transform/moves.h"
-#include "transform/prune/outline.h"
 #include "transform/rewrite.h"
 
 namespace cleave {
@@ -99,8 +98,9 @@ void check_can_prune(const jit::Module& module, const jit::Function& method, jit
   });
 }
 
-jit::Module assemble(const jit::Module& module, const std::shared_ptr<jit::Graph>& graph,
-                     std::vector<c10::Argument> arguments, const std::vector<std::string>& reserved) {
+jit::Module assemble(const jit::Module& module, const Extract& extract, std::vector<c10::Argument> arguments,
+                     const std::vector<std::string>& reserved) {
+  const std::shared_ptr<jit::Graph>& graph = extract.graph;
   const Program flat{"forward", graph, find_attributes(*graph, module._ivalue())};
   protect(flat);
   std::vector<jit::Node*> constants = all_nodes(*graph);
@@ -118,7 +118,7 @@ jit::Module assemble(const jit::Module& module, const std::shared_ptr<jit::Graph
     }
   }
 
-  const std::shared_ptr<jit::Graph> forward = outline_calls(flat, trimmed);
+  const std::shared_ptr<jit::Graph> forward = outline_calls(flat, extract.results, trimmed);
   bool may_default = true;  // Only the last arguments can be left out.
   for (c10::Argument& each : std::views::reverse(arguments)) {
     may_default = may_default && each.default_value();

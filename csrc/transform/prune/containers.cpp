@@ -4,6 +4,8 @@
 #include <optional>
 #include <ranges>
 
+#include "analysis/lists.h"
+
 namespace cleave {
 namespace {
 
@@ -38,12 +40,8 @@ bool is_plain_use(const jit::Use& use, const jit::Node* container) {
   if (use.offset == 0 && user->kind() == aten::_set_item) {
     return is_beside && container->kind() == prim::DictConstruct && key_of(user->input(1));
   }
-  if (is_bypassed(user) || user->kind() == prim::ListUnpack || (use.offset == 0 && user->kind() == aten::__getitem__)) {
-    return true;
-  }
-  const c10::FunctionSchema* schema = user->maybeSchema();
-  return schema != nullptr && !user->hasSideEffects() && use.offset < schema->arguments().size() &&
-         schema->arguments()[use.offset].alias_info() == nullptr;
+  return is_bypassed(user) || user->kind() == prim::ListUnpack ||
+         (use.offset == 0 && user->kind() == aten::__getitem__) || only_looks_at(use);
 }
 
 class ContainerReader {

@@ -24,7 +24,7 @@ class Extractor {
     }
   }
 
-  std::shared_ptr<jit::Graph> run() && {
+  Extract run(const std::vector<Call>& calls) && {
     jit::Graph& source = *study_.program.graph;
     for (jit::Value* argument : source.inputs().slice(0, study_.marks.inputs.empty() ? source.inputs().size() : 1)) {
       copies_[argument] = graph_->addInput()->copyMetadata(argument);
@@ -39,7 +39,13 @@ class Extractor {
     copy_nodes(source.block());
     graph_->registerOutput(
         emit_pack(*graph_, c10::fmap(study_.marks.outputs, [&](const Mark& mark) { return result(mark); })));
-    return graph_;
+    Extract extract{graph_};
+    for (const Call& call : calls) {
+      if (const auto result = copies_.find(call.result); result != copies_.end() && !call.is_partial) {
+        extract.results[call.scope.get()] = result->second;
+      }
+    }
+    return extract;
   }
 
  private:
@@ -178,8 +184,8 @@ class Extractor {
 
 }  // namespace
 
-std::shared_ptr<jit::Graph> extract(const Study& study, const NeedSet& kept) {
-  return Extractor(study, kept).run();
+Extract extract(const Study& study, const NeedSet& kept, const std::vector<Call>& calls) {
+  return Extractor(study, kept).run(calls);
 }
 
 }  // namespace cleave

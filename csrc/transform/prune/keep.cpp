@@ -37,9 +37,8 @@ std::span<const Needs::Draw> draws_made(const Study& study) {
   return draws;
 }
 
-/// What a side effect must do without.
-std::vector<NeedId> off_limits(const Study& study, const std::vector<std::string>& reserved) {
-  std::vector<NeedId> ids = dropped_arguments(study);
+/// What a side effect must do without, beside the `ids` of what is missing.
+std::vector<NeedId> off_limits(const Study& study, std::vector<NeedId> ids, const std::vector<std::string>& reserved) {
   for (const auto& [key, slot] : study.needs.slots) {
     const std::string& path = slot.attribute.path;
     const auto covers = [&](const std::string& each) { return path == each || is_under(path, each); };
@@ -106,7 +105,7 @@ NeedSet choose_kept(const Study& study, Places& places, const std::vector<std::s
   refuse_missing(study, kept, missing, places);
 
   NeedSet kept_or_lost = kept;
-  spread(study.needs.needed_by, off_limits(study, reserved), kept_or_lost);
+  spread(study.needs.needed_by, off_limits(study, missing, reserved), kept_or_lost);
   std::vector<NeedId> extras = side_effects(study);
   std::erase_if(extras, [&](NeedId id) { return kept_or_lost[id]; });
   spread(study.needs.needs, extras, kept);

@@ -6,6 +6,7 @@
 #include <ranges>
 #include <span>
 
+#include "analysis/inline_calls.h"
 #include "core/interrupt.h"
 #include "transform/moves.h"
 
@@ -14,7 +15,8 @@ namespace {
 
 class Outliner {
  public:
-  Outliner(const Program& flat, const Trimmed& trimmed) : flat_(flat), trimmed_(trimmed) {
+  Outliner(const Program& flat, const CallResults& results, const Trimmed& trimmed)
+      : flat_(flat), results_(results), trimmed_(trimmed) {
     number(flat.graph->block());
   }
 
@@ -154,8 +156,10 @@ class Outliner {
         emit_pack(*callee.graph, c10::fmap(results, [&](const jit::Value* each) { return callee.copies.at(each); })));
 
     const jit::Module& module = trimmed_.modules.at(callee.path);
-    const std::size_t number = module.type()->methods().size();
-    const std::string name = number == 0 ? "forward" : "forward" + std::to_string(number);
+    const auto original = results_.find(call.get());
+    const bool is_intact = original != results_.end() && results.size() == 1 && results[0] == original->second;
+    std::string name(is_intact ? "forward" : kPartialCall);
+    name += module.type()->hasMethod(name) ? std::to_string(module.type()->methods().size()) : "";
     add_method(module, name, callee.graph);
     std::vector<jit::Value*> arguments{emit_attribute(caller, callee.path)};
     std::ranges::for_each(callee.arguments, [&](jit::Value* each) { arguments.push_back(resolve(caller, each)); });
@@ -168,6 +172,7 @@ class Outliner {
   }
 
   const Program& flat_;
+  const CallResults& results_;
   const Trimmed& trimmed_;
   std::unordered_map<const jit::Node*, Span> spans_;
   std::size_t count_ = 0;
@@ -175,8 +180,8 @@ class Outliner {
 
 }  // namespace
 
-std::shared_ptr<jit::Graph> outline_calls(const Program& flat, const Trimmed& trimmed) {
-  return Outliner(flat, trimmed).run();
+std::shared_ptr<jit::Graph> outline_calls(const Program& flat, const CallResults& results, const Trimmed& trimmed) {
+  return Outliner(flat, results, trimmed).run();
 }
 
 jit::Function& add_method(const jit::Module& module, const std::string& name,

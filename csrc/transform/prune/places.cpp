@@ -64,7 +64,9 @@ Place pick_call(const std::string& name, const std::string& path, std::vector<Pl
 }
 
 std::vector<Place::Site> sites_of(const std::vector<const Call*>& calls) {
-  return c10::fmap(calls, [](const Call* call) { return Place::Site{{call->result}, call->last, call->caller}; });
+  return c10::fmap(calls, [](const Call* call) {
+    return Place::Site{{call->result}, call->last, call->scope->parent(), call->is_partial};
+  });
 }
 
 /// Takes the last "[part]" off a name.
@@ -116,11 +118,11 @@ Places::Places(const jit::Module& module, jit::Function& method, const Inlined& 
   }
 }
 
-/// Empty for a call that does not count, or that only the last of many can name.
+/// Empty for a call that does not count, that has lost its result, or that only the last of many can name.
 std::string Places::name_of(const Call& call) const {
   const std::vector<const Call*>& calls = calls_.at(call.path);
   const auto found = std::ranges::lower_bound(calls, &call);
-  if (found == calls.end() || *found != &call) {
+  if (found == calls.end() || *found != &call || call.is_partial) {
     return "";
   }
   if (calls.size() == 1 && outermost_loop(call.last) == nullptr) {
@@ -167,7 +169,7 @@ std::optional<Place> Places::find_module(const std::string& name) const {
   // A list of modules is never called. It ends with the last call of one of them.
   std::vector<const Call*> inner;
   for (const Call& call : inlined_.calls) {
-    if (!name.empty() && is_under(call.path, name) && !is_under(module_path(call.caller), name)) {
+    if (!name.empty() && is_under(call.path, name) && !is_under(module_path(call.scope->parent()), name)) {
       inner.push_back(&call);
     }
   }
@@ -209,12 +211,21 @@ std::optional<Place> Places::find_whole(const std::string& name) {
 Place Places::find(const std::string& name, std::string_view key) {
   std::string whole(trimmed(name));
   std::vector<std::string> parts;
-  if (parse_integer(whole) && !module_.hasattr(whole)) {
+  const c10::TypeKind result = inlined_.graph->outputs()[0]->type()->kind();
+  const auto is_numbered = [](const c10::ClassAttribute& each) { return parse_integer(each.getName()).has_value(); };
+  if (parse_integer(whole) && (result == c10::TypeKind::TupleType || result == c10::TypeKind::ListType) &&
+      std::ranges::none_of(module_.type()->getAttributes(), is_numbered)) {
     whole = "[" + whole + "]";
   }
   const std::string spelled = whole;
   for (;;) {
     if (std::optional<Place> place = find_whole(whole)) {
+      if (std::ranges::any_of(place->sites, &Place::Site::is_partial)) {
+        fail(
+            "{} no longer returns what it did: the model has been pruned\n  name a node inside it, or prune the "
+            "original",
+            whole);
+      }
       place->name = spelled.empty() ? "the result" : spelled;
       place->parts.assign(parts.rbegin(), parts.rend());
       return *std::move(place);

@@ -16,6 +16,7 @@ struct Place {
     std::vector<jit::Value*> values;
     jit::Node* after;
     jit::ScopePtr scope;
+    bool is_partial = false;  ///< Pruning has changed what the call returns.
   };
 
   std::string name;

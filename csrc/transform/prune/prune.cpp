@@ -87,7 +87,8 @@ jit::Module prune_module(const jit::Module& module, const PruneRequest& request)
   const Study marked = study({method.name(), inlined.graph, find_attributes(*inlined.graph, module._ivalue())},
                              std::move(marks), places);
   const NeedSet kept = choose_kept(marked, places, request.reserved);
-  return assemble(module, extract(marked, kept), arguments_of(method, marked.marks.inputs), request.reserved);
+  return assemble(module, extract(marked, kept, inlined.calls), arguments_of(method, marked.marks.inputs),
+                  request.reserved);
 }
 
 }  // namespace cleave

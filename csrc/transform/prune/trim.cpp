@@ -104,7 +104,10 @@ class Trimmer {
   }
 
   void note_tensors(const c10::IValue& value) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) { compactor_.add(tensor); });
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      compactor_.add(tensor);
+      tensors_.insert(tensor.unsafeGetTensorImpl());
+    });
   }
 
   /// A module may be at several paths, and keeps what any of them needs.
@@ -128,10 +131,12 @@ class Trimmer {
     jit::Module copy = is_new ? built_.emplace(module.get(), jit::Module(name, unit_)).first->second : found->second;
     result_.modules.emplace(path, copy);
     for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
-      if (!kept_.contains({module.get(), slot})) {
+      // A recurrent layer reads its parameters from a list. They must stay parameters, for `to` and for training.
+      const c10::IValue& value = module->getSlot(slot);
+      if (!kept_.contains({module.get(), slot}) &&
+          !(value.isTensor() && tensors_.contains(value.unsafeToTensorImpl()))) {
         continue;
       }
-      const c10::IValue& value = module->getSlot(slot);
       const std::string& attribute = type->getAttributeName(slot);
       const c10::IValue own = is_open(value) ? build(value.toObject(), child_path(path, attribute)) : copy_(value);
       if (is_new) {
@@ -150,6 +155,7 @@ class Trimmer {
   std::unordered_set<std::string> on_the_way_;  ///< The paths that stay, and those of the modules that hold them.
   std::set<std::pair<const void*, std::size_t>> kept_;
   std::shared_ptr<jit::CompilationUnit> unit_;
+  std::unordered_set<const c10::TensorImpl*> tensors_;
   Compactor compactor_;
   DeepCopy copy_{[this](const at::Tensor& tensor) { return compactor_(tensor); }};
   std::unordered_map<const void*, jit::Module> built_;
