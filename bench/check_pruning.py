@@ -110,7 +110,7 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.simplefilter("ignore")
-    zoo = runpy.run_path(sys.argv[1])
+    zoo = runpy.run_path(sys.argv[1], run_name="zoo")
     for name in sys.argv[2:] or zoo["ZOO"]:
         torch.manual_seed(0)
         model, example, forms = zoo["ZOO"][name]()

@@ -36,15 +36,31 @@ cleave_folder(cost USES core)
 cleave_folder(partition USES cost)
 cleave_folder(analysis TORCH USES core)
 cleave_folder(transform TORCH USES analysis)
+cleave_folder(kernels TORCH USES transform)
 cleave_folder(io TORCH USES transform)
 cleave_folder(report USES cost)
-cleave_folder(api TORCH USES partition io report)
+cleave_folder(api TORCH USES partition kernels io report)
 cleave_folder(sim TORCH)
 cleave_folder(cli TORCH USES api)
+target_link_libraries(cleave_kernels_objects PUBLIC cleave_sleef)
 target_link_libraries(cleave_io_objects PUBLIC nlohmann_json::nlohmann_json)
 target_link_libraries(cleave_api_objects PUBLIC ${CMAKE_DL_LIBS})
 target_link_libraries(cleave_cli_objects PUBLIC CLI11::CLI11)
 set_property(SOURCE cli/main.cpp PROPERTY COMPILE_DEFINITIONS CLEAVE_VERSION="${PROJECT_VERSION}")
+
+# The vector kernels are compiled once for each instruction set, with the flags that ATen's vector headers expect.
+function(cleave_instruction_set file capability)
+  set_source_files_properties(kernels/isa/${file}.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_DEFINITIONS "CPU_CAPABILITY=${capability};CPU_CAPABILITY_${capability}"
+    COMPILE_OPTIONS "-O2;-fno-math-errno;-fno-strict-aliasing;-ffp-contract=off;${ARGN}")
+endfunction()
+
+cleave_instruction_set(portable DEFAULT)
+cleave_instruction_set(avx2 AVX2 -mavx2 -mfma -mf16c)
+cleave_instruction_set(avx512 AVX512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprefer-vector-width=512)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(kernels/isa/avx2.cpp kernels/isa/avx512.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
 
 # A shared library of everything in the given folders.
 function(cleave_shared_library name)
@@ -52,12 +68,12 @@ function(cleave_shared_library name)
   list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:cleave_\\1_objects>")
   target_sources(${name} PRIVATE ${ARGN})
   target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-  target_link_libraries(${name} PUBLIC Cleave::torch PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PUBLIC Cleave::torch PRIVATE ${CMAKE_DL_LIBS} cleave_sleef)
   # Hidden visibility alone would still export the templates of LibTorch and the standard library.
   target_link_options(${name} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 endfunction()
 
-cleave_shared_library(cleave core cost partition analysis transform io report api)
+cleave_shared_library(cleave core cost partition analysis transform kernels io report api)
 cleave_shared_library(cleave_sim sim)
 set_target_properties(cleave_sim PROPERTIES EXPORT_NAME sim)
 add_library(Cleave::cleave ALIAS cleave)

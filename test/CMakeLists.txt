@@ -12,6 +12,6 @@ endfunction()
 cleave_tests(planner_tests core cost partition)
 target_link_libraries(planner_tests PRIVATE cleave_partition_objects)
 
-cleave_tests(torch_tests support analysis transform io api sim)
+cleave_tests(torch_tests support analysis transform kernels io api sim)
 target_link_libraries(torch_tests PRIVATE GTest::gtest_main cleave_cli_objects cleave_sim)
 cleave_use_torch(torch_tests)

@@ -108,4 +108,14 @@ bool is_argument_list(const jit::Node* node) {
   return node->kind() == prim::ListConstruct && is_only_read(node);
 }
 
+void move_to_end(jit::Node* node) {
+  jit::Node* end = node->owningBlock()->return_node();
+  for (jit::Value* input : node->inputs()) {
+    if (is_argument_list(input->node())) {
+      input->node()->moveBefore(end);
+    }
+  }
+  node->moveBefore(end);
+}
+
 }  // namespace cleave

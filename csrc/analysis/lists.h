@@ -18,4 +18,7 @@ void localise_argument_lists(jit::Graph& graph);
 /// Whether a node builds such a list. It counts as part of the operator after it.
 bool is_argument_list(const jit::Node* node);
 
+/// Moves a node to the end of its block, with its lists.
+void move_to_end(jit::Node* node);
+
 }  // namespace cleave

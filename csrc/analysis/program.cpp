@@ -104,14 +104,18 @@ Program prepare(const jit::Module& module, jit::Function& method) {
 Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& name) {
   Program program = simplify(source, self, name);
   refuse_opaque(*program.graph, "split " + name);
-  for (jit::Node* node : all_nodes(*program.graph)) {
+  refuse_autocast(*program.graph, "split " + name);
+  std::ranges::for_each(all_nodes(*program.graph), spell_out_device);
+  return program;
+}
+
+void refuse_autocast(jit::Graph& graph, const std::string& task) {
+  for_each_node(graph.block(), [&](const jit::Node* node) {
     if (node->kind() == prim::Enter && node->input()->type()->annotation_str().ends_with(".autocast")) {
-      refuse("split " + name, node, "uses autocast, which casts differently on each kind of device",
+      refuse(task, node, "uses autocast, which casts differently on each kind of device",
              "trace it, which writes the casts out");
     }
-    spell_out_device(node);
-  }
-  return program;
+  });
 }
 
 Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name) {

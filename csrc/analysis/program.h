@@ -46,6 +46,9 @@ Program simplify(jit::Graph& source, const c10::IValue& self, const std::string&
 /// Throws if an inlined graph holds what Cleave cannot see into. `task` completes "cannot ...".
 void refuse_opaque(jit::Graph& graph, const std::string& task);
 
+/// Throws if it has an autocast block, in which the executor decides each operator's dtypes.
+void refuse_autocast(jit::Graph& graph, const std::string& task);
+
 Attributes find_attributes(jit::Graph& graph, const c10::IValue& self);
 
 /// The path of the module that a node came from: empty for the root, and in a frozen module.

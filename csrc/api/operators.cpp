@@ -113,9 +113,18 @@ void define_public(torch::Library& library) {
         return IValue(
             prune(to_module(module), outputs, inputs.value_or(Names()), reserved.value_or(Names()), method)._ivalue());
       });
+  library.def("fuse(Any module, Any example, str method='forward', bool lone_ops=False) -> Any",
+              [](const IValue& module, const IValue& example, const std::string& method, bool lone_ops) {
+                return IValue(fuse(to_module(module), to_inputs(example), {method, lone_ops})._ivalue());
+              });
 }
 
 void define_private(torch::Library& library) {
+  library.def("_groups_of(Any module) -> (str[][], int[])", [](const IValue& module) {
+    const std::vector<FusedGroup> groups = groups_of(to_module(module));
+    return std::tuple(c10::fmap(groups, [](const FusedGroup& group) { return group.nodes; }),
+                      c10::fmap(groups, [](const FusedGroup& group) { return group.bytes_saved; }));
+  });
   library.def("_plan_methods(Any module, Any methods, str config, Any masks) -> str",
               [](const IValue& module, const IValue& methods, const std::string& config, const IValue& masks) {
                 return plan_methods(module, methods, config, masks).to_json();

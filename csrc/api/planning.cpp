@@ -8,6 +8,7 @@
 #include "api/options.h"
 #include "core/verify.h"
 #include "report/describe.h"
+#include "transform/fuse/fuse.h"
 #include "transform/rewrite.h"
 
 namespace cleave {
@@ -48,6 +49,9 @@ void check_config(const Config& config) {
 }
 
 Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
+  if (std::ranges::any_of(analysis.graph.tasks, is_fused, &Task::op)) {
+    fail("the module is fused, which hides its operators and their memory from a plan\n  split the original instead");
+  }
   const Devices devices = find_devices(config, caller_device(examples));
   SizedGraph sized = size_values(analysis, examples);
   apply_restrictions(analysis, devices, config, sized);

@@ -2,10 +2,12 @@
 #include "api/machine.h"
 #include "api/planning.h"
 #include "io/module_file.h"
+#include "kernels/group.h"
 
 namespace cleave {
 
 jit::Module load(const std::filesystem::path& path, std::optional<c10::Device> map_location) {
+  register_fused_operators();
   if (!c10::is_privateuse1_backend_registered() && uses_simulated_devices(path)) {
     load_simulated_devices();
   }

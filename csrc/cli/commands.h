@@ -37,6 +37,7 @@ struct Options {
   std::vector<std::string> outputs;
   std::vector<std::string> new_inputs;
   std::vector<std::string> reserved;
+  bool lone_ops = false;
   bool names = false;
   std::string output;
   std::string map_location;
@@ -51,6 +52,7 @@ void plan(const Options& options);
 void profile(const Options& options);
 void split(const Options& options);
 void prune(const Options& options);
+void fuse(const Options& options);
 void verify(const Options& options);
 void run(const Options& options);
 

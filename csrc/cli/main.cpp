@@ -123,6 +123,11 @@ void add_commands(CLI::App& app, Options& options) {
            "Weights and submodules to keep although they are unused");
   prune->add_option("-o,--output", options.output, "The pruned module")->type_name("FILE")->required();
 
+  CLI::App* fuse =
+      add_command(app, "fuse", "Write a drop-in module that runs chains of small operators as one", options, cli::fuse);
+  fuse->add_flag("--lone-ops", options.lone_ops, "Also wrap elementwise operators that have no neighbour to join");
+  fuse->add_option("-o,--output", options.output, "The fused module")->type_name("FILE")->required();
+
   CLI::App* verify =
       add_command(app, "verify", "Run a split beside its original, and compare them", options, cli::verify);
   CLI::Option* ready =

@@ -78,16 +78,9 @@ void outline(const std::string& name, const std::vector<jit::Node*>& nodes, jit:
 }  // namespace
 
 void reorder(const Analysis& analysis, const MethodAnalysis& method, const std::vector<TaskId>& order) {
-  jit::Node* end = method.program.graph->return_node();
   for (const TaskId task : order) {
     if (belongs_to(method, task)) {
-      jit::Node* node = analysis.nodes[task];
-      for (jit::Value* input : node->inputs()) {
-        if (is_argument_list(input->node())) {
-          input->node()->moveBefore(end);
-        }
-      }
-      node->moveBefore(end);
+      move_to_end(analysis.nodes[task]);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <cleave/dependency_index.h>
 #include <cleave/device.h>
 #include <cleave/error.h>
+#include <cleave/fuse.h>
 #include <cleave/pass.h>
 #include <cleave/plan.h>
 #include <cleave/profile.h>

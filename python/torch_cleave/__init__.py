@@ -8,6 +8,7 @@ No function changes the module, its state, the example or the random generator.
 
 from torch_cleave._api import apply, load, plan, plan_of, profile, save, split
 from torch_cleave._config import Device
+from torch_cleave._fuse import FusedGroup, fuse, groups_of
 from torch_cleave._index import DependencyIndex, Span
 from torch_cleave._ops import Error
 from torch_cleave._pass import enabled, invalidate
@@ -20,6 +21,7 @@ __all__ = [
     "DependencyIndex",
     "Device",
     "Error",
+    "FusedGroup",
     "NodeInfo",
     "Plan",
     "Profile",
@@ -27,6 +29,8 @@ __all__ = [
     "TensorInfo",
     "apply",
     "enabled",
+    "fuse",
+    "groups_of",
     "invalidate",
     "load",
     "plan",

@@ -1,0 +1,78 @@
+#include <cleave/fuse.h>
+#include <torch/csrc/jit/api/function_impl.h>
+
+#include "analysis/inline_calls.h"
+#include "api/guard.h"
+#include "kernels/group.h"
+#include "transform/fuse/fuse.h"
+#include "transform/rewrite.h"
+#include "transform/shell.h"
+
+namespace cleave {
+namespace {
+
+/// The attribute in which a fused module carries its groups, as a list of (nodes, bytes saved).
+constexpr const char* kGroupsAttribute = "_cleave_groups";
+
+void check_can_fuse(const jit::Module& module) {
+  if (is_split(*module.type()) || module.hasattr(kGroupsAttribute)) {
+    fail("the module is already {}\n  fuse the original instead", module.hasattr(kGroupsAttribute) ? "fused" : "split");
+  }
+  if (module.find_method("__getstate__")) {
+    fail(
+        "cannot fuse a module that defines __getstate__: its saved state would lack the list of groups\n"
+        "  wrap it in another module, and fuse that");
+  }
+}
+
+c10::IValue to_attribute(const std::vector<FusedGroup>& groups) {
+  c10::impl::GenericList list(c10::TupleType::create({c10::ListType::ofStrings(), c10::IntType::get()}));
+  for (const FusedGroup& group : groups) {
+    list.push_back(c10::ivalue::Tuple::create(group.nodes, group.bytes_saved));
+  }
+  return list;
+}
+
+jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
+  check_can_fuse(module);
+  register_fused_operators();
+  const Inputs bound = bind_example(module, options.method, example);
+  jit::Function& method = module.get_method(options.method).function();
+  Program program = simplify(*jit::toGraphFunction(method).graph(), module._ivalue(), options.method);
+  refuse_opaque(*program.graph, "fuse " + options.method);
+  refuse_autocast(*program.graph, "fuse " + options.method);
+  const Analysis analysis = analyze({std::move(program)}, {});
+  const c10::IValue groups = to_attribute(fuse_graphs(analysis, size_values(analysis, {bound}), options.lone_ops));
+
+  Relocator relocator(Relocation::kCopy);
+  DeepCopy copy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); });
+  jit::Module fused = make_shell(module, copy);
+  for (jit::Function* function : functions_of(module)) {
+    const std::shared_ptr<jit::Graph> graph =
+        function == &method ? analysis.methods[0].program.graph
+                            : inline_calls(*jit::toGraphFunction(*function).graph(), module._ivalue()).graph;
+    graph->inputs()[0]->setType(fused.type());
+    add_function(fused, module, *function, graph);
+  }
+  add_properties(fused, module);
+  fused.register_attribute(kGroupsAttribute, groups.type(), groups);
+  return fused;
+}
+
+}  // namespace
+
+jit::Module fuse(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
+  return guarded("fuse the module", [&] { return fuse_module(module, example, options); });
+}
+
+std::vector<FusedGroup> groups_of(const jit::Module& module) {
+  return guarded("read the module's groups", [&] {
+    const c10::IValue groups = module.attr(kGroupsAttribute, to_attribute({}));
+    return c10::fmap(groups.toListRef(), [](const c10::IValue& group) {
+      const auto& fields = group.toTupleRef().elements();
+      return FusedGroup{fields.at(0).to<std::vector<std::string>>(), fields.at(1).toInt()};
+    });
+  });
+}
+
+}  // namespace cleave

@@ -1,0 +1,154 @@
+#include "kernels/group.h"
+
+#include <ATen/core/grad_mode.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/fail.h"
+#include "kernels/elementwise.h"
+#include "transform/fuse/lowering.h"
+
+namespace cleave {
+namespace {
+
+using Kind = Recipe::Operand::Kind;
+
+c10::OperatorHandle find_operator(const Recipe::Step& step) {
+  const std::size_t dot = step.op.find('.');
+  const std::optional<c10::OperatorHandle> found = c10::Dispatcher::singleton().findSchema(
+      {step.op.substr(0, dot), dot == std::string::npos ? "" : step.op.substr(dot + 1)});
+  if (!found || found->schema().arguments().size() != step.operands.size()) {
+    fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", step.op);
+  }
+  return *found;
+}
+
+/// Whether it is just numbers in host memory, or stands for such, and nobody follows what is done to it.
+bool is_bare(const at::Tensor& tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kOrdinary{DispatchKey::CPU,         DispatchKey::Meta,
+                                          DispatchKey::AutogradCPU, DispatchKey::AutogradMeta,
+                                          DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView};
+  return tensor.defined() && kOrdinary.has_all(tensor.key_set()) &&
+         !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined();
+}
+
+template <bool kMany>
+void call_fused(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
+  Arguments arguments;
+  const c10::IValue floats = torch::jit::pop(*stack);
+  const c10::IValue ints = torch::jit::pop(*stack);
+  std::ranges::for_each(floats.toListRef(),
+                        [&](const c10::IValue& each) { arguments.floats.push_back(each.toDouble()); });
+  std::ranges::for_each(ints.toListRef(), [&](const c10::IValue& each) { arguments.ints.push_back(each.toInt()); });
+  for (const c10::IValue& each : stack->back().toListRef()) {
+    arguments.tensors.push_back(each.toTensor());
+  }
+  stack->pop_back();  // With the list gone, a tensor at its last use has no other owner.
+  Tensors outputs = FusedKernel::of(stack->back().toStringRef())(std::move(arguments));
+  stack->back() = kMany ? c10::IValue(c10::List<at::Tensor>(outputs)) : c10::IValue(std::move(outputs.front()));
+}
+
+}  // namespace
+
+FusedKernel::FusedKernel(Recipe recipe)
+    : recipe_(std::move(recipe)),
+      counts_{recipe_.count(Kind::kTensor), recipe_.count(Kind::kInt), recipe_.count(Kind::kFloat)},
+      last_use_(counts_[0] + recipe_.steps.size(), 0) {
+  std::optional<Expression> expression = lower(recipe_);
+  if (!expression) {
+    fail("a fused group has operators that this Cleave does not fuse\n  upgrade Cleave, or fuse the original again");
+  }
+  if (expression->norm) {
+    norm_ = NormKernel::make(*expression);
+  } else {
+    elementwise_ = std::make_unique<Compiled>(*std::move(expression));
+  }
+  for (std::size_t step = 0; step < recipe_.steps.size(); ++step) {
+    operators_.push_back(find_operator(recipe_.steps[step]));
+    for (const auto& [kind, index, literal] : recipe_.steps[step].operands) {
+      if (kind == Kind::kTensor || kind == Kind::kStep) {
+        last_use_[index + (kind == Kind::kStep ? counts_[0] : 0)] = step;
+      }
+    }
+  }
+  std::ranges::for_each(recipe_.outputs, [&](std::size_t output) { last_use_[counts_[0] + output] = SIZE_MAX; });
+}
+
+const FusedKernel& FusedKernel::of(const std::string& text) {
+  static std::shared_mutex mutex;
+  static auto* const kernels = new std::unordered_map<std::string, FusedKernel>();
+  {
+    const std::shared_lock lock(mutex);
+    if (const auto found = kernels->find(text); found != kernels->end()) {
+      return found->second;
+    }
+  }
+  const std::unique_lock lock(mutex);
+  return kernels->try_emplace(text, Recipe::parse(text)).first->second;
+}
+
+Tensors FusedKernel::operator()(Arguments arguments, const Machine& machine) const {
+  if (counts_ != std::array{arguments.tensors.size(), arguments.ints.size(), arguments.floats.size()}) {
+    fail("a fused group has the wrong number of inputs\n  fuse the original model again");
+  }
+  std::optional<Tensors> outputs = run_fused(arguments, machine);
+  return outputs ? *std::move(outputs) : run_original(std::move(arguments));
+}
+
+std::optional<Tensors> FusedKernel::run_fused(Arguments& arguments, const Machine& machine) const {
+  if (!std::ranges::all_of(arguments.tensors, is_bare)) {
+    return std::nullopt;
+  }
+  if (norm_) {
+    return norm_->run(arguments, machine);
+  }
+  return elementwise_ ? run_elementwise(*elementwise_, arguments, machine) : std::nullopt;
+}
+
+Tensors FusedKernel::run_original(Arguments arguments) const {
+  Tensors& values = arguments.tensors;
+  torch::jit::Stack stack;
+  for (std::size_t step = 0; step < recipe_.steps.size(); ++step) {
+    for (const auto& [kind, index, literal] : recipe_.steps[step].operands) {
+      // clang-format off
+      switch (kind) {
+        case Kind::kTensor: stack.emplace_back(values[index]); break;
+        case Kind::kStep: stack.emplace_back(values[counts_[0] + index]); break;
+        case Kind::kInt: stack.emplace_back(arguments.ints[index]); break;
+        case Kind::kFloat: stack.emplace_back(arguments.floats[index]); break;
+        case Kind::kLiteral: stack.push_back(literal); break;
+      }
+      // clang-format on
+    }
+    for (std::size_t value = 0; value < values.size(); ++value) {
+      if (last_use_[value] == step) {
+        values[value].reset();
+      }
+    }
+    // The executor no longer sees the write, and may have merged its target with an equal tensor.
+    if (is_in_place(recipe_.steps[step].op) &&
+        (stack[0].toTensor().use_count() > 1 || stack[0].toTensor().storage().use_count() > 1)) {
+      stack[0] = stack[0].toTensor().clone();
+    }
+    operators_[step].callBoxed(stack);
+    values.push_back(torch::jit::pop(stack).toTensor());
+  }
+  Tensors outputs;
+  std::ranges::for_each(recipe_.outputs, [&](std::size_t output) { outputs.push_back(values[counts_[0] + output]); });
+  return outputs;
+}
+
+void register_fused_operators() {}
+
+// They are registered as composite, so that gradients and other devices follow the original operators.
+TORCH_LIBRARY_FRAGMENT(cleave, library) {
+  library.def("fused(str recipe, Tensor[] tensors, int[] ints, float[] floats) -> Tensor",
+              torch::CppFunction::makeFromBoxedFunction<&call_fused<false>>());
+  library.def("fused_many(str recipe, Tensor[] tensors, int[] ints, float[] floats) -> Tensor[]",
+              torch::CppFunction::makeFromBoxedFunction<&call_fused<true>>());
+}
+
+}  // namespace cleave

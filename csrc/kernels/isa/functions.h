@@ -1,0 +1,124 @@
+#pragma once
+
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#include <numbers>
+
+/// This folder is compiled once for each instruction set, each time into a namespace of that name.
+///
+/// ATen's vectors call a library for these functions, and a call would send the accumulator through memory. The
+/// polynomials are minimax fits, and each function is within 4e-7 of its value, relatively.
+namespace cleave::CPU_CAPABILITY {
+
+using Floats = at::vec::Vectorized<float>;
+using Integers = at::vec::Vectorized<std::int32_t>;
+
+template <class... Higher>
+C10_ALWAYS_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return {lowest};
+  } else {
+    return at::vec::fmadd(polynomial(x, higher...), x, Floats(lowest));
+  }
+}
+
+/// Adding this to a small number rounds it to an integer n, and leaves the exponent of 2^n in the low bits.
+inline constexpr float kShifter = 0x1.8p23F + 127;
+
+C10_ALWAYS_INLINE Floats power_of_two(Floats shifted) {
+  return at::vec::cast<float>(at::vec::cast<std::int32_t>(shifted) << Integers(23));
+}
+
+/// e^x is 2^n (1 + rest).
+struct Exponential {
+  Floats shifted;  ///< n + kShifter
+  Floats rest;
+};
+
+C10_ALWAYS_INLINE Exponential split_exp(Floats x) {
+  constexpr float kHigh = 355.0F / 512;  // ln 2 in so few bits that n times it is exact.
+  constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
+  const Floats shifted = at::vec::fmadd(x, Floats(std::numbers::log2e_v<float>), Floats(kShifter));
+  const Floats n = shifted - Floats(kShifter);
+  const Floats r = at::vec::fmadd(n, Floats(-kLow), at::vec::fmadd(n, Floats(-kHigh), x));
+  const Floats series = polynomial(r, 0.499999982F, 0.166665435F, 0.0416672004F, 0.00836654141F, 0.0013882526F);
+  return {shifted, at::vec::fmadd(r * r, series, r)};
+}
+
+/// 2^n comes in two factors, so that the result may be subnormal, or close to the largest float.
+C10_ALWAYS_INLINE Floats exp(Floats x) {
+  const auto [shifted, rest] = split_exp(at::vec::clamp(x, Floats(-104), Floats(89)));
+  const Floats half = at::vec::fmadd(shifted - Floats(kShifter), Floats(0.5F), Floats(kShifter));
+  const Floats first = power_of_two(half);
+  return at::vec::fmadd(rest, first, first) * power_of_two((shifted - half) + Floats(kShifter));
+}
+
+/// 1 + e^x.
+C10_ALWAYS_INLINE Floats one_plus_exp(Floats x) {
+  const auto [shifted, rest] = split_exp(at::vec::clamp(x, Floats(-87), Floats(89)));
+  return at::vec::fmadd(rest + Floats(1), power_of_two(shifted), Floats(1));
+}
+
+/// e^x - 1, for x between -87 and 87.
+C10_ALWAYS_INLINE Floats expm1(Floats x) {
+  const auto [shifted, rest] = split_exp(x);
+  const Floats scale = power_of_two(shifted);
+  return at::vec::fmadd(rest, scale, scale - Floats(1));
+}
+
+C10_ALWAYS_INLINE Floats with_sign_of(Floats size, Floats x) {
+  return size | (x & Floats(-0.0F));
+}
+
+C10_ALWAYS_INLINE Floats tanh(Floats x) {
+  const Floats size = at::vec::clamp_max(x.abs(), Floats(10));
+  const Floats grown = expm1(size + size);
+  return with_sign_of(grown / (grown + Floats(2)), x);
+}
+
+/// erf x is 1 - e^(-x p(x)) for a smooth p, which needs no second formula near 0.
+C10_ALWAYS_INLINE Floats erf(Floats x) {
+  const Floats size = at::vec::clamp_max(x.abs(), Floats(4));
+  const Floats rate = polynomial(size, -1.12837939F, -0.636603984F, -0.102946162F, 0.0198135349F, -0.00103732022F,
+                                 -0.000561717585F, 0.000108505352F);
+  return with_sign_of(expm1(size * rate).abs(), x);
+}
+
+using Doubles = at::vec::Vectorized<double>;
+
+inline Doubles exp(Doubles x) {
+  return x.exp();
+}
+inline Doubles one_plus_exp(Doubles x) {
+  return x.exp() + Doubles(1);
+}
+inline Doubles tanh(Doubles x) {
+  return x.tanh();
+}
+inline Doubles erf(Doubles x) {
+  return x.erf();
+}
+
+template <class T>
+C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu(at::vec::Vectorized<T> x) {
+  using Vector = at::vec::Vectorized<T>;
+  return x * Vector(0.5) * (Vector(1) + erf(x * Vector(std::numbers::sqrt2 / 2)));
+}
+
+/// (1 + tanh u) / 2 is the sigmoid of 2u.
+template <class T>
+C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu_tanh(at::vec::Vectorized<T> x) {
+  using Vector = at::vec::Vectorized<T>;
+  constexpr double kLinear = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x / one_plus_exp(x * at::vec::fmadd(x * x, Vector(kLinear * 0.044715), Vector(kLinear)));
+}
+
+/// To the nearest, and to the even one of two.
+C10_ALWAYS_INLINE Floats round_to_bfloat16(Floats x) {
+  const Integers bits = at::vec::cast<std::int32_t>(x);
+  const Integers rounded = (bits + Integers(0x7fff) + ((bits >> Integers(16)) & Integers(1))) & Integers(-0x10000);
+  return Floats::blendv(at::vec::cast<float>(rounded), x, x.isnan());
+}
+
+}  // namespace cleave::CPU_CAPABILITY

@@ -1,0 +1,199 @@
+#pragma once
+
+#include "kernels/code.h"
+#include "kernels/isa/functions.h"
+
+namespace cleave::CPU_CAPABILITY {
+
+/// Where a slot's elements are. With a step of 0, every block is the same.
+struct Slot {
+  char* data;
+  std::int64_t step;
+};
+
+/// Eight vectors leave registers for a function's temporaries, and are enough to hide each instruction's dispatch.
+/// Every method is inlined, and none takes the address of a vector, so that the compiler keeps them in registers.
+template <class T>
+class Accumulator {
+ public:
+  using Vector = at::vec::Vectorized<T>;
+  static constexpr int kVectors = 8;
+  static constexpr int kWidth = Vector::size();
+  static constexpr int kSize = kVectors * kWidth;
+
+  template <class Work>
+  C10_ALWAYS_INLINE void for_each(const Work& work) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) {
+      work(vectors_[i], i * kWidth);
+    }
+  }
+
+  template <class Function, class... Pointers>
+  C10_ALWAYS_INLINE void map(const Function& function, Pointers... operands) {
+    for_each([&](Vector& x, [[maybe_unused]] int at) {
+      x = function(x, Vector::loadu(reinterpret_cast<const T*>(operands) + at)...);
+    });
+  }
+
+  /// For a function that calls a library.
+  template <class Function, class... Pointers>
+  C10_ALWAYS_INLINE void map_slowly(const Function& function, Pointers... operands) {
+    through_memory([&](T* block) {
+      for (int at = 0; at < kSize; at += kWidth) {
+        function(Vector::loadu(block + at), Vector::loadu(reinterpret_cast<const T*>(operands) + at)...)
+            .store(block + at);
+      }
+    });
+  }
+
+  /// For one that does so for doubles.
+  template <class Function>
+  C10_ALWAYS_INLINE void map_floats_quickly(const Function& function) {
+    if constexpr (std::is_same_v<T, float>) {
+      map(function);
+    } else {
+      map_slowly(function);
+    }
+  }
+
+  template <class Stored>
+  C10_ALWAYS_INLINE void load(const char* data) {
+    const auto* from = reinterpret_cast<const Stored*>(data);
+    if constexpr (std::is_same_v<Stored, T>) {
+      for_each([&](Vector& x, int at) { x = Vector::loadu(from + at); });
+    } else if constexpr (kIsNarrow<Stored>) {
+      for_each([&](Vector& x, int at) { at::vec::load_to_float(from + at, x); });
+    } else {
+      through_memory(
+          [&](T* block) { std::transform(from, from + kSize, block, [](Stored x) { return static_cast<T>(x); }); });
+    }
+  }
+
+  template <class Stored>
+  C10_ALWAYS_INLINE void store(char* data) {
+    auto* to = reinterpret_cast<Stored*>(data);
+    if constexpr (std::is_same_v<Stored, T>) {
+      for_each([&](const Vector& x, int at) { x.store(to + at); });
+    } else if constexpr (kIsNarrow<Stored>) {
+      for_each_pair(
+          [&](const Vector& x, const Vector& y, int at) { at::vec::convert_from_float<Stored>(x, y).store(to + at); });
+    } else {
+      through_memory(
+          [&](T* block) { std::transform(block, block + kSize, to, [](T x) { return static_cast<Stored>(x); }); });
+    }
+  }
+
+  template <class Narrow>
+  C10_ALWAYS_INLINE void round() {
+    if constexpr (kIsNarrow<Narrow> && std::is_same_v<Narrow, c10::BFloat16>) {
+      map([](Vector x) { return round_to_bfloat16(x); });
+    } else if constexpr (kIsNarrow<Narrow>) {
+      for_each_pair([](Vector& x, Vector& y, int /*at*/) {
+        std::tie(x, y) = at::vec::convert_to_float<Narrow>(at::vec::convert_from_float<Narrow>(x, y));
+      });
+    } else if constexpr (!std::is_same_v<Narrow, T>) {
+      through_memory(
+          [](T* block) { std::transform(block, block + kSize, block, [](T x) { return static_cast<Narrow>(x); }); });
+    }
+  }
+
+ private:
+  template <class Stored>
+  static constexpr bool kIsNarrow = std::is_same_v<T, float> && sizeof(Stored) == 2;
+
+  template <class Work>
+  C10_ALWAYS_INLINE void for_each_pair(const Work& work) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; i += 2) {
+      work(vectors_[i], vectors_[i + 1], i * kWidth);
+    }
+  }
+
+  template <class Work>
+  C10_NOINLINE static void call(Work work, T* block) {
+    work(block);
+  }
+
+  template <class Work>
+  C10_ALWAYS_INLINE void through_memory(const Work& work) {
+    alignas(64) std::array<T, kSize> block;
+    store<T>(reinterpret_cast<char*>(block.data()));
+    call(work, block.data());
+    load<T>(reinterpret_cast<const char*>(block.data()));
+  }
+
+  std::array<Vector, kVectors> vectors_;
+};
+
+/// `count` is a whole number of blocks.
+template <class T>
+[[gnu::flatten]] C10_NOINLINE void interpret(std::span<const Instruction> instructions, const Slot* slots,
+                                             std::int64_t count) {
+  namespace vec = at::vec;
+  using V = vec::Vectorized<T>;
+  Accumulator<T> held;
+  held.for_each([](V& x, int /*at*/) { x = V(0); });
+  for (std::int64_t start = 0; start < count; start += Accumulator<T>::kSize) {
+    for (const Instruction& instruction : instructions) {
+      const auto address = [&](std::size_t slot) { return slots[slot].data + (start * slots[slot].step); };
+      char* const first = address(instruction.first);
+      // clang-format off
+      switch (instruction.opcode) {
+        case Opcode::kLoad: held.template load<T>(first); break;
+        case Opcode::kLoadFloat: held.template load<float>(first); break;
+        case Opcode::kLoadBFloat16: held.template load<c10::BFloat16>(first); break;
+        case Opcode::kLoadHalf: held.template load<c10::Half>(first); break;
+        case Opcode::kLoadBool: held.template load<std::uint8_t>(first); break;
+        case Opcode::kStore: held.template store<T>(first); break;
+        case Opcode::kStoreFloat: held.template store<float>(first); break;
+        case Opcode::kStoreBFloat16: held.template store<c10::BFloat16>(first); break;
+        case Opcode::kStoreHalf: held.template store<c10::Half>(first); break;
+        case Opcode::kStoreBool: held.template store<bool>(first); break;
+        case Opcode::kRoundFloat: held.template round<float>(); break;
+        case Opcode::kRoundBFloat16: held.template round<c10::BFloat16>(); break;
+        case Opcode::kRoundHalf: held.template round<c10::Half>(); break;
+        case Opcode::kAdd: held.map([](V x, V y) { return x + y; }, first); break;
+        case Opcode::kSub: held.map([](V x, V y) { return x - y; }, first); break;
+        case Opcode::kSubFrom: held.map([](V x, V y) { return y - x; }, first); break;
+        case Opcode::kMul: held.map([](V x, V y) { return x * y; }, first); break;
+        case Opcode::kDiv: held.map([](V x, V y) { return x / y; }, first); break;
+        case Opcode::kDivInto: held.map([](V x, V y) { return y / x; }, first); break;
+        case Opcode::kPow: held.map_slowly([](V x, V y) { return x.pow(y); }, first); break;
+        case Opcode::kMinimum: held.map([](V x, V y) { return vec::minimum(x, y); }, first); break;
+        case Opcode::kMaximum: held.map([](V x, V y) { return vec::maximum(x, y); }, first); break;
+        case Opcode::kAtLeast: held.map([](V x, V y) { return vec::clamp_min(x, y); }, first); break;
+        case Opcode::kAtMost: held.map([](V x, V y) { return vec::clamp_max(x, y); }, first); break;
+        case Opcode::kEq: held.map([](V x, V y) { return (x == y) & V(1); }, first); break;
+        case Opcode::kNe: held.map([](V x, V y) { return (x != y) & V(1); }, first); break;
+        case Opcode::kLt: held.map([](V x, V y) { return (x < y) & V(1); }, first); break;
+        case Opcode::kLe: held.map([](V x, V y) { return (x <= y) & V(1); }, first); break;
+        case Opcode::kGt: held.map([](V x, V y) { return (x > y) & V(1); }, first); break;
+        case Opcode::kGe: held.map([](V x, V y) { return (x >= y) & V(1); }, first); break;
+        case Opcode::kWhere:
+          held.map([](V x, V yes, V no) { return V::blendv(yes, no, x == V(0)); }, first, address(instruction.second));
+          break;
+        case Opcode::kNonZero: held.map([](V x) { return (x != V(0)) & V(1); }); break;
+        case Opcode::kNeg: held.map([](V x) { return x.neg(); }); break;
+        case Opcode::kAbs: held.map([](V x) { return x.abs(); }); break;
+        case Opcode::kSquare: held.map([](V x) { return x * x; }); break;
+        case Opcode::kReciprocal: held.map([](V x) { return V(1) / x; }); break;
+        case Opcode::kSqrt: held.map([](V x) { return x.sqrt(); }); break;
+        case Opcode::kRsqrt: held.map([](V x) { return V(1) / x.sqrt(); }); break;
+        case Opcode::kExp: held.map_floats_quickly([](V x) { return exp(x); }); break;
+        case Opcode::kLog: held.map_slowly([](V x) { return x.log(); }); break;
+        case Opcode::kTanh: held.map_floats_quickly([](V x) { return tanh(x); }); break;
+        case Opcode::kErf: held.map_floats_quickly([](V x) { return erf(x); }); break;
+        case Opcode::kSigmoid: held.map_floats_quickly([](V x) { return V(1) / one_plus_exp(x.neg()); }); break;
+        case Opcode::kRelu: held.map([](V x) { return vec::clamp_min(x, V(0)); }); break;
+        case Opcode::kGelu: held.map_floats_quickly([](V x) { return gelu<T>(x); }); break;
+        case Opcode::kGeluTanh: held.map_floats_quickly([](V x) { return gelu_tanh<T>(x); }); break;
+        case Opcode::kSilu: held.map_floats_quickly([](V x) { return x / one_plus_exp(x.neg()); }); break;
+        default: __builtin_unreachable();
+      }
+      // clang-format on
+    }
+  }
+}
+
+}  // namespace cleave::CPU_CAPABILITY

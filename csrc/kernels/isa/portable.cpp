@@ -1,0 +1,8 @@
+#include "kernels/isa/moments.h"
+#include "kernels/isa/tiles.h"
+
+namespace cleave {
+
+extern const Machine kPortableMachine{"portable", CPU_CAPABILITY::run_patch, CPU_CAPABILITY::measure_rows};
+
+}  // namespace cleave

@@ -1,0 +1,193 @@
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <numeric>
+
+#include "kernels/isa/interpreter.h"
+#include "kernels/machine.h"
+
+namespace cleave::CPU_CAPABILITY {
+
+/// Cuts a patch into tiles that the interpreter can take as one run of whole blocks. A stream that is dense over a tile
+/// is used where it is. Any other goes through a buffer in the first-level cache, and stays there if it repeats.
+template <class T>
+class Tiler {
+ public:
+  Tiler(const Code& code, const double* constants, const Patch& patch, char* scratch)
+      : code_(code), patch_(patch), count_(code.streams.size()) {
+    for (std::size_t slot = count_; slot < code.slots; ++slot, scratch += kBlock * sizeof(T)) {
+      slots_[slot] = {scratch, 0};
+    }
+    for (std::size_t i = 0; i < code.constants.size(); ++i) {
+      std::fill_n(reinterpret_cast<T*>(slots_[code.constants[i].slot].data), kBlock, static_cast<T>(constants[i]));
+    }
+    for (std::size_t i = 0; i < count_; ++i) {
+      const auto size = static_cast<std::int64_t>(c10::elementSize(code.streams[i].dtype));
+      const std::int64_t along = patch.strides[i];
+      const std::int64_t across = patch.strides[count_ + i];
+      streams_[i] = {size, along, across, along == size && (patch.rows == 1 || across == size * patch.columns),
+                     scratch};
+      scratch += (kTile + kBlock) * size;
+      gathers_ = gathers_ || (along != size && (along != 0 || i < code.outputs));
+    }
+  }
+
+  static constexpr std::int64_t kBlock = Accumulator<T>::kSize;
+  static constexpr std::int64_t kTile = 1024;
+  static constexpr std::size_t kScratch =
+      (kMostSlots * kBlock * sizeof(T)) + (kMostStreams * (kTile + kBlock) * sizeof(double));
+
+  void run() {
+    const std::int64_t columns = patch_.columns;
+    const std::int64_t total = columns * patch_.rows;
+    // Tiles that hold whole rows all start in the first column, so that a repeated row is gathered once.
+    const std::int64_t period = std::lcm(columns, kBlock);
+    const std::int64_t short_rows_tile = period <= kTile ? kTile / period * period : kTile;
+    for (std::int64_t done = 0; done < total;) {
+      const std::int64_t row = done / columns;
+      const std::int64_t column = done - (row * columns);
+      const std::int64_t in_row = (columns - column) / kBlock * kBlock;
+      const std::int64_t left = total - done < kBlock ? total - done : (total - done) / kBlock * kBlock;
+      const std::int64_t size =
+          columns < kShortRow ? short_rows_tile : std::max(gathers_ ? std::min(in_row, kTile) : in_row, kBlock);
+      run_tile({row, column, std::min(size, left)});
+      done += std::min(size, left);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kShortRow = 256;
+
+  struct Tile {
+    std::int64_t row;
+    std::int64_t column;
+    std::int64_t size;
+  };
+
+  struct Stream {
+    std::int64_t size;
+    std::int64_t along;
+    std::int64_t across;
+    bool is_dense;
+    char* buffer;
+    const char* buffered = nullptr;  ///< The start of what the buffer holds.
+    std::int64_t buffered_column = 0;
+    std::int64_t buffered_size = 0;
+  };
+
+  void run_tile(const Tile& tile) {
+    const bool in_one_row = tile.column + tile.size <= patch_.columns;
+    const bool is_whole = tile.size >= kBlock;
+    for (std::size_t i = 0; i < count_; ++i) {
+      Stream& stream = streams_[i];
+      char* const start = start_of(i, tile);
+      if (is_whole && (stream.is_dense || (in_one_row && stream.along == stream.size))) {
+        slots_[i] = {start, stream.size};
+        continue;
+      }
+      const bool is_uniform = i >= code_.outputs && stream.along == 0 && (in_one_row || stream.across == 0);
+      slots_[i] = {stream.buffer, is_uniform ? 0 : stream.size};
+      if (is_uniform) {
+        stream.buffered = nullptr;
+        by_size(stream,
+                [&]<class Bits>(Bits* buffer) { std::fill_n(buffer, kBlock, *reinterpret_cast<Bits*>(start)); });
+      } else if (i >= code_.outputs && (stream.buffered != start || stream.buffered_column != tile.column ||
+                                        stream.buffered_size != tile.size)) {
+        by_size(stream, [&](auto* buffer) { gather(stream, start, tile, buffer); });
+      }
+    }
+    interpret<T>(code_.instructions, slots_.data(), std::max(tile.size, kBlock));
+    for (std::size_t i = 0; i < code_.outputs; ++i) {
+      if (slots_[i].data == streams_[i].buffer) {
+        by_size(streams_[i], [&](auto* buffer) { scatter(streams_[i], start_of(i, tile), tile, buffer); });
+      }
+    }
+  }
+
+  [[nodiscard]] char* start_of(std::size_t stream, const Tile& tile) const {
+    return patch_.data[stream] + (tile.row * streams_[stream].across) + (tile.column * streams_[stream].along);
+  }
+
+  template <class Work>
+  static void by_size(const Stream& stream, const Work& work) {
+    // clang-format off
+    switch (stream.size) {
+      case 1: return work(reinterpret_cast<std::uint8_t*>(stream.buffer));
+      case 2: return work(reinterpret_cast<std::uint16_t*>(stream.buffer));
+      case 4: return work(reinterpret_cast<std::uint32_t*>(stream.buffer));
+      default: return work(reinterpret_cast<std::uint64_t*>(stream.buffer));
+    }
+    // clang-format on
+  }
+
+  /// Calls `visit` with the address, the place in the tile and the length of each of a tile's pieces of a row.
+  template <class Visit>
+  void for_each_piece(const Stream& stream, char* start, const Tile& tile, const Visit& visit) const {
+    for (std::int64_t done = 0, column = tile.column; done < tile.size; column = 0) {
+      const std::int64_t length = std::min(patch_.columns - column, tile.size - done);
+      visit(start, done, length);
+      done += length;
+      start += stream.across - (column * stream.along);
+    }
+  }
+
+  template <class Bits>
+  void gather(Stream& stream, char* start, const Tile& tile, Bits* buffer) const {
+    constexpr std::int64_t kLine = 64 / sizeof(Bits);
+    for_each_piece(stream, start, tile,
+                   [&, along = stream.along](const char* from, std::int64_t at, std::int64_t length) {
+                     if (along == sizeof(Bits)) {
+                       std::memcpy(buffer + at, from, length * sizeof(Bits));
+                     } else if (along == 0) {  // The buffer has room for a last line that goes too far.
+                       const Bits value = *reinterpret_cast<const Bits*>(from);
+                       for (std::int64_t i = 0; i < length; i += kLine) {
+                         std::fill_n(buffer + at + i, kLine, value);
+                       }
+                     } else {
+                       for (std::int64_t i = 0; i < length; ++i) {
+                         buffer[at + i] = *reinterpret_cast<const Bits*>(from + (i * along));
+                       }
+                     }
+                   });
+    // Stale bytes could be subnormal numbers, which are slow.
+    std::fill(buffer + tile.size, buffer + std::max(tile.size, kBlock), buffer[0]);
+    stream.buffered = start;
+    stream.buffered_column = tile.column;
+    stream.buffered_size = tile.size;
+  }
+
+  template <class Bits>
+  void scatter(const Stream& stream, char* start, const Tile& tile, const Bits* buffer) const {
+    for_each_piece(stream, start, tile, [&, along = stream.along](char* to, std::int64_t at, std::int64_t length) {
+      if (along == sizeof(Bits)) {
+        std::memcpy(to, buffer + at, length * sizeof(Bits));
+        return;
+      }
+      for (std::int64_t i = 0; i < length; ++i) {
+        *reinterpret_cast<Bits*>(to + (i * along)) = buffer[at + i];
+      }
+    });
+  }
+
+  const Code& code_;
+  const Patch& patch_;
+  std::size_t count_;
+  bool gathers_ = false;  ///< Even a tile within a row needs a buffer of its own length.
+  std::array<Stream, kMostStreams> streams_;
+  std::array<Slot, kMostSlots> slots_;
+};
+
+inline void run_patch(const Code& code, const double* constants, const Patch& patch) {
+  struct alignas(64) Scratch {
+    std::array<char, std::max(Tiler<float>::kScratch, Tiler<double>::kScratch)> bytes;
+  };
+  thread_local const std::unique_ptr<Scratch> scratch = std::make_unique_for_overwrite<Scratch>();
+  if (code.wide) {
+    Tiler<double>(code, constants, patch, scratch->bytes.data()).run();
+  } else {
+    Tiler<float>(code, constants, patch, scratch->bytes.data()).run();
+  }
+}
+
+}  // namespace cleave::CPU_CAPABILITY

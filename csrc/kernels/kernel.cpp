@@ -1,0 +1,70 @@
+#include "kernels/kernel.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/InferenceMode.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <mutex>
+
+namespace cleave {
+
+bool can_hold_a_result(const at::Tensor& tensor) {
+  // A tensor over the caller's own buffer is not resizable, and one that is copied on write has another context.
+  return tensor.use_count() == 1 && tensor.is_cpu() && tensor.has_storage() && tensor.storage().use_count() == 1 &&
+         tensor.storage().resizable() && !tensor.requires_grad() && tensor.storage().nbytes() == tensor.nbytes() &&
+         tensor.is_inference() == c10::InferenceMode::is_enabled() &&
+         tensor.storage().data_ptr().get() == tensor.storage().data_ptr().get_context();
+}
+
+at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device) {
+  if (device.is_meta()) {
+    return at::detail::empty_strided_meta(sizes, strides, dtype);
+  }
+  at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, dtype);
+  // From this size on, malloc always maps new memory, whose page faults would take longer than the kernel does.
+  constexpr std::size_t kAlwaysMapped = std::size_t{32} << 20;
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  std::size_t bytes = tensor.nbytes();
+  if (void* data = tensor.data_ptr();
+      bytes >= kAlwaysMapped && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return tensor;
+}
+
+/// `at::parallel_for` is a template, and would need this build to have LibTorch's own OpenMP. An iterator's loop is
+/// compiled into LibTorch. This one walks over bytes that are never touched, whose addresses count the items.
+void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(std::int64_t, std::int64_t)> work) {
+  if (count <= grain || at::get_num_threads() == 1 || at::in_parallel_region()) {
+    work(0, count);
+    return;
+  }
+  const at::Tensor items = at::detail::empty_cpu({count}, c10::kByte);
+  at::TensorIterator iterator = at::TensorIteratorConfig().add_const_input(items).build();
+  const auto* const first = static_cast<const char*>(items.const_data_ptr());
+  iterator.for_each([&](char** data, const std::int64_t* /*strides*/,
+                        std::int64_t size) { work(data[0] - first, data[0] - first + size); },
+                    grain);
+}
+
+const Code* Compiled::code_for(std::span<const TensorType> types) const {
+  const c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
+  const auto code_of = [](const Entry& entry) { return entry.code ? &*entry.code : nullptr; };
+  {
+    const std::shared_lock lock(mutex_);
+    for (const Entry& entry : entries_) {
+      if (entry.default_dtype == default_dtype && std::ranges::equal(entry.types, types)) {
+        return code_of(entry);
+      }
+    }
+  }
+  Entry entry{{types.begin(), types.end()}, default_dtype, compile(expression_, types)};
+  const std::unique_lock lock(mutex_);
+  return code_of(entries_.emplace_back(std::move(entry)));
+}
+
+}  // namespace cleave

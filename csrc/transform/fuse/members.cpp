@@ -1,0 +1,200 @@
+#include "transform/fuse/members.h"
+
+#include <algorithm>
+
+#include "analysis/values.h"
+#include "transform/fuse/lowering.h"
+
+namespace cleave {
+namespace {
+
+namespace aten = c10::aten;
+using Members = IdVector<TaskId, std::optional<Member>>;
+using Kind = Recipe::Operand::Kind;
+
+std::optional<c10::IValue> literal_of(const jit::Value* value) {
+  if (value->mustBeNone()) {
+    return c10::IValue();
+  }
+  if (is_argument_list(value->node())) {
+    std::vector<std::int64_t> items;
+    for (const jit::Value* item : value->node()->inputs()) {
+      const c10::IValue known = jit::toIValue(item).value_or(c10::IValue());
+      if (!known.isInt()) {
+        return std::nullopt;
+      }
+      items.push_back(known.toInt());
+    }
+    return items;
+  }
+  const c10::IValue known = jit::toIValue(value).value_or(c10::IValue());
+  const bool fits = known.isInt() || known.isDouble() || known.isBool() || known.isString() || known.isIntList();
+  return fits ? std::optional(known) : std::nullopt;
+}
+
+bool is_real(const TensorInfo& tensor) {
+  return tensor.dtype == "float32" || tensor.dtype == "float64" || tensor.dtype == "bfloat16" ||
+         tensor.dtype == "float16";
+}
+
+bool suits_the_kernels(const Signature& signature) {
+  const auto& [inputs, outputs] = signature;
+  const auto is_taken = [](const TensorInfo& each) {
+    return is_real(each) || each.dtype == "bool" || each.sizes.empty();
+  };
+  return outputs.size() == 1 && !outputs[0].sizes.empty() && is_taken(outputs[0]) &&
+         std::ranges::all_of(inputs, is_taken) && (is_real(outputs[0]) || std::ranges::any_of(inputs, is_real));
+}
+
+/// A group's results are new tensors, so it cannot hold a write or a view that anything could tell from a copy.
+bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
+  return effect.consumes || std::ranges::none_of(effect.operands, [&](const Operand& operand) {
+           return operand.written ||
+                  (operand.viewed && method.aliases.families[method.aliases.family_of.at(operand.value())].mutated);
+         });
+}
+
+std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures) {
+  const Effect& effect = method.effects.of.at(node);
+  if (effect.kind != TaskKind::kCompute || effect.on_caller || signatures.empty() ||
+      !std::ranges::all_of(signatures, suits_the_kernels) || !has_no_visible_alias(method, effect)) {
+    return std::nullopt;
+  }
+  const std::optional<Recipe::Step> step = step_of(node, [](const jit::Value* value) {
+    return Recipe::Operand{is_tensor(value->type()) ? Kind::kTensor : Kind::kFloat};
+  });
+  const std::optional<Expression> expression = step ? lower({{*step}, {0}}) : std::nullopt;
+  if (!expression) {
+    return std::nullopt;
+  }
+  Member member{expression->norm.has_value()};
+  for (const auto& [inputs, outputs] : signatures) {
+    member.shapes.insert(outputs[0].sizes);
+    member.bytes = std::max(member.bytes, outputs[0].bytes);
+  }
+  return member;
+}
+
+/// A cast to the dtype that a tensor has costs nothing alone. As a group's result, it would be a copy.
+bool is_idle_cast_that_leaves(const Analysis& analysis, const SizedGraph& sized, const Members& members, TaskId id) {
+  const auto is_idle = [](const Signature& each) {
+    return !each.first.empty() && each.first[0].dtype == each.second[0].dtype;
+  };
+  const auto stays = [&](const jit::Use& use) {
+    const auto user = analysis.task_of.find(use.user);
+    const std::optional<Member> other = user == analysis.task_of.end() ? std::nullopt : members[user->second];
+    return other && !other->is_norm;
+  };
+  const jit::use_list& uses = analysis.nodes[id]->output()->uses();
+  return analysis.nodes[id]->kind() == aten::to && std::ranges::any_of(sized.signatures[id], is_idle) &&
+         (uses.size() != 1 || !stays(uses[0]));
+}
+
+bool is_op(const jit::Node* node, std::string_view name) {
+  const std::string_view own = node == nullptr || !node->kind().is_aten() ? "" : node->kind().toUnqualString();
+  return own == name || (own.ends_with('_') && own.substr(0, own.size() - 1) == name);
+}
+
+jit::Node* only_user(const jit::Node* node) {
+  return node != nullptr && node->output()->uses().size() == 1 ? node->output()->uses()[0].user : nullptr;
+}
+
+/// The sigmoid and the product, if `sigmoid` is one whose only use is to multiply `factor`.
+std::vector<jit::Node*> gate(jit::Node* sigmoid, const jit::Value* factor) {
+  jit::Node* product = is_op(sigmoid, "sigmoid") ? only_user(sigmoid) : nullptr;
+  const bool matches = is_op(product, "mul") && std::ranges::count(product->inputs(), factor) == 1;
+  return matches ? std::vector{sigmoid, product} : std::vector<jit::Node*>();
+}
+
+/// x * sigmoid(layer_norm(x)), or swish after a group norm.
+std::vector<jit::Node*> nodes_after(const jit::Node* norm) {
+  if (norm->kind() == aten::layer_norm) {
+    return gate(only_user(norm), norm->input(0));
+  }
+  if (is_op(only_user(norm), "silu")) {
+    return {only_user(norm)};
+  }
+  const jit::use_list& uses = norm->output()->uses();
+  return uses.size() != 2 ? std::vector<jit::Node*>()
+                          : gate(uses[is_op(uses[0].user, "sigmoid") ? 0 : 1].user, norm->output());
+}
+
+/// The residual sum before a layer norm, which may have other users.
+std::vector<jit::Node*> nodes_before(const Analysis& analysis, const SizedGraph& sized, jit::Node* norm) {
+  jit::Node* sum = norm->input(0)->node();
+  const auto adds_like_tensors = [](const Signature& each) {
+    return each.first.size() == 2 && each.first[0] == each.first[1];
+  };
+  const bool matches = norm->kind() == aten::layer_norm && is_op(sum, "add") && analysis.task_of.contains(sum) &&
+                       std::ranges::all_of(sized.signatures[analysis.task_of.at(sum)], adds_like_tensors);
+  return matches ? std::vector{sum} : std::vector<jit::Node*>();
+}
+
+/// Returns whether the norm is part of a pattern.
+bool mark_pattern(const Analysis& analysis, const SizedGraph& sized, TaskId id, Members& members) {
+  jit::Node* norm = analysis.nodes[id];
+  const auto is_free = [&](const jit::Node* node) {
+    const std::optional<Member>& member = members[analysis.task_of.at(node)];
+    return member && member->pattern == kNone<TaskId> && node->owningBlock() == norm->owningBlock();
+  };
+  bool found = false;
+  for (std::vector<jit::Node*> nodes : {nodes_before(analysis, sized, norm), nodes_after(norm)}) {
+    if (nodes.empty() || !std::ranges::all_of(nodes, is_free)) {
+      continue;
+    }
+    found = true;
+    nodes.push_back(norm);
+    for (const jit::Node* node : nodes) {
+      if (std::optional<Member>& member = members[analysis.task_of.at(node)]) {
+        member->pattern = id;
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+std::optional<Recipe::Step> step_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema == nullptr || node->outputs().size() != 1 || !is_tensor(node->output()->type())) {
+    return std::nullopt;
+  }
+  Recipe::Step step{c10::toString(schema->operator_name())};
+  for (jit::Value* input : node->inputs()) {
+    const c10::TypeKind kind = input->type()->kind();
+    if (const std::optional<c10::IValue> literal = literal_of(input)) {
+      step.operands.push_back({.literal = *literal});
+    } else if (kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType ||
+               kind == c10::TypeKind::FloatType) {
+      step.operands.push_back(operand(input));
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (step.op == "aten::to.prim_dtype") {  // TorchScript's own form, which the dispatcher lacks.
+    step.op = "aten::to.dtype";
+    step.operands.emplace_back();
+  }
+  return step;
+}
+
+Members find_members(const Analysis& analysis, const SizedGraph& sized) {
+  Members members(analysis.graph.tasks.size());
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (jit::Node* node : method.effects.order) {
+      const TaskId id = analysis.task_of.at(node);
+      members[id] = member_of(method, node, sized.signatures[id]);
+    }
+  }
+  for (const TaskId id : members.ids()) {
+    const std::optional<Member> member = members[id];
+    if (member && (member->is_norm ? !mark_pattern(analysis, sized, id, members)
+                                   : is_idle_cast_that_leaves(analysis, sized, members, id))) {
+      members[id].reset();
+    }
+  }
+  return members;
+}
+
+}  // namespace cleave

@@ -1,0 +1,35 @@
+from typing import NamedTuple
+
+import torch
+
+from torch_cleave._modules import Example, Model, to_arguments, to_script, wrap
+from torch_cleave._ops import call, call_long
+
+
+class FusedGroup(NamedTuple):
+    """Operators that run as one kernel, and the reads and writes that one call on the example does without."""
+
+    nodes: list[str]
+    bytes_saved: int
+
+
+def fuse(module: Model, example: Example, *, method: str = "forward", lone_ops: bool = False) -> torch.jit.ScriptModule:
+    """A drop-in whose chains of elementwise operators and norm patterns run as one kernel each on the host.
+
+    It has its own weights. Its file loads only after `import torch_cleave`.
+
+    Args:
+        module: A ScriptModule, the path of one, or an nn.Module, which is traced.
+        example: The arguments of the method. Later calls may have other shapes.
+        method: The method to fuse.
+        lone_ops: Also wraps elementwise operators that have no neighbour to join.
+    """
+    scripted = to_script(module, {method: example})
+    return wrap(call_long("fuse", scripted._c, to_arguments(scripted, method, example), method, bool(lone_ops)))
+
+
+def groups_of(module: torch.jit.ScriptModule) -> list[FusedGroup]:
+    """The groups of a fused module, in program order. Any other module has none."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return []
+    return [FusedGroup(*group) for group in zip(*call("_groups_of", module._c), strict=True)]

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch_cleave
+from torch import nn
+from torch.testing import assert_close
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.norm, self.scale = nn.Linear(32, 32), nn.LayerNorm(32), 0.25
+
+    def forward(self, x):
+        y = self.norm(x + self.a(x))
+        return 0.5 * y * (1 + torch.tanh(y * self.scale + y**3))
+
+    @torch.jit.export
+    def encode(self, x):
+        return self.a(x)
+
+
+@pytest.mark.parametrize("form", ["script", "trace", "frozen"])
+def test_a_fused_module_takes_other_shapes_and_dtypes(form):
+    model, x = Block().eval(), torch.randn(3, 32)
+    module = torch.jit.trace(model, x) if form == "trace" else torch.jit.script(model)
+    fused = torch_cleave.fuse(torch.jit.freeze(module) if form == "frozen" else module, x)
+    assert [len(group.nodes) for group in torch_cleave.groups_of(fused)] == [2, 7]
+    for other in [x, torch.randn(2, 700, 32), torch.randn(32, 9).T, torch.randn(0, 32)]:
+        assert_close(fused(other), model(other))
+    if form != "frozen":
+        assert_close(fused.double()(x.double()), model.double()(x.double()))
+
+
+def test_gradients_other_methods_and_attributes_are_the_originals():
+    model, x = Block(), torch.randn(3, 32)
+    fused = torch_cleave.fuse(torch.jit.script(model), x)
+    fused.scale = model.scale = 2.0
+    assert_close(fused.encode(x), model.encode(x))
+    with torch.enable_grad():
+        for module in (model, fused):
+            module(x).sum().backward()
+    assert_close(fused.a.weight.grad, model.a.weight.grad)
+
+
+def test_a_pruned_module_fuses():
+    model, x = Block().eval(), torch.randn(3, 32)
+    fused = torch_cleave.fuse(torch_cleave.prune(torch.jit.script(model), "norm"), x)
+    assert [group.nodes for group in torch_cleave.groups_of(fused)] == [["aten::add", "norm/aten::layer_norm"]]
+    assert_close(fused(x), model.norm(x + model.a(x)))
+
+
+def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
+    torch.jit.save(torch.jit.script(Block().eval()), tmp_path / "model.pt")
+    report = cleave("fuse", "model.pt", "--input", "3x32", "-o", "fused.pt")
+    assert report["groups"][0] == {"nodes": ["aten::add", "norm/aten::layer_norm"], "bytes_saved": 2 * 3 * 32 * 4}
+    assert cleave.run("verify", "model.pt", "fused.pt", "--input", "5x32").returncode == 0
+    code = "import torch; torch.jit.load('fused.pt')"
+    assert (
+        "cleave::fused"
+        in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stderr
+    )
+    assert len(torch_cleave.groups_of(torch.jit.load(tmp_path / "fused.pt"))) == 2
