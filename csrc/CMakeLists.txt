@@ -48,6 +48,9 @@ target_link_libraries(cleave_api_objects PUBLIC ${CMAKE_DL_LIBS})
 target_link_libraries(cleave_cli_objects PUBLIC CLI11::CLI11)
 set_property(SOURCE cli/main.cpp PROPERTY COMPILE_DEFINITIONS CLEAVE_VERSION="${PROJECT_VERSION}")
 
+# GCC sees an uninitialised member in LibTorch's futures, which the methods of a custom class instantiate.
+set_property(SOURCE api/index/binding.cpp PROPERTY COMPILE_OPTIONS -Wno-maybe-uninitialized -Wno-unknown-warning-option)
+
 # The vector kernels are compiled once for each instruction set, with the flags that ATen's vector headers expect.
 function(cleave_instruction_set file capability)
   set_source_files_properties(kernels/isa/${file}.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

@@ -23,11 +23,15 @@ class Tapped {
 
   explicit Tapped(unsigned seed) : program(random_program(seed)) {
     const std::regex assignment(R"(( *)(v\d+) = (.*))");
+    const std::regex draw(R"(( *)(\w+)\.uniform_\(\))");
     std::set<std::string> lists{"out"};
     std::istringstream lines(std::exchange(program.source, ""));
     for (std::string line; std::getline(lines, line);) {
       program.source += line + "\n";
-      if (std::smatch parts; std::regex_match(line, parts, assignment)) {
+      if (std::smatch parts; std::regex_match(line, parts, draw)) {
+        // The oracle runs unoptimised, and would make an unused draw that the original's executor drops.
+        program.source += fmt::format("{}out.append({} + 0)\n", parts.str(1), parts.str(2));
+      } else if (std::regex_match(line, parts, assignment)) {
         if (parts.str(3).starts_with('[') || lists.contains(parts.str(3))) {
           lists.insert(parts.str(2));
         }

@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/ops/ones.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/testing/file_check.h>
@@ -93,6 +94,15 @@ TEST(Prune, ASecondPruningRefusesAModuleThatNowReturnsSomethingElse) {
   EXPECT_TRUE(fails_with([&] { prune(pruned, {"a"}); }, {"a no longer returns what it did"}));
   EXPECT_TRUE(same(product(normal({2, 4}), 1), run(prune(pruned, {"a.a"}), {normal({2, 4})})));
   EXPECT_TRUE(fails_with([&] { prune(pruned, {"0"}); }, {"outputs has '0'"}));
+}
+
+TEST(Prune, KeepsTheEarlierDrawsThatTheOriginalMakes) {
+  const Module model = script(
+      "def forward(self, x):\n  unused = torch.rand(4)\n  first = torch.rand(4)\n  return first, x + torch.rand(4)");
+  at::manual_seed(1);
+  const c10::IValue actual = Module(prune(model, {"[1]"})).forward({normal({4})});
+  at::manual_seed(1);
+  EXPECT_TRUE(same(Module(model).forward({normal({4})}).toTupleRef().elements()[1], actual));
 }
 
 TEST(Prune, ATailDoesNotSeedTheGeneratorAgain) {
@@ -226,6 +236,13 @@ TEST(Prune, NamesTheValuesThatTheNewInputsDoNotGive) {
   EXPECT_TRUE(fails_with([&] { prune(model, {"b/aten::mn"}); }, {"outputs has 'b/aten::mn'", "are: b/aten::mm"}));
   EXPECT_TRUE(fails_with([&] { prune(model, {"a"}, {}, {"c.weights"}); }, {"reserved has", "are: c.weight"}));
   EXPECT_EQ(weights_of(prune(model, {}, {"b", "mask", "a"})), Names{"c.weight"});
+}
+
+TEST(Prune, AnInputAlsoServesTheModuleThatMadeIt) {
+  const Module inner = script("def forward(self, x):\n  y = x + 1\n  return y, y * 2");
+  const Module model =
+      script("def forward(self, x):\n  y, z = self.a.forward(x)\n  return y + z", {{"a", inner._ivalue()}});
+  EXPECT_TRUE(same(normal({4}).mul(3), run(prune(model, {}, {"a[0]"}), {normal({4})})));
 }
 
 TEST(Prune, RefusesACutThatALaterWriteWouldHaveCrossed) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "analysis/sharing.h"
 #include "analysis/values.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -88,6 +89,9 @@ void add_probe(Mark& mark, const Place::Site& site, bool is_input) {
   mark.type = *common;
   mark.probes.push_back(
       graph.insertNode(graph.create(prim::Print, is_input ? emit_fields(value) : std::vector{value}, 0)));
+  if (is_input) {
+    mark.probes.back()->s_(c10::attr::name, mark.place.name);
+  }
   if (reopens) {  // Those who take the tuple whole must get the new fields too.
     jit::Value* again = emit_tuple(graph, whole->type(), fields);
     whole->replaceAllUsesDominatedByNodeWith(again->node(), again);
@@ -151,16 +155,37 @@ std::vector<jit::Value*> same_tensor(jit::Value* value, const jit::Node* probe) 
   return values;
 }
 
+/// A module may use its own result before it returns it. If nothing is written meanwhile, the cut can come first.
+jit::Node* earliest_cut(jit::Value* value, jit::Node* probe) {
+  jit::Node* maker = value->node();
+  if (maker->owningBlock() != probe->owningBlock() || maker->kind() == prim::Param || maker->kind() == prim::GetAttr) {
+    return probe;
+  }
+  bool writes = false;
+  const auto note = [&](jit::Node* node) { writes = writes || !writes_in_place(node).empty(); };
+  for (jit::Node* node = maker->next(); node != probe && !writes; node = node->next()) {
+    note(node);
+    std::ranges::for_each(node->blocks(), [&](jit::Block* block) { for_each_node(block, note); });
+  }
+  return writes ? probe : maker;
+}
+
 std::vector<jit::Value*> cut(jit::Node* probe) {
-  std::vector<jit::Value*> stand_ins;
-  for (jit::Value* field : probe->inputs()) {
-    jit::Value*& stand_in = stand_ins.emplace_back(nullptr);
-    if (!is_literal(field->node())) {
-      stand_in = probe->owningGraph()->create(prim::Placeholder)->insertAfter(probe)->output()->setType(field->type());
-      for (jit::Value* same : same_tensor(field, probe)) {
-        same->replaceAllUsesDominatedByNodeWith(stand_in->node(), stand_in);
+  const std::vector<jit::Value*> fields = probe->inputs().vec();
+  const std::vector<jit::Node*> places =
+      c10::fmap(fields, [&](jit::Value* field) { return earliest_cut(field, probe); });
+  std::vector<jit::Value*> stand_ins(fields.size(), nullptr);
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (!is_literal(fields[i]->node())) {
+      jit::Node* stand_in = probe->owningGraph()->create(prim::Placeholder)->insertAfter(places[i]);
+      stand_ins[i] = stand_in->output()->setType(fields[i]->type());
+      for (jit::Value* same : same_tensor(fields[i], probe)) {
+        same->replaceAllUsesDominatedByNodeWith(stand_in, stand_ins[i]);
       }
     }
+  }
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    probe->replaceInput(i, fields[i]);
   }
   return stand_ins;
 }

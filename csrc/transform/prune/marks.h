@@ -4,7 +4,8 @@
 
 namespace cleave {
 
-/// A place, pinned into the graph by one node at each site. That node does nothing but use the values there.
+/// A place, pinned into the graph by one node at each site. That node only uses the values there, and for an input
+/// has its name as an attribute.
 struct Mark {
   Place place;
   std::vector<jit::Node*> probes{};

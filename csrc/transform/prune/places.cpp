@@ -256,9 +256,11 @@ void Places::refuse_unknown(const std::string& name, std::string_view key) {
 }
 
 std::optional<std::string> Places::name_of(const jit::Value* value) {
-  if (const auto own = own_names_.find(value->unique()); own != own_names_.end()) {
-    return own->second;
-  }
+  const auto own = own_names_.find(value->unique());
+  return own == own_names_.end() ? node_name_of(value) : own->second;
+}
+
+std::optional<std::string> Places::node_name_of(const jit::Value* value) {
   const auto found = nodes().names.find(value->unique());
   return found == nodes().names.end() || outermost_loop(value->node()) != nullptr ? std::nullopt
                                                                                   : std::optional(found->second);

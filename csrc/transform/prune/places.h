@@ -39,6 +39,7 @@ class Places {
 
   /// A name that `find` takes, and that can be an input. A module's is preferred to a node's.
   std::optional<std::string> name_of(const jit::Value* value);
+  std::optional<std::string> node_name_of(const jit::Value* value);
 
   /// Whether the executor runs a node, as opposed to finding its results unused.
   bool runs(const jit::Node* node);
