@@ -59,14 +59,15 @@ def hooked(model: nn.Module, example: Example, names: list[str]) -> dict[str, li
 
 
 def tail_from(module: Any, cut: str) -> tuple[Any, list[str]]:
-    """The tail, and its inputs: the cut, and whatever else the errors ask for."""
+    """The tail, and its inputs: the cut, and the values that the errors ask for, or else the model's arguments."""
     inputs = [cut]
     while True:
         try:
             return torch_cleave.prune(module, inputs=inputs), inputs
         except torch_cleave.Error as error:
-            if not str(error).startswith("the outputs need "):
-                raise
+            if not str(error).startswith("the outputs need "):  # Those values cannot be cut, so it remakes them.
+                inputs = [cut, *(argument.name for argument in module.forward.schema.arguments[1:])]
+                return torch_cleave.prune(module, inputs=inputs), inputs
             inputs += str(error).removeprefix("the outputs need ").split(", which")[0].split(" and ")[0].split(", ")
 
 

@@ -262,8 +262,8 @@ std::optional<std::string> Places::name_of(const jit::Value* value) {
 
 std::optional<std::string> Places::node_name_of(const jit::Value* value) {
   const auto found = nodes().names.find(value->unique());
-  return found == nodes().names.end() || outermost_loop(value->node()) != nullptr ? std::nullopt
-                                                                                  : std::optional(found->second);
+  return found == nodes().names.end() || enclosing(value->node()) != nullptr ? std::nullopt
+                                                                             : std::optional(found->second);
 }
 
 bool Places::runs(const jit::Node* node) {

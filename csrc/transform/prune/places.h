@@ -37,7 +37,7 @@ class Places {
   /// Throws, with the nearest names, for one that does not exist. `key` says where the user gave it.
   Place find(const std::string& name, std::string_view key);
 
-  /// A name that `find` takes, and that can be an input. A module's is preferred to a node's.
+  /// A name that `find` takes, for a value that every call makes once. A module's is preferred to a node's.
   std::optional<std::string> name_of(const jit::Value* value);
   std::optional<std::string> node_name_of(const jit::Value* value);
 
