@@ -65,6 +65,17 @@ TEST(FusedKernels, EachFunctionFollowsATenOverItsWholeRangeAndAtSpecialValues) {
       EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{x}}, tolerance_of(dtype)))
           << op << dtype;
     }
+    for (const char* op :
+         {"minimum t0 t1", "maximum t0 t1", "pow.Tensor_Tensor t0 t1", "add.Scalar t0 i0 1", "div.Scalar t0 i0"}) {
+      const bool is_binary = std::string_view(op).ends_with("t1");
+      const Arguments arguments = is_binary ? Arguments{{x, x.roll(7)}} : Arguments{{x}, {3}};
+      EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), arguments, tolerance_of(dtype)))
+          << op << dtype;
+    }
+    for (const char* op :
+         {"gt.Scalar t0 d0.11", "eq.Scalar t0 d0.11", "hardtanh t0 0 6", "square t0", "reciprocal t0"}) {
+      EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{x}}, 0)) << op << dtype;
+    }
     // At infinity, ATen's own paths disagree.
     EXPECT_TRUE(expect_as_in_aten("1;aten::gelu t0 wnone;return s0", {{x.clamp(-6e4, 6e4)}}, tolerance_of(dtype)));
   }

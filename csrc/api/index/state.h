@@ -62,7 +62,7 @@ class Named {
 };
 
 /// The graph's own lists of uses say who reads what, so that no edit can outdate an answer. This is the rest.
-struct DependencyIndex::State {
+struct [[gnu::visibility("hidden")]] DependencyIndex::State {
   /// Names all that the program has. `declared` are the arguments of the module's method.
   State(Program indexed, std::optional<jit::Module> of, std::vector<c10::Argument> declared);
 
