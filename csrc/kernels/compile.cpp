@@ -173,7 +173,7 @@ class Compiler {
         opcode = Opcode::kSquare;
         operands.pop_back();
       } else if (const auto other = mirrored(*opcode); other && operands[0] != held && operands[1] == held) {
-        opcode = *other;
+        opcode = other;
         std::swap(operands[0], operands[1]);
       }
       for (std::size_t i = 0; i < operands.size(); ++i) {

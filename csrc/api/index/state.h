@@ -20,7 +20,7 @@ class Named {
 
   void add(T* item, std::string name) {
     while (!items_.try_emplace(name, item).second) {
-      name += "'";
+      name += '\'';
     }
     names_[item] = std::move(name);
   }

@@ -204,7 +204,8 @@ std::vector<jit::Value*> emit_fields(jit::Value* value) {
   return fields;
 }
 
-Marks mark(const std::shared_ptr<jit::Graph>& graph, std::vector<Place> outputs, std::vector<Place> inputs) {
+Marks mark(const std::shared_ptr<jit::Graph>& graph, const std::vector<Place>& outputs,
+           const std::vector<Place>& inputs) {
   const bool names_a_node = std::ranges::count(inputs, Place::Kind::kNode, &Place::kind) > 0;
   const auto to_mark = [](const Place& place) { return Mark{place}; };
   Marks marks{c10::fmap(outputs, to_mark), c10::fmap(inputs, to_mark)};

@@ -24,7 +24,8 @@ struct Marks {
 };
 
 /// Marks the outputs, cuts the graph at the inputs, and takes away its own result.
-Marks mark(const std::shared_ptr<jit::Graph>& graph, std::vector<Place> outputs, std::vector<Place> inputs);
+Marks mark(const std::shared_ptr<jit::Graph>& graph, const std::vector<Place>& outputs,
+           const std::vector<Place>& inputs);
 
 /// Emits the fields of nested tuples, in order. Any other value is its own only field.
 std::vector<jit::Value*> emit_fields(jit::Value* value);

@@ -78,11 +78,11 @@ jit::Module prune_module(const jit::Module& module, const PruneRequest& request)
   check_can_prune(module, method, *inlined.graph);
 
   Places places(module, method, inlined);
-  std::vector<Place> outputs =
+  const std::vector<Place> outputs =
       find_all(places, request.outputs.empty() ? std::vector<std::string>(1) : request.outputs, "outputs");
-  std::vector<Place> inputs = find_all(places, request.inputs, "inputs");
+  const std::vector<Place> inputs = find_all(places, request.inputs, "inputs");
   refuse_repeats(inputs);
-  Marks marks = mark(inlined.graph, std::move(outputs), std::move(inputs));
+  Marks marks = mark(inlined.graph, outputs, inputs);
 
   const Study marked = study({method.name(), inlined.graph, find_attributes(*inlined.graph, module._ivalue())},
                              std::move(marks), places);
