@@ -78,11 +78,11 @@ std::optional<c10::DimVector> common_shape(const Expression& expression, const T
       extent = {std::max(extent.dimensions, extents[operand].dimensions),
                 extent.long_ones | extents[operand].long_ones};
     }
-    if (term.overwrites && extents[*term.overwrites] != extent) {
+    extents.push_back(extent);
+    if (extents[term.overwrites.value_or(extents.size() - 1)] != extent) {
       return std::nullopt;
     }
     whole = {std::max(whole.dimensions, extent.dimensions), whole.long_ones | extent.long_ones};
-    extents.push_back(extent);
   }
   if (reversed.empty() ||
       std::ranges::any_of(expression.outputs, [&](std::size_t each) { return extents[each] != whole; })) {

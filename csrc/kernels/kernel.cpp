@@ -46,8 +46,8 @@ void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(
   const at::Tensor items = at::detail::empty_cpu({count}, c10::kByte);
   at::TensorIterator iterator = at::TensorIteratorConfig().add_const_input(items).build();
   const auto* const first = static_cast<const char*>(items.const_data_ptr());
-  iterator.for_each([&](char** data, const std::int64_t* /*strides*/,
-                        std::int64_t size) { work(data[0] - first, data[0] - first + size); },
+  iterator.for_each([&](char** data, const std::int64_t* /*strides*/, std::int64_t size,
+                        std::int64_t /*rows*/) { work(data[0] - first, data[0] - first + size); },
                     grain);
 }
 
