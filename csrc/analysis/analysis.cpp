@@ -184,6 +184,7 @@ void add_literal(const c10::IValue& value, bool constant, Hash& hash) {
 
 Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) {
   Analysis analysis;
+  analysis.options = options;
   GraphBuilder builder(analysis, options);
   analysis.methods.reserve(programs.size());
   for (Program& program : programs) {
@@ -194,6 +195,15 @@ Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) 
   }
   builder.add_groups();
   return analysis;
+}
+
+Analysis analyze_again(Analysis stale) {
+  std::vector<Program> programs;
+  programs.reserve(stale.methods.size());
+  for (MethodAnalysis& method : stale.methods) {
+    programs.push_back(std::move(method.program));
+  }
+  return analyze(std::move(programs), stale.options);
 }
 
 std::string fingerprint(const Analysis& analysis) {

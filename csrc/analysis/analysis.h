@@ -17,8 +17,15 @@ struct MethodAnalysis {
   TaskId exit{};
 };
 
+struct AnalysisOptions {
+  bool move_random_ops = false;
+  /// The module's tensors cannot be moved, only copied. So state that is written to stays with the caller.
+  bool weights_stay = false;
+};
+
 /// All that is known of some methods without running them. It leaves `graph` unsized.
 struct Analysis {
+  AnalysisOptions options;
   std::vector<MethodAnalysis> methods;
   TaskGraph graph;
   IdVector<TaskId, jit::Node*> nodes;  ///< Null for a method's entry and exit.
@@ -26,14 +33,11 @@ struct Analysis {
   std::unordered_map<const c10::StorageImpl*, WeightId> weight_of;
 };
 
-struct AnalysisOptions {
-  bool move_random_ops = false;
-  /// The module's tensors cannot be moved, only copied. So state that is written to stays with the caller.
-  bool weights_stay = false;
-};
-
 /// Builds the one dependency graph: data, aliasing, writes, side effects and the order of random draws.
 Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options);
+
+/// The same anew, after its graphs have changed.
+Analysis analyze_again(Analysis stale);
 
 /// Identifies a model by its nodes, their literal arguments and its weights' shapes. Weights' values play no part,
 /// so a plan outlives fine-tuning.

@@ -98,7 +98,8 @@ class EffectFinder {
         operand.access = Access::kOriginal;
       } else if (effect.on_caller || (direct && takes_host_tensor(node, operand.offset))) {
         operand.access = Access::kHost;
-      } else if (!direct || !effects_.host_scalars.contains(value) || !takes_host_scalar(node, operand.offset)) {
+      } else if (!effects_.host_scalars.contains(value) ||
+                 !(direct ? takes_host_scalar(node, operand.offset) : is_fused(node->kind().toQualString()))) {
         operand.access = Access::kCopy;
       }
     }

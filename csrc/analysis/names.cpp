@@ -15,6 +15,9 @@ std::string name_prefix(const std::string& method) {
 }
 
 NodeNames name_nodes(const Program& program) {
+  if (!program.names.empty()) {
+    return program.names;
+  }
   const std::string prefix = name_prefix(program.method);
   NodeNames names;
   std::unordered_map<std::string, int> counts;

@@ -208,10 +208,14 @@ bool returns_plain_tensors(const Node* node) {
          node->kind() == c10::prim::CallMethod;
 }
 
+bool is_fused(std::string_view op) {
+  return op.starts_with("cleave::fused");
+}
+
 bool returns_on_its_device(const Node* node) {
   const std::string_view name = name_of(node);
-  return node->kind().is_aten() && !has_part(name, "_pack") && name != "pin_memory" && name != "_to_cpu" &&
-         !name.starts_with("_nested_tensor_s");
+  return (node->kind().is_aten() || is_fused(name)) && !has_part(name, "_pack") && name != "pin_memory" &&
+         name != "_to_cpu" && !name.starts_with("_nested_tensor_s");
 }
 
 }  // namespace cleave

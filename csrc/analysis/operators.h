@@ -50,4 +50,7 @@ bool returns_plain_tensors(const torch::jit::Node* node);
 /// Whether all of the node's results are on the device that it ran on.
 bool returns_on_its_device(const torch::jit::Node* node);
 
+/// Whether an operator, by its name, is a fused group.
+bool is_fused(std::string_view op);
+
 }  // namespace cleave

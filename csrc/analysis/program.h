@@ -29,6 +29,8 @@ struct Program {
   std::string method;
   std::shared_ptr<jit::Graph> graph;
   Attributes attributes;
+  /// Empty, or the name of every task. A graph that has changed thus keeps its nodes' names.
+  std::unordered_map<const jit::Node*, std::string> names{};
 };
 
 /// Throws, with the names that exist, if the module has no such method.

@@ -1,4 +1,4 @@
-#include <cleave/fuse.h>
+#include <cleave/cleave.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include "analysis/inline_calls.h"
@@ -11,12 +11,13 @@
 namespace cleave {
 namespace {
 
-/// The attribute in which a fused module carries its groups, as a list of (nodes, bytes saved).
+/// The attribute in which a fused module carries its groups, as a list of (name, nodes, bytes saved).
 constexpr const char* kGroupsAttribute = "_cleave_groups";
 
 void check_can_fuse(const jit::Module& module) {
   if (is_split(*module.type()) || module.hasattr(kGroupsAttribute)) {
-    fail("the module is already {}\n  fuse the original instead", module.hasattr(kGroupsAttribute) ? "fused" : "split");
+    fail("the module is already {}\n  fuse the original, or split it with fuse set",
+         module.hasattr(kGroupsAttribute) ? "fused" : "split");
   }
   if (module.find_method("__getstate__")) {
     fail(
@@ -25,10 +26,11 @@ void check_can_fuse(const jit::Module& module) {
   }
 }
 
-c10::IValue to_attribute(const std::vector<FusedGroup>& groups) {
-  c10::impl::GenericList list(c10::TupleType::create({c10::ListType::ofStrings(), c10::IntType::get()}));
-  for (const FusedGroup& group : groups) {
-    list.push_back(c10::ivalue::Tuple::create(group.nodes, group.bytes_saved));
+c10::IValue to_attribute(const std::vector<Replaced>& groups) {
+  c10::impl::GenericList list(
+      c10::TupleType::create({c10::StringType::get(), c10::ListType::ofStrings(), c10::IntType::get()}));
+  for (const Replaced& each : groups) {
+    list.push_back(c10::ivalue::Tuple::create(each.group.name, each.group.nodes, each.group.bytes_saved));
   }
   return list;
 }
@@ -41,8 +43,9 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
   Program program = simplify(*jit::toGraphFunction(method).graph(), module._ivalue(), options.method);
   refuse_opaque(*program.graph, "fuse " + options.method);
   refuse_autocast(*program.graph, "fuse " + options.method);
-  const Analysis analysis = analyze({std::move(program)}, {});
-  const c10::IValue groups = to_attribute(fuse_graphs(analysis, size_values(analysis, {bound}), options.lone_ops));
+  Analysis analysis = analyze({std::move(program)}, {});
+  const Members members = find_members(analysis, size_values(analysis, {bound}));
+  const c10::IValue groups = to_attribute(fuse_graphs(analysis, members, options.lone_ops));
 
   Relocator relocator(Relocation::kCopy);
   DeepCopy copy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); });
@@ -67,10 +70,13 @@ jit::Module fuse(const jit::Module& module, const Inputs& example, const FuseOpt
 
 std::vector<FusedGroup> groups_of(const jit::Module& module) {
   return guarded("read the module's groups", [&] {
+    if (std::optional<Plan> plan = plan_of(module)) {
+      return std::move(plan->groups);
+    }
     const c10::IValue groups = module.attr(kGroupsAttribute, to_attribute({}));
     return c10::fmap(groups.toListRef(), [](const c10::IValue& group) {
       const auto& fields = group.toTupleRef().elements();
-      return FusedGroup{fields.at(0).to<std::vector<std::string>>(), fields.at(1).toInt()};
+      return FusedGroup{fields.at(0).toStringRef(), fields.at(1).to<std::vector<std::string>>(), fields.at(2).toInt()};
     });
   });
 }

@@ -120,9 +120,10 @@ void define_public(torch::Library& library) {
 }
 
 void define_private(torch::Library& library) {
-  library.def("_groups_of(Any module) -> (str[][], int[])", [](const IValue& module) {
+  library.def("_groups_of(Any module) -> (str[], str[][], int[])", [](const IValue& module) {
     const std::vector<FusedGroup> groups = groups_of(to_module(module));
-    return std::tuple(c10::fmap(groups, [](const FusedGroup& group) { return group.nodes; }),
+    return std::tuple(c10::fmap(groups, [](const FusedGroup& group) { return group.name; }),
+                      c10::fmap(groups, [](const FusedGroup& group) { return group.nodes; }),
                       c10::fmap(groups, [](const FusedGroup& group) { return group.bytes_saved; }));
   });
   library.def("_plan_methods(Any module, Any methods, str config, Any masks) -> str",

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "analysis/operators.h"
 #include "analysis/restrictions.h"
+#include "api/fused_planning.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/options.h"
 #include "core/verify.h"
 #include "report/describe.h"
-#include "transform/fuse/fuse.h"
 #include "transform/rewrite.h"
 
 namespace cleave {
@@ -28,7 +29,8 @@ Plan make_plan(const jit::Module& module, const Inputs& example, const Config& c
   const std::vector<Method> methods = requested_methods(module, example, config);
   const std::vector<std::string> names = c10::fmap(methods, [](const Method& method) { return method.name; });
   const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
-  return plan_analysed(analyze_methods(module, names, config.move_random_ops), examples, config);
+  Analysis analysis = analyze_methods(module, names, config.move_random_ops);
+  return plan_analysed(analysis, examples, config);
 }
 
 }  // namespace
@@ -48,22 +50,26 @@ void check_config(const Config& config) {
   static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config)));
 }
 
-Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
+Plan plan_analysed(Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
   if (std::ranges::any_of(analysis.graph.tasks, is_fused, &Task::op)) {
-    fail("the module is fused, which hides its operators and their memory from a plan\n  split the original instead");
+    fail("the module is fused, which hides its operators from a plan\n  split the original, with fuse set");
   }
   const Devices devices = find_devices(config, caller_device(examples));
   SizedGraph sized = size_values(analysis, examples);
   apply_restrictions(analysis, devices, config, sized);
   const TaskGraph& graph = sized.graph;
-  const auto [placement, value, lower_bound] =
-      place(graph, devices, config.strategy, strategy_options(config, analysis, examples, graph, devices));
+  StrategyOptions options = strategy_options(config, analysis, examples, graph, devices);
+  const std::string model = fingerprint(analysis);
+  std::vector<FusedGroup> groups =
+      config.fuse ? fuse_to_plan(analysis, sized, options, examples, devices, config) : std::vector<FusedGroup>();
+  const auto [placement, value, lower_bound] = place(graph, devices, config.strategy, options);
   const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
   const Footprint used = footprint(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
 
   Plan plan = describe(graph, devices, placement, stages, used);
-  plan.fingerprint = fingerprint(analysis);
+  plan.fingerprint = model;
+  plan.groups = std::move(groups);
   plan.strategy = config.strategy;
   plan.objective = {config.objective, value, lower_bound};
   plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
@@ -120,6 +126,7 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation r
     fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
          plan.fingerprint, own);
   }
+  fuse_as_planned(analysis, plan.groups);
   const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
   if (layout.stages.empty()) {
     Relocator relocator(relocation);

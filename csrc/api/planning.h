@@ -11,8 +11,9 @@ namespace cleave {
 /// Throws for whatever is wrong with a config on any machine and for any model.
 void check_config(const Config& config);
 
-/// Sizes, places and verifies. There is one example for each analysed method.
-Plan plan_analysed(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config);
+/// Sizes, places and verifies. There is one example for each analysed method. With `fuse`, the analysis becomes that
+/// of the fused program.
+Plan plan_analysed(Analysis& analysis, const std::vector<Inputs>& examples, const Config& config);
 
 /// A plan in terms of an analysis, verified. With `needs_devices`, its devices must be present.
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);

@@ -22,6 +22,7 @@ struct Options {
   std::string memory_model;
   std::string time_model;
   bool saturate_host = false;
+  bool fuse = false;
   bool move_random_ops = false;
   std::vector<std::string> supported_ops;
   std::vector<std::string> unsupported_ops;

@@ -34,7 +34,7 @@ void fuse(const Options& options) {
   std::map<std::string, std::pair<Bytes, std::size_t>> kinds;
   Bytes total = 0;
   for (const FusedGroup& group : groups_of(fused)) {
-    groups.push_back({{"nodes", group.nodes}, {"bytes_saved", group.bytes_saved}});
+    groups.push_back({{"name", group.name}, {"nodes", group.nodes}, {"bytes_saved", group.bytes_saved}});
     auto& [bytes, count] = kinds[operators_of(group)];
     bytes += group.bytes_saved;
     ++count;

@@ -83,6 +83,9 @@ struct Step {
   Bytes workspace = 0;
   double flops = 0;
   bool untaken = false;  ///< In a branch that the example did not take, but other inputs may.
+  /// What a fused group holds, and reads and writes, on top where it runs its original operators: off the host.
+  Bytes unfused_workspace = 0;
+  Bytes unfused_traffic = 0;
 };
 
 /// A program as strategies see it. Values and steps are empty until an example has sized it.

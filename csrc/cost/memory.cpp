@@ -154,7 +154,9 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
     make(value, step, device);
   }
   Totals& totals = totals_[device];
-  totals.most_live = std::max(totals.most_live, totals.live + (options_.workspace ? step.workspace : 0));
+  const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
+  const Bytes workspace = step.workspace + (is_unfused ? step.unfused_workspace : 0);
+  totals.most_live = std::max(totals.most_live, totals.live + (options_.workspace ? workspace : 0));
 }
 
 void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {

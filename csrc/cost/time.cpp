@@ -10,7 +10,7 @@
 namespace cleave {
 namespace {
 
-constexpr Rates kHost{1e11, 2e10};
+constexpr Rates kHost{1e11, 2e10, true};
 constexpr Rates kAccelerator{1e13, 5e11};
 constexpr Wire kNominalWire{1e-5, 1 / 1.2e10};
 
@@ -29,7 +29,8 @@ Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   if (written == 0 && graph.tasks[step.task].op.ends_with('_') && !step.uses.empty()) {
     written = graph.values[step.uses.front().value].bytes;  // In place.
   }
-  const Bytes moved = written == 0 ? 0 : written + read;  // A view moves nothing.
+  const Bytes moved =
+      written == 0 ? 0 : written + read + (rates.fuses ? 0 : step.unfused_traffic);  // A view moves nothing.
   return std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
 }
 
@@ -76,7 +77,7 @@ bool Costs::knows(const Devices& devices, DeviceId id) const {
 
 Rates rates_of(const Device& device) {
   const Rates nominal = device.device == "cpu" ? kHost : kAccelerator;
-  return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes)};
+  return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes), nominal.fuses};
 }
 
 IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates) {

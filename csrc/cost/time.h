@@ -21,6 +21,7 @@ struct Costs {
 struct Rates {
   double flops;
   double bytes;
+  bool fuses = false;  ///< It has kernels for fused groups.
   bool operator==(const Rates&) const = default;
 };
 

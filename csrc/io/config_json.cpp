@@ -100,6 +100,7 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("keep_together", config.keep_together, &JsonView::texts);
   fields.read("require_full_support", config.require_full_support, &JsonView::flag);
   fields.read("stage_prefix", config.stage_prefix, &JsonView::text);
+  fields.read("fuse", config.fuse, &JsonView::flag);
   fields.read("allows_single_node_partition", config.allows_single_node_partition, &JsonView::flag);
   fields.read("non_compute_ops", config.non_compute_ops, &JsonView::texts);
   fields.read("allowed_single_node_partition_ops", config.allowed_single_node_partition_ops, &JsonView::texts);

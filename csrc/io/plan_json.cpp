@@ -47,7 +47,7 @@ std::string Plan::to_json() const {
       {"move_random_ops", move_random_ops},
       {"objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}}},
       {"sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}}}};
-  for (const char* key : {"devices", "stages", "regions", "transfers", "reasons"}) {
+  for (const char* key : {"devices", "stages", "regions", "transfers", "reasons", "groups"}) {
     json[key] = Json::array();
   }
   for (const Device& device : devices) {
@@ -79,6 +79,9 @@ std::string Plan::to_json() const {
   }
   for (const Reason& reason : reasons) {
     json["reasons"].push_back({{"why", reason.why}, {"nodes", reason.nodes}});
+  }
+  for (const FusedGroup& group : groups) {
+    json["groups"].push_back({{"name", group.name}, {"bytes_saved", group.bytes_saved}, {"nodes", group.nodes}});
   }
   return format_json(json);
 }
@@ -119,6 +122,11 @@ Plan Plan::from_json(std::string_view text) {
   }
   for (const JsonView& reason : json["reasons"].items()) {
     plan.reasons.push_back({reason["why"].text(), reason["nodes"].texts()});
+  }
+  if (const std::optional<JsonView> groups = json.find("groups")) {
+    for (const JsonView& group : groups->items()) {
+      plan.groups.push_back({group["name"].text(), group["nodes"].texts(), group["bytes_saved"].count()});
+    }
   }
   return plan;
 }

@@ -69,6 +69,10 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   out << device_table(plan) << "\n" << stage_table(plan) << "\n";
   out << fmt::format("{}, {} of {} in all\n", count_of(plan.stages.size(), "stage"),
                      count_of(plan.transfers.size(), "transfer"), format_bytes(sent));
+  if (!plan.groups.empty()) {
+    out << fmt::format("{}, so the split loads only with Cleave's library\n",
+                       count_of(plan.groups.size(), "fused group"));
+  }
   out << objective_line(plan.objective);
   if (!plan.sizing.nodes.empty()) {
     out << printable(fmt::format("sizes {}: {} needs data\n",

@@ -36,6 +36,8 @@ struct Config {
   /// Fails, with the list of them, if any operators are supported only by the last device.
   bool require_full_support = false;
   std::string stage_prefix = "stage_";
+  /// Plans and runs each chain of small operators as one node. The split then loads only with Cleave's library.
+  bool fuse = false;
 
   // For the strategy `capability`. docs/support.md describes them.
   bool allows_single_node_partition = false;

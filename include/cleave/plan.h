@@ -11,6 +11,14 @@
 
 namespace cleave {
 
+/// Operators that run as one kernel.
+struct FusedGroup {
+  std::string name;                ///< Of the one node that takes their place.
+  std::vector<std::string> nodes;  ///< As named in the original.
+  std::int64_t bytes_saved = 0;    ///< The reads and writes of inner values that one call on the example does without.
+  bool operator==(const FusedGroup&) const = default;
+};
+
 /// Where each node of a model runs, and what that costs. Sizes are bytes and times are seconds.
 /// docs/plan.md describes every field.
 struct CLEAVE_API Plan {
@@ -86,6 +94,7 @@ struct CLEAVE_API Plan {
   std::vector<Region> regions;
   std::vector<Transfer> transfers;
   std::vector<Reason> reasons;
+  std::vector<FusedGroup> groups;
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

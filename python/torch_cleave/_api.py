@@ -48,6 +48,7 @@ def plan(
     keep_together: Sequence[str] = (),
     require_full_support: bool = False,
     stage_prefix: str = "stage_",
+    fuse: bool = False,
     allows_single_node_partition: bool = False,
     non_compute_ops: Sequence[str] = (),
     allowed_single_node_partition_ops: Sequence[str] = (),
@@ -76,6 +77,7 @@ def plan(
         keep_together: Module paths, each of which stays on one device.
         require_full_support: Fails, with the list of them, if any operators are supported only by the last device.
         stage_prefix: What the stages' names start with.
+        fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
         allows_single_node_partition: For "capability": keeps groups with at most one computing node.
         non_compute_ops: For "capability": operators that do not count as computing, beside aten::view.
         allowed_single_node_partition_ops: For "capability": operators that may stand alone in a group.
@@ -100,6 +102,7 @@ def plan(
         keep_together=keep_together,
         require_full_support=require_full_support,
         stage_prefix=stage_prefix,
+        fuse=fuse,
         allows_single_node_partition=allows_single_node_partition,
         non_compute_ops=non_compute_ops,
         allowed_single_node_partition_ops=allowed_single_node_partition_ops,

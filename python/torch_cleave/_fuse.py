@@ -9,6 +9,7 @@ from torch_cleave._ops import call, call_long
 class FusedGroup(NamedTuple):
     """Operators that run as one kernel, and the reads and writes that one call on the example does without."""
 
+    name: str
     nodes: list[str]
     bytes_saved: int
 
@@ -29,7 +30,7 @@ def fuse(module: Model, example: Example, *, method: str = "forward", lone_ops: 
 
 
 def groups_of(module: torch.jit.ScriptModule) -> list[FusedGroup]:
-    """The groups of a fused module, in program order. Any other module has none."""
+    """The groups of a module that was fused, or split with `fuse`, in program order. Any other module has none."""
     if not isinstance(module, torch.jit.ScriptModule):
         return []
     return [FusedGroup(*group) for group in zip(*call("_groups_of", module._c), strict=True)]

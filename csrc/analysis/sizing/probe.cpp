@@ -9,6 +9,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "analysis/operators.h"
 #include "analysis/sizing/kernel_costs.h"
 #include "analysis/sizing/shape_rules.h"
 #include "analysis/values.h"
@@ -36,7 +37,7 @@ std::optional<DispatchKey> composite_key(const c10::OperatorHandle& op) {
                                                       "aten::lstm",         "aten::gru"};
   const c10::OperatorName& name = op.operator_name();
   // A custom operator's body may read its tensors' memory, and meta tensors have none.
-  if (!name.name.starts_with("aten::") || op.hasKernelForDispatchKey(DispatchKey::CPU) ||
+  if (!(name.name.starts_with("aten::") || is_fused(name.name)) || op.hasKernelForDispatchKey(DispatchKey::CPU) ||
       (kWhole.contains(name.name) && name.overload_name != "out")) {
     return std::nullopt;
   }

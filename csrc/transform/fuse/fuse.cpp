@@ -4,15 +4,16 @@
 #include <map>
 #include <ranges>
 
+#include "analysis/names.h"
 #include "analysis/values.h"
 #include "core/interrupt.h"
 #include "transform/fuse/groups.h"
+#include "transform/fuse/lowering.h"
 
 namespace cleave {
 namespace {
 
 using Kind = Recipe::Operand::Kind;
-using Members = IdVector<TaskId, std::optional<Member>>;
 
 /// A group as one operator sees it.
 struct Call {
@@ -45,8 +46,13 @@ Call call_of(const std::vector<jit::Node*>& nodes) {
   return call;
 }
 
-void replace(const std::vector<jit::Node*>& nodes, Call call) {
+/// Returns the node that makes the outputs: the operator, or the one that unpacks its list.
+jit::Node* replace(const std::vector<jit::Node*>& nodes, Call call) {
   jit::Graph& graph = *nodes.front()->owningGraph();
+  jit::Value* const recipe = [&] {  // A program has its constants at the top.
+    const jit::WithInsertPoint top(graph.nodes().front());
+    return graph.insertConstant(call.recipe.text());
+  }();
   const jit::WithInsertPoint point(nodes.back()->next());
   const jit::WithCurrentScope scope(graph, nodes.back()->scope());
   const auto list = [&](Kind kind, const c10::TypePtr& type) {
@@ -54,14 +60,20 @@ void replace(const std::vector<jit::Node*>& nodes, Call call) {
   };
   const bool many = call.outputs.size() > 1;
   jit::Value* result = graph.insert(c10::Symbol::fromQualString(many ? "cleave::fused_many" : "cleave::fused"),
-                                    {call.recipe.text(), list(Kind::kTensor, c10::TensorType::get()),
+                                    {recipe, list(Kind::kTensor, c10::TensorType::get()),
                                      list(Kind::kInt, c10::IntType::get()), list(Kind::kFloat, c10::FloatType::get())});
   result->node()->setSourceRange(nodes.back()->sourceRange());
   jit::Node* maker = many ? graph.insertNode(graph.createListUnpack(result, call.outputs.size())) : result->node();
   for (std::size_t i = 0; i < call.outputs.size(); ++i) {
     call.outputs[i]->replaceAllUsesWith(maker->output(i));
   }
-  std::ranges::for_each(std::views::reverse(nodes), &jit::Node::destroy);
+  for (jit::Node* node : std::views::reverse(nodes)) {
+    std::vector<jit::Node*> lists = c10::fmap(node->inputs(), [](jit::Value* input) { return input->node(); });
+    std::erase_if(lists, std::not_fn(is_argument_list));
+    node->destroy();
+    std::ranges::for_each(lists, &jit::Node::destroy);
+  }
+  return maker;
 }
 
 /// Each read of an inner value, and each write of one that is no output.
@@ -78,13 +90,43 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<TaskId>& tasks, const 
   return saved;
 }
 
+/// A write in place makes a new tensor only if its target is an input, which the group must not change.
+Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const Members& members) {
+  const auto bytes = [&](std::size_t step) { return members[tasks[step]].value_or(Member()).bytes; };
+  std::vector<std::size_t> last_use(recipe.steps.size());
+  for (std::size_t step = 0; step < recipe.steps.size(); ++step) {
+    for (const Recipe::Operand& operand : recipe.steps[step].operands) {
+      last_use[operand.kind == Kind::kStep ? operand.index : step] = step;
+    }
+  }
+  std::ranges::for_each(recipe.outputs, [&](std::size_t output) { last_use[output] = SIZE_MAX; });
+  Bytes live = 0;
+  Bytes most = 0;
+  for (std::size_t step = 0; step < recipe.steps.size(); ++step) {
+    const bool reuses = is_in_place(recipe.steps[step].op) && recipe.steps[step].operands[0].kind == Kind::kStep;
+    most = std::max(most, live + (reuses ? 0 : bytes(step)));
+    live += bytes(step);
+    for (std::size_t earlier = 0; earlier < step; ++earlier) {
+      live -= last_use[earlier] == step ? bytes(earlier) : 0;
+    }
+  }
+  return std::max<Bytes>(most - live, 0);
+}
+
 class Fuser {
  public:
-  Fuser(const Analysis& analysis, const SizedGraph& sized, bool lone_ops)
-      : analysis_(analysis), members_(find_members(analysis, sized)), lone_ops_(lone_ops) {}
+  Fuser(Analysis& analysis, const Members& members, bool lone_ops)
+      : analysis_(analysis), members_(members), lone_ops_(lone_ops) {
+    for (const auto& [node, task] : analysis.task_of) {
+      names_[node] = analysis.graph.tasks[task].name;
+    }
+  }
 
-  std::vector<FusedGroup> run() && {
+  std::vector<Replaced> run() && {
     fuse_block(analysis_.graph.top_level);
+    for (MethodAnalysis& method : analysis_.methods) {
+      method.program.names = names_;
+    }
     return std::move(groups_);
   }
 
@@ -105,29 +147,44 @@ class Fuser {
     for (const std::vector<TaskId>& tasks : grouping) {
       std::ranges::for_each(analysis_.graph.tasks[tasks.front()].blocks, [&](const auto& inner) { fuse_block(inner); });
       if (is_worth_a_kernel(tasks)) {
-        const std::vector<jit::Node*> nodes = c10::fmap(tasks, [&](TaskId task) { return analysis_.nodes[task]; });
-        Call call = call_of(nodes);
-        groups_.push_back({c10::fmap(tasks, [&](TaskId task) { return analysis_.graph.tasks[task].name; }),
-                           bytes_saved(call.recipe, tasks, members_)});
-        replace(nodes, std::move(call));
+        fuse_group(tasks);
       }
     }
   }
 
-  const Analysis& analysis_;
-  Members members_;
+  void fuse_group(const std::vector<TaskId>& tasks) {
+    const std::vector<jit::Node*> nodes = c10::fmap(tasks, [&](TaskId task) { return analysis_.nodes[task]; });
+    Call call = call_of(nodes);
+    if (!lower(call.recipe)) {  // An edited plan may put two norms in a group.
+      return;
+    }
+    FusedGroup group{{},
+                     c10::fmap(nodes, [&](const jit::Node* node) { return names_.extract(node).mapped(); }),
+                     bytes_saved(call.recipe, tasks, members_)};
+    group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) + "cleave::fused";
+    const int count = ++counts_[group.name];
+    group.name += count > 1 ? fmt::format("#{}", count) : "";
+    groups_.push_back({group, tasks, inner_bytes(call.recipe, tasks, members_)});
+    const jit::Node* maker = replace(nodes, std::move(call));
+    if (maker->kind() == c10::prim::ListUnpack) {
+      names_[maker] = group.name + "/prim::ListUnpack";
+      maker = maker->input()->node();
+    }
+    names_[maker] = group.name;
+  }
+
+  Analysis& analysis_;
+  const Members& members_;
   bool lone_ops_;
-  std::vector<FusedGroup> groups_;
+  NodeNames names_;
+  std::map<std::string, int> counts_;
+  std::vector<Replaced> groups_;
 };
 
 }  // namespace
 
-std::vector<FusedGroup> fuse_graphs(const Analysis& analysis, const SizedGraph& sized, bool lone_ops) {
-  return Fuser(analysis, sized, lone_ops).run();
-}
-
-bool is_fused(std::string_view op) {
-  return op.starts_with("cleave::fused");
+std::vector<Replaced> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops) {
+  return Fuser(analysis, members, lone_ops).run();
 }
 
 }  // namespace cleave

@@ -1,15 +1,18 @@
 #pragma once
 
-#include <cleave/fuse.h>
-
-#include "analysis/sizing.h"
+#include "transform/fuse/members.h"
 
 namespace cleave {
 
-/// Replaces each group in the analysed methods' graphs with one operator. The analysis is then out of date.
-std::vector<FusedGroup> fuse_graphs(const Analysis& analysis, const SizedGraph& sized, bool lone_ops);
+/// A group that has become one node.
+struct Replaced {
+  FusedGroup group;
+  std::vector<TaskId> tasks;
+  Bytes inner_bytes = 0;  ///< The most that its original operators hold at once, beyond its results.
+};
 
-/// Whether an operator, by its name, is such a group.
-bool is_fused(std::string_view op);
+/// Replaces each group in the analysed methods' graphs with one operator. All other nodes keep their names. The
+/// analysis is then out of date.
+std::vector<Replaced> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops);
 
 }  // namespace cleave

@@ -10,6 +10,7 @@ namespace cleave {
 namespace {
 
 /// Groups that are further apart stay apart. That keeps the time linear, and a delayed operator's inputs short-lived.
+/// Applying a plan finds its groups anew, so neither limit may ever shrink.
 constexpr std::ptrdiff_t kFurthest = 128;
 constexpr std::size_t kLargest = 32;
 
@@ -18,13 +19,14 @@ class Grouper {
   Grouper(const TaskGraph& graph, const std::vector<TaskId>& block)
       : graph_(graph), block_(block), sets_(block.size()) {}
 
-  Grouping run(const IdVector<TaskId, std::optional<Member>>& members) && {
+  Grouping run(const Members& members) && {
     for (const TaskId task : block_) {
       order_.push_back({task});
       const std::optional<Member>& member = members[task];
       for (const TaskId producer : graph_.tasks[task].inputs) {
         const std::optional<Member>& other = members[producer];
-        if (member && other && member->pattern == other->pattern && member->shapes == other->shapes) {
+        if (member && other && member->pattern == other->pattern && member->realm == other->realm &&
+            member->shapes == other->shapes) {
           try_join(set_of(producer), set_of(task));
         }
       }
@@ -77,8 +79,7 @@ class Grouper {
 
 }  // namespace
 
-Grouping group_block(const TaskGraph& graph, const std::vector<TaskId>& block,
-                     const IdVector<TaskId, std::optional<Member>>& members) {
+Grouping group_block(const TaskGraph& graph, const std::vector<TaskId>& block, const Members& members) {
   return Grouper(graph, block).run(members);
 }
 

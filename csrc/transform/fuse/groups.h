@@ -9,7 +9,6 @@ using Grouping = std::vector<std::vector<TaskId>>;
 
 /// Joins each member with those whose results it takes, if they have its shape. No task outside a group comes both
 /// after one of its members and before another: not for data, nor for a write, a side effect or a draw.
-Grouping group_block(const TaskGraph& graph, const std::vector<TaskId>& block,
-                     const IdVector<TaskId, std::optional<Member>>& members);
+Grouping group_block(const TaskGraph& graph, const std::vector<TaskId>& block, const Members& members);
 
 }  // namespace cleave

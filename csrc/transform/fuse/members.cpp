@@ -9,7 +9,6 @@ namespace cleave {
 namespace {
 
 namespace aten = c10::aten;
-using Members = IdVector<TaskId, std::optional<Member>>;
 using Kind = Recipe::Operand::Kind;
 
 std::optional<c10::IValue> literal_of(const jit::Value* value) {
@@ -56,8 +55,8 @@ bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
 
 std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures) {
   const Effect& effect = method.effects.of.at(node);
-  if (effect.kind != TaskKind::kCompute || effect.on_caller || signatures.empty() ||
-      !std::ranges::all_of(signatures, suits_the_kernels) || !has_no_visible_alias(method, effect)) {
+  if (effect.kind != TaskKind::kCompute || effect.on_caller || !std::ranges::all_of(signatures, suits_the_kernels) ||
+      !has_no_visible_alias(method, effect)) {
     return std::nullopt;
   }
   const std::optional<Recipe::Step> step = step_of(node, [](const jit::Value* value) {
@@ -184,7 +183,7 @@ Members find_members(const Analysis& analysis, const SizedGraph& sized) {
   for (const MethodAnalysis& method : analysis.methods) {
     for (jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
-      members[id] = member_of(method, node, sized.signatures[id]);
+      members[id] = sized.signatures[id].empty() ? std::nullopt : member_of(method, node, sized.signatures[id]);
     }
   }
   for (const TaskId id : members.ids()) {
@@ -195,6 +194,32 @@ Members find_members(const Analysis& analysis, const SizedGraph& sized) {
     }
   }
   return members;
+}
+
+Members members_of(const Analysis& analysis, const std::vector<FusedGroup>& groups) {
+  std::unordered_map<std::string_view, std::size_t> realms;
+  for (std::size_t realm = 0; realm < groups.size(); ++realm) {
+    std::ranges::for_each(groups[realm].nodes, [&](const std::string& node) { realms[node] = realm; });
+  }
+  Members members(analysis.graph.tasks.size());
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (jit::Node* node : method.effects.order) {
+      const TaskId id = analysis.task_of.at(node);
+      const auto realm = realms.find(analysis.graph.tasks[id].name);
+      const bool is_wanted = realm != realms.end() && can_leave_the_host(method.effects, node);
+      if (std::optional<Member> member = is_wanted ? member_of(method, node, {}) : std::nullopt) {
+        member->realm = realm->second;
+        members[id] = std::move(member);
+      }
+    }
+  }
+  return members;
+}
+
+bool can_leave_the_host(const Effects& effects, const jit::Node* node) {
+  return std::ranges::none_of(effects.of.at(node).operands, [&](const Operand& operand) {
+    return operand.access != Access::kAsItIs && effects.host_scalars.contains(operand.value());
+  });
 }
 
 }  // namespace cleave

@@ -1,0 +1,152 @@
+#include "api/fused_planning.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/selector.h"
+#include "core/constraints.h"
+#include "core/fail.h"
+#include "kernels/group.h"
+#include "transform/fuse/fuse.h"
+
+namespace cleave {
+namespace {
+
+/// For each task of the original, the one that it is or is part of.
+using Successors = IdVector<TaskId, TaskId>;
+
+Members members_within_constraints(const Analysis& analysis, const SizedGraph& sized, const StrategyOptions& options,
+                                   const Config& config) {
+  IdVector<TaskId, std::vector<std::string>> kept_with(sized.graph.tasks.size());
+  for (const std::string& name : config.keep_together) {
+    const Selector select(analysis);
+    std::ranges::for_each(select(name, "keep_together"), [&](TaskId task) { kept_with[task].push_back(name); });
+  }
+  Members members = find_members(analysis, sized);
+  std::map<std::tuple<std::string, bool, std::int64_t, std::vector<std::string>>, std::size_t> realms;
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (const jit::Node* node : method.effects.order) {
+      const TaskId id = analysis.task_of.at(node);
+      std::optional<Member>& member = members[id];
+      if (!member || !can_leave_the_host(method.effects, node)) {
+        member.reset();
+        continue;
+      }
+      const Task& task = sized.graph.tasks[id];
+      const std::int64_t partition = options.node_to_partition.contains(id) ? options.node_to_partition.at(id) : -1;
+      member->realm =
+          realms.try_emplace({task.allowed.to_string(), task.on_caller, partition, kept_with[id]}, realms.size())
+              .first->second;
+    }
+  }
+  return members;
+}
+
+Successors find_successors(const TaskGraph& before, const TaskGraph& after, const std::vector<Replaced>& groups) {
+  std::unordered_map<std::string_view, TaskId> named;
+  std::ranges::for_each(after.tasks.ids(), [&](TaskId id) { named[after.tasks[id].name] = id; });
+  Successors successors;
+  std::ranges::for_each(before.tasks, [&](const Task& task) { successors.add(named[task.name]); });
+  for (const Replaced& each : groups) {
+    std::ranges::for_each(each.tasks, [&](TaskId task) { successors[task] = named.at(each.group.name); });
+  }
+  return successors;
+}
+
+void carry_constraints(const TaskGraph& before, const Successors& successors, const Devices& devices,
+                       TaskGraph& after) {
+  for (const KeepTogether& group : before.keep_together) {
+    after.keep_together.push_back(
+        {c10::fmap(group.tasks, [&](TaskId task) { return successors[task]; }), group.reason});
+  }
+  std::vector<Restriction> restrictions;
+  for (const TaskId id : before.tasks.ids()) {
+    if (const Task& task = before.tasks[id]; task.kind == TaskKind::kCompute && !task.restriction.empty()) {
+      restrictions.push_back({successors[id], task.allowed, task.restriction});
+    }
+  }
+  restrict_tasks(after, devices, std::move(restrictions));
+}
+
+void add_unfused_costs(const TaskGraph& before, const Successors& successors, const std::vector<Replaced>& groups,
+                       TaskGraph& after) {
+  IdVector<TaskId, Bytes> workspace(after.tasks.size());
+  for (const Step& step : before.steps) {
+    workspace[successors[step.task]] = std::max(workspace[successors[step.task]], step.workspace);
+  }
+  std::unordered_map<TaskId, const Replaced*> group_of;
+  std::ranges::for_each(groups, [&](const Replaced& each) { group_of[successors[each.tasks.front()]] = &each; });
+  for (Step& step : after.steps) {
+    if (const auto found = group_of.find(step.task); found != group_of.end()) {
+      step.unfused_workspace = std::max<Bytes>(found->second->inner_bytes + workspace[step.task] - step.workspace, 0);
+      step.unfused_traffic = found->second->group.bytes_saved;
+    }
+  }
+}
+
+/// A group takes its members' time, less the share that the roofline says it saves.
+void carry_times(const TaskGraph& before, const Successors& successors, const std::vector<Replaced>& groups,
+                 const TaskGraph& after, const Devices& devices, Costs& costs) {
+  for (const DeviceId device : devices.ids()) {
+    if (!costs.has_times(device)) {
+      continue;
+    }
+    const IdVector<TaskId, Seconds> given = task_times(before, devices, costs, device);
+    const IdVector<TaskId, Seconds> unfused = roofline(before, rates_of(devices[device]));
+    const IdVector<TaskId, Seconds> fused = roofline(after, rates_of(devices[device]));
+    IdVector<TaskId, Seconds> times(after.tasks.size(), 0);
+    std::ranges::for_each(before.tasks.ids(), [&](TaskId task) { times[successors[task]] += given[task]; });
+    for (const Replaced& each : groups) {
+      Seconds whole = 0;
+      std::ranges::for_each(each.tasks, [&](TaskId task) { whole += unfused[task]; });
+      const TaskId group = successors[each.tasks.front()];
+      times[group] *= fused[group] < whole ? fused[group] / whole : 1;
+    }
+    costs.times[device] = std::move(times);
+  }
+}
+
+}  // namespace
+
+std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, StrategyOptions& options,
+                                     const std::vector<Inputs>& examples, const Devices& devices,
+                                     const Config& config) {
+  register_fused_operators();
+  const std::vector<Replaced> groups =
+      fuse_graphs(analysis, members_within_constraints(analysis, sized, options, config), /*lone_ops=*/false);
+  if (groups.empty()) {
+    return {};
+  }
+  analysis = analyze_again(std::move(analysis));
+  const TaskGraph before = std::exchange(sized, size_values(analysis, examples)).graph;
+  const Successors successors = find_successors(before, sized.graph, groups);
+  carry_constraints(before, successors, devices, sized.graph);
+  add_unfused_costs(before, successors, groups, sized.graph);
+  carry_times(before, successors, groups, sized.graph, devices, options.model.costs);
+  for (const auto& [task, partition] : std::exchange(options.node_to_partition, {})) {
+    options.node_to_partition[successors[task]] = partition;
+  }
+  return c10::fmap(groups, [](const Replaced& each) { return each.group; });
+}
+
+void fuse_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups) {
+  if (groups.empty()) {
+    return;
+  }
+  register_fused_operators();
+  std::map<std::string, std::vector<std::string>> made;
+  for (Replaced& each : fuse_graphs(analysis, members_of(analysis, groups), /*lone_ops=*/false)) {
+    made[each.group.name] = std::move(each.group.nodes);
+  }
+  for (const FusedGroup& group : groups) {
+    if (made[group.name] != group.nodes) {
+      fail(
+          "the nodes that the plan gives for {} do not fuse into a group of that name\n  plan again, and leave the "
+          "groups as they are",
+          group.name);
+    }
+  }
+  analysis = analyze_again(std::move(analysis));
+}
+
+}  // namespace cleave
