@@ -10,6 +10,21 @@ add_executable(pruning_bench pruning_bench.cpp)
 target_link_libraries(pruning_bench PUBLIC cleave_api_objects)
 cleave_use_torch(pruning_bench)
 
+# It is compiled for the widest instruction set that this machine has, as one of the kernels is.
+file(READ /proc/cpuinfo processor LIMIT 8192)
+add_executable(interpreter_bench interpreter_bench.cpp)
+target_link_libraries(interpreter_bench PRIVATE cleave_kernels_objects)
+if(processor MATCHES "avx512bw")
+  cleave_instruction_set(interpreter_bench.cpp AVX512)
+  target_compile_definitions(interpreter_bench PRIVATE CLEAVE_MACHINE=2)
+elseif(processor MATCHES "avx2")
+  cleave_instruction_set(interpreter_bench.cpp AVX2)
+  target_compile_definitions(interpreter_bench PRIVATE CLEAVE_MACHINE=1)
+else()
+  cleave_instruction_set(interpreter_bench.cpp DEFAULT)
+  target_compile_definitions(interpreter_bench PRIVATE CLEAVE_MACHINE=0)
+endif()
+
 add_executable(placement_bench placement_bench.cpp workload.cpp)
 target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_json::nlohmann_json)
 

@@ -53,14 +53,16 @@ set_property(SOURCE api/index/binding.cpp PROPERTY COMPILE_OPTIONS -Wno-maybe-un
 
 # The vector kernels are compiled once for each instruction set, with the flags that ATen's vector headers expect.
 function(cleave_instruction_set file capability)
-  set_source_files_properties(kernels/isa/${file}.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  set(AVX2 -mavx2 -mfma -mf16c)
+  set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
+  set_source_files_properties(${file} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_DEFINITIONS "CPU_CAPABILITY=${capability};CPU_CAPABILITY_${capability}"
-    COMPILE_OPTIONS "-O2;-fno-math-errno;-fno-strict-aliasing;-ffp-contract=off;${ARGN}")
+    COMPILE_OPTIONS "-O2;-fno-math-errno;-fno-strict-aliasing;-ffp-contract=off;${${capability}}")
 endfunction()
 
-cleave_instruction_set(portable DEFAULT)
-cleave_instruction_set(avx2 AVX2 -mavx2 -mfma -mf16c)
-cleave_instruction_set(avx512 AVX512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprefer-vector-width=512)
+cleave_instruction_set(kernels/isa/portable.cpp DEFAULT)
+cleave_instruction_set(kernels/isa/avx2.cpp AVX2)
+cleave_instruction_set(kernels/isa/avx512.cpp AVX512)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(kernels/isa/avx2.cpp kernels/isa/avx512.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()

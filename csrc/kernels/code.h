@@ -13,9 +13,11 @@ enum class Opcode : std::uint8_t {
   kLoad, kLoadFloat, kLoadBFloat16, kLoadHalf, kLoadBool,
   kStore, kStoreFloat, kStoreBFloat16, kStoreHalf, kStoreBool,
   kRoundFloat, kRoundBFloat16, kRoundHalf,
-  kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
+  kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
   kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kNonZero,
   kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
+  // Frequent pairs as one instruction, which rounds as the two do.
+  kLoadAdd, kLoadSub, kLoadMul, kAddMul, kMulAdd, kMulMul, kAddAdd, kBetween,
   // clang-format on
 };
 
@@ -34,7 +36,7 @@ struct Code {
   struct Stream {
     c10::ScalarType dtype;
     std::size_t tensor = 0;    ///< For an input, its place among the expression's.
-    std::size_t last_use = 0;  ///< The last instruction that touches it.
+    std::size_t last_use = 0;  ///< The last instruction that touches it, counted before pairs are merged.
   };
 
   /// A number, or a tensor without dimensions.

@@ -25,7 +25,7 @@ Opcode opcode_of(Op op) {
       {Op::kPow, Opcode::kPow}, {Op::kMinimum, Opcode::kMinimum}, {Op::kMaximum, Opcode::kMaximum},
       {Op::kAtLeast, Opcode::kAtLeast}, {Op::kAtMost, Opcode::kAtMost}, {Op::kEq, Opcode::kEq}, {Op::kNe, Opcode::kNe},
       {Op::kLt, Opcode::kLt}, {Op::kLe, Opcode::kLe}, {Op::kGt, Opcode::kGt}, {Op::kGe, Opcode::kGe},
-      {Op::kWhere, Opcode::kWhere},
+      {Op::kWhere, Opcode::kWhere}, {Op::kAddScaled, Opcode::kAddScaled},
       // clang-format on
   };
   constexpr int kToUnary = static_cast<int>(Opcode::kNeg) - static_cast<int>(Op::kNeg);
@@ -51,6 +51,26 @@ bool is_exact(Op op) {
   return (op >= Op::kMinimum && op <= Op::kWhere) || op == Op::kNeg || op == Op::kAbs || op == Op::kRelu;
 }
 
+std::vector<Instruction> merge_pairs(const std::vector<Instruction>& instructions) {
+  using enum Opcode;
+  static const std::map<std::pair<Opcode, Opcode>, Opcode> kPairs{
+      // clang-format off
+      {{kLoad, kAdd}, kLoadAdd}, {{kLoad, kSub}, kLoadSub}, {{kLoad, kMul}, kLoadMul}, {{kAdd, kMul}, kAddMul},
+      {{kMul, kAdd}, kMulAdd}, {{kMul, kMul}, kMulMul}, {{kAdd, kAdd}, kAddAdd}, {{kAtLeast, kAtMost}, kBetween},
+      // clang-format on
+  };
+  std::vector<Instruction> merged;
+  for (const Instruction& next : instructions) {
+    const auto pair = merged.empty() ? kPairs.end() : kPairs.find({merged.back().opcode, next.opcode});
+    if (pair == kPairs.end()) {
+      merged.push_back(next);
+    } else {
+      merged.back() = {pair->second, merged.back().first, next.first};
+    }
+  }
+  return merged;
+}
+
 class Compiler {
  public:
   Compiler(const Expression& expression, std::vector<TermType> types)
@@ -66,6 +86,7 @@ class Compiler {
     }
     choose_operands();
     emit();
+    code_.instructions = merge_pairs(code_.instructions);
     return code_.streams.size() > kMostStreams || code_.slots > kMostSlots ? std::nullopt
                                                                            : std::optional(std::move(code_));
   }

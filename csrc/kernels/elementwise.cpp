@@ -92,7 +92,7 @@ std::optional<c10::DimVector> common_shape(const Expression& expression, const T
 }
 
 /// Each output's strides, which a later `view` may rely on. ATen's iterator works them out, operator by operator.
-std::optional<std::vector<c10::DimVector>> strides_of(const Expression& expression, const Tensors& tensors) {
+Compiled::Strides strides_of(const Expression& expression, const Tensors& tensors) {
   std::vector<at::Tensor> layouts;
   for (const Expression::Term& term : expression.terms) {
     const auto is_laid_out = [&](std::size_t each) { return layouts[each].dim() > 0; };
@@ -184,7 +184,8 @@ std::optional<Tensors> run_elementwise(const Compiled& compiled, Arguments& argu
     return std::nullopt;
   }
   const bool all_contiguous = std::ranges::all_of(inputs, [](const at::Tensor& each) { return each.is_contiguous(); });
-  const auto strides = all_contiguous ? std::nullopt : strides_of(expression, inputs);
+  const auto strides =
+      all_contiguous ? std::nullopt : compiled.strides_for(inputs, [&] { return strides_of(expression, inputs); });
   if (!all_contiguous && !strides) {
     return std::nullopt;
   }

@@ -67,4 +67,27 @@ const Code* Compiled::code_for(std::span<const TensorType> types) const {
   return code_of(entries_.emplace_back(std::move(entry)));
 }
 
+Compiled::Strides Compiled::strides_for(const Tensors& tensors, c10::function_ref<Strides()> work_out) const {
+  constexpr std::size_t kRemembered = 64;
+  std::vector<std::int64_t> key;
+  key.reserve(tensors.size() * 10);
+  for (const at::Tensor& tensor : tensors) {
+    key.push_back(tensor.dim());
+    key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
+    key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
+  }
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto found = strides_.find(key); found != strides_.end()) {
+      return found->second;
+    }
+  }
+  const Strides strides = work_out();
+  const std::unique_lock lock(mutex_);
+  if (strides_.size() >= kRemembered) {
+    strides_.clear();
+  }
+  return strides_[key] = strides;
+}
+
 }  // namespace cleave

@@ -5,6 +5,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <list>
+#include <map>
 #include <shared_mutex>
 
 #include "kernels/machine.h"
@@ -43,6 +44,11 @@ class Compiled {
   /// Null if the kernels cannot take these dtypes.
   const Code* code_for(std::span<const TensorType> types) const;
 
+  using Strides = std::optional<std::vector<c10::DimVector>>;
+
+  /// What `work_out` gives for tensors of these sizes and strides, remembered for the last few.
+  Strides strides_for(const Tensors& tensors, c10::function_ref<Strides()> work_out) const;
+
  private:
   struct Entry {
     std::vector<TensorType> types;
@@ -53,6 +59,7 @@ class Compiled {
   Expression expression_;
   mutable std::shared_mutex mutex_;
   mutable std::list<Entry> entries_;
+  mutable std::map<std::vector<std::int64_t>, Strides> strides_;
 };
 
 }  // namespace cleave

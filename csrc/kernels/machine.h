@@ -18,6 +18,19 @@ struct Moments {
   double variance = 0;  ///< Without Bessel's correction.
 };
 
+/// The last pass of a layer norm, over rows that follow one another in memory. All is of one dtype.
+struct Normalising {
+  c10::ScalarType dtype;
+  const char* input;
+  char* result;        ///< It may be the input.
+  const char* weight;  ///< These two may be null.
+  const char* bias;
+  std::array<const char*, 2> upcoming;  ///< As many rows that will be read next, and are fetched meanwhile.
+  std::int64_t columns;
+  double epsilon;
+  std::span<const Moments> rows;
+};
+
 /// The kernels, as compiled for one instruction set.
 struct Machine {
   const char* name;
@@ -27,6 +40,8 @@ struct Machine {
 
   /// Of each of `rows` rows that follow one another in memory.
   void (*measure)(c10::ScalarType dtype, const void* data, std::int64_t columns, std::int64_t rows, Moments* results);
+
+  void (*normalise)(const Normalising& work);
 };
 
 /// Those that this processor can run, from the portable one to the widest.

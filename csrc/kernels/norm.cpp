@@ -56,6 +56,10 @@ struct View {
   std::int64_t across;
 };
 
+View each_column(const at::Tensor& all) {
+  return all.defined() ? View{bytes_of(all), all.element_size(), 0} : View{};
+}
+
 /// `views` are the output's, and then those of the expression's tensors.
 void run_code(const Machine& machine, const Code& code, std::span<const View> views, std::int64_t columns,
               std::int64_t rows) {
@@ -103,14 +107,26 @@ struct NormKernel::Pass {
         run_code(machine, *sum_code, std::array{dense(sum), dense(addends[0]), dense(addends[1])}, rows * columns, 1);
       }
       machine.measure(dtype, dense(sum).data, columns, rows, moments.data());
+      if (kernel.is_plain_layer_norm_) {
+        const auto upcoming = [&](const char* data) {
+          return dense(data).data + (std::min(rows, last - row - rows) * columns * size);
+        };
+        machine.normalise({dtype,
+                           dense(sum).data,
+                           const_cast<char*>(dense(result).data),  // NOLINT(*-const-cast)
+                           each_column(weight).data,
+                           each_column(bias).data,
+                           {upcoming(addends[0]), upcoming(addends[1])},
+                           columns,
+                           kernel.norm_.epsilon,
+                           std::span(moments).first(rows)});
+        continue;
+      }
       for (std::int64_t i = 0; i < rows; ++i) {
         set_factors(row + i, moments[i], &shifts[i * channels], &scales[i * channels]);
       }
       const auto each_row = [](const std::vector<T>& all) {
         return View{reinterpret_cast<const char*>(all.data()), 0, sizeof(T)};
-      };
-      const auto each_column = [](const at::Tensor& all) {
-        return all.defined() ? View{bytes_of(all), all.element_size(), 0} : View{};
       };
       run_code(machine, finish_code,
                std::array{dense(result), dense(sum), each_row(shifts), each_row(scales), each_column(weight),
@@ -163,6 +179,7 @@ std::unique_ptr<NormKernel> NormKernel::make(const Expression& expression) {
 NormKernel::NormKernel(const Expression& expression, Expression::Norm norm)
     : norm_(std::move(norm)),
       returns_sum_(expression.outputs.size() == 2),
+      is_plain_layer_norm_(norm_.groups == 0 && norm_.term + 1 == expression.terms.size()),
       sum_(sum_of_two()),
       finish_(last_pass(expression, norm_)) {
   const Expression::Term& x = expression.terms[expression.terms[norm_.term].operands[0]];

@@ -26,6 +26,7 @@ class NormKernel {
   Expression::Norm norm_;
   std::vector<std::size_t> addends_;  ///< One or two of the tensors.
   bool returns_sum_;
+  bool is_plain_layer_norm_;  ///< It has no gate, and so needs no interpreter for its last pass.
   Compiled sum_;
   Compiled finish_;  ///< From the norm's input and its statistics to the result.
 };

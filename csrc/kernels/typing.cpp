@@ -36,9 +36,11 @@ std::optional<TermType> infer_operation(const Expression::Term& term, const std:
     return is_real(first) || first == c10::kBool ? std::optional(TermType{dtype, rank, first}) : std::nullopt;
   }
   const auto is_bool = [&](std::size_t each) { return types[each].dtype == c10::kBool; };
-  const c10::ScalarType common = promoted(std::span(term.operands).subspan(term.op == Op::kWhere ? 1 : 0), types);
-  const bool takes_no_bools =
-      term.op == Op::kSub || term.op == Op::kPow || term.op == Op::kAtLeast || term.op == Op::kAtMost;
+  const c10::ScalarType common = promoted(
+      std::span(term.operands).subspan(term.op == Op::kWhere ? 1 : 0, std::min<std::size_t>(term.operands.size(), 2)),
+      types);
+  const bool takes_no_bools = term.op == Op::kSub || term.op == Op::kAddScaled || term.op == Op::kPow ||
+                              term.op == Op::kAtLeast || term.op == Op::kAtMost;
   if (!is_real(common) || term.op == Op::kNorm || (term.op == Op::kWhere && first != c10::kBool) ||
       (takes_no_bools && std::ranges::any_of(term.operands, is_bool))) {
     return std::nullopt;

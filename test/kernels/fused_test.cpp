@@ -76,14 +76,22 @@ TEST(FusedKernels, EachFunctionFollowsATenOverItsWholeRangeAndAtSpecialValues) {
          {"gt.Scalar t0 d0.11", "eq.Scalar t0 d0.11", "hardtanh t0 0 6", "square t0", "reciprocal t0"}) {
       EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{x}}, 0)) << op << dtype;
     }
+    const at::Tensor y = normal({3, 333}).to(dtype);
+    for (const char* op : {"add.Tensor t0 t1 d-0.3", "sub.Tensor t0 t1 2", "rsub.Tensor t0 t1 d0.5",
+                           "clamp_min.Tensor t0 t1", "clamp.Tensor t0 None t1", "clamp.Tensor t1 t0 t1"}) {
+      EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{y, y[1]}}, tolerance_of(dtype)))
+          << op << dtype;
+    }
     // At infinity, ATen's own paths disagree.
     EXPECT_TRUE(expect_as_in_aten("1;aten::gelu t0 wnone;return s0", {{x.clamp(-6e4, 6e4)}}, tolerance_of(dtype)));
   }
 }
 
 TEST(FusedKernels, SmallResultsKeepTheirDigitsAndZerosTheirSigns) {
-  const at::Tensor x = at::cat({at::logspace(-30, 1, 500), -at::logspace(-30, 1.9, 500), -at::zeros({1})});
-  for (const char* op : {"exp", "tanh", "erf", "sigmoid", "silu"}) {
+  const at::Tensor small = at::cat({at::logspace(-30, 1, 500), -at::logspace(-30, 1.9, 500), -at::zeros({1})});
+  for (const char* op : {"exp", "log", "tanh", "erf", "sigmoid", "silu"}) {
+    const bool is_log = std::string_view(op) == "log";
+    const at::Tensor x = is_log ? at::cat({at::logspace(-45, 38, 5000), at::linspace(0.5, 2, 5000)}) : small;
     const FusedKernel kernel(Recipe::parse(fmt::format("1;aten::{} t0;return s0", op)));
     const at::Tensor exact = kernel.run_original({{x.to(at::kDouble)}})[0];
     for (const Machine* machine : available_machines()) {

@@ -3,6 +3,7 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include <bit>
 #include <numbers>
 
 /// This folder is compiled once for each instruction set, each time into a namespace of that name.
@@ -85,6 +86,21 @@ C10_ALWAYS_INLINE Floats erf(Floats x) {
   return with_sign_of(expm1(size * rate).abs(), x);
 }
 
+/// x is 2^n m with m near 1, and log m is 2 atanh((m - 1) / (m + 1)), whose series is short there.
+C10_ALWAYS_INLINE Floats log(Floats x) {
+  using Limits = std::numeric_limits<float>;
+  constexpr auto kLeast = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
+  const Floats is_tiny = x < Floats(Limits::min());
+  const Integers bits = at::vec::cast<std::int32_t>(Floats::blendv(x, x * Floats(0x1p23F), is_tiny)) - Integers(kLeast);
+  const Floats m = at::vec::cast<float>((bits & Integers(0x7fffff)) + Integers(kLeast));
+  const Floats n = at::vec::convert_to_fp_of_same_size<float>(bits >> Integers(23)) - (is_tiny & Floats(23));
+  const Floats s = (m - Floats(1)) / (m + Floats(1));
+  const Floats near_one = at::vec::fmadd(s * s * s, polynomial(s * s, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9), s + s);
+  const Floats finite = at::vec::fmadd(n, Floats(std::numbers::ln2_v<float>), near_one);
+  const Floats special = Floats::blendv(x | (x < Floats(0)), Floats(-Limits::infinity()), x == Floats(0));
+  return Floats::blendv(special, finite, (x > Floats(0)) & (x < Floats(Limits::infinity())));
+}
+
 using Doubles = at::vec::Vectorized<double>;
 
 inline Doubles exp(Doubles x) {
@@ -92,6 +108,9 @@ inline Doubles exp(Doubles x) {
 }
 inline Doubles one_plus_exp(Doubles x) {
   return x.exp() + Doubles(1);
+}
+inline Doubles log(Doubles x) {
+  return x.log();
 }
 inline Doubles tanh(Doubles x) {
   return x.tanh();

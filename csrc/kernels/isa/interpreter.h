@@ -23,10 +23,10 @@ class Accumulator {
 
   template <class Work>
   C10_ALWAYS_INLINE void for_each(const Work& work) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kVectors; ++i) {
-      work(vectors_[i], i * kWidth);
-    }
+    for_each_pair([&](Vector& x, Vector& y, int at) {
+      work(x, at);
+      work(y, at + kWidth);
+    });
   }
 
   template <class Function, class... Pointers>
@@ -65,8 +65,7 @@ class Accumulator {
     } else if constexpr (kIsNarrow<Stored>) {
       for_each([&](Vector& x, int at) { at::vec::load_to_float(from + at, x); });
     } else {
-      through_memory(
-          [&](T* block) { std::transform(from, from + kSize, block, [](Stored x) { return static_cast<T>(x); }); });
+      through_memory([&](T* block) { convert(from, block); });
     }
   }
 
@@ -79,8 +78,7 @@ class Accumulator {
       for_each_pair(
           [&](const Vector& x, const Vector& y, int at) { at::vec::convert_from_float<Stored>(x, y).store(to + at); });
     } else {
-      through_memory(
-          [&](T* block) { std::transform(block, block + kSize, to, [](T x) { return static_cast<Stored>(x); }); });
+      through_memory([&](T* block) { convert(block, to); });
     }
   }
 
@@ -104,9 +102,17 @@ class Accumulator {
 
   template <class Work>
   C10_ALWAYS_INLINE void for_each_pair(const Work& work) {
-#pragma GCC unroll 4
-    for (int i = 0; i < kVectors; i += 2) {
-      work(vectors_[i], vectors_[i + 1], i * kWidth);
+    work(v0_, v1_, 0);
+    work(v2_, v3_, 2 * kWidth);
+    work(v4_, v5_, 4 * kWidth);
+    work(v6_, v7_, 6 * kWidth);
+  }
+
+  /// In this form the compiler makes vector code of it.
+  template <class From, class To>
+  static void convert(const From* __restrict from, To* __restrict to) {
+    for (int i = 0; i < kSize; ++i) {
+      to[i] = static_cast<To>(from[i]);
     }
   }
 
@@ -123,7 +129,7 @@ class Accumulator {
     load<T>(reinterpret_cast<const char*>(block.data()));
   }
 
-  std::array<Vector, kVectors> vectors_;
+  Vector v0_, v1_, v2_, v3_, v4_, v5_, v6_, v7_;  // GCC would keep an array on the stack.
 };
 
 /// `count` is a whole number of blocks.
@@ -138,6 +144,7 @@ template <class T>
     for (const Instruction& instruction : instructions) {
       const auto address = [&](std::size_t slot) { return slots[slot].data + (start * slots[slot].step); };
       char* const first = address(instruction.first);
+      const auto second = [&] { return address(instruction.second); };
       // clang-format off
       switch (instruction.opcode) {
         case Opcode::kLoad: held.template load<T>(first); break;
@@ -159,6 +166,7 @@ template <class T>
         case Opcode::kMul: held.map([](V x, V y) { return x * y; }, first); break;
         case Opcode::kDiv: held.map([](V x, V y) { return x / y; }, first); break;
         case Opcode::kDivInto: held.map([](V x, V y) { return y / x; }, first); break;
+        case Opcode::kAddScaled: held.map([](V x, V y, V z) { return vec::fmadd(y, z, x); }, first, second()); break;
         case Opcode::kPow: held.map_slowly([](V x, V y) { return x.pow(y); }, first); break;
         case Opcode::kMinimum: held.map([](V x, V y) { return vec::minimum(x, y); }, first); break;
         case Opcode::kMaximum: held.map([](V x, V y) { return vec::maximum(x, y); }, first); break;
@@ -171,7 +179,7 @@ template <class T>
         case Opcode::kGt: held.map([](V x, V y) { return (x > y) & V(1); }, first); break;
         case Opcode::kGe: held.map([](V x, V y) { return (x >= y) & V(1); }, first); break;
         case Opcode::kWhere:
-          held.map([](V x, V yes, V no) { return V::blendv(yes, no, x == V(0)); }, first, address(instruction.second));
+          held.map([](V x, V yes, V no) { return V::blendv(yes, no, x == V(0)); }, first, second());
           break;
         case Opcode::kNonZero: held.map([](V x) { return (x != V(0)) & V(1); }); break;
         case Opcode::kNeg: held.map([](V x) { return x.neg(); }); break;
@@ -181,7 +189,7 @@ template <class T>
         case Opcode::kSqrt: held.map([](V x) { return x.sqrt(); }); break;
         case Opcode::kRsqrt: held.map([](V x) { return V(1) / x.sqrt(); }); break;
         case Opcode::kExp: held.map_floats_quickly([](V x) { return exp(x); }); break;
-        case Opcode::kLog: held.map_slowly([](V x) { return x.log(); }); break;
+        case Opcode::kLog: held.map_floats_quickly([](V x) { return log(x); }); break;
         case Opcode::kTanh: held.map_floats_quickly([](V x) { return tanh(x); }); break;
         case Opcode::kErf: held.map_floats_quickly([](V x) { return erf(x); }); break;
         case Opcode::kSigmoid: held.map_floats_quickly([](V x) { return V(1) / one_plus_exp(x.neg()); }); break;
@@ -189,6 +197,16 @@ template <class T>
         case Opcode::kGelu: held.map_floats_quickly([](V x) { return gelu<T>(x); }); break;
         case Opcode::kGeluTanh: held.map_floats_quickly([](V x) { return gelu_tanh<T>(x); }); break;
         case Opcode::kSilu: held.map_floats_quickly([](V x) { return x / one_plus_exp(x.neg()); }); break;
+        case Opcode::kLoadAdd: held.map([](V /*x*/, V y, V z) { return y + z; }, first, second()); break;
+        case Opcode::kLoadSub: held.map([](V /*x*/, V y, V z) { return y - z; }, first, second()); break;
+        case Opcode::kLoadMul: held.map([](V /*x*/, V y, V z) { return y * z; }, first, second()); break;
+        case Opcode::kAddMul: held.map([](V x, V y, V z) { return (x + y) * z; }, first, second()); break;
+        case Opcode::kMulAdd: held.map([](V x, V y, V z) { return (x * y) + z; }, first, second()); break;
+        case Opcode::kMulMul: held.map([](V x, V y, V z) { return x * y * z; }, first, second()); break;
+        case Opcode::kAddAdd: held.map([](V x, V y, V z) { return x + y + z; }, first, second()); break;
+        case Opcode::kBetween:
+          held.map([](V x, V y, V z) { return vec::clamp_max(vec::clamp_min(x, y), z); }, first, second());
+          break;
         default: __builtin_unreachable();
       }
       // clang-format on

@@ -1,8 +1,9 @@
-#include "kernels/isa/moments.h"
-#include "kernels/isa/tiles.h"
+#include "kernels/isa/norms.h"
+#include "kernels/isa/panels.h"
 
 namespace cleave {
 
-extern const Machine kPortableMachine{"portable", CPU_CAPABILITY::run_patch, CPU_CAPABILITY::measure_rows};
+extern const Machine kPortableMachine{"portable", CPU_CAPABILITY::run_patch, CPU_CAPABILITY::measure_rows,
+                                      CPU_CAPABILITY::normalise_rows};
 
 }  // namespace cleave

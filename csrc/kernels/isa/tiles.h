@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstring>
-#include <memory>
 #include <numeric>
 
 #include "kernels/isa/interpreter.h"
@@ -177,17 +176,5 @@ class Tiler {
   std::array<Stream, kMostStreams> streams_;
   std::array<Slot, kMostSlots> slots_;
 };
-
-inline void run_patch(const Code& code, const double* constants, const Patch& patch) {
-  struct alignas(64) Scratch {
-    std::array<char, std::max(Tiler<float>::kScratch, Tiler<double>::kScratch)> bytes;
-  };
-  thread_local const std::unique_ptr<Scratch> scratch = std::make_unique_for_overwrite<Scratch>();
-  if (code.wide) {
-    Tiler<double>(code, constants, patch, scratch->bytes.data()).run();
-  } else {
-    Tiler<float>(code, constants, patch, scratch->bytes.data()).run();
-  }
-}
 
 }  // namespace cleave::CPU_CAPABILITY

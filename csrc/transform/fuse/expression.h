@@ -13,7 +13,7 @@ struct Expression {
   enum class Op : std::uint8_t {
     // clang-format off
     kTensor, kNumber,
-    kAdd, kSub, kMul, kDiv, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
+    kAdd, kSub, kMul, kDiv, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
     kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kCast, kCastLike,
     kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
     kNorm,
@@ -22,8 +22,9 @@ struct Expression {
 
   struct Term {
     Op op;
-    std::vector<std::size_t> operands{};  ///< Earlier terms. The second of a kCastLike only lends its dtype.
-    std::size_t input = 0;                ///< Of a tensor or a number.
+    /// Earlier terms. The second of a kCastLike only lends its dtype. The third of a kAddScaled multiplies its second.
+    std::vector<std::size_t> operands{};
+    std::size_t input = 0;  ///< Of a tensor or a number.
     /// What a cast makes. A number has kLong or kDouble.
     c10::ScalarType dtype = c10::ScalarType::Undefined;
     /// The term that this one overwrote in the model, and whose shape, strides and dtype it therefore has.

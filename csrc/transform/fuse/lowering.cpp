@@ -100,9 +100,9 @@ class Lowerer {
     if (const auto found = kPlain.find({name, count}); found != kPlain.end()) {
       return apply(found->second, operands);
     }
-    if ((name == "add" || name == "sub" || name == "rsub") && count == 3 && literal_number(operands[2]) == 1) {
-      return name == "rsub" ? apply(Op::kSub, std::array{operands[1], operands[0]})
-                            : apply(name == "add" ? Op::kAdd : Op::kSub, operands.first(2));
+    if ((name == "add" || name == "sub" || name == "rsub") && count == 3) {
+      return sum(operands[name == "rsub" ? 1 : 0], operands[name == "rsub" ? 0 : 1], operands[2],
+                 name == "add" ? 1 : -1);
     }
     if (name == "gelu" && count == 2 && (operands[1].literal == "none" || operands[1].literal == "tanh")) {
       return apply(operands[1].literal == "tanh" ? Op::kGeluTanh : Op::kGelu, operands.first(1));
@@ -120,6 +120,15 @@ class Lowerer {
       return cast(operands[0], operands[1].literal.toInt());
     }
     return (name == "layer_norm" || name == "group_norm") && count == 6 ? norm(name, operands) : refuse();
+  }
+
+  std::size_t sum(const Operand& first, const Operand& second, const Operand& alpha, double sign) {
+    const std::optional<double> factor = literal_number(alpha);
+    if (!factor) {
+      return refuse();
+    }
+    return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, std::array{first, second})
+                       : apply(Op::kAddScaled, std::array{first, second, Operand{.literal = sign * *factor}});
   }
 
   /// ATen has these exponents as special cases, which differ from `pow` at the infinities and in speed.
@@ -142,11 +151,12 @@ class Lowerer {
   }
 
   std::size_t clamp(const Operand& input, const Operand& low, const Operand& high) {
-    if (!is_tensor(input) || (is_none(low) && is_none(high)) || is_tensor(low) || is_tensor(high)) {
+    if (!is_tensor(input) || (is_none(low) && is_none(high))) {
       return refuse();
     }
-    const std::size_t raised = is_none(low) ? value(input) : result_.add({Op::kAtLeast, {value(input), value(low)}});
-    return is_none(high) ? raised : result_.add({Op::kAtMost, {raised, value(high)}});
+    const Op at_least = is_tensor(low) ? Op::kMaximum : Op::kAtLeast;
+    const std::size_t raised = is_none(low) ? value(input) : result_.add({at_least, {value(input), value(low)}});
+    return is_none(high) ? raised : result_.add({is_tensor(high) ? Op::kMinimum : Op::kAtMost, {raised, value(high)}});
   }
 
   std::size_t cast(const Operand& input, std::int64_t code) {
