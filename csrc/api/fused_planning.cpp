@@ -44,7 +44,9 @@ Members members_within_constraints(const Analysis& analysis, const SizedGraph& s
 
 Successors find_successors(const TaskGraph& before, const TaskGraph& after, const std::vector<Replaced>& groups) {
   std::unordered_map<std::string_view, TaskId> named;
-  std::ranges::for_each(after.tasks.ids(), [&](TaskId id) { named[after.tasks[id].name] = id; });
+  for (const TaskId id : after.tasks.ids()) {
+    named[after.tasks[id].name] = id;
+  }
   Successors successors;
   std::ranges::for_each(before.tasks, [&](const Task& task) { successors.add(named[task.name]); });
   for (const Replaced& each : groups) {
@@ -71,7 +73,9 @@ void carry_constraints(const TaskGraph& before, const Successors& successors, co
 void add_unfused_costs(const TaskGraph& before, const Successors& successors, const std::vector<Replaced>& groups,
                        TaskGraph& after) {
   IdVector<TaskId, Bytes> workspace(after.tasks.size());
+  IdVector<TaskId, Bytes> moved(before.tasks.size());
   for (const Step& step : before.steps) {
+    moved[step.task] = std::max(moved[step.task], bytes_moved(before, step));
     workspace[successors[step.task]] = std::max(workspace[successors[step.task]], step.workspace);
   }
   std::unordered_map<TaskId, const Replaced*> group_of;
@@ -79,7 +83,9 @@ void add_unfused_costs(const TaskGraph& before, const Successors& successors, co
   for (Step& step : after.steps) {
     if (const auto found = group_of.find(step.task); found != group_of.end()) {
       step.unfused_workspace = std::max<Bytes>(found->second->inner_bytes + workspace[step.task] - step.workspace, 0);
-      step.unfused_traffic = found->second->group.bytes_saved;
+      Bytes traffic = 0;
+      std::ranges::for_each(found->second->tasks, [&](TaskId member) { traffic += moved[member]; });
+      step.unfused_traffic = std::max<Bytes>(traffic - bytes_moved(after, step), 0);
     }
   }
 }
@@ -95,7 +101,9 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
     const IdVector<TaskId, Seconds> unfused = roofline(before, rates_of(devices[device]));
     const IdVector<TaskId, Seconds> fused = roofline(after, rates_of(devices[device]));
     IdVector<TaskId, Seconds> times(after.tasks.size(), 0);
-    std::ranges::for_each(before.tasks.ids(), [&](TaskId task) { times[successors[task]] += given[task]; });
+    for (const TaskId task : before.tasks.ids()) {
+      times[successors[task]] += given[task];
+    }
     for (const Replaced& each : groups) {
       Seconds whole = 0;
       std::ranges::for_each(each.tasks, [&](TaskId task) { whole += unfused[task]; });

@@ -39,7 +39,7 @@ const Link* measured_like(const Profile& profile, const Device& from, const Devi
     const bool is_alike = type_of(link.from) == type_of(from.device) && type_of(link.to) == type_of(to.device);
     best = is_alike && (best == nullptr || (link.from == from.device && link.to == to.device)) ? &link : best;
   }
-  return from.device == to.device ? nullptr : best;
+  return from.device == to.device || from.rank != to.rank ? nullptr : best;
 }
 
 void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& devices, Costs& costs) {

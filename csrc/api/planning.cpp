@@ -19,9 +19,9 @@ Devices find_devices(const Config& config, c10::Device caller) {
   std::vector<Device> devices = config.devices;
   for (Device& device : devices) {
     const c10::Device actual = to_torch_device(device.device);
-    device.memory = device.memory ? device.memory : reported_memory(actual);
+    device.memory = device.memory || device.rank != 0 ? device.memory : reported_memory(actual);
   }
-  return {std::move(devices), canonical_device(caller.str()), memory_model_of(config)};
+  return {std::move(devices), canonical_device(caller.str()), memory_model_of(config), config.in_flight};
 }
 
 Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
@@ -47,7 +47,7 @@ void check_config(const Config& config) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
          config.stage_prefix);
   }
-  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config)));
+  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
 }
 
 Plan plan_analysed(Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {

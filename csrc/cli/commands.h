@@ -23,6 +23,7 @@ struct Options {
   std::string time_model;
   bool saturate_host = false;
   bool fuse = false;
+  int in_flight = 0;
   bool move_random_ops = false;
   std::vector<std::string> supported_ops;
   std::vector<std::string> unsupported_ops;

@@ -66,6 +66,8 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
       sub->add_option("--time-model", options.time_model, "stages (default) or dataflow")->type_name("NAME"),
       sub->add_flag("--saturate-host", options.saturate_host, "Copy the stages to idle devices"),
       sub->add_flag("--fuse", options.fuse, "Run chains of small operators as one; the split then needs Cleave"),
+      sub->add_option("--in-flight", options.in_flight, "Leave room for this many requests of a pipeline")
+          ->check(CLI::PositiveNumber),
       sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
       add_list(sub, "--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
       add_list(sub, "--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),

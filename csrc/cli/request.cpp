@@ -51,6 +51,7 @@ Config config_for(const Options& options) {
   override(config.stage_prefix, options.stage_prefix);
   override(config.non_compute_ops, options.non_compute_ops);
   override(config.allowed_single_node_partition_ops, options.allowed_single_node_partition_ops);
+  config.in_flight = options.in_flight > 0 ? options.in_flight : config.in_flight;
   config.fuse |= options.fuse;
   config.move_random_ops |= options.move_random_ops;
   config.require_full_support |= options.require_full_support;

@@ -1,5 +1,7 @@
 #include "core/devices.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -11,6 +13,8 @@ namespace cleave {
 namespace {
 
 constexpr Bytes kCudaGranule = 512;  // The caching allocator rounds every request up to this.
+constexpr std::int64_t kMostInFlight = 4096;
+constexpr std::int64_t kMostCores = 1024;  // What an affinity mask holds.
 
 void check_memory(const Device& device) {
   if (device.memory.value_or(1) <= 0 || device.reserve < 0) {
@@ -33,6 +37,27 @@ void check_costs(const Device& device) {
       fail("the times of {} give {} for '{}'\n  give seconds, zero or more", device.name, time, name);
     }
   }
+}
+
+void check_whereabouts(const Device& device) {
+  if (device.rank < 0 || std::cmp_greater_equal(device.rank, kMostDevices)) {
+    fail("{} has the rank {}\n  number the ranks from 0 to {}", device.name, device.rank, kMostDevices - 1);
+  }
+  if (!device.cores.empty() && device.device != "cpu") {
+    fail("{} has cores, which only a cpu can have\n  remove them", device.name);
+  }
+  if (!device.cores.empty() && (device.cores.front() < 0 || device.cores.back() >= kMostCores)) {
+    fail("{} has a core that is not between 0 and {}\n  number them as lscpu does", device.name, kMostCores - 1);
+  }
+}
+
+/// "cpu", "cpu[4-7]" or "cuda:0@1".
+std::string default_name(const Device& device) {
+  const std::vector<std::int64_t>& cores = device.cores;
+  const bool is_range = cores.size() > 2 && cores.back() - cores.front() + 1 == std::ssize(cores);
+  const std::string set =
+      is_range ? fmt::format("[{}-{}]", cores.front(), cores.back()) : fmt::format("[{}]", fmt::join(cores, ","));
+  return device.device + (cores.empty() ? "" : set) + (device.rank == 0 ? "" : fmt::format("@{}", device.rank));
 }
 
 }  // namespace
@@ -65,7 +90,11 @@ std::string canonical_device(std::string_view text) {
   return type == "cpu" ? type : fmt::format("{}:{}", type, number);
 }
 
-Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model) : memory_model_(model) {
+Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model, std::int64_t in_flight)
+    : memory_model_(model), in_flight_(in_flight) {
+  if (in_flight < 1 || in_flight > kMostInFlight) {
+    fail("in_flight is {}\n  give a number of requests from 1 to {}", in_flight, kMostInFlight);
+  }
   if (offered.empty()) {
     fail("no devices were given\n  list at least one, such as --device cuda:0=8GiB --device cpu");
   }
@@ -73,12 +102,14 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     fail("{} devices were given, and a plan takes at most {}", offered.size(), kMostDevices - 1);
   }
   std::set<std::string> names;
-  std::set<std::string> seen;
+  std::set<std::pair<std::string, std::int64_t>> seen;
   for (Device& device : offered) {
     device.device = canonical_device(device.device);
-    device.name = device.name.empty() ? device.device : device.name;
+    std::ranges::sort(device.cores);
+    device.cores.erase(std::ranges::unique(device.cores).begin(), device.cores.end());
+    device.name = device.name.empty() ? default_name(device) : device.name;
     // The host may stand for several devices; two shares of one accelerator would each count on all of it.
-    if (!seen.insert(device.device).second && device.device != "cpu") {
+    if (!seen.emplace(device.device, device.rank).second && device.device != "cpu") {
       fail("{} is listed twice\n  list it once, with all the memory that it may use", device.device);
     }
     if (!names.insert(device.name).second) {
@@ -86,7 +117,8 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     }
     check_memory(device);
     check_costs(device);
-    const bool is_caller = device.device == caller;
+    check_whereabouts(device);
+    const bool is_caller = device.device == caller && device.rank == 0;
     const DeviceId id = devices_.add(std::move(device));
     caller_ = is_caller ? id : caller_;
   }
@@ -119,7 +151,9 @@ std::vector<std::string> Devices::offered_names() const {
 
 DeviceId Devices::overflow() const {
   const auto last = static_cast<DeviceId>(index(offered_end_) - 1);
-  return last != DeviceId{} && devices_[last].device == "cpu" && !devices_[last].memory ? last : kNone<DeviceId>;
+  const Device& device = devices_[last];
+  const bool is_whole_host = device.device == "cpu" && !device.memory && device.cores.empty() && device.rank == 0;
+  return last != DeviceId{} && is_whole_host ? last : kNone<DeviceId>;
 }
 
 Bytes Devices::capacity(DeviceId id) const {

@@ -23,7 +23,8 @@ enum class MemoryModel : std::uint8_t {
 class Devices {
  public:
   /// Checks the list and names the unnamed. `caller` is where the example's inputs are.
-  Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model = MemoryModel::kPeak);
+  Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model = MemoryModel::kPeak,
+          std::int64_t in_flight = 1);
 
   const Device& operator[](DeviceId id) const { return devices_[id]; }
   [[nodiscard]] std::size_t size() const { return devices_.size(); }
@@ -33,12 +34,13 @@ class Devices {
   [[nodiscard]] DeviceId caller() const { return caller_; }
 
   [[nodiscard]] MemoryModel memory_model() const { return memory_model_; }
+  [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
 
   /// The device with this name, or else the first that PyTorch writes so, or else none.
   [[nodiscard]] DeviceId find(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> offered_names() const;
 
-  /// A `cpu` without a limit that is listed last, after others. It takes only what they cannot.
+  /// A `cpu` of rank 0 without a limit or cores that is listed last, after others. It takes only what they cannot.
   [[nodiscard]] DeviceId overflow() const;
 
   /// The bytes that a plan may use, or kUnlimited.
@@ -56,6 +58,7 @@ class Devices {
   IdVector<DeviceId, Device> devices_;
   IdVector<DeviceId, Bytes> granule_;
   MemoryModel memory_model_;
+  std::int64_t in_flight_;
   DeviceId offered_end_{};
   DeviceId caller_ = kNone<DeviceId>;
 };

@@ -37,7 +37,8 @@ struct MemoryUse {
   Bytes weights = 0;
   Bytes workspace = 0;
   Bytes branches = 0;
-  Bytes peak = 0;  ///< All of the above, and the activations.
+  Bytes peak = 0;     ///< All of the above, the activations, and the requests that wait.
+  Bytes waiting = 0;  ///< The most that one request holds while it waits between two stages.
 };
 
 using MemoryUses = IdVector<DeviceId, MemoryUse>;

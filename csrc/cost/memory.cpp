@@ -44,7 +44,8 @@ Footprint footprint_of(const TaskGraph& graph, const Devices& devices, const std
     result.memory.add({.weights = all.totals[id].weights,
                        .workspace = taken.totals[id].peak() - bare.totals[id].peak(),
                        .branches = all.totals[id].peak() - taken.totals[id].peak(),
-                       .peak = all.totals[id].peak()});
+                       .peak = all.totals[id].peak(),
+                       .waiting = all.totals[id].waiting});
   }
   return result;
 }
@@ -145,6 +146,9 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
 }
 
 void MemoryTracker::run_step(const Step& step, DeviceId device) {
+  if (device != working_ && graph_.tasks[step.task].kind == TaskKind::kCompute) {
+    hand_over(device);
+  }
   for (const Use& use : step.uses) {
     if (use.kind == Use::Kind::kRead) {
       read(use.value, step, device);
@@ -157,6 +161,14 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
   const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
   const Bytes workspace = step.workspace + (is_unfused ? step.unfused_workspace : 0);
   totals.most_live = std::max(totals.most_live, totals.live + (options_.workspace ? workspace : 0));
+}
+
+void MemoryTracker::hand_over(DeviceId device) {
+  working_ = device;
+  for (Totals& totals : totals_) {
+    totals.waiting = std::max(totals.waiting, totals.live);
+    totals.queued = totals.waiting * (devices_.in_flight() - 1);
+  }
 }
 
 void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
@@ -240,7 +252,7 @@ void MemoryTracker::set_copies(ValueId value, BufferId first) {
 }
 
 MemoryTracker::Mark MemoryTracker::mark() const {
-  return {totals_, buffers_.size(), changes_.size(), transfers_.size()};
+  return {totals_, buffers_.size(), changes_.size(), transfers_.size(), working_};
 }
 
 void MemoryTracker::roll_back(const Mark& mark) {
@@ -253,6 +265,7 @@ void MemoryTracker::roll_back(const Mark& mark) {
     }
   }
   totals_ = mark.totals;
+  working_ = mark.working;
   buffers_.resize(mark.buffers);
   transfers_.resize(mark.transfers);
 }

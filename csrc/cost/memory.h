@@ -30,7 +30,9 @@ class MemoryTracker {
     Bytes retained = 0;  ///< What the previous call left in the module.
     Bytes live = 0;
     Bytes most_live = 0;
-    [[nodiscard]] Bytes peak() const { return weights + retained + most_live; }
+    Bytes waiting = 0;  ///< The most that was live where the work went from one device to another.
+    Bytes queued = 0;   ///< That, for each other request in flight.
+    [[nodiscard]] Bytes peak() const { return weights + retained + most_live + queued; }
   };
 
   struct Mark {
@@ -38,6 +40,7 @@ class MemoryTracker {
     std::size_t buffers;
     std::size_t changes;
     std::size_t transfers;
+    DeviceId working;
   };
 
   MemoryTracker(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order, Options options);
@@ -77,6 +80,7 @@ class MemoryTracker {
   };
 
   void run_step(const Step& step, DeviceId device);
+  void hand_over(DeviceId device);
   void make(ValueId id, const Step& step, DeviceId device);
   void read(ValueId value, const Step& step, DeviceId device);
   void release_copies(ValueId value);
@@ -101,6 +105,7 @@ class MemoryTracker {
   IdVector<ValueId, BufferId> copies_;
   std::vector<Change> changes_;
   std::vector<Transfer> transfers_;
+  DeviceId working_ = kNone<DeviceId>;
 };
 
 /// What a placement takes.

@@ -13,24 +13,13 @@ namespace {
 constexpr Rates kHost{1e11, 2e10, true};
 constexpr Rates kAccelerator{1e13, 5e11};
 constexpr Wire kNominalWire{1e-5, 1 / 1.2e10};
+constexpr Wire kNominalNetwork{1e-4, 1 / 1.2e9};
 
 Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   if (step.untaken || graph.tasks[step.task].kind != TaskKind::kCompute) {
     return 0;
   }
-  Bytes written = 0;
-  for (const ValueId value : step.makes) {
-    written += graph.values[value].storage;
-  }
-  Bytes read = 0;
-  for (const Use& use : step.uses) {
-    read += use.kind == Use::Kind::kRead ? graph.values[use.value].bytes : 0;
-  }
-  if (written == 0 && graph.tasks[step.task].op.ends_with('_') && !step.uses.empty()) {
-    written = graph.values[step.uses.front().value].bytes;  // In place.
-  }
-  const Bytes moved =
-      written == 0 ? 0 : written + read + (rates.fuses ? 0 : step.unfused_traffic);  // A view moves nothing.
+  const Bytes moved = bytes_moved(graph, step) + (rates.fuses ? 0 : step.unfused_traffic);
   return std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
 }
 
@@ -80,6 +69,21 @@ Rates rates_of(const Device& device) {
   return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes), nominal.fuses};
 }
 
+Bytes bytes_moved(const TaskGraph& graph, const Step& step) {
+  Bytes written = 0;
+  for (const ValueId value : step.makes) {
+    written += graph.values[value].storage;
+  }
+  Bytes read = 0;
+  for (const Use& use : step.uses) {
+    read += use.kind == Use::Kind::kRead ? graph.values[use.value].bytes : 0;
+  }
+  if (written == 0 && graph.tasks[step.task].op.ends_with('_') && !step.uses.empty()) {
+    written = graph.values[step.uses.front().value].bytes;  // In place.
+  }
+  return written == 0 ? 0 : written + read;  // A view moves nothing.
+}
+
 IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates) {
   IdVector<TaskId, Seconds> times(graph.tasks.size());
   for (const Step& step : graph.steps) {
@@ -102,7 +106,8 @@ std::vector<Wire> wires_of(const Devices& devices, const Costs& costs) {
   std::vector<Wire> wires;
   for (const DeviceId from : devices.ids()) {
     for (const DeviceId to : devices.ids()) {
-      wires.push_back(devices[from].device == devices[to].device ? Wire() : kNominalWire);
+      const Wire within_a_rank = devices[from].device == devices[to].device ? Wire() : kNominalWire;
+      wires.push_back(devices[from].rank == devices[to].rank ? within_a_rank : kNominalNetwork);
     }
   }
   lay(devices, costs.measured_links, wires);

@@ -28,6 +28,9 @@ struct Rates {
 /// The device's own, or else nominal ones: orders of magnitude, good for comparing plans and not for predicting.
 Rates rates_of(const Device& device);
 
+/// What an operator reads and writes.
+Bytes bytes_moved(const TaskGraph& graph, const Step& step);
+
 /// Each task's time on the example: that of its operations or of its bytes, whichever is longer.
 IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates);
 

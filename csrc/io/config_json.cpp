@@ -52,6 +52,9 @@ Device read_device(const JsonView& json) {
   fields.read("bandwidth", device.bandwidth, &JsonView::number);
   fields.read("times", device.times, [](const JsonView& times) { return times.entries(&JsonView::number); });
   fields.read("asynchronous", device.asynchronous, &JsonView::flag);
+  fields.read("cores", device.cores,
+              [](const JsonView& cores) { return cores.is_text() ? parse_cores(cores.text()) : cores.counts(); });
+  fields.read("rank", device.rank, &JsonView::count);
   fields.finish();
   device.device = json["device"].text();
   return device;
@@ -59,10 +62,7 @@ Device read_device(const JsonView& json) {
 
 std::map<std::int64_t, std::vector<std::int64_t>> read_partition_devices(const JsonView& json) {
   std::map<std::int64_t, std::vector<std::int64_t>> result;
-  const auto read_ids = [](const JsonView& ids) {
-    return c10::fmap(ids.items(), [](const JsonView& id) { return id.count(); });
-  };
-  for (const auto& [key, ids] : json.entries(read_ids)) {
+  for (const auto& [key, ids] : json.entries(&JsonView::counts)) {
     std::int64_t partition = 0;
     const auto [rest, error] = std::from_chars(key.data(), key.data() + key.size(), partition);
     if (error != std::errc() || rest != key.data() + key.size()) {
@@ -101,6 +101,7 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("require_full_support", config.require_full_support, &JsonView::flag);
   fields.read("stage_prefix", config.stage_prefix, &JsonView::text);
   fields.read("fuse", config.fuse, &JsonView::flag);
+  fields.read("in_flight", config.in_flight, &JsonView::count);
   fields.read("allows_single_node_partition", config.allows_single_node_partition, &JsonView::flag);
   fields.read("non_compute_ops", config.non_compute_ops, &JsonView::texts);
   fields.read("allowed_single_node_partition_ops", config.allowed_single_node_partition_ops, &JsonView::texts);

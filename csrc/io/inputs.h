@@ -7,7 +7,10 @@
 
 namespace cleave {
 
-/// Reads DEVICE[=MEMORY], such as "cuda:0=8GiB".
+/// "0-3,8".
+std::vector<std::int64_t> parse_cores(std::string_view text);
+
+/// DEVICE[CORES]@RANK=SIZE, with all but the device optional: "cuda:0=8GiB", "cpu[0-3]", "cuda:0@1".
 Device parse_device(std::string_view text);
 
 /// A tensor for each SHAPE[:DTYPE], such as "1x3x224x224" or "2x16:int64". Floats are normal, and integers are 0 or 1,

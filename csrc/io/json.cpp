@@ -95,6 +95,12 @@ std::int64_t JsonView::count() const {
   return json_->get<std::int64_t>();
 }
 
+std::vector<std::int64_t> JsonView::counts() const {
+  std::vector<std::int64_t> result;
+  std::ranges::transform(items(), std::back_inserter(result), &JsonView::count);
+  return result;
+}
+
 Bytes JsonView::bytes() const {
   expect(json_->is_string() || json_->is_number(), "bytes, or a size such as \"8GiB\"");
   try {

@@ -39,6 +39,7 @@ class JsonView {
   [[nodiscard]] double number() const;
   /// A whole number that is not negative.
   [[nodiscard]] std::int64_t count() const;
+  [[nodiscard]] std::vector<std::int64_t> counts() const;
   /// A number of bytes, or a text such as "8GiB".
   [[nodiscard]] Bytes bytes() const;
   /// An object, with each value read in the same way.

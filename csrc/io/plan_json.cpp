@@ -10,6 +10,9 @@ constexpr int kFormat = 1;
 
 Plan::Device read_device(const JsonView& json) {
   const std::optional<JsonView> memory = json.find("memory");
+  const std::optional<JsonView> waiting = json.find("waiting_bytes");
+  const std::optional<JsonView> cores = json.find("cores");
+  const std::optional<JsonView> rank = json.find("rank");
   return {json["name"].text(),
           json["device"].text(),
           memory ? std::optional(memory->bytes()) : std::nullopt,
@@ -17,7 +20,10 @@ Plan::Device read_device(const JsonView& json) {
           json["weight_bytes"].count(),
           json["workspace_bytes"].count(),
           json["branch_bytes"].count(),
-          json["peak_bytes"].count()};
+          json["peak_bytes"].count(),
+          waiting ? waiting->count() : 0,
+          cores ? cores->counts() : std::vector<std::int64_t>(),
+          rank ? rank->count() : 0};
 }
 
 Plan::Stage read_stage(const JsonView& json) {
@@ -45,6 +51,7 @@ std::string Plan::to_json() const {
       {"methods", methods},
       {"caller", caller},
       {"move_random_ops", move_random_ops},
+      {"in_flight", in_flight},
       {"objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}}},
       {"sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}}}};
   for (const char* key : {"devices", "stages", "regions", "transfers", "reasons", "groups"}) {
@@ -53,11 +60,14 @@ std::string Plan::to_json() const {
   for (const Device& device : devices) {
     json["devices"].push_back({{"name", device.name},
                                {"device", device.device},
+                               {"cores", device.cores},
+                               {"rank", device.rank},
                                {"memory", device.memory ? Json(*device.memory) : Json()},
                                {"reserve", device.reserve},
                                {"weight_bytes", device.weight_bytes},
                                {"workspace_bytes", device.workspace_bytes},
                                {"branch_bytes", device.branch_bytes},
+                               {"waiting_bytes", device.waiting_bytes},
                                {"peak_bytes", device.peak_bytes}});
   }
   for (const Stage& stage : stages) {
@@ -101,6 +111,9 @@ Plan Plan::from_json(std::string_view text) {
   plan.methods = json["methods"].texts();
   plan.caller = json["caller"].text();
   plan.move_random_ops = json["move_random_ops"].flag();
+  if (const std::optional<JsonView> in_flight = json.find("in_flight")) {
+    plan.in_flight = in_flight->count();
+  }
   const JsonView objective = json["objective"];
   plan.objective = {objective["name"].text(), objective["value"].number(), objective["lower_bound"].number()};
   plan.sizing = {json["sizing"]["method"].text(), json["sizing"]["nodes"].texts()};

@@ -89,13 +89,14 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
               const std::vector<Stage>& stages, const Footprint& footprint) {
   Plan plan;
   plan.caller = devices[devices.caller()].device;
+  plan.in_flight = devices.in_flight();
   plan.memory_model = devices.memory_model() == MemoryModel::kPeak ? "peak" : "additive";
   for (const DeviceId id : devices.ids()) {
     if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
       const Device& device = devices[id];
       const MemoryUse& use = footprint.memory[id];
       plan.devices.push_back({device.name, device.device, device.memory, device.reserve, use.weights, use.workspace,
-                              use.branches, use.peak});
+                              use.branches, use.peak, use.waiting, device.cores, device.rank});
     }
   }
 
@@ -125,7 +126,12 @@ Devices devices_of(const Plan& plan) {
   std::vector<Device> devices;
   devices.reserve(plan.devices.size());
   for (const Plan::Device& device : plan.devices) {
-    devices.push_back({device.device, device.name, device.memory, device.reserve});
+    devices.push_back({.device = device.device,
+                       .name = device.name,
+                       .memory = device.memory,
+                       .reserve = device.reserve,
+                       .cores = device.cores,
+                       .rank = device.rank});
   }
   return {std::move(devices), canonical_device(plan.caller)};
 }

@@ -20,9 +20,10 @@ std::string short_name(const std::string& node) {
 std::string device_table(const Plan& plan) {
   std::vector<std::vector<std::string>> rows{{"device", "weights", "workspace", "peak", "limit", "used"}};
   for (const Plan::Device& device : plan.devices) {
-    rows.push_back({device.name == device.device ? device.name : fmt::format("{} ({})", device.name, device.device),
-                    format_bytes(device.weight_bytes), format_bytes(device.workspace_bytes),
-                    format_bytes(device.peak_bytes), "none", ""});
+    rows.push_back(
+        {device.name.starts_with(device.device) ? device.name : fmt::format("{} ({})", device.name, device.device),
+         format_bytes(device.weight_bytes), format_bytes(device.workspace_bytes), format_bytes(device.peak_bytes),
+         "none", ""});
     if (const Bytes limit = device.memory.value_or(0) - device.reserve; limit > 0) {
       rows.back()[4] = format_bytes(limit);
       rows.back()[5] =

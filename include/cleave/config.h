@@ -38,6 +38,8 @@ struct Config {
   std::string stage_prefix = "stage_";
   /// Plans and runs each chain of small operators as one node. The split then loads only with Cleave's library.
   bool fuse = false;
+  /// The requests of a pipeline that the devices must have room for at once.
+  std::int64_t in_flight = 1;
 
   // For the strategy `capability`. docs/support.md describes them.
   bool allows_single_node_partition = false;

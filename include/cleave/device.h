@@ -32,6 +32,10 @@ struct Device {
   std::optional<double> bandwidth{};      ///< Bytes a second, to and from its own memory.
   std::map<std::string, double> times{};  ///< Seconds for a node, or for all the operators of a module.
   std::optional<bool> asynchronous{};     ///< Whether other devices can run meanwhile. Absent: only for CUDA.
+
+  // Where a pipeline runs the device's stages. See docs/pipeline.md.
+  std::vector<std::int64_t> cores{};  ///< For `cpu`: the cores that are its own. Empty: any.
+  std::int64_t rank = 0;              ///< The process that has it. Rank 0 takes the inputs and gets the results.
 };
 
 /// What a transfer between two devices costs. It holds both ways, unless another link gives the way back.

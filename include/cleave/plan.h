@@ -44,6 +44,9 @@ struct CLEAVE_API Plan {
     std::int64_t workspace_bytes = 0;  ///< The part of the peak that is operators' temporaries.
     std::int64_t branch_bytes = 0;     ///< The part that is for branches the example did not take.
     std::int64_t peak_bytes = 0;
+    std::int64_t waiting_bytes = 0;  ///< What each request in flight after the first adds to the peak.
+    std::vector<std::int64_t> cores{};
+    std::int64_t rank = 0;
     bool operator==(const Device&) const = default;
   };
 
@@ -87,6 +90,7 @@ struct CLEAVE_API Plan {
   std::vector<std::string> methods;
   std::string caller;  ///< The device of the example's inputs.
   bool move_random_ops = false;
+  std::int64_t in_flight = 1;
   Objective objective;
   Sizing sizing;
   std::vector<Device> devices;

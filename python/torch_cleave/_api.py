@@ -49,6 +49,7 @@ def plan(
     require_full_support: bool = False,
     stage_prefix: str = "stage_",
     fuse: bool = False,
+    in_flight: int = 1,
     allows_single_node_partition: bool = False,
     non_compute_ops: Sequence[str] = (),
     allowed_single_node_partition_ops: Sequence[str] = (),
@@ -78,6 +79,7 @@ def plan(
         require_full_support: Fails, with the list of them, if any operators are supported only by the last device.
         stage_prefix: What the stages' names start with.
         fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
+        in_flight: The requests of a pipeline that the devices must have room for at once.
         allows_single_node_partition: For "capability": keeps groups with at most one computing node.
         non_compute_ops: For "capability": operators that do not count as computing, beside aten::view.
         allowed_single_node_partition_ops: For "capability": operators that may stand alone in a group.
@@ -103,6 +105,7 @@ def plan(
         require_full_support=require_full_support,
         stage_prefix=stage_prefix,
         fuse=fuse,
+        in_flight=in_flight,
         allows_single_node_partition=allows_single_node_partition,
         non_compute_ops=non_compute_ops,
         allowed_single_node_partition_ops=allowed_single_node_partition_ops,

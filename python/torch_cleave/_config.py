@@ -32,6 +32,8 @@ class Device(_Required, total=False):
     bandwidth: float
     times: Mapping[str, float]
     asynchronous: bool
+    cores: Sequence[int] | str
+    rank: int
 
 
 Devices = Sequence[Device | Mapping[str, object] | str | torch.device]
@@ -46,6 +48,8 @@ def _plain(value: object) -> object:
         return json.loads(value.to_json())
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, Mapping):

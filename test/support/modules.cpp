@@ -10,6 +10,7 @@
 #include <iostream>
 #include <random>
 
+#include "api/fused_planning.h"
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "core/text.h"
@@ -72,11 +73,17 @@ Config on_sims(int count, std::optional<std::int64_t> memory) {
   return config;
 }
 
-Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed) {
+Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse) {
   std::mt19937 random(seed);
-  const Analysis analysis = analyze_methods(module, {"forward"}, false);
-  const TaskGraph graph = size_values(analysis, {bind_example(module, "forward", example)}).graph;
+  Analysis analysis = analyze_methods(module, {"forward"}, false);
+  const std::string model = fingerprint(analysis);
+  const std::vector<Inputs> examples{bind_example(module, "forward", example)};
+  SizedGraph sized = size_values(analysis, examples);
   const Devices devices(on_sims(count).devices, "cpu");
+  StrategyOptions options;
+  const std::vector<FusedGroup> groups =
+      fuse ? fuse_to_plan(analysis, sized, options, examples, devices, {}) : std::vector<FusedGroup>();
+  const TaskGraph& graph = sized.graph;
   Placement placement{Labels(graph.tasks.size()), shuffled_order(graph, random)};
   for (const TaskId id : graph.tasks.ids()) {
     placement.device[id] = graph.tasks[id].on_caller ? devices.caller() : static_cast<DeviceId>(random() % count);
@@ -90,7 +97,8 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
   const Footprint used = footprint(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
   Plan plan = describe(graph, devices, placement, stages, used);
-  plan.fingerprint = fingerprint(analysis);
+  plan.fingerprint = model;
+  plan.groups = groups;
   plan.methods = {"forward"};
   return plan;
 }

@@ -23,7 +23,7 @@ Config on_sims(int count, std::optional<std::int64_t> memory = std::nullopt);
 
 /// A plan that puts each operator on one of `count` simulated devices at random, and runs them in a random order,
 /// as far as the constraints allow.
-Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed);
+Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse = false);
 
 Module reloaded(const Module& module, std::optional<c10::Device> map_location = std::nullopt);
 

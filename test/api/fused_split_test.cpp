@@ -1,0 +1,98 @@
+#include "support/errors.h"
+#include "support/random_program.h"
+
+namespace cleave::test {
+namespace {
+
+constexpr std::int64_t kTensor = std::int64_t{64} * 64 * 4;
+
+/// Between two products, four operators that hold a, a + 1, exp(a) and the product of those two at once.
+Module chain() {
+  return script(R"(
+def forward(self, x):
+  a = x.mm(self.weight)
+  return (torch.exp(a) * (a + 1) - a).mm(self.weight)
+)",
+                {{"weight", normal({64, 64}, 1).div(8)}});
+}
+
+Inputs example() {
+  return {normal({64, 64})};
+}
+
+Config fusing(std::vector<Device> devices) {
+  return {.devices = std::move(devices), .fuse = true};
+}
+
+std::vector<std::string> members_of(const Plan& plan) {
+  return plan.groups.size() == 1 ? plan.groups[0].nodes : std::vector<std::string>();
+}
+
+TEST(FusedSplit, OnTheHostAGroupIsOneNodeWithLessMemoryAndTime) {
+  const Plan plain = plan(chain(), example(), {.devices = {device("cpu")}});
+  const Plan fused = plan(chain(), example(), fusing({device("cpu")}));
+  EXPECT_EQ(fused.stages.at(0).nodes, (std::vector<std::string>{"aten::mm", "cleave::fused", "aten::mm#2"}));
+  // The weight and the input, and then four tensors, or the group's input and its result.
+  EXPECT_EQ(plain.devices[0].peak_bytes, 6 * kTensor);
+  EXPECT_EQ(fused.devices[0].peak_bytes, 4 * kTensor);
+  // exp, add, mul and sub move 2, 2, 3 and 3 tensors, and the group moves 2, at the nominal 2e10 bytes a second.
+  EXPECT_NEAR(plain.objective.value - fused.objective.value, 8 * kTensor / 2e10, 1e-12);
+
+  const Module result = reloaded(cleave::apply(chain(), Plan::from_json(fused.to_json())));
+  EXPECT_EQ(groups_of(result), fused.groups);
+  EXPECT_TRUE(behaves_alike(chain(), result, {example(), {normal({3, 64})}}));
+  EXPECT_NO_THROW(plan(chain(), example(), fusing({device("cpu", 4 * kTensor)})));
+}
+
+TEST(FusedSplit, ElsewhereItNeedsWhatItsOperatorsNeed) {
+  const Plan plain = plan(chain(), example(), {.devices = {device("sim:0")}});
+  const Plan fused = plan(chain(), example(), fusing({device("sim:0")}));
+  EXPECT_EQ(members_of(fused).size(), 4);
+  EXPECT_EQ(fused.devices[0].peak_bytes, plain.devices[0].peak_bytes);
+  EXPECT_NEAR(fused.objective.value, plain.objective.value, 1e-12);
+  EXPECT_TRUE(stays_within(chain(), fused, example()));
+}
+
+TEST(FusedSplit, AConfigSpeaksOfTheOriginalNodes) {
+  Config config = fusing({device("sim:0"), device("cpu")});
+  config.devices[0].unsupported_ops = {"aten::exp"};
+  EXPECT_EQ(members_of(plan(chain(), example(), config)),
+            (std::vector<std::string>{"aten::add", "aten::mul", "aten::sub"}));
+
+  config = fusing({device("sim:0"), device("sim:1")});
+  config.pin = {{"aten::mul", "sim:1"}, {"aten::sub", "sim:1"}, {"aten::mm", "sim:0"}};
+  const Plan pinned = plan(chain(), example(), config);
+  EXPECT_EQ(members_of(pinned), (std::vector<std::string>{"aten::mul", "aten::sub"}));
+  for (const Plan::Stage& stage : pinned.stages) {
+    EXPECT_TRUE(std::ranges::count(stage.nodes, "cleave::fused") == 0 || stage.device == "sim:1");
+  }
+  EXPECT_TRUE(behaves_alike(chain(), cleave::apply(chain(), pinned), {example()}));
+
+  config = fusing({device("cpu")});
+  config.devices[0].times = {{"aten::mm", 1},  {"aten::mm#2", 1}, {"aten::exp", 2},
+                             {"aten::add", 2}, {"aten::mul", 3},  {"aten::sub", 3}};
+  EXPECT_NEAR(plan(chain(), example(), config).objective.value, 1 + 1 + (10 * 2.0 / 10), 1e-9);
+}
+
+TEST(FusedSplit, AnEditedGroupThatCannotBeOneNodeIsRefused) {
+  Plan edited = plan(chain(), example(), fusing({device("cpu")}));
+  edited.groups.at(0).nodes.emplace_back("aten::mm#2");
+  EXPECT_TRUE(fails_with([&] { cleave::apply(chain(), edited); }, {"cleave::fused", "plan again"}));
+}
+
+TEST(FusedSplit, RandomProgramsEqualTheOriginalAndStayWithinTheirPlans) {
+  std::size_t groups = 0;
+  for (const unsigned seed : seeds(100)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed, /*fuse=*/true);
+    groups += plan.groups.size();
+    const auto make_split = [&] { return reloaded(cleave::apply(program.module(), plan)); };
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
+    EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
+  }
+  EXPECT_GT(groups, 10);
+}
+
+}  // namespace
+}  // namespace cleave::test
