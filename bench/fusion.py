@@ -3,41 +3,23 @@
 usage: fusion.py chains [NAME...]
        fusion.py models FOLDER [PATTERN]
 
-FOLDER has NAME.FORM.pt and NAME.inputs.pt. The candidates take turns, and each time is the median of the turns.
+FOLDER has NAME.FORM.pt and NAME.inputs.pt. The candidates take turns, and each ratio is the median of the turns.
 """
 
 import statistics
 import sys
-import time
 import warnings
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch_cleave
 from chains import CHAINS, Chain
+from timing import median_ratio, models_in, turns_of
 from torch.utils._pytree import tree_leaves
 
 # Bytes in the largest input: one that stays in the second-level cache, and one that no cache holds.
 SIZES = {"cache": 192 << 10, "memory": 64 << 20}
-
-
-def medians(calls: Sequence[Callable[[], object]], turns: int, turn_seconds: float) -> list[float]:
-    repeats = []
-    for call in calls:
-        for _ in range(3):  # The executor optimises over its first calls.
-            start = time.perf_counter()
-            call()
-        repeats.append(max(1, int(turn_seconds / (time.perf_counter() - start))))
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(turns):
-        for call, count, own in zip(calls, repeats, times, strict=True):
-            start = time.perf_counter()
-            for _ in range(count):
-                call()
-            own.append((time.perf_counter() - start) / count)
-    return [statistics.median(own) for own in times]
 
 
 def time_chain(chain: Chain, size: int) -> tuple[float, float, float]:
@@ -52,8 +34,8 @@ def time_chain(chain: Chain, size: int) -> tuple[float, float, float]:
     moved = sum(tensor.nbytes for tensor in [*inputs, *tree_leaves(fused(*inputs))])
     source, target = torch.ones(moved // 8), torch.ones(moved // 8)
     calls = [lambda each=each: each(*inputs) for each in (fused, unfused, compiled)]
-    own, *others = medians([*calls, lambda: target.copy_(source)], turns=7, turn_seconds=0.01)
-    return others[0] / own, others[1] / own, others[2] / own
+    own, *others = turns_of([*calls, lambda: target.copy_(source)], turns=7, turn_seconds=0.01)
+    return median_ratio(others[0], own), median_ratio(others[1], own), median_ratio(others[2], own)
 
 
 def run_chains(names: Sequence[str]) -> None:
@@ -73,14 +55,12 @@ def run_chains(names: Sequence[str]) -> None:
         print(f"over {peer}: {statistics.geometric_mean(over):.2f} in geometric mean, at least {min(over):.2f}")
 
 
-def time_model(path: Path) -> str:
-    module: Any = torch.jit.load(path)
-    inputs = torch.load(path.with_name(path.name.split(".")[0] + ".inputs.pt"))
+def time_model(name: str, module: Any, inputs: tuple[Any, ...]) -> str:
     fused = torch_cleave.fuse(module, inputs)
     pairs = zip(tree_leaves(module(*inputs)), tree_leaves(fused(*inputs)), strict=True)
-    error = max(float((a - b).abs().max() / a.abs().max()) for a, b in pairs if a is not None)
-    own, original = medians([lambda: fused(*inputs), lambda: module(*inputs)], turns=7, turn_seconds=0.05)
-    return f"| {path.stem} | {len(torch_cleave.groups_of(fused))} | {error:.0e} | {original / own:.2f} |"
+    error = max(float((a - b).abs().max() / a.abs().max()) for a, b in pairs if a is not None and a.numel())
+    own, original = turns_of([lambda: fused(*inputs), lambda: module(*inputs)], turns=21, turn_seconds=0.03)
+    return f"| {name} | {len(torch_cleave.groups_of(fused))} | {error:.0e} | {median_ratio(original, own):.2f} |"
 
 
 @torch.no_grad()
@@ -92,9 +72,8 @@ def main() -> None:
             run_chains(names)
         case ["models", folder, *pattern]:
             print("| file | groups | largest difference, relative | speed over unfused |")
-            for path in sorted(Path(folder).glob((pattern or ["*"])[0] + ".pt")):
-                if not path.name.endswith(".inputs.pt"):
-                    print(time_model(path), flush=True)
+            for model in models_in(folder, *pattern):
+                print(time_model(*model), flush=True)
         case _:
             sys.exit(__doc__)
 

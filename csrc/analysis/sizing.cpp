@@ -19,6 +19,9 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   if (type->kind() == TypeKind::FloatType && value.isInt()) {
     return static_cast<double>(value.toInt());
   }
+  if ((value.isList() || value.isGenericDict()) && value.type()->isSubtypeOf(*type)) {
+    return value;  // The caller will see what a call does to it.
+  }
   const auto conformed = [](const c10::IValue& item, const c10::TypePtr& wanted) {
     c10::IValue result = conform(item, wanted);
     TORCH_CHECK(result.type()->isSubtypeOf(*wanted), "expected ", wanted->annotation_str(), " and found ",

@@ -16,26 +16,28 @@ namespace {
 using Successors = IdVector<TaskId, TaskId>;
 
 Members members_within_constraints(const Analysis& analysis, const SizedGraph& sized, const StrategyOptions& options,
-                                   const Config& config) {
+                                   const Config& config, const Devices& devices, const Labels& homes) {
   IdVector<TaskId, std::vector<std::string>> kept_with(sized.graph.tasks.size());
   for (const std::string& name : config.keep_together) {
     const Selector select(analysis);
     std::ranges::for_each(select(name, "keep_together"), [&](TaskId task) { kept_with[task].push_back(name); });
   }
   Members members = find_members(analysis, sized);
-  std::map<std::tuple<std::string, bool, std::int64_t, std::vector<std::string>>, std::size_t> realms;
+  std::map<std::tuple<std::string, bool, DeviceId, std::int64_t, std::vector<std::string>>, std::size_t> realms;
   for (const MethodAnalysis& method : analysis.methods) {
     for (const jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
       std::optional<Member>& member = members[id];
-      if (!member || !can_leave_the_host(method.effects, node)) {
+      const DeviceId home = member && homes.size() > 0 ? homes[id] : kNone<DeviceId>;
+      if (!member || !can_leave_the_host(method.effects, node) ||
+          (home != kNone<DeviceId> && devices[home].device != "cpu")) {
         member.reset();
         continue;
       }
       const Task& task = sized.graph.tasks[id];
       const std::int64_t partition = options.node_to_partition.contains(id) ? options.node_to_partition.at(id) : -1;
       member->realm =
-          realms.try_emplace({task.allowed.to_string(), task.on_caller, partition, kept_with[id]}, realms.size())
+          realms.try_emplace({task.allowed.to_string(), task.on_caller, home, partition, kept_with[id]}, realms.size())
               .first->second;
     }
   }
@@ -117,11 +119,11 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
 }  // namespace
 
 std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, StrategyOptions& options,
-                                     const std::vector<Inputs>& examples, const Devices& devices,
-                                     const Config& config) {
+                                     const std::vector<Inputs>& examples, const Devices& devices, const Config& config,
+                                     const Labels& homes) {
   register_fused_operators();
-  const std::vector<Replaced> groups =
-      fuse_graphs(analysis, members_within_constraints(analysis, sized, options, config), /*lone_ops=*/false);
+  const std::vector<Replaced> groups = fuse_graphs(
+      analysis, members_within_constraints(analysis, sized, options, config, devices, homes), /*lone_ops=*/false);
   if (groups.empty()) {
     return {};
   }

@@ -13,7 +13,7 @@ enum class Opcode : std::uint8_t {
   kLoad, kLoadFloat, kLoadBFloat16, kLoadHalf, kLoadBool,
   kStore, kStoreFloat, kStoreBFloat16, kStoreHalf, kStoreBool,
   kRoundFloat, kRoundBFloat16, kRoundHalf,
-  kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
+  kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost, kClamp,
   kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kNonZero,
   kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
   // Frequent pairs as one instruction, which rounds as the two do.

@@ -25,7 +25,7 @@ Opcode opcode_of(Op op) {
       {Op::kPow, Opcode::kPow}, {Op::kMinimum, Opcode::kMinimum}, {Op::kMaximum, Opcode::kMaximum},
       {Op::kAtLeast, Opcode::kAtLeast}, {Op::kAtMost, Opcode::kAtMost}, {Op::kEq, Opcode::kEq}, {Op::kNe, Opcode::kNe},
       {Op::kLt, Opcode::kLt}, {Op::kLe, Opcode::kLe}, {Op::kGt, Opcode::kGt}, {Op::kGe, Opcode::kGe},
-      {Op::kWhere, Opcode::kWhere}, {Op::kAddScaled, Opcode::kAddScaled},
+      {Op::kWhere, Opcode::kWhere}, {Op::kAddScaled, Opcode::kAddScaled}, {Op::kClamp, Opcode::kClamp},
       // clang-format on
   };
   constexpr int kToUnary = static_cast<int>(Opcode::kNeg) - static_cast<int>(Op::kNeg);

@@ -1,5 +1,6 @@
 #include "kernels/elementwise.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/core/functional.h>
 #include <c10/util/strides.h>
@@ -91,8 +92,22 @@ std::optional<c10::DimVector> common_shape(const Expression& expression, const T
   return c10::DimVector(reversed.rbegin(), reversed.rend());
 }
 
+bool is_expanded(const at::Tensor& tensor) {
+  return at::has_internal_overlap(tensor) == at::MemOverlap::Yes;
+}
+
+bool is_permuted(const at::Tensor& tensor) {
+  std::vector<std::int64_t> strides = tensor.squeeze().strides().vec();
+  std::erase(strides, 0);
+  return !std::ranges::is_sorted(strides, std::greater{});
+}
+
 /// Each output's strides, which a later `view` may rely on. ATen's iterator works them out, operator by operator.
 Compiled::Strides strides_of(const Expression& expression, const Tensors& tensors) {
+  // An operator that converts an expanded operand makes it dense, and that then has a say in the order of dimensions.
+  if (std::ranges::any_of(tensors, is_expanded) && std::ranges::any_of(tensors, is_permuted)) {
+    return std::nullopt;
+  }
   std::vector<at::Tensor> layouts;
   for (const Expression::Term& term : expression.terms) {
     const auto is_laid_out = [&](std::size_t each) { return layouts[each].dim() > 0; };
@@ -101,6 +116,9 @@ Compiled::Strides strides_of(const Expression& expression, const Tensors& tensor
       const at::Tensor* input = term.op == Op::kTensor ? &tensors[term.input] : nullptr;
       layouts.push_back(input == nullptr ? allocate({}, {}, c10::kByte, c10::kMeta)
                                          : allocate(input->sizes(), input->strides(), c10::kByte, c10::kMeta));
+    } else if (term.op == Op::kPow && expression.terms[term.operands[0]].op == Op::kNumber) {
+      const c10::IntArrayRef sizes = layouts[term.operands[1]].sizes();
+      layouts.push_back(allocate(sizes, c10::contiguous_strides(sizes), c10::kByte, c10::kMeta));
     } else if (term.overwrites || first == term.operands.end() ||
                (std::none_of(first + 1, term.operands.end(), is_laid_out) &&
                 layouts[*first].is_non_overlapping_and_dense())) {

@@ -1,6 +1,8 @@
 #include "kernels/group.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -33,6 +35,33 @@ bool is_bare(const at::Tensor& tensor) {
                                           DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView};
   return tensor.defined() && kOrdinary.has_all(tensor.key_set()) &&
          !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined();
+}
+
+/// It takes the tensors, the integers and the floats, in that order, and changes none of them.
+std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
+  auto graph = std::make_shared<torch::jit::Graph>();
+  std::map<Kind, std::vector<torch::jit::Value*>> values;
+  for (const auto& [kind, type] :
+       std::initializer_list<std::pair<Kind, c10::TypePtr>>{{Kind::kTensor, c10::TensorType::get()},
+                                                            {Kind::kInt, c10::IntType::get()},
+                                                            {Kind::kFloat, c10::FloatType::get()}}) {
+    std::generate_n(std::back_inserter(values[kind]), recipe.count(kind),
+                    [&, own = type] { return graph->addInput()->setType(own); });
+  }
+  for (const Recipe::Step& step : recipe.steps) {
+    std::vector<torch::jit::Value*> inputs = c10::fmap(step.operands, [&](const Recipe::Operand& operand) {
+      return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal)
+                                            : values[operand.kind][operand.index];
+    });
+    if (is_in_place(step.op) && step.operands[0].kind == Kind::kTensor) {
+      inputs[0] = graph->insert(c10::aten::clone, {inputs[0]});
+    }
+    const c10::Symbol op = c10::Symbol::fromQualString(step.op.substr(0, step.op.find('.')));
+    values[Kind::kStep].push_back(graph->insertNode(graph->create(op, inputs))->output());
+  }
+  std::ranges::for_each(recipe.outputs,
+                        [&](std::size_t output) { graph->registerOutput(values[Kind::kStep][output]); });
+  return graph;
 }
 
 template <bool kMany>
@@ -94,6 +123,9 @@ Tensors FusedKernel::operator()(Arguments arguments, const Machine& machine) con
   if (counts_ != std::array{arguments.tensors.size(), arguments.ints.size(), arguments.floats.size()}) {
     fail("a fused group has the wrong number of inputs\n  fuse the original model again");
   }
+  if (at::autocast::is_autocast_enabled(c10::kCPU) || at::autocast::is_autocast_enabled(c10::kCUDA)) {
+    return run_as_script(std::move(arguments));
+  }
   std::optional<Tensors> outputs = run_fused(arguments, machine);
   return outputs ? *std::move(outputs) : run_original(std::move(arguments));
 }
@@ -138,6 +170,19 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
   }
   Tensors outputs;
   std::ranges::for_each(recipe_.outputs, [&](std::size_t output) { outputs.push_back(values[counts_[0] + output]); });
+  return outputs;
+}
+
+/// Under the caller's autocast, TorchScript puts casts of its own before some operators, so it has to see them.
+Tensors FusedKernel::run_as_script(Arguments arguments) const {
+  std::call_once(scripted_,
+                 [&] { script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_), nullptr); });
+  torch::jit::Stack stack(arguments.tensors.begin(), arguments.tensors.end());
+  stack.insert(stack.end(), arguments.ints.begin(), arguments.ints.end());
+  stack.insert(stack.end(), arguments.floats.begin(), arguments.floats.end());
+  script_->run(stack);
+  Tensors outputs;
+  std::ranges::for_each(stack, [&](const c10::IValue& output) { outputs.push_back(output.toTensor()); });
   return outputs;
 }
 

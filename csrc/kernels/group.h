@@ -1,6 +1,9 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/function.h>
+
+#include <mutex>
 
 #include "kernels/norm.h"
 #include "transform/fuse/recipe.h"
@@ -26,12 +29,16 @@ class FusedKernel {
   [[nodiscard]] Tensors run_original(Arguments arguments) const;
 
  private:
+  [[nodiscard]] Tensors run_as_script(Arguments arguments) const;
+
   Recipe recipe_;
   std::array<std::size_t, 3> counts_;  ///< Of the tensors, the integers and the floats that it takes.
   std::vector<c10::OperatorHandle> operators_;
   std::vector<std::size_t> last_use_;  ///< For each tensor and then each step, the last step that reads it.
   std::unique_ptr<Compiled> elementwise_;
   std::unique_ptr<NormKernel> norm_;
+  mutable std::once_flag scripted_;
+  mutable std::shared_ptr<torch::jit::Function> script_;
 };
 
 /// Makes sure of `cleave::fused` and `cleave::fused_many` in a program that links Cleave's parts statically.

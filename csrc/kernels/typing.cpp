@@ -36,11 +36,15 @@ std::optional<TermType> infer_operation(const Expression::Term& term, const std:
     return is_real(first) || first == c10::kBool ? std::optional(TermType{dtype, rank, first}) : std::nullopt;
   }
   const auto is_bool = [&](std::size_t each) { return types[each].dtype == c10::kBool; };
+  const std::size_t first_promoted = term.op == Op::kWhere ? 1 : 0;
   const c10::ScalarType common = promoted(
-      std::span(term.operands).subspan(term.op == Op::kWhere ? 1 : 0, std::min<std::size_t>(term.operands.size(), 2)),
-      types);
+      std::span(term.operands).subspan(first_promoted, term.op == Op::kAddScaled ? 2 : std::dynamic_extent), types);
+  // For 16 bits, ATen's own paths round an `alpha`'s product differently.
+  if ((term.op == Op::kAddScaled && c10::elementSize(common) == 2) || (term.is_power && common == c10::kHalf)) {
+    return std::nullopt;
+  }
   const bool takes_no_bools = term.op == Op::kSub || term.op == Op::kAddScaled || term.op == Op::kPow ||
-                              term.op == Op::kAtLeast || term.op == Op::kAtMost;
+                              term.op == Op::kAtLeast || term.op == Op::kAtMost || term.op == Op::kClamp;
   if (!is_real(common) || term.op == Op::kNorm || (term.op == Op::kWhere && first != c10::kBool) ||
       (takes_no_bools && std::ranges::any_of(term.operands, is_bool))) {
     return std::nullopt;

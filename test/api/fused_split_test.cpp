@@ -74,6 +74,17 @@ TEST(FusedSplit, AConfigSpeaksOfTheOriginalNodes) {
   EXPECT_NEAR(plan(chain(), example(), config).objective.value, 1 + 1 + (10 * 2.0 / 10), 1e-9);
 }
 
+TEST(FusedSplit, AModelThatFitsOnlyWithFewerGroupsGetsFewer) {
+  const Module module = script("def forward(self, x):\n  return ((x * self.a + 1) * self.b + 1) * self.c + 1",
+                               {{"a", normal({64, 64}, 1)}, {"b", normal({64, 64}, 2)}, {"c", normal({64, 64}, 3)}});
+  // As one group it takes three weights, the input and the result.
+  const std::int64_t limit = (5 * kTensor) - 1;
+  const Plan on_hosts = plan(module, example(), fusing({{"cpu", "a", limit}, {"cpu", "b", limit}}));
+  EXPECT_GE(on_hosts.groups.size(), 1);
+  EXPECT_TRUE(behaves_alike(module, cleave::apply(module, on_hosts), {example()}));
+  EXPECT_TRUE(plan(module, example(), fusing({device("sim:0", limit), device("sim:1", limit)})).groups.empty());
+}
+
 TEST(FusedSplit, AnEditedGroupThatCannotBeOneNodeIsRefused) {
   Plan edited = plan(chain(), example(), fusing({device("cpu")}));
   edited.groups.at(0).nodes.emplace_back("aten::mm#2");

@@ -76,15 +76,33 @@ TEST(FusedKernels, EachFunctionFollowsATenOverItsWholeRangeAndAtSpecialValues) {
          {"gt.Scalar t0 d0.11", "eq.Scalar t0 d0.11", "hardtanh t0 0 6", "square t0", "reciprocal t0"}) {
       EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{x}}, 0)) << op << dtype;
     }
-    const at::Tensor y = normal({3, 333}).to(dtype);
-    for (const char* op : {"add.Tensor t0 t1 d-0.3", "sub.Tensor t0 t1 2", "rsub.Tensor t0 t1 d0.5",
-                           "clamp_min.Tensor t0 t1", "clamp.Tensor t0 None t1", "clamp.Tensor t1 t0 t1"}) {
-      EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{y, y[1]}}, tolerance_of(dtype)))
-          << op << dtype;
-    }
     // At infinity, ATen's own paths disagree.
     EXPECT_TRUE(expect_as_in_aten("1;aten::gelu t0 wnone;return s0", {{x.clamp(-6e4, 6e4)}}, tolerance_of(dtype)));
   }
+}
+
+TEST(FusedKernels, WhatATenTreatsSpeciallyIsFollowedOrLeftToIt) {
+  const auto takes = [](const std::string& op, const Tensors& tensors) {
+    return expect_as_in_aten("1;aten::" + op + ";return s0", {tensors}, tolerance_of(tensors.back().scalar_type()));
+  };
+  for (const c10::ScalarType dtype : {at::kFloat, at::kDouble, at::kBFloat16, at::kHalf}) {
+    const at::Tensor x = normal({33, 40}).to(dtype);
+    for (const char* op : {"add.Tensor t0 t1 d-0.3", "sub.Tensor t0 t1 2", "rsub.Tensor t0 t1 d0.5"}) {
+      EXPECT_EQ(takes(op, {x, x[1]}), c10::elementSize(dtype) > 2) << op << dtype;
+    }
+    for (const char* op : {"clamp_min.Tensor t0 t1", "clamp.Tensor t0 None t1", "clamp.Tensor t1 t0 t1"}) {
+      EXPECT_TRUE(takes(op, {x, x[1]})) << op << dtype;
+    }
+    EXPECT_TRUE(takes("clamp.Tensor t0 t1 t2", {x, at::full({}, 0.1234), at::ones({40})})) << dtype;
+    EXPECT_EQ(takes("pow.Tensor_Scalar t0 -2", {x * 300}), dtype != at::kHalf);
+    EXPECT_TRUE(takes("pow.Scalar 2 t0", {x.t()}));
+    EXPECT_TRUE(takes("mul.Tensor t0 t1", {at::full({40}, 2, at::kByte).view(at::kBool), x}));
+    EXPECT_TRUE(takes("mul.Tensor t0 t1", {x[0].gt(0).expand({33, 40}), x}));
+    EXPECT_FALSE(takes("mul.Tensor t0 t1", {x.select(1, 0).gt(0).expand({40, 33}), x.t()}));
+  }
+  const at::Tensor rows = normal({4, 4097});
+  rows.select(1, 0).fill_(3000);
+  EXPECT_TRUE(takes("layer_norm t0 [4097] None None d1e-05 True", {rows}));
 }
 
 TEST(FusedKernels, SmallResultsKeepTheirDigitsAndZerosTheirSigns) {

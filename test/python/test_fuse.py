@@ -55,7 +55,11 @@ def test_a_pruned_module_fuses():
 def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
     torch.jit.save(torch.jit.script(Block().eval()), tmp_path / "model.pt")
     report = cleave("fuse", "model.pt", "--input", "3x32", "-o", "fused.pt")
-    assert report["groups"][0] == {"nodes": ["aten::add", "norm/aten::layer_norm"], "bytes_saved": 2 * 3 * 32 * 4}
+    assert report["groups"][0] == {
+        "name": "norm/cleave::fused",
+        "nodes": ["aten::add", "norm/aten::layer_norm"],
+        "bytes_saved": 2 * 3 * 32 * 4,
+    }
     assert cleave.run("verify", "model.pt", "fused.pt", "--input", "5x32").returncode == 0
     code = "import torch; torch.jit.load('fused.pt')"
     assert (
@@ -63,3 +67,17 @@ def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
         in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stderr
     )
     assert len(torch_cleave.groups_of(torch.jit.load(tmp_path / "fused.pt"))) == 2
+
+
+def test_under_the_callers_autocast_the_dtypes_are_torchscripts():
+    class Model(nn.Module):
+        def forward(self, x, w):
+            y = torch.mm(x, w)
+            return torch.exp(y * 0.5), torch.layer_norm(y + y.t(), [4]), torch.mm(x, w.t()).add_(y).relu_()
+
+    module, inputs = torch.jit.script(Model()), (torch.randn(4, 4), torch.randn(4, 4))
+    fused = torch_cleave.fuse(module, inputs)
+    assert len(torch_cleave.groups_of(fused)) == 3
+    with torch.autocast("cpu"):
+        for _ in range(3):
+            assert_close(fused(*inputs), module(*inputs))

@@ -112,7 +112,7 @@ class Accumulator {
   template <class From, class To>
   static void convert(const From* __restrict from, To* __restrict to) {
     for (int i = 0; i < kSize; ++i) {
-      to[i] = static_cast<To>(from[i]);
+      to[i] = std::is_same_v<From, std::uint8_t> ? static_cast<To>(from[i] != 0) : static_cast<To>(from[i]);
     }
   }
 
@@ -172,6 +172,9 @@ template <class T>
         case Opcode::kMaximum: held.map([](V x, V y) { return vec::maximum(x, y); }, first); break;
         case Opcode::kAtLeast: held.map([](V x, V y) { return vec::clamp_min(x, y); }, first); break;
         case Opcode::kAtMost: held.map([](V x, V y) { return vec::clamp_max(x, y); }, first); break;
+        case Opcode::kClamp:
+          held.map([](V x, V y, V z) { return vec::minimum(vec::maximum(x, y), z); }, first, second());
+          break;
         case Opcode::kEq: held.map([](V x, V y) { return (x == y) & V(1); }, first); break;
         case Opcode::kNe: held.map([](V x, V y) { return (x != y) & V(1); }, first); break;
         case Opcode::kLt: held.map([](V x, V y) { return (x < y) & V(1); }, first); break;

@@ -49,8 +49,10 @@ template <class Stored>
   using T = at::opmath_type<Stored>;
   const double share = 1 / static_cast<double>(columns);
   for (const Stored* row = data; Moments& moments : rows) {
-    // Measured from the first element, a row of equal numbers has exactly their mean.
-    const auto origin = static_cast<T>(*row);
+    // Measured from one of its elements, a row of equal numbers has exactly their mean. An outlier would cost digits.
+    const auto first = static_cast<T>(row[0]);
+    const auto last = static_cast<T>(row[columns - 1]);
+    const T origin = std::max(std::min(first, last), std::min(std::max(first, last), static_cast<T>(row[columns / 2])));
     moments.mean = origin + (share * sum_over(row, columns, [&](auto x) { return x - decltype(x)(origin); }));
     row += columns;
   }

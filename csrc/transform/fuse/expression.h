@@ -13,7 +13,7 @@ struct Expression {
   enum class Op : std::uint8_t {
     // clang-format off
     kTensor, kNumber,
-    kAdd, kSub, kMul, kDiv, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost,
+    kAdd, kSub, kMul, kDiv, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost, kClamp,
     kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kCast, kCastLike,
     kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
     kNorm,
@@ -29,6 +29,7 @@ struct Expression {
     c10::ScalarType dtype = c10::ScalarType::Undefined;
     /// The term that this one overwrote in the model, and whose shape, strides and dtype it therefore has.
     std::optional<std::size_t> overwrites{};
+    bool is_power = false;  ///< It stands for `pow`, as ATen has it for all dtypes but float16.
   };
 
   /// A number that the recipe holds, or else one of its inputs.

@@ -144,6 +144,10 @@ class Lowerer {
       return apply(Op::kPow, operands);
     }
     const std::size_t first = apply(special->second, operands.first(1));
+    if (!lowers_) {
+      return first;
+    }
+    result_.terms[first].is_power = exponent != 2 && exponent != 3 && exponent != -1;
     if (exponent == 3) {
       return result_.add({Op::kMul, {first, value(operands[0])}});
     }
@@ -153,6 +157,9 @@ class Lowerer {
   std::size_t clamp(const Operand& input, const Operand& low, const Operand& high) {
     if (!is_tensor(input) || (is_none(low) && is_none(high))) {
       return refuse();
+    }
+    if (is_tensor(low) && is_tensor(high)) {
+      return apply(Op::kClamp, std::array{input, low, high});
     }
     const Op at_least = is_tensor(low) ? Op::kMaximum : Op::kAtLeast;
     const std::size_t raised = is_none(low) ? value(input) : result_.add({at_least, {value(input), value(low)}});
