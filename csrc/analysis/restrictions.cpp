@@ -124,6 +124,47 @@ void add_pins(const Analysis& analysis, const Devices& devices, const Config& co
   }
 }
 
+/// Ranks do not follow one another's branches, and only rank 0 has the module to assign to. A region stays on one
+/// device if one can take it all, and otherwise on the first rank that can.
+void keep_regions_on_one_rank(TaskGraph& graph, const Devices& devices, std::vector<Restriction>& restrictions) {
+  std::map<std::int64_t, DeviceSet> ranks;
+  for (const DeviceId id : devices.ids()) {
+    ranks[devices[id].rank].set(index(id));
+  }
+  if (ranks.size() == 1) {
+    return;
+  }
+  IdVector<TaskId, DeviceSet> allowed(graph.tasks.size(), DeviceSet().set());
+  std::ranges::for_each(restrictions, [&](const Restriction& each) { allowed[each.task] &= each.allowed; });
+  int open_blocks = 0;
+  for (const TaskId top : graph.top_level) {
+    open_blocks += graph.tasks[top].op == "prim::Enter" ? 1 : graph.tasks[top].op == "prim::Exit" ? -1 : 0;
+    KeepTogether group{{}, "a branch or a loop stays on one rank"};
+    DeviceSet common = DeviceSet().set();
+    bool needs_the_caller = open_blocks > 0;
+    for (const TaskId id : graph.subtree(top)) {
+      const Task& task = graph.tasks[id];
+      needs_the_caller = needs_the_caller || task.kind == TaskKind::kGlue || task.on_caller;
+      if (task.kind == TaskKind::kCompute && !task.on_caller) {
+        group.tasks.push_back(id);
+        common &= allowed[id];
+      }
+    }
+    const auto able = std::ranges::find_if(ranks, [&](const auto& rank) {
+      return needs_the_caller ||
+             std::ranges::all_of(group.tasks, [&](TaskId id) { return (allowed[id] & rank.second).any(); });
+    });
+    if (needs_the_caller || (common.none() && able != ranks.end())) {
+      for (const TaskId id : group.tasks) {
+        restrictions.push_back(
+            {id, able->second, fmt::format("is in a branch, a loop or a with block that needs rank {}", able->first)});
+      }
+    } else if (group.tasks.size() > 1) {
+      graph.keep_together.push_back(std::move(group));
+    }
+  }
+}
+
 }  // namespace
 
 void for_each_node_info(const Analysis& analysis, const SizedGraph& sized,
@@ -161,6 +202,7 @@ void apply_restrictions(const Analysis& analysis, const Devices& devices, const 
   for (const std::string& name : config.keep_together) {
     sized.graph.keep_together.push_back({Selector(analysis)(name, "keep_together"), "keep_together has " + name});
   }
+  keep_regions_on_one_rank(sized.graph, devices, restrictions);
   restrict_tasks(sized.graph, devices, std::move(restrictions));
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/functional.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <cleave/cleave.h>
@@ -79,6 +80,10 @@ c10::Device to_torch_device(const std::string& text) {
     fail("there is no device {} to run on\n  the simulated devices are sim:0 to sim:15", name);
   }
   return *device;
+}
+
+std::vector<c10::Device> torch_devices_of(const Plan& plan) {
+  return c10::fmap(plan.devices, [](const Plan::Device& device) { return to_torch_device(device.device); });
 }
 
 bool is_present(c10::Device device) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <cleave/plan.h>
 
 #include <optional>
 #include <string>
@@ -15,6 +16,9 @@ void load_simulated_devices();
 
 /// The device that a text names, whether or not this machine has it. Naming `sim` loads the simulated devices.
 c10::Device to_torch_device(const std::string& text);
+
+/// One for each of the plan's.
+std::vector<c10::Device> torch_devices_of(const Plan& plan);
 
 bool is_present(c10::Device device);
 

@@ -24,13 +24,42 @@ Devices find_devices(const Config& config, c10::Device caller) {
   return {std::move(devices), canonical_device(caller.str()), memory_model_of(config), config.in_flight};
 }
 
+/// Without `homes`, nothing is fused.
+Planned plan_once(Analysis analysis, const std::vector<Inputs>& examples, const Config& config, const Labels* homes) {
+  if (std::ranges::any_of(analysis.graph.tasks, is_fused, &Task::op)) {
+    fail("the module is fused, which hides its operators from a plan\n  split the original, with fuse set");
+  }
+  const Devices devices = find_devices(config, caller_device(examples));
+  SizedGraph sized = size_values(analysis, examples);
+  apply_restrictions(analysis, devices, config, sized);
+  const TaskGraph& graph = sized.graph;
+  StrategyOptions options = strategy_options(config, analysis, examples, graph, devices);
+  const std::string model = fingerprint(analysis);
+  std::vector<FusedGroup> groups = homes != nullptr
+                                       ? fuse_to_plan(analysis, sized, options, examples, devices, config, *homes)
+                                       : std::vector<FusedGroup>();
+  const auto [placement, value, lower_bound] = place(graph, devices, config.strategy, options);
+  const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
+  const Footprint used = footprint(graph, devices, placement);
+  verify(graph, devices, placement, stages, used.memory);
+
+  Plan plan = describe(graph, devices, placement, stages, used);
+  plan.fingerprint = model;
+  plan.groups = std::move(groups);
+  plan.strategy = config.strategy;
+  plan.objective = {config.objective, value, lower_bound};
+  plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
+  plan.move_random_ops = config.move_random_ops;
+  plan.sizing = sized.sizing;
+  return {std::move(plan), std::move(analysis), placement.device};
+}
+
 Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
   check_config(config);
   const std::vector<Method> methods = requested_methods(module, example, config);
   const std::vector<std::string> names = c10::fmap(methods, [](const Method& method) { return method.name; });
   const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
-  Analysis analysis = analyze_methods(module, names, config.move_random_ops);
-  return plan_analysed(analysis, examples, config);
+  return plan_analysed([&] { return analyze_methods(module, names, config.move_random_ops); }, examples, config).plan;
 }
 
 }  // namespace
@@ -50,32 +79,22 @@ void check_config(const Config& config) {
   static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
 }
 
-Plan plan_analysed(Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
-  if (std::ranges::any_of(analysis.graph.tasks, is_fused, &Task::op)) {
-    fail("the module is fused, which hides its operators from a plan\n  split the original, with fuse set");
+Planned plan_analysed(const std::function<Analysis()>& analyse, const std::vector<Inputs>& examples,
+                      const Config& config) {
+  const auto try_fused = [&](const Labels& homes) -> std::optional<Planned> {
+    try {
+      return config.fuse ? std::optional(plan_once(analyse(), examples, config, &homes)) : std::nullopt;
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
+  if (std::optional<Planned> fused = try_fused({})) {
+    return *std::move(fused);
   }
-  const Devices devices = find_devices(config, caller_device(examples));
-  SizedGraph sized = size_values(analysis, examples);
-  apply_restrictions(analysis, devices, config, sized);
-  const TaskGraph& graph = sized.graph;
-  StrategyOptions options = strategy_options(config, analysis, examples, graph, devices);
-  const std::string model = fingerprint(analysis);
-  std::vector<FusedGroup> groups =
-      config.fuse ? fuse_to_plan(analysis, sized, options, examples, devices, config) : std::vector<FusedGroup>();
-  const auto [placement, value, lower_bound] = place(graph, devices, config.strategy, options);
-  const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
-  const Footprint used = footprint(graph, devices, placement);
-  verify(graph, devices, placement, stages, used.memory);
-
-  Plan plan = describe(graph, devices, placement, stages, used);
-  plan.fingerprint = model;
-  plan.groups = std::move(groups);
-  plan.strategy = config.strategy;
-  plan.objective = {config.objective, value, lower_bound};
-  plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
-  plan.move_random_ops = config.move_random_ops;
-  plan.sizing = sized.sizing;
-  return plan;
+  // A group cannot be cut, and holds all its inputs at once, so the model may fit only with fewer groups or with none.
+  Planned plain = plan_once(analyse(), examples, config, nullptr);
+  std::optional<Planned> partly = try_fused(plain.labels);
+  return partly ? *std::move(partly) : std::move(plain);
 }
 
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices) {

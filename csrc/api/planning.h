@@ -11,9 +11,16 @@ namespace cleave {
 /// Throws for whatever is wrong with a config on any machine and for any model.
 void check_config(const Config& config);
 
-/// Sizes, places and verifies. There is one example for each analysed method. With `fuse`, the analysis becomes that
-/// of the fused program.
-Plan plan_analysed(Analysis& analysis, const std::vector<Inputs>& examples, const Config& config);
+struct Planned {
+  Plan plan;
+  Analysis analysis;  ///< Of the program as the plan has it, with its groups fused.
+  Labels labels;
+};
+
+/// Sizes, places and verifies. There is one example for each analysed method. Fusing uses an analysis up, so with
+/// `fuse` it may ask for several.
+Planned plan_analysed(const std::function<Analysis()>& analyse, const std::vector<Inputs>& examples,
+                      const Config& config);
 
 /// A plan in terms of an analysis, verified. With `needs_devices`, its devices must be present.
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);

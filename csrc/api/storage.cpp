@@ -3,6 +3,7 @@
 #include "api/planning.h"
 #include "io/module_file.h"
 #include "kernels/group.h"
+#include "runtime/share.h"
 
 namespace cleave {
 
@@ -19,7 +20,15 @@ void save(const jit::Module& module, const std::filesystem::path& path) {
 }
 
 void save(const jit::Module& module, const std::filesystem::path& path, const Plan& plan) {
-  guarded("save " + path.string(), [&] { write_module(apply_plan(module, plan, Relocation::kLabel), path); });
+  guarded("save " + path.string(), [&] {
+    const jit::Module split = apply_plan(module, plan, Relocation::kLabel);
+    if (ranks_of(plan) == 1 || plan.stages.empty()) {
+      write_module(split, path);
+      return;
+    }
+    for_each_share(split, plan, torch_devices_of(plan),
+                   [&](std::int64_t rank, const jit::Module& share) { write_module(share, file_of_rank(path, rank)); });
+  });
 }
 
 }  // namespace cleave

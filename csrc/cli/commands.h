@@ -43,6 +43,7 @@ struct Options {
   bool names = false;
   std::string output;
   std::string map_location;
+  double timeout = 120;
   double rtol = 1e-4;
   double atol = 1e-5;
   bool json = false;

@@ -39,8 +39,9 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 std::pair<CLI::Option*, CLI::Option*> add_devices(CLI::App* sub, Options& options) {
-  return {sub->add_option("--device", options.devices, "One for each device, in order: cuda:0=8GiB, sim:1=200MiB, cpu")
-              ->type_name("DEVICE[=SIZE]")
+  return {sub->add_option("--device", options.devices,
+                          "One for each device, in order: cuda:0=8GiB, cpu, cpu[0-3], cuda:0@1")
+              ->type_name("DEVICE[@RANK][=SIZE]")
               ->allow_extra_args(false),
           sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE")};
 }
@@ -147,6 +148,7 @@ void add_commands(CLI::App& app, Options& options) {
 
   CLI::App* run = add_command(app, "run", "Run a model once, and describe its result", options, cli::run);
   run->add_option("-o,--output", options.output, "Write the result, for torch.load")->type_name("FILE");
+  run->add_option("--timeout", options.timeout, "Seconds after which a rank counts as stalled")->capture_default_str();
   for (CLI::App* sub : {verify, run}) {
     sub->add_option("--map-location", options.map_location, "Run on this device, whatever the file says")
         ->type_name("DEVICE");

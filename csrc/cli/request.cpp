@@ -12,6 +12,7 @@
 #include "io/files.h"
 #include "io/inputs.h"
 #include "io/profile_json.h"
+#include "runtime/course.h"
 #include "transform/relocate.h"
 
 namespace cleave::cli {
@@ -124,14 +125,15 @@ jit::Module load_to_run(const std::string& path, const Options& options) {
   }
   jit::Module module = load(path);
   if (const std::optional<Plan> plan = plan_of(module)) {
-    cap_simulated_devices(*plan);
+    cap_simulated_devices(*plan, module.attr(kRankAttribute, c10::IValue()).toOptional<std::int64_t>());
   }
   return module;
 }
 
-void cap_simulated_devices(const Plan& plan) {
+void cap_simulated_devices(const Plan& plan, std::optional<std::int64_t> rank) {
   for (const Plan::Device& planned : plan.devices) {
-    if (const c10::Device device = to_torch_device(planned.device); is_simulated(device)) {
+    if (const c10::Device device = to_torch_device(planned.device);
+        is_simulated(device) && planned.rank == rank.value_or(planned.rank)) {
       set_simulated_memory(device, planned.memory);
     }
   }

@@ -27,7 +27,8 @@ Plan plan_for(const torch::jit::Module& module, const Options& options);
 /// Loads a file that is about to run, with its simulated devices capped as its plan says.
 torch::jit::Module load_to_run(const std::string& path, const Options& options);
 
-void cap_simulated_devices(const Plan& plan);
+/// Those of one rank, or all.
+void cap_simulated_devices(const Plan& plan, std::optional<std::int64_t> rank = std::nullopt);
 
 /// Calls a method without gradients, and turns its failure into an error that names `label`.
 c10::IValue call(const torch::jit::Module& module, const std::string& method, const Inputs& inputs,

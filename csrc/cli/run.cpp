@@ -5,6 +5,7 @@
 
 #include "analysis/values.h"
 #include "api/machine.h"
+#include "api/pipeline.h"
 #include "cli/request.h"
 #include "core/text.h"
 #include "io/files.h"
@@ -12,9 +13,18 @@
 
 namespace cleave::cli {
 
-void run(const Options& options) {
-  protect_model(options, "result");
-  const torch::jit::Module module = load_to_run(options.model, options);
+namespace {
+
+/// Nothing, on the ranks that only serve the first.
+std::optional<c10::IValue> run_on_ranks(const torch::jit::Module& share, const Options& options) {
+  Pipeline pipeline(share, {.method = options.method, .timeout = options.timeout});
+  std::future<c10::IValue> result =
+      pipeline.rank() == 0 ? pipeline.submit(example_for(share, options)) : std::future<c10::IValue>();
+  pipeline.close();
+  return result.valid() ? std::optional(result.get()) : std::nullopt;
+}
+
+c10::IValue run_here(const torch::jit::Module& module, const Options& options) {
   Inputs inputs = example_for(module, options);
   if (!plan_of(module)) {  // A split takes inputs from anywhere; any other model wants them beside its weights.
     std::optional<c10::Device> device;
@@ -22,8 +32,20 @@ void run(const Options& options) {
     DeepCopy move([&](const at::Tensor& tensor) { return tensor.to(device.value_or(c10::kCPU)); });
     inputs = c10::fmap(inputs, [&](const c10::IValue& input) { return move(input); });
   }
-  const c10::IValue on_device = call(module, options.method, inputs, options.model);
-  const c10::IValue result = DeepCopy([](const at::Tensor& tensor) { return tensor.cpu(); })(on_device);
+  return call(module, options.method, inputs, options.model);
+}
+
+}  // namespace
+
+void run(const Options& options) {
+  protect_model(options, "result");
+  const torch::jit::Module module = load_to_run(own_file(options.model), options);
+  const std::optional<c10::IValue> on_device =
+      module.hasattr(kRankAttribute) ? run_on_ranks(module, options) : std::optional(run_here(module, options));
+  if (!on_device) {
+    return;
+  }
+  const c10::IValue result = DeepCopy([](const at::Tensor& tensor) { return tensor.cpu(); })(*on_device);
   if (!options.output.empty()) {
     const std::vector<char> bytes = torch::jit::pickle_save(result);
     write_file(options.output, {bytes.data(), bytes.size()});

@@ -11,7 +11,7 @@ class LabelledTensor final : public c10::TensorImpl {
   LabelledTensor(const at::Tensor& host, c10::Device label)
       : TensorImpl(c10::Storage(host.storage()), host.key_set(), host.dtype()) {
     set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
-    device_opt_ = is_simulated(label) ? c10::Device(kSimStandIn, label.index()) : label;
+    device_opt_ = label;
   }
 };
 
@@ -29,8 +29,20 @@ at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
   }
   target_ = device;
   const at::Tensor moved = mover_(tensor);
-  const at::Tensor result = how_ == Relocation::kLabel ? at::detail::make_tensor<LabelledTensor>(moved, device) : moved;
+  const at::Tensor result = how_ == Relocation::kLabel ? claim_device(moved, label_of(device)) : moved;
   return result.set_requires_grad(tensor.requires_grad());
+}
+
+c10::Device label_of(c10::Device device) {
+  return is_simulated(device) ? c10::Device(kSimStandIn, device.index()) : device;
+}
+
+at::Tensor claim_device(const at::Tensor& host, c10::Device device) {
+  return at::detail::make_tensor<LabelledTensor>(host, device);
+}
+
+bool only_claims_its_device(const at::Tensor& tensor) {
+  return dynamic_cast<const LabelledTensor*>(tensor.unsafeGetTensorImpl()) != nullptr;
 }
 
 bool is_simulated(c10::Device device) {

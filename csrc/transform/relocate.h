@@ -36,6 +36,13 @@ class Relocator {
   StorageMover mover_;
 };
 
+/// What a tensor that was relocated by label gives as its device.
+c10::Device label_of(c10::Device device);
+
+/// A tensor in host memory that gives `device` as its own. No operator may compute on it.
+at::Tensor claim_device(const at::Tensor& host, c10::Device device);
+bool only_claims_its_device(const at::Tensor& tensor);
+
 bool is_simulated(c10::Device device);
 
 }  // namespace cleave

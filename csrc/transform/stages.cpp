@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "transform/moves.h"
+#include "transform/outline.h"
 
 namespace cleave {
 namespace {
@@ -14,52 +15,12 @@ bool belongs_to(const MethodAnalysis& method, TaskId task) {
   return method.entry < task && task < method.exit;
 }
 
-/// Adds to `function` a copy of `nodes`, and returns the outer values that its inputs stand for.
-std::vector<jit::Value*> copy_into(jit::Graph& function, const std::vector<jit::Node*>& nodes,
-                                   std::unordered_map<jit::Value*, jit::Value*>& inner) {
-  std::vector<jit::Value*> arguments;
-  const std::function<jit::Value*(jit::Value*)> resolve = [&](jit::Value* outer) {
-    jit::Value*& own = inner[outer];
-    if (own == nullptr && is_literal(outer->node())) {
-      own = function.prependNode(function.createClone(outer->node(), resolve))->output();
-    } else if (own == nullptr) {
-      // Argument names stand in the saved source as they are, where a name like `torch` or `in` would not load.
-      own = function.addInput("input" + std::to_string(arguments.size()))->setType(outer->type());
-      arguments.push_back(outer);
-    }
-    return own;
-  };
-  for (jit::Node* node : nodes) {
-    jit::Node* copy = function.appendNode(function.createClone(node, resolve));
-    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
-      inner[node->output(i)] = copy->output(i);
-    }
-  }
-  return arguments;
-}
-
 void outline(const std::string& name, const std::vector<jit::Node*>& nodes, jit::CompilationUnit& unit) {
-  const auto function = std::make_shared<jit::Graph>();
-  std::unordered_map<jit::Value*, jit::Value*> inner;
-  const std::vector<jit::Value*> arguments = copy_into(*function, nodes, inner);
-
-  const std::unordered_set<const jit::Node*> members(nodes.begin(), nodes.end());
-  const auto is_outside = [&](const jit::Use& use) {
-    const jit::Node* user = use.user;
-    while (user != nullptr && !members.contains(user)) {
-      user = user->owningBlock()->owningNode();
-    }
-    return user == nullptr;
-  };
-  std::vector<jit::Value*> results;
-  for (jit::Node* node : nodes) {
-    for (jit::Value* output : node->outputs()) {
-      if (std::ranges::any_of(output->uses(), is_outside)) {
-        results.push_back(output);
-      }
-    }
-  }
-  function->registerOutput(emit_pack(*function, c10::fmap(results, [&](jit::Value* each) { return inner.at(each); })));
+  const std::vector<jit::Value*> results = results_of(nodes);
+  const auto [function, arguments] = copy_out(nodes, results);
+  jit::Value* packed = emit_pack(*function, function->outputs().vec());
+  function->block()->removeAllOutputs();
+  function->registerOutput(packed);
 
   jit::Graph& graph = *nodes.front()->owningGraph();
   const jit::WithInsertPoint guard(nodes.front());

@@ -6,6 +6,7 @@
 #include <cleave/error.h>
 #include <cleave/fuse.h>
 #include <cleave/pass.h>
+#include <cleave/pipeline.h>
 #include <cleave/plan.h>
 #include <cleave/profile.h>
 #include <cleave/prune.h>
@@ -44,6 +45,8 @@ CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path);
 
 /// Writes the file of `save(apply(module, plan), path)` without touching the plan's devices, which may be absent.
+/// For a plan with several ranks it writes one file for each instead, with that rank's weights: "split.rank0.pt" and so
+/// on.
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path, const Plan& plan);
 
 /// Loads a shared library that registers custom operators or a device backend.

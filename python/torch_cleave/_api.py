@@ -172,6 +172,7 @@ def load(path: str | os.PathLike[str], map_location: str | torch.device | None =
 def save(module: Model, path: str | os.PathLike[str], plan: Plan | None = None) -> None:
     """Saves a module atomically, as a file that stock PyTorch loads.
 
-    With a plan, it writes the split of the module without touching the plan's devices, which may be absent.
+    With a plan, it writes the split of the module without touching the plan's devices, which may be absent. For
+    several ranks it writes one file for each instead: "split.rank0.pt" and so on.
     """
     call_long("_save", to_script(module, {})._c, os.fspath(path), None if plan is None else _text_of(plan))

@@ -41,5 +41,21 @@ TEST_F(Cuda, RunsRandomProgramsAsTheHostDoes) {
   }
 }
 
+TEST_F(Cuda, APipelineKeepsOrderBetweenItsStreams) {
+  const Module module = script("def forward(self, x: Tensor):\n  return torch.tanh(x.mm(self.a)).mm(self.a) + 1\n",
+                               {{"a", normal({1024, 1024}, 1).div(32)}});
+  const Config config{.devices = {device("cuda:0"), device("cpu")},
+                      .pin = {{"aten::mm", "cuda:0"}, {"aten::tanh", "cpu"}, {"aten::mm#2", "cuda:0"}}};
+  Pipeline pipeline(split(module, {normal({1024, 1024})}, config));
+  std::vector<std::future<c10::IValue>> futures(20);
+  for (int i = 0; i < std::ssize(futures); ++i) {
+    futures[i] = pipeline.submit({normal({1024, 1024}, i).to(i % 2 == 0 ? gpu : c10::kCPU)});
+  }
+  for (int i = 0; i < std::ssize(futures); ++i) {
+    const at::Tensor expected = module.get_method("forward")({normal({1024, 1024}, i)}).toTensor();
+    EXPECT_TRUE(futures[i].get().toTensor().cpu().allclose(expected, 1e-3, 1e-3)) << i;
+  }
+}
+
 }  // namespace
 }  // namespace cleave::test

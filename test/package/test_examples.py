@@ -1,4 +1,4 @@
-"""Runs everything in examples/, and builds the server against an installed package."""
+"""Runs everything in examples/, and builds a project against an installed package."""
 
 import os
 import re
@@ -49,10 +49,10 @@ def test_a_preloaded_library_splits_a_program_that_does_not_know_it(resnet):
 def test_a_separate_project_builds_against_the_installed_package(resnet, tmp_path):
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved prefix")
-    source = shutil.copytree(EXAMPLES / "server", tmp_path / "server")
+    source = shutil.copytree(EXAMPLES / "project", tmp_path / "project")
     run("cmake", "-S", source, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "build")
-    output = run(tmp_path / "build/serve", resnet, "sim:0", "32MiB", "sim:1", "32MiB")
+    output = run(tmp_path / "build/embed", resnet, "sim:0", "32MiB", "sim:1", "32MiB")
     assert "2 stages" in output and "8 of 8 answers" in output
     assert "equals the original" in run(prefix / "bin/cleave", "verify", resnet, "--input=1x3x64x64", "--device=sim:0")
 

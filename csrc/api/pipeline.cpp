@@ -1,0 +1,92 @@
+#include "api/pipeline.h"
+
+#include <cleave/cleave.h>
+#include <fmt/ranges.h>
+
+#include "api/guard.h"
+#include "api/machine.h"
+#include "runtime/rendezvous.h"
+#include "runtime/share.h"
+
+namespace cleave {
+
+std::filesystem::path own_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (const std::filesystem::path own = file_of_rank(path, rank_from_environment().value_or(0));
+      std::filesystem::exists(own, ignored) && (rank_from_environment() || !std::filesystem::exists(path, ignored))) {
+    return own;
+  }
+  return path;
+}
+
+std::unique_ptr<Engine> start_engine(const jit::Module& split, const PipelineOptions& options) {
+  return guarded("start the pipeline", [&] {
+    std::optional<Plan> plan = plan_of(split);
+    if (!plan) {
+      fail("the module is not split, or was frozen afterwards\n  give a pipeline what split or apply returns");
+    }
+    if (std::ranges::count(plan->methods, options.method) == 0) {
+      fail("the plan does not split {}\n  it splits: {}", options.method, fmt::join(plan->methods, ", "));
+    }
+    if (!split.type()->getForwardHooks().empty() || !split.type()->getForwardPreHooks().empty()) {
+      fail("the module has hooks, which a pipeline would not call\n  wrap it in another module, and split that");
+    }
+    const std::vector<c10::Device> devices = torch_devices_of(*plan);
+    return std::make_unique<Engine>(split, *std::move(plan), devices, options);
+  });
+}
+
+struct Pipeline::State {
+  jit::Module module;
+  std::unique_ptr<Engine> engine;
+};
+
+Pipeline::Pipeline(const jit::Module& split, const PipelineOptions& options)
+    : state_(std::make_unique<State>(split, start_engine(split, options))) {}
+
+Pipeline::Pipeline(const std::filesystem::path& path, const PipelineOptions& options)
+    : Pipeline(load(own_file(path)), options) {}
+
+Pipeline::~Pipeline() {
+  try {
+    std::uncaught_exceptions() > 0 ? cancel() : close();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): each request has its own error.
+  }
+}
+
+std::future<c10::IValue> Pipeline::submit(const Inputs& inputs) {
+  const auto promise = std::make_shared<std::promise<c10::IValue>>();
+  std::future<c10::IValue> future = promise->get_future();
+  guarded("submit the request", [&] {
+    state_->engine->submit(inputs, [promise](c10::IValue result, const std::exception_ptr& error) {
+      error ? promise->set_exception(error) : promise->set_value(std::move(result));
+    });
+  });
+  return future;
+}
+
+void Pipeline::close() {
+  state_->engine->close();
+}
+
+void Pipeline::cancel() {
+  state_->engine->cancel();
+}
+
+std::vector<StageCounters> Pipeline::counters() const {
+  return state_->engine->counters();
+}
+
+std::int64_t Pipeline::rank() const {
+  return state_->engine->rank();
+}
+
+std::int64_t Pipeline::in_flight() const {
+  return state_->engine->in_flight();
+}
+
+const jit::Module& Pipeline::module() const {
+  return state_->module;
+}
+
+}  // namespace cleave

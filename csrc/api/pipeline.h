@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/engine.h"
+
+namespace cleave {
+
+/// The file that this process is to load for a split: its rank's, where there is one.
+std::filesystem::path own_file(const std::filesystem::path& path);
+
+/// Throws for a module that no pipeline can run.
+std::unique_ptr<Engine> start_engine(const jit::Module& split, const PipelineOptions& options);
+
+}  // namespace cleave

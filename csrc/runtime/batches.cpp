@@ -1,0 +1,98 @@
+#include "runtime/batches.h"
+
+#include <ATen/core/functional.h>
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+
+#include "analysis/values.h"
+#include "core/fail.h"
+
+namespace cleave {
+namespace {
+
+using c10::IValue;
+
+/// The items of a tuple or a list, or the values of a dict.
+std::vector<IValue> items_of(const IValue& value) {
+  std::vector<IValue> items;
+  if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      items.push_back(entry.value());
+    }
+  }
+  return value.isTuple() ? value.toTupleRef().elements().vec() : value.isList() ? value.toListRef().vec() : items;
+}
+
+IValue with_items(const IValue& like, std::vector<IValue> items) {
+  if (like.isTuple()) {
+    return c10::ivalue::Tuple::createNamed(std::move(items), like.toTupleRef().type());
+  }
+  if (like.isList()) {
+    c10::impl::GenericList list(like.toList().elementType());
+    std::ranges::for_each(items, [&](const IValue& item) { list.push_back(item); });
+    return list;
+  }
+  const c10::impl::GenericDict dict = like.toGenericDict().copy();
+  std::size_t next = 0;
+  for (const auto& entry : dict) {
+    entry.setValue(items[next++]);
+  }
+  return dict;
+}
+
+[[noreturn]] void refuse(const IValue& part, std::int64_t rows) {
+  fail(
+      "the results of micro-batches cannot be joined: {} rows gave {}\n  leave micro_batches at 1, unless every "
+      "result has one row for each of the batch's",
+      rows, describe(part));
+}
+
+}  // namespace
+
+Batches cut_batch(const Inputs& inputs, std::int64_t count) {
+  std::optional<std::int64_t> first;
+  for_each_tensor(c10::ivalue::Tuple::create(inputs),
+                  [&](const at::Tensor& tensor) { first = first || tensor.dim() == 0 ? first : tensor.size(0); });
+  const std::int64_t rows = first.value_or(0);
+  const std::int64_t parts = std::clamp<std::int64_t>(rows, 1, count);
+  Batches batches;
+  for (std::int64_t part = 0; part < parts; ++part) {
+    const std::int64_t start = rows * part / parts;
+    const std::int64_t length = batches.rows.emplace_back((rows * (part + 1) / parts) - start);
+    DeepCopy narrow([&](const at::Tensor& tensor) {
+      return tensor.dim() > 0 && tensor.size(0) == rows ? tensor.narrow(0, start, length) : tensor;
+    });
+    batches.inputs.push_back(c10::fmap(inputs, [&](const IValue& input) { return narrow(input); }));
+  }
+  return batches;
+}
+
+IValue join_batches(const std::vector<IValue>& results, const std::vector<std::int64_t>& rows) {
+  const IValue& first = results.front();
+  if (results.size() == 1 || (first.isTensor() && !first.toTensor().defined())) {
+    return first;
+  }
+  const std::vector<std::vector<IValue>> items = c10::fmap(results, items_of);
+  const bool is_container = first.isTuple() || first.isList() || first.isGenericDict();
+  for (std::size_t part = 0; part < results.size(); ++part) {
+    const IValue& own = results[part];
+    const bool fits = own.isTensor() ? own.toTensor().dim() > 0 && own.toTensor().size(0) == rows[part]
+                      : is_container ? items[part].size() == items[0].size()
+                                     : own == first;
+    if (own.tagKind() != first.tagKind() || !fits) {
+      refuse(own, rows[part]);
+    }
+  }
+  if (first.isTensor()) {
+    return at::cat(c10::fmap(results, [](const IValue& each) { return each.toTensor(); }));
+  }
+  std::vector<IValue> joined;
+  joined.reserve(items[0].size());
+  for (std::size_t i = 0; i < items[0].size(); ++i) {
+    joined.push_back(join_batches(c10::fmap(items, [&](const std::vector<IValue>& part) { return part[i]; }), rows));
+  }
+  return is_container ? with_items(first, std::move(joined)) : first;
+}
+
+}  // namespace cleave

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "runtime/parcel.h"
+
+namespace cleave {
+
+/// A backend that carries the tensors of one type of device as they are, such as NCCL.
+struct Shortcut {
+  c10::intrusive_ptr<c10d::Backend> backend{};
+  c10::Device landing = c10::kCPU;  ///< The receiver's device of that type.
+};
+
+/// One way between two ranks, for one thread. Its calls block, and throw if the other end is gone.
+class Channel {
+ public:
+  Channel(c10::intrusive_ptr<c10d::Backend> gloo, int peer, Shortcut shortcut)
+      : gloo_(std::move(gloo)), peer_(peer), shortcut_(std::move(shortcut)) {}
+
+  void send(const Parcel& parcel);
+  /// The tensors are on the host, or where the shortcut lands.
+  Parcel receive();
+
+  /// Makes the present call and all later ones throw. Any thread may call it.
+  void abort();
+
+ private:
+  enum class Way : std::uint8_t { kOut, kIn };
+
+  void carry(Way way, const at::Tensor& dense, bool by_shortcut = false);
+
+  c10::intrusive_ptr<c10d::Backend> gloo_;
+  int peer_;
+  Shortcut shortcut_;
+  std::mutex mutex_;
+  c10::intrusive_ptr<c10d::Work> work_;
+  bool aborted_ = false;
+};
+
+}  // namespace cleave

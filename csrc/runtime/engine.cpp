@@ -1,0 +1,253 @@
+#include "runtime/engine.h"
+
+#include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <set>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
+#include "analysis/sizing.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "runtime/batches.h"
+#include "runtime/cores.h"
+#include "runtime/peers.h"
+#include "runtime/rendezvous.h"
+
+namespace cleave {
+namespace {
+
+void check_options(const PipelineOptions& options) {
+  constexpr double kLongestTimeout = 1e7;
+  if (options.in_flight.value_or(1) < 1 || options.micro_batches < 1) {
+    fail("in_flight is {} and micro_batches is {}\n  give numbers from 1", options.in_flight.value_or(1),
+         options.micro_batches);
+  }
+  if (!(options.timeout > 0 && options.timeout <= kLongestTimeout)) {
+    fail("the timeout is {}\n  give seconds, above 0 and up to {}", options.timeout, kLongestTimeout);
+  }
+  if (!options.process_groups.empty() && options.process_groups.size() != 2) {
+    fail("process_groups has {}\n  give two, or none", count_of(options.process_groups.size(), "name"));
+  }
+}
+
+/// Two for each device keep all of them busy, if the plan has room for that many.
+std::int64_t in_flight_for(const Plan& plan, const Course& course) {
+  std::set<std::size_t> used;
+  std::ranges::for_each(course.steps,
+                        [&](const Course::Step& step) { used.insert(step.devices.begin(), step.devices.end()); });
+  std::int64_t count = std::max(2 * std::ssize(used), plan.in_flight);
+  for (const Plan::Device& device : plan.devices) {
+    if (device.memory && device.waiting_bytes > 0) {
+      const Bytes spare = std::max<Bytes>(*device.memory - device.reserve - device.peak_bytes, 0);
+      count = std::min(count, plan.in_flight + (spare / device.waiting_bytes));
+    }
+  }
+  if (count < std::ssize(used)) {
+    TORCH_WARN("the plan has room for ", count_of(count, "request"), " in flight, so not all of its ", used.size(),
+               " devices can work at once\n  plan with in_flight set to ", used.size(), " or more");
+  }
+  return std::max<std::int64_t>(count, 1);
+}
+
+/// A group's communicator between two ranks keeps one order for both ways, so each way has a group of its own.
+Shortcut shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices, const std::vector<std::string>& groups,
+                      int from, int to) {
+  if (groups.empty()) {
+    return {};
+  }
+  const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(groups[from < to ? 0 : 1]);
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    if (plan.devices[i].rank == to && group->hasBackendForDeviceType(devices[i].type())) {
+      return {group->getBackend(devices[i].type()), devices[i]};
+    }
+  }
+  return {};
+}
+
+/// The micro-batches of one request. The last to end replies.
+struct Gathering {
+  std::mutex mutex;
+  Reply reply;
+  std::vector<std::int64_t> rows;
+  std::vector<c10::IValue> results;
+  std::vector<std::exception_ptr> errors;
+  std::size_t ended = 0;
+
+  void note(std::size_t part, c10::IValue result, const std::exception_ptr& error) {
+    std::unique_lock lock(mutex);
+    results[part] = std::move(result);
+    errors[part] = error;
+    if (++ended < rows.size()) {
+      return;
+    }
+    lock.unlock();
+    std::erase(errors, nullptr);
+    c10::IValue whole;
+    try {
+      whole = errors.empty() ? join_batches(results, rows) : c10::IValue();
+    } catch (...) {
+      errors.push_back(std::current_exception());
+    }
+    reply(std::move(whole), errors.empty() ? nullptr : errors.front());
+  }
+};
+
+}  // namespace
+
+Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options)
+    : plan_(std::move(plan)), options_(std::move(options)) {
+  check_options(options_);
+  const c10::IValue share = split.attr(kRankAttribute, c10::IValue());
+  std::optional<std::int64_t> rank;
+  if (ranks_of(plan_) > 1 && (share.isInt() || rank_from_environment())) {
+    const auto gloo =
+        meet_ranks({plan_.to_json(), share.toOptional<std::int64_t>(), ranks_of(plan_)}, Duration(options_.timeout));
+    rank = gloo->getRank();
+    const auto shortcut = [&](int from, int to) {
+      return shortcut_for(plan_, devices, options_.process_groups, from, to);
+    };
+    peers_ = std::make_shared<Peers>(gloo, shortcut, Duration(options_.timeout));
+    post_ = [peers = peers_](std::int64_t to, Parcel parcel) { peers->send(to, std::move(parcel)); };
+  }
+  stations_ = std::make_shared<Stations>(stations_of(split, plan_, options_.method, devices, rank));
+  if (options_.micro_batches > 1 && std::ranges::any_of(stations_->course.steps, &Course::Step::in_turn)) {
+    fail(
+        "{} draws random numbers, prints, or changes its state or its arguments, which micro-batches would repeat\n  "
+        "leave micro_batches at 1",
+        options_.method);
+  }
+  in_flight_ = options_.in_flight ? *options_.in_flight : in_flight_for(plan_, stations_->course);
+  start_workers();
+  if (peers_) {
+    start_peers();
+  }
+}
+
+Engine::~Engine() {
+  cancel();
+}
+
+void Engine::start_workers() {
+  const std::vector<std::size_t> between_stages{plan_.devices.size()};
+  std::vector<Duty> duties;
+  for (const Course::Step& step : stations_->course.steps) {
+    const bool is_here = step.rank == rank() && step.graph;
+    duties.push_back({step.after,
+                      !is_here               ? std::vector<std::size_t>()
+                      : step.devices.empty() ? between_stages
+                                             : step.devices,
+                      step.in_turn});
+  }
+  const bool has_cores =
+      std::ranges::any_of(plan_.devices, [](const Plan::Device& each) { return !each.cores.empty(); });
+  const int threads = at::get_num_threads();
+  const auto restore = c10::make_scope_exit([&] { has_cores ? at::set_num_threads(threads) : void(); });
+  scheduler_ = std::make_unique<Scheduler>(std::move(duties), in_flight_, [&](std::size_t worker) {
+    if (worker < plan_.devices.size() && !plan_.devices[worker].cores.empty()) {
+      take_cores(plan_.devices[worker]);
+    }
+  });
+}
+
+void Engine::start_peers() {
+  const auto step = [this](const Parcel& parcel) {
+    scheduler_->arrive(parcel.request, parcel.step, std::make_shared<Request>(stations_, post_),
+                       [&](Job& job) { dynamic_cast<Request&>(job).accept(parcel); });
+  };
+  const auto fault = [this](const std::string& text) { scheduler_->stop(std::make_exception_ptr(Error(text))); };
+  const auto stall = [this] {
+    const std::optional<std::size_t> stalled = scheduler_->stalled(Duration(options_.timeout));
+    const std::string stage = stalled ? stations_->course.steps[*stalled].stage : "";
+    return stalled ? fmt::format("it has been in {}", stage.empty() ? options_.method : stage) : "";
+  };
+  peers_->start({step, fault, stall});
+}
+
+void Engine::submit(const Inputs& inputs, Reply reply) {
+  if (rank() != 0) {
+    fail("rank {} takes no requests\n  submit on rank 0; on the others, just close the pipeline, which waits for that",
+         rank());
+  }
+  Inputs arguments = bind_example(stations_->split, options_.method, inputs);
+  arguments.erase(arguments.begin());
+  if (options_.micro_batches > 1) {
+    submit_in_batches(arguments, std::move(reply));
+  } else {
+    scheduler_->submit(std::make_shared<Request>(stations_, post_, std::move(arguments), std::move(reply)));
+  }
+}
+
+void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
+  Batches batches = cut_batch(arguments, options_.micro_batches);
+  const auto gathering = std::make_shared<Gathering>();
+  gathering->reply = std::move(reply);
+  gathering->results.resize(batches.rows.size());
+  gathering->errors.resize(batches.rows.size());
+  gathering->rows = std::move(batches.rows);
+  for (std::size_t part = 0; part < batches.inputs.size(); ++part) {
+    const auto note = [gathering, part](c10::IValue result, const std::exception_ptr& error) {
+      gathering->note(part, std::move(result), error);
+    };
+    scheduler_->submit(std::make_shared<Request>(stations_, post_, std::move(batches.inputs[part]), note));
+  }
+}
+
+void Engine::close() {
+  bool drained = true;
+  if (rank() == 0) {
+    drained = scheduler_->drain(Duration(options_.timeout));
+  } else {
+    peers_->wait_for_the_end();
+  }
+  const std::string stuck = fmt::format(
+      "no stage ended for {} while the pipeline was closing, so its requests were cancelled\n  give a longer timeout",
+      format_seconds(options_.timeout));
+  const std::string fault = shut_down(drained ? "the pipeline is closed\n  make a new one" : stuck, drained);
+  if (!fault.empty() || !drained) {
+    throw Error(fault.empty() ? stuck : fault);
+  }
+}
+
+void Engine::cancel() {
+  if (rank() != 0) {
+    peers_->report(
+        fmt::format("rank {} has left the pipeline\n  see its own output, and start all ranks again", rank()));
+  }
+  shut_down("the pipeline was cancelled\n  make a new one", /*waits=*/true);
+}
+
+std::string Engine::shut_down(const std::string& why, bool waits) {
+  scheduler_->stop(std::make_exception_ptr(Error(why)));
+  const std::scoped_lock lock(closing_);
+  std::string fault = peers_ ? peers_->close() : "";
+  const bool is_stuck = !waits || scheduler_->stalled(Duration(options_.timeout));
+  scheduler_->join(Duration(is_stuck ? 0 : options_.timeout));
+  return fault;
+}
+
+std::vector<StageCounters> Engine::counters() const {
+  std::vector<StageCounters> counters;
+  const std::vector<std::vector<Tally>> tallies = scheduler_->tallies();
+  for (std::size_t number = 0; number < tallies.size(); ++number) {
+    const Course::Step& step = stations_->course.steps[number];
+    const std::size_t copies = std::min(step.devices.size(), tallies[number].size());
+    if (counters.empty() || counters.back().stage != step.stage) {
+      counters.resize(counters.size() + copies);
+    }
+    for (std::size_t replica = 0; replica < copies; ++replica) {
+      const Tally& tally = tallies[number][replica];
+      StageCounters& sum = counters[counters.size() - copies + replica];
+      sum = {step.stage,
+             plan_.devices[step.devices[replica]].name,
+             tally.requests,
+             sum.busy_seconds + tally.busy.count(),
+             sum.queued + tally.queued,
+             std::max(sum.most_queued, tally.most_queued)};
+    }
+  }
+  return counters;
+}
+
+}  // namespace cleave

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cleave/pipeline.h>
+
+#include "runtime/request.h"
+
+namespace cleave {
+
+class Peers;
+
+/// What is behind a `Pipeline`, with replies in place of futures. Threads may share one.
+class Engine {
+ public:
+  /// `devices` are the plan's.
+  Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  Engine(Engine&&) = delete;
+  Engine& operator=(Engine&&) = delete;
+  ~Engine();
+
+  /// If this throws, there is no reply.
+  void submit(const Inputs& inputs, Reply reply);
+  void close();
+  void cancel();
+
+  [[nodiscard]] std::vector<StageCounters> counters() const;
+  [[nodiscard]] std::int64_t rank() const { return stations_->rank; }
+  [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
+
+ private:
+  void start_workers();
+  void start_peers();
+  void submit_in_batches(const Inputs& arguments, Reply reply);
+  /// Cancels what is left, and with `waits` lets running steps end. Returns the fault among the ranks, if any.
+  std::string shut_down(const std::string& why, bool waits);
+
+  Plan plan_;
+  PipelineOptions options_;
+  std::shared_ptr<const Stations> stations_;
+  std::int64_t in_flight_ = 1;
+  std::shared_ptr<Peers> peers_;  ///< Null in a single process.
+  Post post_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::mutex closing_;
+};
+
+}  // namespace cleave

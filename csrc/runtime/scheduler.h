@@ -1,0 +1,89 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+/// A pipeline's queues and workers. They know nothing of LibTorch, so that ThreadSanitizer can see all of them.
+namespace cleave {
+
+using Duration = std::chrono::duration<double>;
+
+/// One step of every request. Step 0 is the entry, which has no worker and which all others follow.
+struct Duty {
+  std::vector<std::size_t> after{};    ///< Earlier steps.
+  std::vector<std::size_t> workers{};  ///< Requests take them in turn. Empty: the step runs in another process.
+  /// A request runs such steps only once the request before it has run all of its own. They follow one another.
+  bool in_turn = false;
+};
+
+/// One request's work. Steps that do not follow one another may run at once, and `cancel` may come at any time.
+class Job {
+ public:
+  Job() = default;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  Job(Job&&) = delete;
+  Job& operator=(Job&&) = delete;
+  virtual ~Job() = default;
+
+  /// Must not throw. `replica` is the worker's place among the step's.
+  virtual void run(std::int64_t request, std::size_t step, std::size_t replica) = 0;
+  virtual void cancel(const std::exception_ptr& error) = 0;
+};
+
+struct Tally {
+  std::int64_t requests = 0;
+  Duration busy{};
+  std::int64_t queued = 0;
+  std::int64_t most_queued = 0;
+};
+
+/// Takes each request through all the steps, and gives a worker the oldest request's first. Threads may share one.
+class Scheduler {
+ public:
+  /// Each worker first calls `prepare` with its number, one after another. What that throws is thrown here.
+  Scheduler(std::vector<Duty> duties, std::int64_t in_flight, const std::function<void(std::size_t)>& prepare);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  Scheduler(Scheduler&&) = delete;
+  Scheduler& operator=(Scheduler&&) = delete;
+  ~Scheduler();
+
+  /// Waits until fewer than `in_flight` requests are under way, and runs the entry. Throws if it takes no more.
+  void submit(const std::shared_ptr<Job>& job);
+
+  /// Notes that another process has run a step. `deliver` gets the request's job, which is `fresh` if this is the first
+  /// that is heard of it. No number may be left out.
+  void arrive(std::int64_t request, std::size_t step, std::shared_ptr<Job> fresh,
+              const std::function<void(Job&)>& deliver);
+
+  /// Takes no more requests, and waits for the others. False, if `patience` went by with no step ending.
+  bool drain(Duration patience);
+
+  /// Cancels all requests with the error, which later ones get too. A step that is running goes on to its end.
+  void stop(const std::exception_ptr& error);
+
+  /// Stops, and waits for the workers. One that is still in its step after `patience` is left to end by itself.
+  /// Only one thread at a time may call it.
+  void join(Duration patience);
+
+  /// For each step, for each of its workers.
+  [[nodiscard]] std::vector<std::vector<Tally>> tallies() const;
+
+  /// A step that has been running for longer than `patience`.
+  [[nodiscard]] std::optional<std::size_t> stalled(Duration patience) const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,127 @@
+#include "service.h"
+
+#include <ATen/core/functional.h>
+#include <ATen/ops/zeros.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <charconv>
+#include <ranges>
+
+namespace server {
+namespace {
+
+using Outputs = std::vector<std::pair<std::string, at::Tensor>>;
+
+Port parse_port(const std::string& name, std::string_view text) {
+  const std::size_t colon = std::min(text.find(':'), text.size());
+  Port port{name, dtype_of(text.substr(0, colon)), {}};
+  for (const auto piece : std::views::split(text.substr(std::min(colon + 1, text.size())), 'x')) {
+    std::int64_t& size = port.shape.emplace_back(-2);
+    if (std::from_chars(piece.data(), piece.data() + piece.size(), size).ptr != piece.data() + piece.size() ||
+        size < -1) {
+      throw std::runtime_error("'" + std::string(text) + "' has no shape; write it like FP32:-1x3x224x224");
+    }
+  }
+  return port;
+}
+
+/// A dict's tensors are named by their keys, and others as Triton names them: output__0, output__1.
+void flatten(const c10::IValue& value, const std::string& key, Outputs& outputs) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    outputs.emplace_back(key.empty() ? "output__" + std::to_string(outputs.size()) : key, value.toTensor());
+  } else if (value.isTuple() || value.isList()) {
+    for (const c10::IValue& item : value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
+      flatten(item, "", outputs);
+    }
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      flatten(entry.value(), entry.key().isString() ? entry.key().toStringRef() : "", outputs);
+    }
+  }
+}
+
+Outputs run(cleave::Pipeline& pipeline, const std::vector<at::Tensor>& inputs) {
+  Outputs outputs;
+  flatten(pipeline.submit({inputs.begin(), inputs.end()}).get(), "", outputs);
+  return outputs;
+}
+
+/// TorchScript's errors end with their cause, after a traceback that shows the model's code.
+std::string last_line(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of('\n') + 1);
+  return std::string(text.substr(text.rfind('\n') + 1));
+}
+
+}  // namespace
+
+Service::Service(cleave::Pipeline& pipeline, std::string name, const std::vector<std::string>& inputs,
+                 int longest_queue)
+    : pipeline_(pipeline), name_(std::move(name)), most_pending_(pipeline.in_flight() + longest_queue) {
+  const std::vector<c10::Argument>& arguments =
+      pipeline.module().get_method("forward").function().getSchema().arguments();
+  if (inputs.size() >= arguments.size()) {
+    throw std::runtime_error("there are more inputs than forward has arguments");
+  }
+  bool varies = false;
+  std::vector<at::Tensor> example;
+  for (const std::string& text : inputs) {
+    std::vector<std::int64_t> sizes =
+        inputs_.emplace_back(parse_port(arguments[example.size() + 1].name(), text)).shape;
+    varies = varies || std::ranges::count(sizes, -1) > 0;
+    std::ranges::replace(sizes, -1, 1);
+    example.push_back(at::zeros(sizes, inputs_.back().dtype));
+  }
+  for (const auto& [output, tensor] : run(pipeline, example)) {
+    outputs_.push_back(
+        {output, tensor.scalar_type(), varies ? std::vector<std::int64_t>(tensor.dim(), -1) : tensor.sizes().vec()});
+  }
+  static_cast<void>(metadata());  // It throws for a dtype that the protocol lacks.
+}
+
+Json Service::metadata() const {
+  return {{"name", name_},
+          {"versions", {"1"}},
+          {"platform", "pytorch_torchscript"},
+          {"inputs", c10::fmap(inputs_, describe)},
+          {"outputs", c10::fmap(outputs_, describe)}};
+}
+
+Service::Answer Service::infer(std::string_view head, std::string_view binary) {
+  const auto leave = c10::make_scope_exit([&] { --pending_; });
+  if (++pending_ > most_pending_) {
+    throw Refusal(429, "the queue is full; try again later");
+  }
+  const Json request = Json::parse(head, nullptr, /*allow_exceptions=*/false);
+  if (!request.is_object() || (request.contains("id") && !request["id"].is_string())) {
+    throw Refusal(400, "the body must be a JSON object, whose id is a string if it has one");
+  }
+  const std::vector<at::Tensor> inputs = read_inputs(request, binary, inputs_);
+  const std::vector<Wish> wishes = read_wishes(request, outputs_);
+  Outputs outputs;
+  try {
+    outputs = run(pipeline_, inputs);
+  } catch (const cleave::Error& error) {
+    throw Refusal(503, error.what());
+  } catch (const std::exception& error) {
+    throw Refusal(400, "the model fails on these inputs: " + last_line(error.what()));
+  }
+
+  Answer answer{{{"model_name", name_}, {"model_version", "1"}, {"outputs", Json::array()}}, {}};
+  if (request.contains("id")) {
+    answer.head["id"] = request["id"];
+  }
+  std::string bytes;
+  for (const Wish& wish : wishes) {
+    const std::string& name = outputs_[wish.port].name;
+    if (const auto found = std::ranges::find(outputs, name, &Outputs::value_type::first); found != outputs.end()) {
+      answer.head["outputs"].push_back(write_output(name, found->second, wish.is_binary, bytes));
+    }
+  }
+  if (std::ranges::any_of(wishes, &Wish::is_binary)) {
+    answer.binary = std::move(bytes);
+  }
+  return answer;
+}
+
+}  // namespace server

@@ -1,0 +1,179 @@
+import contextlib
+import itertools
+import os
+import threading
+import weakref
+from concurrent.futures import Future
+from types import TracebackType
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed
+
+from torch_cleave._api import load
+from torch_cleave._modules import Example, to_arguments
+from torch_cleave._ops import Error, call, call_long
+
+
+class StageCounters(NamedTuple):
+    """One stage on one device, since the pipeline started. `queued` counts the requests that are ready for it now."""
+
+    stage: str
+    device: str
+    requests: int
+    busy_seconds: float
+    queued: int
+    most_queued: int
+
+
+class _Replies:
+    """Completes the futures, on a thread of its own. It does not keep its Pipeline alive."""
+
+    def __init__(self, handle: int, in_flight: int) -> None:
+        self.handle = handle
+        self.room = threading.Semaphore(in_flight)  # A wait in C++ would not see Ctrl-C.
+        self.futures: dict[int, Future[Any]] = {}
+        self.last_counters: tuple[Any, ...] | None = None
+        self._ending = threading.Lock()
+        self._thread = threading.Thread(target=self._collect, name="cleave replies", daemon=True)
+        self._thread.start()
+
+    def _collect(self) -> None:
+        while (reply := call("_wait_for_reply", self.handle))[0] >= 0:
+            self._complete(*reply)
+        call("_drop_pipeline", self.handle)
+        while self.futures:  # A reply that raced with the closing.
+            self.room.release()
+            self.futures.popitem()[1].set_exception(Error("the pipeline is closed\n  make a new one"))
+
+    def _complete(self, ticket: int, is_own_error: bool) -> None:
+        future = self.futures.pop(ticket, Future())
+        self.room.release()
+        try:
+            result = torch.ops.cleave._take_reply.default(self.handle)
+        except Exception as error:
+            future.set_exception(Error(str(error)) if is_own_error else error)
+        else:
+            future.set_result(result)
+
+    def end(self) -> None:
+        """Cancels what is left, and waits for the futures."""
+        with self._ending:
+            if self.last_counters is None:
+                call("_close_pipeline", self.handle, True)
+                self.last_counters = call("_counters", self.handle)
+                call("_end_replies", self.handle)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def close_quietly(self) -> None:
+        with contextlib.suppress(Error):
+            call("_close_pipeline", self.handle, False)
+        self.end()
+
+
+def _groups_for(backend: str | None) -> list[str]:
+    if backend is None:
+        return []
+    if not torch.distributed.is_backend_available(backend):
+        raise Error(f"this torch has no backend {backend!r}\n  leave it out, and tensors go by gloo through the host")
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo")
+    groups: list[Any] = [torch.distributed.new_group(backend=backend) for _ in range(2)]
+    return [group.group_name for group in groups]
+
+
+class Pipeline:
+    """Runs a split module with a worker for each device, so that its stages work on several requests at once.
+
+        with torch_cleave.Pipeline(split) as pipeline:
+            futures = [pipeline.submit(x) for x in batches]
+        results = [future.result() for future in futures]
+
+    Each request gets what calling the module without gradients, in the order of submission, would give. For a plan with
+    several ranks, each process makes one, and only rank 0 submits. Threads may share one.
+
+    Args:
+        split: A split module, or the path of one. Under torchrun, "split.pt" means this rank's "split.rankN.pt".
+        method: One that the plan splits.
+        in_flight: The most requests under way at once. By default two for each device, if the plan has room.
+        micro_batches: Cuts each request into this many along the first dimension. The model must treat rows apart.
+        timeout: Seconds after which a silent rank, or a stage that does not end, counts as stalled.
+        backend: One of torch.distributed's, such as "nccl", for the tensors on its devices. All else goes by gloo.
+    """
+
+    __module__ = "torch_cleave"
+
+    def __init__(
+        self,
+        split: torch.jit.ScriptModule | str | os.PathLike[str],
+        *,
+        method: str = "forward",
+        in_flight: int | None = None,
+        micro_batches: int = 1,
+        timeout: float = 120,
+        backend: str | None = None,
+    ) -> None:
+        if isinstance(split, str | os.PathLike):
+            split = load(call("_own_file", os.fspath(split)))
+        if not isinstance(split, torch.jit.ScriptModule):
+            raise Error(f"expected a split module or its path, and got {type(split).__name__}\n  split it first")
+        options = (method, in_flight, micro_batches, float(timeout), _groups_for(backend))
+        handle, rank, in_flight = call_long("_open_pipeline", split._c, *options)
+        self.module: torch.jit.ScriptModule = split
+        self.rank: int = rank
+        self.in_flight: int = in_flight
+        self._method = method
+        self._tickets = itertools.count()
+        self._replies = _Replies(handle, self.in_flight)
+        weakref.finalize(self, self._replies.close_quietly)
+
+    def submit(self, inputs: Example) -> Future[Any]:
+        """Blocks while `in_flight` requests are under way. The future gets the result, or the model's own exception.
+
+        Args:
+            inputs: One tensor, a tuple of arguments, or a dict of keywords. They must not change until it is done.
+        """
+        arguments = to_arguments(self.module, self._method, inputs)
+        replies, ticket, future = self._replies, next(self._tickets), Future[Any]()
+        future.set_running_or_notify_cancel()
+        replies.room.acquire()
+        replies.futures[ticket] = future
+        try:
+            call("_submit", replies.handle, ticket, arguments)
+        except Error:
+            if replies.futures.pop(ticket, None):
+                replies.room.release()
+            raise
+        return future
+
+    def counters(self) -> list[StageCounters]:
+        """For the stages of this rank."""
+        try:
+            rows = call("_counters", self._replies.handle)
+        except Error:
+            rows = self._replies.last_counters
+        return [StageCounters(*row) for row in rows]
+
+    def close(self) -> None:
+        """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank has failed."""
+        try:
+            if self._replies.last_counters is None:
+                call_long("_close_pipeline", self._replies.handle, False)
+        finally:
+            self._replies.end()
+
+    def cancel(self) -> None:
+        """Closes it at once. The requests under way get an error."""
+        self._replies.end()
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self.cancel()

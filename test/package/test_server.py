@@ -1,0 +1,171 @@
+"""The server in examples/, on the loopback interface."""
+
+import concurrent.futures
+import http.client
+import json
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+import torch_cleave
+from torch import nn
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.skipif(shutil.which("serve") is None, reason="the server needs cpp-httplib")
+INFER = "/v2/models/model/infer"
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.out = nn.Embedding(10, 4), nn.Linear(4, 4)
+
+    def forward(self, x, ids):
+        y = self.table(ids) + x
+        for _ in range(int(x.sum() == 1234) * 200_000):  # A way to make a request slow.
+            y = y.clone()
+        return self.out(y), y > 0
+
+
+class Server:
+    def __init__(self, folder, *options):
+        torch.manual_seed(0)
+        self.model = Model().requires_grad_(False)
+        example, pin = (torch.ones(1, 4), torch.tensor([1])), {"table": "sim:0", "out": "sim:1"}
+        module = torch.jit.script(self.model)
+        torch_cleave.save(
+            module, folder / "split.pt", torch_cleave.plan(module, example, devices=list(pin.values()), pin=pin)
+        )
+        command = ["serve", folder / "split.pt", "--input=FP32:-1x4", "--input=INT64:-1", "--port=0", *options]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.address = self.process.stdout.readline().removeprefix("listening on ").strip()
+
+    def ask(self, path, body=None, headers=()):
+        connection = http.client.HTTPConnection(self.address, timeout=120)
+        connection.request(
+            "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body, dict(headers)
+        )
+        with connection.getresponse() as response:
+            content = response.read()
+        connection.close()
+        length = int(response.headers.get("Inference-Header-Content-Length", len(content)))
+        return response.status, json.loads(content[:length]), content[length:]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.communicate()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), "--max-body=20KiB") as running:
+        yield running
+
+
+def request(x=((1, 2, 3, 4.5),), ids=(1,), **changes):
+    first = {"name": "x", "datatype": "FP32", "shape": [len(x), 4], "data": x} | changes
+    return {"inputs": [first, {"name": "ids", "datatype": "INT64", "shape": [len(ids)], "data": ids}]}
+
+
+def test_health_and_metadata(server):
+    assert server.address.startswith("127.0.0.1:")
+    assert [server.ask(path)[0] for path in ["/v2/health/live", "/v2/health/ready", "/v2/models/model/ready"]] == [
+        200
+    ] * 3
+    assert server.ask("/v2")[1]["extensions"] == ["binary_tensor_data"]
+    metadata = server.ask("/v2/models/model/versions/1")[1]
+    assert metadata["inputs"][1] == {"name": "ids", "datatype": "INT64", "shape": [-1]}
+    assert [(each["name"], each["datatype"]) for each in metadata["outputs"]] == [
+        ("output__0", "FP32"),
+        ("output__1", "BOOL"),
+    ]
+    assert [server.ask(path)[0] for path in ["/v2/models/other", "/v2/models/model/versions/2", "/"]] == [404] * 3
+
+
+def test_concurrent_clients_each_get_their_own_answer(server):
+    def check(number):
+        x, ids = torch.randn(1 + number % 5, 4), torch.full([1 + number % 5], number % 10)
+        status, answer, _ = server.ask(INFER, request(x.tolist(), ids.tolist()) | {"id": str(number)})
+        assert (status, answer["id"]) == (200, str(number))
+        assert_close(
+            [torch.tensor(each["data"]).view(each["shape"]) for each in answer["outputs"]], server.model(x, ids)
+        )
+
+    with concurrent.futures.ThreadPoolExecutor(64) as pool:
+        list(pool.map(check, range(500)))
+
+
+def test_binary_tensors_in_and_out(server):
+    x = torch.randn(2, 4)
+    head = request(x.tolist(), [1, 2], parameters={"binary_data_size": 32}, data=None)
+    text = json.dumps(head | {"outputs": [{"name": "output__0", "parameters": {"binary_data": True}}]}).encode()
+    body, headers = text + bytes(x.view(torch.uint8).flatten().tolist()), {"Inference-Header-Content-Length": len(text)}
+    status, answer, binary = server.ask(INFER, body, headers)
+    assert (status, answer["outputs"][0]["parameters"]) == (200, {"binary_data_size": 32})
+    assert_close(
+        torch.frombuffer(bytearray(binary), dtype=torch.float32).view(2, 4), server.model(x, torch.tensor([1, 2]))[0]
+    )
+    assert [server.ask(INFER, wrong, headers)[0] for wrong in (body[:-1], body + b"!", text[:-1])] == [400] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        ("{", 400, "JSON object"),
+        (b'{"id": "\xff"}', 400, "JSON object"),
+        ('{"id": 1, "inputs": ' + "[" * 9000 + "]" * 9000 + "}", 400, "id is a string"),
+        ({"inputs": 3}, 400, "no list of inputs"),
+        ({"inputs": request()["inputs"][:1]}, 400, "lacks the input ids"),
+        ({"inputs": request()["inputs"] * 2}, 400, "twice"),
+        (request(name="y"), 400, "no input 'y'"),
+        (request(datatype="FP64"), 400, "datatype FP32"),
+        (request(shape=[1, 5]), 400, "shape [-1,4]"),
+        (request(shape=[-1, 4]), 400, "shape [-1,4]"),
+        (request(shape=[2**31 - 1, 4]), 400, "does not match its shape"),
+        (request(data=[1, 2, 3, "4"]), 400, "no FP32"),
+        (request(ids=[1.5]), 400, "no INT64"),
+        (request(ids=[10]), 400, "index out of range"),
+        (request() | {"outputs": [{"name": "nothing"}]}, 400, "no output 'nothing'"),
+        (" " * 30_000, 413, "more than 20480 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_request_gets_its_cause_and_harms_no_other(server, body, status, cause):
+    refusal = server.ask(INFER, body)
+    assert refusal[0] == status and cause in refusal[1]["error"]
+    assert server.ask(INFER, request())[0] == 200
+
+
+def test_a_full_queue_refuses_and_sigterm_lets_what_was_taken_end(tmp_path):
+    with Server(tmp_path, "--in-flight=1", "--max-queue=0") as server, concurrent.futures.ThreadPoolExecutor(1) as pool:
+
+        def slow_request():
+            while (status := server.ask(INFER, request([[1234, 0, 0, 0]]))[0]) == 429:
+                pass
+            return status
+
+        slow = pool.submit(slow_request)
+        while server.ask(INFER, "{}")[0] != 429:
+            assert not slow.done()
+            time.sleep(0.02)
+        server.process.send_signal(signal.SIGTERM)
+        assert (slow.result(), server.process.wait(120)) == (200, 0)
+
+
+def test_tritons_own_client_gets_right_answers(server):
+    triton = pytest.importorskip("tritonclient.http")
+    client, x, ids = triton.InferenceServerClient(server.address), torch.randn(3, 4), torch.tensor([3, 1, 4])
+    assert client.is_server_ready() and client.is_model_ready("model")
+    for binary in (True, False):
+        inputs = [triton.InferInput("x", [3, 4], "FP32"), triton.InferInput("ids", [3], "INT64")]
+        for each, tensor in zip(inputs, (x, ids), strict=True):
+            each.set_data_from_numpy(tensor.numpy(), binary)
+        outputs = [triton.InferRequestedOutput(f"output__{i}", binary) for i in range(2)]
+        result = client.infer("model", inputs, outputs=outputs)
+        assert_close([torch.tensor(result.as_numpy(each.name())) for each in outputs], server.model(x, ids))
