@@ -11,6 +11,7 @@ set_target_properties(cleave cleave_sim cleave_command PROPERTIES INSTALL_RPATH 
 install(TARGETS cleave cleave_sim EXPORT CleaveTargets LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS cleave_command RUNTIME DESTINATION bin)
 install(DIRECTORY include/cleave DESTINATION include)
+install(DIRECTORY schemas DESTINATION share/cleave)
 
 configure_file(cmake/CleaveConfig.cmake.in package/CleaveConfig.cmake @ONLY)
 write_basic_package_version_file(package/CleaveConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -1,7 +1,5 @@
 #include "analysis/analysis.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <unordered_set>
@@ -10,6 +8,7 @@
 #include "analysis/names.h"
 #include "analysis/values.h"
 #include "core/disjoint_sets.h"
+#include "core/hash.h"
 
 namespace cleave {
 namespace {
@@ -151,22 +150,6 @@ class GraphBuilder {
   AnalysisOptions options_;
   std::string prefix_;
   NodeNames names_;
-};
-
-/// FNV-1a, because the fingerprint is stored, and std::hash may differ between builds.
-class Hash {
- public:
-  void add(std::string_view text) {
-    for (const char letter : text) {
-      state_ = (state_ ^ static_cast<unsigned char>(letter)) * kPrime;
-    }
-    state_ *= kPrime;
-  }
-  [[nodiscard]] std::string text() const { return fmt::format("{:016x}", state_); }
-
- private:
-  static constexpr std::uint64_t kPrime = 0x100000001b3;
-  std::uint64_t state_ = 0xcbf29ce484222325;
 };
 
 /// Adds the integers and the tensor shapes in a literal or an attribute, however its lists were spelled.

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/device_map.h"
 #include "analysis/operators.h"
 #include "analysis/selector.h"
 #include "core/constraints.h"
@@ -55,25 +56,13 @@ void check_dtypes(const Device& device) {
   }
 }
 
-/// The executor runs `addmm` as `mm` and `add`, so a device needs those too.
-std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node) {
-  std::string_view key = objection(device, node);
-  if (key.empty() && node.op == "aten::addmm") {
-    const Device lists{.device = {}, .supported_ops = device.supported_ops, .unsupported_ops = device.unsupported_ops};
-    key = objection(lists, {{}, "aten::mm", "default", {}, {}, {}});
-    key = key.empty() ? objection(lists, {{}, "aten::add", "Tensor", {}, {}, {}}) : key;
-  }
-  return key;
-}
-
-void add_support(const Analysis& analysis, const SizedGraph& sized, const Devices& devices, bool require_full,
+void add_support(const Analysis& analysis, SizedGraph& sized, const Devices& devices, bool require_full,
                  std::vector<Restriction>& restrictions) {
-  std::map<TaskId, DeviceSet> lacking;
   for_each_node_info(analysis, sized, [&](TaskId task, const NodeInfo& node) {
+    DeviceSet& lacking = sized.graph.tasks[task].lacking;
     for (const DeviceId id : devices.offered()) {
-      if (const std::string_view key = objection_to_all_forms(devices[id], node);
-          !key.empty() && !lacking[task][index(id)]) {
-        lacking[task].set(index(id));
+      if (const std::string_view key = objection_to_all_forms(devices[id], node); !key.empty() && !lacking[index(id)]) {
+        lacking.set(index(id));
         restrictions.push_back({task, DeviceSet().set().reset(index(id)),
                                 fmt::format("is not supported on {}, by its {}", devices[id].name, key)});
       }
@@ -89,9 +78,9 @@ void add_support(const Analysis& analysis, const SizedGraph& sized, const Device
   }
   const DeviceSet accelerators = ~(DeviceSet().set() << std::max<std::size_t>(offered - 1, 1));
   std::map<std::string, std::size_t> counts;
-  for (const auto& [task, without] : lacking) {
-    if ((without & accelerators) == accelerators) {
-      ++counts[sized.graph.tasks[task].op];
+  for (const Task& task : sized.graph.tasks) {
+    if ((task.lacking & accelerators) == accelerators) {
+      ++counts[task.op];
     }
   }
   std::vector<std::string> listed;
@@ -167,6 +156,16 @@ void keep_regions_on_one_rank(TaskGraph& graph, const Devices& devices, std::vec
 
 }  // namespace
 
+std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node) {
+  std::string_view key = objection(device, node);
+  if (key.empty() && node.op == "aten::addmm") {
+    const Device lists{.device = {}, .supported_ops = device.supported_ops, .unsupported_ops = device.unsupported_ops};
+    key = objection(lists, {{}, "aten::mm", "default", {}, {}, {}});
+    key = key.empty() ? objection(lists, {{}, "aten::add", "Tensor", {}, {}, {}}) : key;
+  }
+  return key;
+}
+
 void for_each_node_info(const Analysis& analysis, const SizedGraph& sized,
                         const std::function<void(TaskId, const NodeInfo&)>& visit) {
   for (const TaskId id : sized.graph.tasks.ids()) {
@@ -204,6 +203,7 @@ void apply_restrictions(const Analysis& analysis, const Devices& devices, const 
   }
   keep_regions_on_one_rank(sized.graph, devices, restrictions);
   restrict_tasks(sized.graph, devices, std::move(restrictions));
+  follow_device_map(analysis, devices, config.device_map, sized.graph);
 }
 
 }  // namespace cleave

@@ -110,6 +110,22 @@ SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& exam
   return result;
 }
 
+std::vector<TaskGraph> size_others(const Analysis& analysis, const std::vector<std::vector<Inputs>>& others,
+                                   SizedGraph& sized) {
+  std::vector<TaskGraph> graphs;
+  for (const std::vector<Inputs>& examples : others) {
+    SizedGraph other = size_values(analysis, examples);
+    for (const TaskId id : other.signatures.ids()) {
+      sized.signatures[id].merge(other.signatures[id]);
+    }
+    if (sized.sizing.method == "shapes" || other.sizing.method == "example_run") {
+      sized.sizing = other.sizing;
+    }
+    graphs.push_back(std::move(other.graph));
+  }
+  return graphs;
+}
+
 Inputs bind_example(const jit::Module& module, const std::string& method, const Inputs& example) {
   const c10::FunctionSchema& schema = find_method(module, method).function().getSchema();
   const std::vector<c10::Argument>& arguments = schema.arguments();

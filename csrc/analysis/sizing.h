@@ -23,6 +23,10 @@ struct SizedGraph {
 /// Throws if the method itself fails on its example.
 SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples);
 
+/// The same graph for each other set of examples. What its operators take and make is added to `sized`.
+std::vector<TaskGraph> size_others(const Analysis& analysis, const std::vector<std::vector<Inputs>>& others,
+                                   SizedGraph& sized);
+
 /// "(float32[1, 3, 224, 224])", without `self`.
 std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments);
 

@@ -12,6 +12,7 @@
 #include "analysis/sizing/probe.h"
 #include "analysis/values.h"
 #include "core/fail.h"
+#include "core/progress.h"
 
 namespace cleave {
 namespace {
@@ -147,15 +148,20 @@ std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, 
   refuse_uncopyable_state(analysis);
   std::map<TaskId, bool> draws;
   NodeRunner runner;
+  std::int64_t calls = 0;
+  std::optional<Progress> progress(std::in_place, "profiling");
   run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& /*effect*/, jit::Stack& stack) {
     const bool drew = observe([&] { runner.run(node, stack); }).draws;
     draws[task] |= drew;
+    ++calls;
   });
+  Progress& timed = progress.emplace("profiling", calls * static_cast<std::int64_t>(kRuns));
   std::vector<Stopwatch> runs;
   for (std::size_t run = 0; run < kRuns; ++run) {
     Stopwatch& stopwatch = runs.emplace_back(analysis, devices);
     run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack) {
       stopwatch.run(task, node, effect, stack, !draws.contains(task) || draws[task]);
+      timed.advance();
     });
   }
   std::vector<IdVector<TaskId, Seconds>> result(devices.size());

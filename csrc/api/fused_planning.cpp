@@ -65,6 +65,7 @@ void carry_constraints(const TaskGraph& before, const Successors& successors, co
   }
   std::vector<Restriction> restrictions;
   for (const TaskId id : before.tasks.ids()) {
+    after.tasks[successors[id]].lacking |= before.tasks[id].lacking;
     if (const Task& task = before.tasks[id]; task.kind == TaskKind::kCompute && !task.restriction.empty()) {
       restrictions.push_back({successors[id], task.allowed, task.restriction});
     }
@@ -116,6 +117,23 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
   }
 }
 
+std::vector<Replaced> fuse_exactly(Analysis& analysis, const std::vector<FusedGroup>& groups, const Members& members) {
+  register_fused_operators();
+  std::vector<Replaced> replaced = fuse_graphs(analysis, members, /*lone_ops=*/false);
+  std::map<std::string, std::vector<std::string>> made;
+  std::ranges::for_each(replaced, [&](const Replaced& each) { made[each.group.name] = each.group.nodes; });
+  for (const FusedGroup& group : groups) {
+    if (made[group.name] != group.nodes) {
+      fail(
+          "the nodes that the plan gives for {} do not fuse into a group of that name\n  plan again, and leave the "
+          "groups as they are",
+          group.name);
+    }
+  }
+  analysis = analyze_again(std::move(analysis));
+  return replaced;
+}
+
 }  // namespace
 
 std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, StrategyOptions& options,
@@ -140,23 +158,28 @@ std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, Stra
 }
 
 void fuse_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups) {
+  if (!groups.empty()) {
+    fuse_exactly(analysis, groups, members_of(analysis, groups));
+  }
+}
+
+SizedGraph size_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups,
+                           const std::vector<Inputs>& examples) {
+  SizedGraph before = size_values(analysis, examples);
   if (groups.empty()) {
-    return;
+    return before;
   }
-  register_fused_operators();
-  std::map<std::string, std::vector<std::string>> made;
-  for (Replaced& each : fuse_graphs(analysis, members_of(analysis, groups), /*lone_ops=*/false)) {
-    made[each.group.name] = std::move(each.group.nodes);
-  }
-  for (const FusedGroup& group : groups) {
-    if (made[group.name] != group.nodes) {
-      fail(
-          "the nodes that the plan gives for {} do not fuse into a group of that name\n  plan again, and leave the "
-          "groups as they are",
-          group.name);
+  const Members sized = find_members(analysis, before);
+  Members members = members_of(analysis, groups);
+  for (const TaskId id : members.ids()) {
+    if (std::optional<Member>& member = members[id]) {
+      member->bytes = sized[id].value_or(Member()).bytes;
     }
   }
-  analysis = analyze_again(std::move(analysis));
+  const std::vector<Replaced> made = fuse_exactly(analysis, groups, members);
+  SizedGraph after = size_values(analysis, examples);
+  add_unfused_costs(before.graph, find_successors(before.graph, after.graph, made), made, after.graph);
+  return after;
 }
 
 }  // namespace cleave

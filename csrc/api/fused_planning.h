@@ -16,4 +16,8 @@ std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, Stra
 /// Fuses an analysis as a plan says. Throws for a group that cannot be one node.
 void fuse_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups);
 
+/// The same, and the sizes of the result.
+SizedGraph size_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups,
+                           const std::vector<Inputs>& examples);
+
 }  // namespace cleave

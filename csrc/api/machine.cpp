@@ -8,6 +8,7 @@
 #include <cleave/cleave.h>
 #include <dlfcn.h>
 
+#include <fstream>
 #include <mutex>
 
 #include "core/devices.h"
@@ -33,6 +34,15 @@ c10::DeviceAllocator* counting_allocator(c10::Device device) {
   }
   at::globalContext().lazyInitDevice(device.type());
   return dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()));
+}
+
+/// The number after `key` in one of the kernel's files, or without a key its first.
+std::optional<Bytes> number_in(const fs::path& path, std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) {
+  }
+  Bytes number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace
@@ -103,6 +113,40 @@ std::optional<Bytes> reported_memory(c10::Device device) {
   } catch (const c10::NotImplementedError&) {
     return std::nullopt;
   }
+}
+
+std::vector<c10::Device> present_accelerators() {
+  std::vector<c10::Device> devices;
+  for (const c10::DeviceType type : {c10::kCUDA, c10::kXPU, c10::kMPS, c10::kPrivateUse1}) {
+    for (c10::Device device(type, 0); is_present(device);
+         device.set_index(static_cast<c10::DeviceIndex>(device.index() + 1))) {
+      if (!device.str().starts_with("sim") || reported_memory(device)) {
+        devices.push_back(device);
+      }
+    }
+  }
+  return devices;
+}
+
+std::optional<Bytes> free_host_memory() {
+  const std::optional<Bytes> kibibytes = number_in("/proc/meminfo", "MemAvailable:");
+  std::optional<Bytes> free = kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
+  const auto limit_by = [&](const fs::path& folder, const char* limit_file, const char* anonymous) {
+    if (const std::optional<Bytes> limit = number_in(folder / limit_file)) {
+      const Bytes left = std::max<Bytes>(*limit - number_in(folder / "memory.stat", anonymous).value_or(0), 1);
+      free = std::min(free.value_or(left), left);
+    }
+  };
+  limit_by("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss");
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    fs::path folder = "/sys/fs/cgroup";
+    for (const fs::path& part : fs::path(line.starts_with("0::") ? line.substr(3) : "")) {
+      folder /= part.relative_path();
+      limit_by(folder, "memory.max", "anon");
+    }
+  }
+  return free;
 }
 
 std::optional<Allocated> allocated_on(c10::Device device) {

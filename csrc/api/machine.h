@@ -25,6 +25,12 @@ bool is_present(c10::Device device);
 /// The memory that a device has free, or nothing if it has no limit. Throws if the device is absent.
 std::optional<Bytes> reported_memory(c10::Device device);
 
+/// Those of the types that LibTorch has kernels for. A simulated device counts once it has a cap.
+std::vector<c10::Device> present_accelerators();
+
+/// What this process could still get, by the kernel's estimate and its control group's limit.
+std::optional<Bytes> free_host_memory();
+
 struct Allocated {
   Bytes now = 0;
   Bytes peak = 0;

@@ -6,18 +6,21 @@
 
 #include <map>
 #include <mutex>
-#include <sstream>
 
 #include "analysis/restrictions.h"
 #include "analysis/values.h"
+#include "api/accelerate.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/planning.h"
 #include "core/fail.h"
 #include "core/interrupt.h"
+#include "core/progress.h"
 #include "core/text.h"
 #include "io/config_json.h"
 #include "io/json.h"
+#include "report/diff.h"
+#include "report/plan_text.h"
 
 namespace cleave {
 namespace {
@@ -51,10 +54,10 @@ Config with_methods(Config config, const IValue& methods) {
 
 /// The operators as JSON, for Python's predicates to judge.
 std::string describe_nodes(const IValue& module, const IValue& methods) {
-  const std::vector<Method> bound = requested_methods(to_module(module), {}, with_methods({}, methods));
-  const Analysis analysis =
-      analyze_methods(to_module(module), c10::fmap(bound, [](const Method& each) { return each.name; }), false);
-  const SizedGraph sized = size_values(analysis, c10::fmap(bound, [](const Method& each) { return each.example; }));
+  const Examples examples = requested_examples(to_module(module), {}, with_methods({}, methods));
+  const Analysis analysis = analyze_methods(to_module(module), examples.methods, false);
+  SizedGraph sized = size_values(analysis, examples.largest);
+  size_others(analysis, examples.others, sized);
   const auto tensors = [](const std::vector<TensorInfo>& list) {
     return c10::fmap(list, [](const TensorInfo& each) { return Json::array({each.dtype, each.sizes, each.bytes}); });
   };
@@ -151,12 +154,14 @@ void define_private(torch::Library& library) {
     const std::optional<Plan> plan = plan_of(to_module(module));
     return plan ? std::optional(plan->to_json()) : std::nullopt;
   });
-  library.def("_check_plan(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_json(); });
-  library.def("_show_plan(str plan) -> str", [](const std::string& plan) {
-    std::ostringstream text;
-    text << Plan::from_json(plan);
-    return text.str();
+  library.def("_revise(Any module, str plan, Any example) -> str",
+              [](const IValue& module, const std::string& plan, const IValue& example) {
+                return revise(to_module(module), Plan::from_json(plan), to_inputs(example)).to_json();
+              });
+  library.def("_to_accelerate(Any module, str plan) -> str", [](const IValue& module, const std::string& plan) {
+    return to_accelerate(to_module(module), Plan::from_json(plan));
   });
+  library.def("_allow_progress_bars() -> ()", [] { allow_progress_bars(); });
   library.def("_enable(str config) -> int", [](const std::string& config) {
     PassGuard guard = register_pass(parse_config(config));
     const std::scoped_lock lock(guards().mutex);
@@ -173,11 +178,26 @@ void define_private(torch::Library& library) {
   library.def("_parse_bytes(str size) -> int", [](const std::string& size) { return parse_bytes(size); });
 }
 
+void define_views(torch::Library& library) {
+  library.def("_check_plan(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_json(); });
+  library.def("_show_plan(str plan) -> str",
+              [](const std::string& plan) { return format_plan(Plan::from_json(plan), /*in_colour=*/false); });
+  library.def("_to_html(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_html(); });
+  library.def("_to_dot(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_dot(); });
+  library.def("_to_trace(str plan) -> str", [](const std::string& plan) { return Plan::from_json(plan).to_trace(); });
+  library.def("_explain(str plan, str[] names) -> str",
+              [](const std::string& plan, const Names& names) { return explain(Plan::from_json(plan), names).text; });
+  library.def("_diff(str before, str after) -> str", [](const std::string& before, const std::string& after) {
+    return diff(Plan::from_json(before), Plan::from_json(after)).text;
+  });
+}
+
 }  // namespace
 
 TORCH_LIBRARY(cleave, library) {
   define_public(library);
   define_private(library);
+  define_views(library);
 }
 
 }  // namespace cleave

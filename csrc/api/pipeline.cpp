@@ -5,6 +5,7 @@
 
 #include "api/guard.h"
 #include "api/machine.h"
+#include "report/trace.h"
 #include "runtime/rendezvous.h"
 #include "runtime/share.h"
 
@@ -75,6 +76,10 @@ void Pipeline::cancel() {
 
 std::vector<StageCounters> Pipeline::counters() const {
   return state_->engine->counters();
+}
+
+std::string Pipeline::trace() const {
+  return trace_of(state_->engine->plan(), state_->engine->latest_runs());
 }
 
 std::int64_t Pipeline::rank() const {

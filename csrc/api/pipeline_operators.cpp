@@ -8,6 +8,7 @@
 
 #include "api/guard.h"
 #include "api/pipeline.h"
+#include "report/trace.h"
 
 namespace cleave {
 namespace {
@@ -127,6 +128,10 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
   });
   library.def("_drop_pipeline(int pipeline) -> ()",
               [](std::int64_t handle) { Registry::instance().find(handle, /*removes=*/true); });
+  library.def("_trace(int pipeline) -> str", [](std::int64_t handle) {
+    const Open open = find(handle);
+    return trace_of(open.engine->plan(), open.engine->latest_runs());
+  });
   library.def("_counters(int pipeline) -> Any", [](std::int64_t handle) {
     return IValue(c10::ivalue::Tuple::create(c10::fmap(find(handle).engine->counters(), [](const StageCounters& each) {
       return IValue(c10::ivalue::Tuple::create(

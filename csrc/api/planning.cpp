@@ -4,12 +4,16 @@
 
 #include "analysis/operators.h"
 #include "analysis/restrictions.h"
+#include "api/advice.h"
+#include "api/device_list.h"
 #include "api/fused_planning.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/options.h"
 #include "core/verify.h"
+#include "partition/several.h"
 #include "report/describe.h"
+#include "report/edits.h"
 #include "transform/rewrite.h"
 
 namespace cleave {
@@ -25,41 +29,59 @@ Devices find_devices(const Config& config, c10::Device caller) {
 }
 
 /// Without `homes`, nothing is fused.
-Planned plan_once(Analysis analysis, const std::vector<Inputs>& examples, const Config& config, const Labels* homes) {
+Planned plan_once(Analysis analysis, const Examples& examples, const Config& config, const Labels* homes) {
   if (std::ranges::any_of(analysis.graph.tasks, is_fused, &Task::op)) {
     fail("the module is fused, which hides its operators from a plan\n  split the original, with fuse set");
   }
-  const Devices devices = find_devices(config, caller_device(examples));
-  SizedGraph sized = size_values(analysis, examples);
+  const Devices devices = find_devices(config, caller_device(examples.largest));
+  SizedGraph sized = size_values(analysis, examples.largest);
+  const std::vector<TaskGraph> others = size_others(analysis, examples.others, sized);
   apply_restrictions(analysis, devices, config, sized);
   const TaskGraph& graph = sized.graph;
-  StrategyOptions options = strategy_options(config, analysis, examples, graph, devices);
+  StrategyOptions options = strategy_options(config, analysis, examples.largest, graph, devices);
   const std::string model = fingerprint(analysis);
-  std::vector<FusedGroup> groups = homes != nullptr
-                                       ? fuse_to_plan(analysis, sized, options, examples, devices, config, *homes)
-                                       : std::vector<FusedGroup>();
-  const auto [placement, value, lower_bound] = place(graph, devices, config.strategy, options);
+  std::vector<FusedGroup> groups =
+      homes != nullptr ? fuse_to_plan(analysis, sized, options, examples.largest, devices, config, *homes)
+                       : std::vector<FusedGroup>();
+  const auto [placement, value, lower_bound] = place_for_all(graph, others, devices, config.strategy, options);
   const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
-  const Footprint used = footprint(graph, devices, placement);
+  const Footprint used = worst_footprint(graph, others, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
 
-  Plan plan = describe(graph, devices, placement, stages, used);
+  Plan plan = describe(graph, devices, placement, stages, used, options.model.costs);
   plan.fingerprint = model;
   plan.groups = std::move(groups);
   plan.strategy = config.strategy;
+  plan.time_model = config.time_model;
   plan.objective = {config.objective, value, lower_bound};
-  plan.methods = c10::fmap(analysis.methods, [](const MethodAnalysis& method) { return method.program.method; });
+  plan.methods = examples.methods;
+  plan.examples = examples.outlines;
   plan.move_random_ops = config.move_random_ops;
   plan.sizing = sized.sizing;
+  seal(plan);
   return {std::move(plan), std::move(analysis), placement.device};
 }
 
-Plan make_plan(const jit::Module& module, const Inputs& example, const Config& config) {
-  check_config(config);
-  const std::vector<Method> methods = requested_methods(module, example, config);
-  const std::vector<std::string> names = c10::fmap(methods, [](const Method& method) { return method.name; });
-  const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
-  return plan_analysed([&] { return analyze_methods(module, names, config.move_random_ops); }, examples, config).plan;
+Planned plan_fused_or_not(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config) {
+  if (config.fuse && !examples.others.empty()) {
+    fail(
+        "fuse chooses its groups by one example, and a method has several\n  give one that is the largest in every "
+        "dimension");
+  }
+  const auto try_fused = [&](const Labels& homes) -> std::optional<Planned> {
+    try {
+      return config.fuse ? std::optional(plan_once(analyse(), examples, config, &homes)) : std::nullopt;
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
+  if (std::optional<Planned> fused = try_fused({})) {
+    return *std::move(fused);
+  }
+  // A group cannot be cut, and holds all its inputs at once, so the model may fit only with fewer groups or with none.
+  Planned plain = plan_once(analyse(), examples, config, nullptr);
+  std::optional<Planned> partly = try_fused(plain.labels);
+  return partly ? *std::move(partly) : std::move(plain);
 }
 
 }  // namespace
@@ -76,25 +98,17 @@ void check_config(const Config& config) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
          config.stage_prefix);
   }
-  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
+  static_cast<void>(Devices(with_devices_listed(config).devices, "cpu", memory_model_of(config), config.in_flight));
 }
 
-Planned plan_analysed(const std::function<Analysis()>& analyse, const std::vector<Inputs>& examples,
-                      const Config& config) {
-  const auto try_fused = [&](const Labels& homes) -> std::optional<Planned> {
-    try {
-      return config.fuse ? std::optional(plan_once(analyse(), examples, config, &homes)) : std::nullopt;
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-  };
-  if (std::optional<Planned> fused = try_fused({})) {
-    return *std::move(fused);
+Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config) {
+  const Config listed = with_devices_listed(config);
+  Planned planned = plan_fused_or_not(analyse, examples, listed);
+  if (config.advise) {
+    planned.plan.advice = advise(planned.plan, listed,
+                                 [&](const Config& other) { return plan_fused_or_not(analyse, examples, other).plan; });
   }
-  // A group cannot be cut, and holds all its inputs at once, so the model may fit only with fewer groups or with none.
-  Planned plain = plan_once(analyse(), examples, config, nullptr);
-  std::optional<Planned> partly = try_fused(plain.labels);
-  return partly ? *std::move(partly) : std::move(plain);
+  return planned;
 }
 
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices) {
@@ -115,20 +129,6 @@ Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices)
   return layout;
 }
 
-std::vector<Method> requested_methods(const jit::Module& module, const Inputs& example, const Config& config) {
-  std::vector<Method> methods = config.methods;
-  if (methods.empty() || !example.empty()) {
-    methods.insert(methods.begin(), {"forward", example});
-  }
-  for (Method& method : methods) {
-    if (std::ranges::count(methods, method.name, &Method::name) > 1) {
-      fail("{} has two examples\n  give one, and make it the largest that the method will get", method.name);
-    }
-    method.example = bind_example(module, method.name, method.example);
-  }
-  return methods;
-}
-
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops) {
   if (is_split(*module.type())) {
     fail("the module, or a part of it, is already split\n  split the original instead");
@@ -139,12 +139,17 @@ Analysis analyze_methods(const jit::Module& module, const std::vector<std::strin
   return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
 }
 
-jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation) {
+Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
   Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops);
   if (const std::string own = fingerprint(analysis); own != plan.fingerprint) {
     fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
          plan.fingerprint, own);
   }
+  return analysis;
+}
+
+jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation) {
+  Analysis analysis = analyze_as_planned(module, plan);
   fuse_as_planned(analysis, plan.groups);
   const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
   if (layout.stages.empty()) {
@@ -158,11 +163,17 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation r
 }
 
 Plan plan(const jit::Module& module, const Inputs& example, const Config& config) {
-  return guarded("plan the module", [&] { return make_plan(module, example, config); });
+  return guarded("plan the module", [&] {
+    check_config(config);
+    const Examples examples = requested_examples(module, example, config);
+    return plan_analysed([&] { return analyze_methods(module, examples.methods, config.move_random_ops); }, examples,
+                         config)
+        .plan;
+  });
 }
 
 jit::Module apply(const jit::Module& module, const Plan& plan) {
-  return guarded("apply the plan", [&] { return apply_plan(module, plan, Relocation::kCopy); });
+  return guarded("apply the plan", [&] { return apply_plan(module, revise(module, plan), Relocation::kCopy); });
 }
 
 jit::Module split(const jit::Module& module, const Inputs& example, const Config& config) {

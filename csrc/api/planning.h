@@ -3,6 +3,7 @@
 #include <cleave/cleave.h>
 
 #include "analysis/sizing.h"
+#include "api/examples.h"
 #include "transform/rewrite.h"
 
 /// The steps behind the public functions.
@@ -17,10 +18,8 @@ struct Planned {
   Labels labels;
 };
 
-/// Sizes, places and verifies. There is one example for each analysed method. Fusing uses an analysis up, so with
-/// `fuse` it may ask for several.
-Planned plan_analysed(const std::function<Analysis()>& analyse, const std::vector<Inputs>& examples,
-                      const Config& config);
+/// Sizes, places and verifies. Fusing uses an analysis up, and advice plans again, so it may ask for several.
+Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config);
 
 /// A plan in terms of an analysis, verified. With `needs_devices`, its devices must be present.
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);
@@ -28,12 +27,12 @@ Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices)
 /// Whether a graph is, or holds, the work of an earlier split, with its calls inlined or not.
 bool is_split(jit::Graph& graph);
 
-/// The methods that a call asks for, each with its example bound to its arguments.
-std::vector<Method> requested_methods(const jit::Module& module, const Inputs& example, const Config& config);
+/// The analysis that a plan was made from, before its groups were fused. Throws if it is for another model.
+Analysis analyze_as_planned(const jit::Module& module, const Plan& plan);
 
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops);
 
-/// `apply`, with the choice of how weights get to their devices.
+/// `apply` for a plan that needs no revising, with the choice of how weights get to their devices.
 jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation);
 
 }  // namespace cleave

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "analysis/timing.h"
+#include "api/device_list.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/options.h"
@@ -14,7 +15,7 @@ namespace {
 
 /// Each device once, and the caller's.
 std::vector<c10::Device> present_devices(const Config& config, c10::Device caller) {
-  const Devices devices(config.devices, canonical_device(caller.str()));
+  const Devices devices(with_devices_listed(config).devices, canonical_device(caller.str()));
   std::vector<c10::Device> result;
   for (const DeviceId id : devices.ids()) {
     const c10::Device device = to_torch_device(devices[id].device);
@@ -60,11 +61,10 @@ void pool_like_devices(const std::vector<c10::Device>& devices, std::vector<IdVe
 }
 
 Profile measure(const jit::Module& module, const Inputs& example, const Config& config) {
-  const std::vector<Method> methods = requested_methods(module, example, config);
-  const std::vector<Inputs> examples = c10::fmap(methods, [](const Method& method) { return method.example; });
+  const Examples requested = requested_examples(module, example, config);
+  const std::vector<Inputs>& examples = requested.largest;
   const std::vector<c10::Device> devices = present_devices(config, caller_device(examples));
-  const Analysis analysis = analyze_methods(
-      module, c10::fmap(methods, [](const Method& method) { return method.name; }), config.move_random_ops);
+  const Analysis analysis = analyze_methods(module, requested.methods, config.move_random_ops);
 
   Profile profile{fingerprint(analysis), describe_examples(examples), {}, {}};
   std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);

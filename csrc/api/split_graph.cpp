@@ -70,8 +70,8 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
     check_example(*graph, inputs);
     const c10::IValue self = !inputs.empty() && inputs[0].isModule() ? inputs[0] : c10::IValue();
     const AnalysisOptions options{.move_random_ops = config.move_random_ops, .weights_stay = true};
-    auto [plan, analysis, labels] =
-        plan_analysed([&] { return analyze({prepare(*graph, self, "forward")}, options); }, {inputs}, config);
+    auto [plan, analysis, labels] = plan_analysed([&] { return analyze({prepare(*graph, self, "forward")}, options); },
+                                                  {{"forward"}, {inputs}}, config);
     if (const Layout layout = layout_of(plan, analysis, /*needs_devices=*/true); !layout.stages.empty()) {
       graph = rewrite_graph(std::move(analysis), layout, unit);
     }

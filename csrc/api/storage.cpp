@@ -21,12 +21,13 @@ void save(const jit::Module& module, const std::filesystem::path& path) {
 
 void save(const jit::Module& module, const std::filesystem::path& path, const Plan& plan) {
   guarded("save " + path.string(), [&] {
-    const jit::Module split = apply_plan(module, plan, Relocation::kLabel);
-    if (ranks_of(plan) == 1 || plan.stages.empty()) {
+    const Plan revised = revise(module, plan);
+    const jit::Module split = apply_plan(module, revised, Relocation::kLabel);
+    if (ranks_of(revised) == 1 || revised.stages.empty()) {
       write_module(split, path);
       return;
     }
-    for_each_share(split, plan, torch_devices_of(plan),
+    for_each_share(split, revised, torch_devices_of(revised),
                    [&](std::int64_t rank, const jit::Module& share) { write_module(share, file_of_rank(path, rank)); });
   });
 }

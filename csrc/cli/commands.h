@@ -9,12 +9,18 @@ namespace cleave::cli {
 struct Options {
   std::string model;
   std::string split_model;
+  std::string other_plan;
+  std::vector<std::string> subjects;
   std::vector<std::string> input;
-  std::string inputs;
+  std::vector<std::string> also_input;
+  std::vector<std::string> inputs;
   std::string method = "forward";
   std::vector<std::string> libraries;
   std::vector<std::string> devices;
   std::string config;
+  std::string device_map;
+  std::vector<std::string> max_memory;
+  bool advise = false;
   std::string plan;
   std::string strategy;
   std::string objective;
@@ -42,6 +48,10 @@ struct Options {
   bool lone_ops = false;
   bool names = false;
   std::string output;
+  std::string report;
+  std::string dot;
+  std::string trace;
+  std::string export_device_map;
   std::string map_location;
   double timeout = 120;
   double rtol = 1e-4;
@@ -49,14 +59,17 @@ struct Options {
   bool json = false;
 };
 
-// Each prints its report on standard output, or throws cleave::Error.
-void inspect(const Options& options);
-void plan(const Options& options);
-void profile(const Options& options);
-void split(const Options& options);
-void prune(const Options& options);
-void fuse(const Options& options);
-void verify(const Options& options);
-void run(const Options& options);
+// Each returns what goes on standard output, or throws cleave::Error.
+std::string inspect(const Options& options);
+std::string plan(const Options& options);
+std::string profile(const Options& options);
+std::string split(const Options& options);
+std::string prune(const Options& options);
+std::string fuse(const Options& options);
+std::string verify(const Options& options);
+std::string run(const Options& options);
+std::string show(const Options& options);
+std::string explain(const Options& options);
+std::string diff(const Options& options);
 
 }  // namespace cleave::cli

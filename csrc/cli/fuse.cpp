@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iostream>
 #include <map>
 
 #include "cli/request.h"
@@ -24,7 +23,7 @@ std::string operators_of(const FusedGroup& group) {
 
 }  // namespace
 
-void fuse(const Options& options) {
+std::string fuse(const Options& options) {
   const torch::jit::Module module = load(options.model, c10::kCPU);
   const torch::jit::Module fused =
       cleave::fuse(module, example_for(module, options), {options.method, options.lone_ops});
@@ -46,12 +45,12 @@ void fuse(const Options& options) {
   for (const auto& [operators, totals] : ranked) {
     rows.push_back({std::to_string(totals.second), format_bytes(totals.first), operators});
   }
-  std::cout << (options.json
-                    ? format_json({{"bytes_saved", total}, {"groups", groups}})
-                    : fmt::format(
-                          "{}{} save {} of reads and writes a call\nwrote {}, which loads only with Cleave's library\n",
-                          groups.empty() ? "" : format_table("rrl", rows) + "\n", count_of(groups.size(), "group"),
-                          format_bytes(total), printable(options.output)));
+  return options.json
+             ? format_json({{"bytes_saved", total}, {"groups", groups}})
+             : fmt::format(
+                   "{}{} save {} of reads and writes a call\nwrote {}, which loads only with Cleave's library\n",
+                   groups.empty() ? "" : format_table("rrl", rows) + "\n", count_of(groups.size(), "group"),
+                   format_bytes(total), printable(options.output));
 }
 
 }  // namespace cleave::cli

@@ -2,9 +2,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <algorithm>
-#include <iostream>
 #include <map>
-#include <sstream>
 
 #include "api/guard.h"
 #include "api/planning.h"
@@ -12,6 +10,8 @@
 #include "cost/memory.h"
 #include "io/json.h"
 #include "partition/strategy.h"
+#include "report/explain.h"
+#include "report/plan_text.h"
 #include "report/table.h"
 #include "transform/prune/places.h"
 
@@ -21,11 +21,6 @@ namespace {
 constexpr std::size_t kRowsShown = 8;
 constexpr std::ptrdiff_t kFewestModules = 4;
 constexpr std::size_t kMostModules = 24;
-
-struct Report {
-  Json json;
-  std::string text;
-};
 
 void add_module(const jit::Module& module, Report& report) {
   for (const jit::Method& method : module.get_methods()) {
@@ -58,7 +53,7 @@ void add_names(const jit::Module& module, const std::string& method, Report& rep
     modules.resize(kMostModules);
     modules.emplace_back("...");
   }
-  report.text += modules.empty() ? "" : fmt::format("\nmodules: {}\n", fmt::join(modules, ", "));
+  report.text += modules.empty() ? "" : "\n" + wrapped(fmt::format("modules: {}", fmt::join(modules, ", ")));
   report.text += "--names lists every module and node\n";
 }
 
@@ -112,13 +107,13 @@ void add_memory(const SizedGraph& sized, Report& report) {
 
 }  // namespace
 
-void inspect(const Options& options) {
+std::string inspect(const Options& options) {
   const jit::Module module = load(options.model, c10::kCPU);
   Report report;
   add_module(module, report);
   if (const std::optional<Plan> plan = plan_of(module)) {
     report.json["plan"] = parse_json(plan->to_json(), "plan");
-    report.text += (std::ostringstream() << "\n" << *plan).str();
+    report.text += "\n" + format_plan(*plan, /*in_colour=*/false);
   } else if (has_example(options) || options.method != "forward" || module.find_method("forward")) {
     const Analysis analysis = analyze_methods(module, {options.method}, /*move_random_ops=*/false);
     add_names(module, options.method, report);
@@ -131,11 +126,11 @@ void inspect(const Options& options) {
     report.text.clear();
     for (const char* key : {"arguments", "modules", "results", "nodes"}) {
       for (const Json& name : report.json.value(key, Json::array())) {
-        report.text += name.get<std::string>() + "\n";
+        report.text += one_line(name.get<std::string>()) + "\n";
       }
     }
   }
-  std::cout << (options.json ? format_json(report.json) : printable(report.text));
+  return options.json ? format_json(report.json) : printable(report.text);
 }
 
 }  // namespace cleave::cli

@@ -1,10 +1,14 @@
 #include <cleave/cleave.h>
 #include <torch/version.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
 #include <iostream>
 
 #include "cli/commands.h"
+#include "core/progress.h"
 #include "core/text.h"
 
 namespace {
@@ -14,33 +18,78 @@ using cleave::cli::Options;
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
-CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, Options& options,
-                      void (*command)(const Options&)) {
+using Command = std::string (*)(const Options&);
+
+/// With --json, whatever a model or a library prints goes to standard error.
+void run_and_print(Command command, const Options& options) {
+  const int output = options.json ? ::dup(STDOUT_FILENO) : -1;
+  if (output >= 0) {
+    ::dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
+  std::ranges::for_each(options.libraries, cleave::load_library);
+  const std::string text = command(options);
+  if (output >= 0) {
+    std::cout.flush();
+    static_cast<void>(std::fflush(stdout));
+    ::dup2(output, STDOUT_FILENO);
+  }
+  if (!(std::cout << text << std::flush)) {
+    throw cleave::Error("cannot write to standard output\n  check where it goes, and that there is room");
+  }
+}
+
+/// A flag that can be repeated. CLI11 would read [2,512] as two items of a list.
+CLI::Option* add_shapes(CLI::App* sub, const char* flag, std::vector<std::string>& shapes, const char* help) {
+  return sub
+      ->add_option_function<std::string>(
+          flag, [&shapes](const std::string& shape) { shapes.push_back(shape); }, help)
+      ->trigger_on_parse()
+      ->type_name("SHAPE[:DTYPE]");
+}
+
+/// A command on a file that holds a plan.
+CLI::App* add_reader(CLI::App& app, const std::string& name, const std::string& description, Options& options,
+                     Command command) {
   CLI::App* sub = app.add_subcommand(name, description);
-  sub->add_option("model", options.model, "A TorchScript file")->required()->type_name("FILE");
-  CLI::Option* input = sub->add_option("--input", options.input, "One for each argument: 1x3x224x224, 2x16:int64");
-  input->type_name("SHAPE[:DTYPE]")->allow_extra_args(false);
-  sub->add_option("--inputs", options.inputs, "The arguments, as a tuple from torch.save")
-      ->type_name("FILE")
-      ->excludes(input);
-  sub->add_option("--method", options.method, "The method that the inputs are for (default: forward)")
-      ->type_name("NAME");
+  sub->add_option("file", options.model, "A plan, or a split module")->required()->type_name("FILE");
   sub->add_option("--load-library", options.libraries, "A library with custom operators or a device backend")
       ->type_name("FILE")
       ->allow_extra_args(false);
   sub->add_flag("--json", options.json, "Print JSON");
-  sub->callback([&options, command] {
-    for (const std::string& library : options.libraries) {
-      cleave::load_library(library);
-    }
-    command(options);
-  });
+  sub->callback([&options, command] { run_and_print(command, options); });
   return sub;
 }
 
+/// A command on a model and an example.
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, Options& options,
+                      Command command) {
+  CLI::App* sub = add_reader(app, name, description, options, command);
+  sub->get_option("file")->description("A TorchScript file");
+  CLI::Option* input = add_shapes(sub, "--input", options.input, "One for each argument: 1x3x224x224, 2x16:int64");
+  sub->add_option("--inputs", options.inputs, "The arguments, as a tuple from torch.save")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw)
+      ->expected(1)
+      ->excludes(input);
+  sub->add_option("--method", options.method, "The method that the inputs are for (default: forward)")
+      ->type_name("NAME");
+  return sub;
+}
+
+void add_views(CLI::App* sub, Options& options) {
+  sub->add_option("--report", options.report, "Write the plan as one HTML page")->type_name("FILE");
+  sub->add_option("--dot", options.dot, "Write the graph of stages, for Graphviz")->type_name("FILE");
+  sub->add_option("--trace", options.trace, "Write the predicted schedule, for Perfetto")->type_name("FILE");
+}
+
 std::pair<CLI::Option*, CLI::Option*> add_devices(CLI::App* sub, Options& options) {
+  sub->get_option("--inputs")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->description("The arguments, as a tuple from torch.save; one file for each example");
+  add_shapes(sub, "--also-input", options.also_input, "As many as --input for each further example")->needs("--input");
   return {sub->add_option("--device", options.devices,
-                          "One for each device, in order: cuda:0=8GiB, cpu, cpu[0-3], cuda:0@1")
+                          "One for each device, in order: cuda:0=8GiB, cpu, cpu[0-3], cuda:0@1; or auto")
               ->type_name("DEVICE[@RANK][=SIZE]")
               ->allow_extra_args(false),
           sub->add_option("--config", options.config, "A JSON config; flags override its keys")->type_name("FILE")};
@@ -58,6 +107,9 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
   return {
       device,
       config,
+      sub->add_option("--device-map", options.device_map, "Follow accelerate's device_map, as JSON")->type_name("FILE"),
+      add_list(sub, "--max-memory", options.max_memory, "DEVICE=SIZE,...", "accelerate's max_memory: 0=8GiB,cpu=32GiB"),
+      sub->add_flag("--advise", options.advise, "Find what would help most, for `cleave explain`"),
       sub->add_option("--strategy", options.strategy,
                       "auto (default), single, capability, size_based, sparse_nn, cost_aware, kl_based or aot_based")
           ->type_name("NAME"),
@@ -91,7 +143,8 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
 
 std::vector<CLI::Option*> add_plan_or_planning(CLI::App* sub, Options& options) {
   std::vector<CLI::Option*> all = add_planning(sub, options);
-  CLI::Option* plan = sub->add_option("--plan", options.plan, "Apply a plan from `cleave plan -o`")->type_name("FILE");
+  CLI::Option* plan =
+      sub->add_option("--plan", options.plan, "A plan from `cleave plan -o`, perhaps edited")->type_name("FILE");
   for (CLI::Option* option : all) {
     plan->excludes(option);
   }
@@ -111,12 +164,31 @@ void add_commands(CLI::App& app, Options& options) {
   profile->add_option("-o,--output", options.output, "Write the profile as JSON")->type_name("FILE");
 
   CLI::App* plan = add_command(app, "plan", "Choose a device for each node, and print the plan", options, cli::plan);
-  add_planning(plan, options);
+  add_plan_or_planning(plan, options);
   plan->add_option("-o,--output", options.output, "Write the plan as JSON")->type_name("FILE");
 
   CLI::App* split = add_command(app, "split", "Write a drop-in module that runs on the devices", options, cli::split);
   add_plan_or_planning(split, options);
   split->add_option("-o,--output", options.output, "The split module")->type_name("FILE")->required();
+
+  CLI::App* show = add_reader(app, "show", "Print a saved plan, or write it in another form", options, cli::show);
+  add_views(show, options);
+  for (CLI::App* sub : {plan, split}) {
+    add_views(sub, options);
+    sub->add_option("--export-device-map", options.export_device_map, "Write accelerate's device_map and max_memory")
+        ->type_name("FILE");
+  }
+
+  CLI::App* explain =
+      add_command(app, "explain", "Tell why nodes are where they are, and what would help most", options, cli::explain);
+  explain->get_option("file")->description("A plan, a split module, or a model to plan now");
+  explain->add_option("names", options.subjects, "Modules, nodes or operators (default: all)")->type_name("NAME");
+  add_plan_or_planning(explain, options);
+
+  add_reader(app, "diff", "Compare two plans", options, cli::diff)
+      ->add_option("other", options.other_plan, "The same, for the later one")
+      ->required()
+      ->type_name("FILE");
 
   CLI::App* prune = add_command(app, "prune", "Write the part of a model that some values need", options, cli::prune);
   add_list(prune, "--outputs", options.outputs, "NAME,...",
@@ -148,6 +220,9 @@ void add_commands(CLI::App& app, Options& options) {
 
   CLI::App* run = add_command(app, "run", "Run a model once, and describe its result", options, cli::run);
   run->add_option("-o,--output", options.output, "Write the result, for torch.load")->type_name("FILE");
+  run->add_option("--trace", options.trace,
+                  "Call a split five more times, and write its predicted and measured schedule")
+      ->type_name("FILE");
   run->add_option("--timeout", options.timeout, "Seconds after which a rank counts as stalled")->capture_default_str();
   for (CLI::App* sub : {verify, run}) {
     sub->add_option("--map-location", options.map_location, "Run on this device, whatever the file says")
@@ -156,6 +231,7 @@ void add_commands(CLI::App& app, Options& options) {
 }
 
 int run_command(int count, char** arguments) {
+  cleave::allow_progress_bars();
   Options options;
   CLI::App app("Splits a TorchScript model over several devices.", "cleave");
   app.set_version_flag("--version", "cleave " CLEAVE_VERSION " (LibTorch " TORCH_VERSION ")");

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "cli/request.h"
 #include "core/text.h"
 #include "io/files.h"
@@ -31,18 +29,15 @@ std::string summary(const Profile& profile) {
 
 }  // namespace
 
-void profile(const Options& options) {
-  protect_model(options, "profile");
+std::string profile(const Options& options) {
+  protect_inputs(options);
   const torch::jit::Module module = load(options.model, c10::kCPU);
   const Profile profile = cleave::profile(module, {}, request_for(module, options));
   if (!options.output.empty()) {
     write_file(options.output, profile.to_json());
   }
-  if (options.json) {
-    std::cout << profile.to_json();
-  } else {
-    std::cout << summary(profile) << (options.output.empty() ? "" : "wrote " + printable(options.output) + "\n");
-  }
+  return options.json ? profile.to_json()
+                      : summary(profile) + (options.output.empty() ? "" : "wrote " + printable(options.output) + "\n");
 }
 
 }  // namespace cleave::cli

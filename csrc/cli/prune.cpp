@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iostream>
 #include <unordered_set>
 
 #include "analysis/sizing.h"
@@ -48,7 +47,7 @@ Inputs arguments_for(const jit::Module& module, const Options& options) {
 
 }  // namespace
 
-void prune(const Options& options) {
+std::string prune(const Options& options) {
   const jit::Module module = load(options.model, c10::kCPU);
   const jit::Module pruned =
       cleave::prune(module, options.outputs, options.new_inputs, options.reserved, options.method);
@@ -67,7 +66,7 @@ void prune(const Options& options) {
         fmt::format("for the example: {} -> {}\n", describe_arguments(arguments), json["result"].get<std::string>());
   }
   save(pruned, options.output);
-  std::cout << (options.json ? format_json(json) : printable(text + "wrote " + options.output + "\n"));
+  return options.json ? format_json(json) : printable(text + "wrote " + options.output + "\n");
 }
 
 }  // namespace cleave::cli

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/sizing.h"
+#include "api/device_list.h"
 #include "api/machine.h"
 #include "core/devices.h"
 #include "core/fail.h"
@@ -11,6 +12,7 @@
 #include "io/config_json.h"
 #include "io/files.h"
 #include "io/inputs.h"
+#include "io/module_file.h"
 #include "io/profile_json.h"
 #include "runtime/course.h"
 #include "transform/relocate.h"
@@ -27,6 +29,17 @@ Config config_for(const Options& options) {
     }
   };
   override(config.devices, c10::fmap(options.devices, parse_device));
+  if (!options.device_map.empty()) {
+    read_accelerate_file(options.device_map, config);
+  }
+  for (const std::string& limit : options.max_memory) {
+    const std::size_t equals = limit.find('=');
+    if (equals == std::string::npos) {
+      fail("--max-memory {} names no device\n  write DEVICE=SIZE, such as --max-memory 0=8GiB,cpu=32GiB", limit);
+    }
+    config.max_memory[limit.substr(0, equals)] = parse_bytes(limit.substr(equals + 1));
+  }
+  config = with_devices_listed(std::move(config));
   for (Device& device : config.devices) {
     if (canonical_device(device.device) != "cpu") {
       override(device.supported_ops, options.supported_ops);
@@ -40,10 +53,10 @@ Config config_for(const Options& options) {
     }
     config.pin[pin.substr(0, equals)] = pin.substr(equals + 1);
   }
-  override(config.strategy, options.strategy);
-  override(config.objective, options.objective);
-  override(config.memory_model, options.memory_model);
-  override(config.time_model, options.time_model);
+  override(config.strategy, lower_case(options.strategy));
+  override(config.objective, lower_case(options.objective));
+  override(config.memory_model, lower_case(options.memory_model));
+  override(config.time_model, lower_case(options.time_model));
   if (!options.profile.empty()) {
     config.profile = read_profile_file(options.profile);
   }
@@ -53,6 +66,7 @@ Config config_for(const Options& options) {
   override(config.non_compute_ops, options.non_compute_ops);
   override(config.allowed_single_node_partition_ops, options.allowed_single_node_partition_ops);
   config.in_flight = options.in_flight > 0 ? options.in_flight : config.in_flight;
+  config.advise |= options.advise;
   config.fuse |= options.fuse;
   config.move_random_ops |= options.move_random_ops;
   config.require_full_support |= options.require_full_support;
@@ -60,6 +74,17 @@ Config config_for(const Options& options) {
   config.remove_bookend_non_compute_ops |= options.remove_bookend_non_compute_ops;
   config.min_block_size = options.min_block_size > 0 ? options.min_block_size : config.min_block_size;
   return config;
+}
+
+Inputs random_example(const jit::Module& module, const std::string& method, const std::vector<std::string>& shapes) {
+  Inputs inputs = make_inputs(shapes);
+  const std::vector<c10::Argument>& arguments = find_method(module, method).function().getSchema().arguments();
+  for (std::size_t i = 0; i < inputs.size() && i + 1 < arguments.size(); ++i) {
+    if (*arguments[i + 1].type() == *c10::ListType::ofTensors()) {
+      inputs[i] = c10::List<at::Tensor>({inputs[i].toTensor()});
+    }
+  }
+  return inputs;
 }
 
 }  // namespace
@@ -77,46 +102,76 @@ bool has_example(const Options& options) {
   return !options.input.empty() || !options.inputs.empty();
 }
 
-Inputs example_for(const jit::Module& module, const Options& options) {
+std::vector<Method> examples_for(const jit::Module& module, const Options& options) {
   if (!options.inputs.empty()) {
-    return read_inputs(options.inputs);
+    return c10::fmap(options.inputs,
+                     [&](const std::string& file) { return Method{options.method, read_inputs(file)}; });
   }
-  Inputs inputs = make_inputs(options.input);
-  const std::vector<c10::Argument>& arguments = find_method(module, options.method).function().getSchema().arguments();
-  for (std::size_t i = 0; i < inputs.size() && i + 1 < arguments.size(); ++i) {
-    if (*arguments[i + 1].type() == *c10::ListType::ofTensors()) {
-      inputs[i] = c10::List<at::Tensor>({inputs[i].toTensor()});
-    }
+  std::vector<Method> examples{{options.method, random_example(module, options.method, options.input)}};
+  const auto count = std::max<std::ptrdiff_t>(std::ssize(options.input), 1);
+  if (std::ssize(options.also_input) % count != 0) {
+    fail("an example has {} --input, and there are {} --also-input\n  give {} of those for each further example", count,
+         options.also_input.size(), count);
   }
-  return inputs;
+  for (auto next = options.also_input.begin(); next != options.also_input.end(); next += count) {
+    examples.push_back({options.method, random_example(module, options.method, {next, next + count})});
+  }
+  return examples;
+}
+
+Inputs example_for(const jit::Module& module, const Options& options) {
+  return examples_for(module, options).front().example;
 }
 
 Config request_for(const jit::Module& module, const Options& options) {
   Config config = config_for(options);
   if (has_example(options) || config.methods.empty()) {
+    const std::vector<Method> examples = examples_for(module, options);
     std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
-    config.methods.insert(config.methods.begin(), {options.method, example_for(module, options)});
+    config.methods.insert(config.methods.begin(), examples.begin(), examples.end());
   }
   return config;
 }
 
-void protect_model(const Options& options, std::string_view what) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(options.model, options.output, ignored)) {
-    fail("the {} would overwrite the model {}\n  name another file with -o", what, options.model);
+void protect_inputs(const Options& options, const std::string& replaceable) {
+  namespace fs = std::filesystem;
+  std::vector<std::pair<std::string, std::string>> taken{{"the model", options.model},
+                                                         {"the plan", options.plan},
+                                                         {"the config", options.config},
+                                                         {"the profile", options.profile},
+                                                         {"the device map", options.device_map}};
+  std::ranges::for_each(options.inputs, [&](const std::string& path) { taken.emplace_back("the inputs", path); });
+  for (const auto& [flag, path] :
+       {std::pair("-o", options.output), std::pair("--report", options.report), std::pair("--dot", options.dot),
+        std::pair("--trace", options.trace), std::pair("--export-device-map", options.export_device_map)}) {
+    for (const auto& [what, other] : taken) {
+      std::error_code ignored;
+      const bool may_replace = std::string_view(flag) == "-o" && other == replaceable;
+      if (!path.empty() && !may_replace && (path == other || fs::equivalent(path, other, ignored))) {
+        fail("{} would overwrite {} {}\n  name another file", flag, what, other);
+      }
+    }
+    taken.emplace_back(fmt::format("the output of {},", flag), path);
   }
 }
 
-Plan plan_for(const jit::Module& module, const Options& options) {
-  if (!options.plan.empty()) {
-    const std::string text = read_file(options.plan, "plan");
-    try {
-      return Plan::from_json(text);
-    } catch (const Error& error) {
-      fail("{}: {}", options.plan, error.what());
-    }
+Plan read_plan(const std::string& path) {
+  if (!is_archive(path)) {
+    return parse_file(path, "plan", Plan::from_json);
   }
-  return cleave::plan(module, {}, request_for(module, options));
+  std::optional<Plan> plan = plan_of(load(path, c10::kCPU));
+  if (!plan) {
+    fail("{} is a model that is not split, so it has no plan\n  make one with cleave plan", path);
+  }
+  return *std::move(plan);
+}
+
+Plan plan_for(const jit::Module& module, const Options& options) {
+  if (options.plan.empty()) {
+    return cleave::plan(module, {}, request_for(module, options));
+  }
+  const bool gives_example = has_example(options) && options.method == "forward";
+  return revise(module, read_plan(options.plan), gives_example ? example_for(module, options) : Inputs());
 }
 
 jit::Module load_to_run(const std::string& path, const Options& options) {

@@ -12,16 +12,21 @@ std::string signature_of(const torch::jit::Method& method);
 
 bool has_example(const Options& options);
 
-/// The arguments for `options.method`. A shape given for a list of tensors stands for a list of one.
+/// All the examples for `options.method`, and the first of them. A shape given for a list of tensors stands for a list
+/// of one.
+std::vector<Method> examples_for(const torch::jit::Module& module, const Options& options);
 Inputs example_for(const torch::jit::Module& module, const Options& options);
 
 /// The file's config, with the flags over it and the example among its methods.
 Config request_for(const torch::jit::Module& module, const Options& options);
 
-/// Throws if `-o` names the model. `what` would be written there.
-void protect_model(const Options& options, std::string_view what);
+/// Throws if an output would take the place of an input or of another output. `-o` may name `replaceable`.
+void protect_inputs(const Options& options, const std::string& replaceable = "");
 
-/// The plan in `--plan`, or else one made now.
+/// The plan in a JSON file, or that of a split module.
+Plan read_plan(const std::string& path);
+
+/// The plan in `--plan`, revised, or else one made now.
 Plan plan_for(const torch::jit::Module& module, const Options& options);
 
 /// Loads a file that is about to run, with its simulated devices capped as its plan says.

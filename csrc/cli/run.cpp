@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
-#include <iostream>
-
 #include "analysis/values.h"
 #include "api/machine.h"
 #include "api/pipeline.h"
@@ -10,6 +8,7 @@
 #include "core/text.h"
 #include "io/files.h"
 #include "io/json.h"
+#include "runtime/share.h"
 
 namespace cleave::cli {
 
@@ -21,7 +20,21 @@ std::optional<c10::IValue> run_on_ranks(const torch::jit::Module& share, const O
   std::future<c10::IValue> result =
       pipeline.rank() == 0 ? pipeline.submit(example_for(share, options)) : std::future<c10::IValue>();
   pipeline.close();
+  if (!options.trace.empty()) {
+    write_file(file_of_rank(options.trace, pipeline.rank()), pipeline.trace());
+  }
   return result.valid() ? std::optional(result.get()) : std::nullopt;
+}
+
+/// The executor profiles and optimises on the first calls, so only the later ones show the steady state.
+void trace_here(const torch::jit::Module& split, const Options& options) {
+  constexpr int kCalls = 5;
+  Pipeline pipeline(split, {.method = options.method, .in_flight = 1, .timeout = options.timeout});
+  for (int call = 0; call < kCalls; ++call) {
+    pipeline.submit(example_for(split, options)).get();
+  }
+  pipeline.close();
+  write_file(options.trace, pipeline.trace());
 }
 
 c10::IValue run_here(const torch::jit::Module& module, const Options& options) {
@@ -37,15 +50,20 @@ c10::IValue run_here(const torch::jit::Module& module, const Options& options) {
 
 }  // namespace
 
-void run(const Options& options) {
-  protect_model(options, "result");
+std::string run(const Options& options) {
+  protect_inputs(options);
   const torch::jit::Module module = load_to_run(own_file(options.model), options);
   const std::optional<c10::IValue> on_device =
       module.hasattr(kRankAttribute) ? run_on_ranks(module, options) : std::optional(run_here(module, options));
   if (!on_device) {
-    return;
+    return "";
   }
-  const c10::IValue result = DeepCopy([](const at::Tensor& tensor) { return tensor.cpu(); })(*on_device);
+  const c10::IValue result = DeepCopy([](const at::Tensor& tensor) {
+    return tensor.to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
+  })(*on_device);
+  if (!options.trace.empty() && !module.hasattr(kRankAttribute)) {
+    trace_here(module, options);
+  }
   if (!options.output.empty()) {
     const std::vector<char> bytes = torch::jit::pickle_save(result);
     write_file(options.output, {bytes.data(), bytes.size()});
@@ -64,7 +82,7 @@ void run(const Options& options) {
                           entry["mean"].get<double>(), entry["max"].get<double>());
     }
   });
-  std::cout << (options.json ? format_json({{"result", describe(result)}, {"tensors", tensors}}) : printable(text));
+  return options.json ? format_json({{"result", describe(result)}, {"tensors", tensors}}) : printable(text);
 }
 
 }  // namespace cleave::cli

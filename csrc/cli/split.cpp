@@ -1,34 +1,35 @@
-#include <iostream>
-
+#include "api/accelerate.h"
 #include "cli/request.h"
-#include "core/text.h"
+#include "cli/views.h"
 #include "io/files.h"
+#include "io/module_file.h"
 #include "runtime/share.h"
 
 namespace cleave::cli {
 namespace {
 
-void report(const Plan& plan, const Options& options, const std::vector<std::string>& written) {
-  if (options.json) {
-    std::cout << plan.to_json();
-  } else {
-    std::cout << plan;
-    std::ranges::for_each(written, [](const std::string& path) { std::cout << "wrote " << printable(path) << "\n"; });
+std::string export_and_present(const torch::jit::Module& module, const Plan& plan, const Options& options,
+                               std::vector<std::string> written) {
+  if (!options.export_device_map.empty()) {
+    write_file(written.emplace_back(options.export_device_map), to_accelerate(module, plan));
   }
+  return present(plan, options, std::move(written));
 }
 
 }  // namespace
 
-void plan(const Options& options) {
-  protect_model(options, "plan");
-  const Plan plan = plan_for(load(options.model, c10::kCPU), options);
+std::string plan(const Options& options) {
+  protect_inputs(options, options.plan.empty() || is_archive(options.plan) ? "" : options.plan);
+  const torch::jit::Module module = load(options.model, c10::kCPU);
+  const Plan plan = plan_for(module, options);
   if (!options.output.empty()) {
     write_file(options.output, plan.to_json());
   }
-  report(plan, options, std::vector(options.output.empty() ? 0 : 1, options.output));
+  return export_and_present(module, plan, options, std::vector(options.output.empty() ? 0 : 1, options.output));
 }
 
-void split(const Options& options) {
+std::string split(const Options& options) {
+  protect_inputs(options, options.model);
   const torch::jit::Module module = load(options.model, c10::kCPU);
   const Plan plan = plan_for(module, options);
   save(module, options.output, plan);
@@ -37,7 +38,7 @@ void split(const Options& options) {
   for (std::int64_t rank = 0; ranks > 1 && rank < ranks; ++rank) {
     written[rank] = file_of_rank(options.output, rank);
   }
-  report(plan, options, written);
+  return export_and_present(module, plan, options, written);
 }
 
 }  // namespace cleave::cli

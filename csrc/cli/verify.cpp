@@ -1,7 +1,6 @@
 #include <ATen/Context.h>
 
 #include <algorithm>
-#include <iostream>
 
 #include "analysis/values.h"
 #include "api/machine.h"
@@ -31,7 +30,7 @@ torch::jit::Module split_to_check(const torch::jit::Module& original, const Opti
 std::vector<Method> methods_to_check(const torch::jit::Module& original, const Options& options) {
   std::vector<Method> methods = options.config.empty() ? std::vector<Method>() : read_config(options.config).methods;
   if (has_example(options) || methods.empty()) {
-    methods.assign(1, {options.method, example_for(original, options)});
+    methods = examples_for(original, options);
   }
   return methods;
 }
@@ -47,7 +46,7 @@ std::pair<c10::IValue, c10::IValue> observe(const torch::jit::Module& module, co
 
 }  // namespace
 
-void verify(const Options& options) {
+std::string verify(const Options& options) {
   const torch::jit::Module original = load(options.model, c10::kCPU);
   const torch::jit::Module split = split_to_check(original, options);
   const std::vector<Plan::Device> planned = plan_of(split).value_or(Plan()).devices;
@@ -78,11 +77,10 @@ void verify(const Options& options) {
   largest = std::max(largest, compare(original._ivalue(), split._ivalue(), tolerance, "the module"));
 
   if (options.json) {
-    std::cout << format_json({{"calls", kCalls}, {"largest_difference", largest}, {"devices", devices}});
-    return;
+    return format_json({{"calls", kCalls}, {"largest_difference", largest}, {"devices", devices}});
   }
-  std::cout << (rows.size() > 1 ? format_table("lrr", rows) + "\n" : "")
-            << fmt::format("the split equals the original on {} calls (largest difference {:.3g})\n", kCalls, largest);
+  return (rows.size() > 1 ? format_table("lrr", rows) + "\n" : "") +
+         fmt::format("the split equals the original on {} calls (largest difference {:.3g})\n", kCalls, largest);
 }
 
 }  // namespace cleave::cli

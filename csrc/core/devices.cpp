@@ -137,7 +137,15 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
 
 DeviceId Devices::find(std::string_view name) const {
   auto found = std::ranges::find(devices_, name, &Device::name);
-  found = found == devices_.end() ? std::ranges::find(devices_, lower_case(name), &Device::device) : found;
+  const std::string clean = lower_case(trimmed(name));
+  if (found == devices_.end()) {
+    found = std::ranges::find(devices_, clean, [](const Device& each) { return lower_case(each.name); });
+  }
+  if (found == devices_.end()) {
+    found = std::ranges::find_if(devices_, [&](const Device& each) {
+      return each.device == clean || each.device == clean + ":0" || each.device + ":0" == clean;
+    });
+  }
   return found == devices_.end() ? kNone<DeviceId> : static_cast<DeviceId>(found - devices_.begin());
 }
 
@@ -159,6 +167,10 @@ DeviceId Devices::overflow() const {
 Bytes Devices::capacity(DeviceId id) const {
   const Device& device = devices_[id];
   return device.memory ? *device.memory - device.reserve : kUnlimited;
+}
+
+void Devices::tighten(DeviceId id, Bytes capacity) {
+  devices_[id].reserve += this->capacity(id) - std::max<Bytes>(capacity, 1);
 }
 
 Devices Devices::enlarged(Bytes extra) const {

@@ -36,7 +36,7 @@ class Devices {
   [[nodiscard]] MemoryModel memory_model() const { return memory_model_; }
   [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
 
-  /// The device with this name, or else the first that PyTorch writes so, or else none.
+  /// The device with this name, in any letter case, or else the first that PyTorch writes so, or else none.
   [[nodiscard]] DeviceId find(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> offered_names() const;
 
@@ -53,6 +53,9 @@ class Devices {
 
   /// The same devices, with `extra` more bytes on each that has a limit.
   [[nodiscard]] Devices enlarged(Bytes extra) const;
+
+  /// Lowers the capacity of a device that has a limit.
+  void tighten(DeviceId id, Bytes capacity);
 
  private:
   IdVector<DeviceId, Device> devices_;

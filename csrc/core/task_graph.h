@@ -28,6 +28,7 @@ struct Task {
   /// Runs where the caller's inputs are: it draws random numbers, or writes to an argument.
   bool on_caller = false;
   DeviceSet allowed = DeviceSet().set();  ///< By support and pins. Tasks that stay together have the same.
+  DeviceSet lacking{};                    ///< The devices that do not support it.
   std::string restriction{};              ///< Why it cannot go just anywhere.
   /// The steps [first_step, last_step) that a top-level task and its descendants ran.
   std::size_t first_step = 0;

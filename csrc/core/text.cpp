@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -26,6 +27,29 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+struct Letter {
+  std::uint32_t code;
+  std::size_t size;
+};
+
+/// Nothing, if the text does not start with valid UTF-8.
+std::optional<Letter> first_letter(std::string_view text) {
+  constexpr std::array<std::uint32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
+  const auto lead = static_cast<unsigned char>(text.front());
+  const auto size = static_cast<std::size_t>(std::countl_one(lead));
+  if (size == 0) {
+    return Letter{lead, 1};
+  }
+  bool valid = size >= 2 && size <= 4 && size <= text.size();
+  std::uint32_t code = lead & (0x7fU >> size);
+  for (std::size_t i = 1; valid && i < size; ++i) {
+    valid = (text[i] & 0xc0) == 0x80;
+    code = (code << 6) | (text[i] & 0x3f);
+  }
+  valid = valid && code >= kLeast[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+  return valid ? std::optional(Letter{code, size}) : std::nullopt;
+}
+
 }  // namespace
 
 std::string format_bytes(Bytes bytes) {
@@ -42,6 +66,9 @@ std::string format_bytes(Bytes bytes) {
 }
 
 std::string format_seconds(Seconds time) {
+  if (time > 0 && time < 1e-4) {
+    return time < 1e-7 ? fmt::format("{:.3g} ns", time * 1e9) : fmt::format("{:.3g} us", time * 1e6);
+  }
   return time >= 1 ? fmt::format("{:.2f} s", time) : fmt::format("{:.3g} ms", std::min(time * 1e3, 999.0));
 }
 
@@ -56,11 +83,18 @@ Bytes parse_bytes(std::string_view text) {
                                                                         {"mib", 0x1p20},
                                                                         {"gib", 0x1p30},
                                                                         {"tib", 0x1p40}}};
-  const std::string clean(trimmed(text));
+  const std::string clean(trimmed(replaced(text, "\u00a0", " ")));
   double amount = 0;
   const auto [rest, error] = std::from_chars(clean.data(), clean.data() + clean.size(), amount);
   const std::string unit = lower_case(trimmed(std::string_view(rest, clean.data() + clean.size())));
   const auto* found = std::ranges::find(kUnits, unit, &std::pair<std::string_view, double>::first);
+  if (error == std::errc() && unit.size() == 1 && unit.find_first_of("kmgt") == 0) {
+    fail("the size '{0}' could count in 1000s or in 1024s\n  write {1}{2}B or {1}{2}iB", text, amount,
+         static_cast<char>(std::toupper(unit[0])));
+  }
+  if (error == std::errc() && unit.starts_with(',')) {
+    fail("the comma in the size '{}' could mark decimals or thousands\n  write it as in 2.5GiB or 2500MB", text);
+  }
   if (error != std::errc() || found == kUnits.end() || !(amount >= 0)) {
     fail("'{}' is not a size\n  write bytes, or a number with KiB, MiB, GiB, TiB, KB, MB, GB or TB, such as 8GiB",
          text);
@@ -102,19 +136,33 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
-    if (byte == 0xc2 && next >= 0x80 && next <= 0x9f) {  // The C1 controls, in UTF-8.
-      result += fmt::format("\\x{:02x}", next);
-      ++i;
-    } else if ((byte < 0x20 && byte != '\n') || byte == 0x7f) {
-      result += fmt::format("\\x{:02x}", byte);
+  while (!text.empty()) {
+    const std::optional<Letter> letter = first_letter(text);
+    const std::uint32_t code = letter ? letter->code : static_cast<unsigned char>(text.front());
+    const std::size_t size = letter ? letter->size : 1;
+    if (!letter || (code < 0x20 && code != '\n') || (code >= 0x7f && code <= 0x9f)) {
+      result += fmt::format("\\x{:02x}", code);
+    } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069) || (code | 1) == 0xffff) {
+      result += fmt::format("\\u{:04x}", code);  // These break a line, turn its direction, or are barred from XML.
     } else {
-      result += text[i];
+      result += text.substr(0, size);
     }
+    text.remove_prefix(size);
   }
   return result;
+}
+
+std::string one_line(std::string_view text) {
+  return replaced(printable(text), "\n", "\\n");
+}
+
+std::string replaced(std::string_view text, std::string_view old, std::string_view with) {
+  std::string result;
+  for (std::size_t at = text.find(old); at != std::string_view::npos; at = text.find(old)) {
+    result.append(text.substr(0, at)).append(with);
+    text.remove_prefix(at + old.size());
+  }
+  return result.append(text);
 }
 
 std::string root_cause(std::string_view message) {
@@ -131,7 +179,7 @@ std::vector<std::string> nearest(std::string_view word, const std::vector<std::s
   std::vector<std::pair<std::size_t, std::string>> ranked;
   ranked.reserve(candidates.size());
   for (const std::string& candidate : candidates) {
-    ranked.emplace_back(edit_distance(word, candidate), candidate);
+    ranked.emplace_back(edit_distance(lower_case(word), lower_case(candidate)), candidate);
   }
   std::ranges::sort(ranked);
   std::vector<std::string> result;

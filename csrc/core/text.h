@@ -28,13 +28,17 @@ std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
 bool is_identifier(const std::string& name);
 
-/// `text` with control characters other than line ends escaped, so that a terminal shows them and obeys none.
+std::string replaced(std::string_view text, std::string_view old, std::string_view with);
+
+/// Valid UTF-8 with control characters other than line ends escaped, so that a terminal shows them and obeys none.
 std::string printable(std::string_view text);
+/// The same for a name, whose line ends are escaped too.
+std::string one_line(std::string_view text);
 
 /// The one line of a LibTorch error that says what went wrong, without its C++ or TorchScript backtrace.
 std::string root_cause(std::string_view message);
 
-/// Up to `count` candidates that are closest to `word` by edit distance, closest first.
+/// Up to `count` candidates that are closest to `word` by edit distance in any letter case, closest first.
 std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates,
                                  std::size_t count = 3);
 

@@ -99,7 +99,7 @@ void verify_constraints(const TaskGraph& graph, const Devices& devices, const La
            devices[devices.caller()].name, task.restriction);
     }
     if (task.kind == TaskKind::kCompute && !task.allows(labels[id], devices.caller())) {
-      fail("{} is on {}, but it {}", task.name, devices[labels[id]].name, task.restriction);
+      fail("{} is on {}, but it {}\n  put it on another device", task.name, devices[labels[id]].name, task.restriction);
     }
   }
   for (const KeepTogether& group : graph.keep_together) {
@@ -122,8 +122,9 @@ void verify(const TaskGraph& graph, const Devices& devices, const Placement& pla
   verify_constraints(graph, devices, placement.device);
   for (const DeviceId id : memory.ids()) {
     if (memory[id].peak > devices.capacity(id)) {
-      fail("{} would need {}, and has {}", devices[id].name, format_bytes(memory[id].peak),
-           format_bytes(devices.capacity(id)));
+      fail("{} would need {}, and has {}\n  {} of that are weights\n  move something off it, or give it {} more",
+           devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)),
+           format_bytes(memory[id].weights), format_bytes(memory[id].peak - devices.capacity(id)));
     }
   }
 }

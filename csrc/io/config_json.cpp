@@ -1,11 +1,9 @@
 #include "io/config_json.h"
 
-#include <ATen/core/functional.h>
-
 #include <charconv>
-#include <functional>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "io/files.h"
 #include "io/inputs.h"
 #include "io/profile_json.h"
@@ -13,33 +11,13 @@
 namespace cleave {
 namespace {
 
-/// Reads an object's keys into fields, and then refuses the keys that nobody asked for.
-class Fields {
- public:
-  explicit Fields(JsonView json) : json_(std::move(json)) {}
-
-  template <class Field, class Read>
-  void read(const std::string& key, Field& field, const Read& convert) {
-    keys_.push_back(key);
-    if (const std::optional<JsonView> value = json_.find(key)) {
-      field = std::invoke(convert, *value);
-    }
-  }
-
-  void finish() const { json_.allow_only(keys_); }
-
- private:
-  JsonView json_;
-  std::vector<std::string> keys_;
-};
-
 Device read_device(const JsonView& json) {
   if (json.is_text()) {
     return parse_device(json.text());
   }
   Device device;
   Fields fields(json);
-  fields.read("device", device.device, &JsonView::text);
+  fields.require("device", device.device, &JsonView::text);
   fields.read("name", device.name, &JsonView::text);
   fields.read("memory", device.memory, &JsonView::bytes);
   fields.read("reserve", device.reserve, &JsonView::bytes);
@@ -56,7 +34,6 @@ Device read_device(const JsonView& json) {
               [](const JsonView& cores) { return cores.is_text() ? parse_cores(cores.text()) : cores.counts(); });
   fields.read("rank", device.rank, &JsonView::count);
   fields.finish();
-  device.device = json["device"].text();
   return device;
 }
 
@@ -82,19 +59,41 @@ Inputs read_example(const JsonView& json, const std::filesystem::path& folder) {
   return shapes ? make_inputs(shapes->texts()) : Inputs();
 }
 
+std::vector<Method> read_methods(const JsonView& json, const std::filesystem::path& folder) {
+  std::vector<Method> methods;
+  for (const std::string& name : json.keys()) {
+    const JsonView examples = json[name];
+    for (const JsonView& example : examples.raw().is_array() ? examples.items() : std::vector{examples}) {
+      methods.push_back({name, read_example(example, folder)});
+    }
+  }
+  return methods;
+}
+
+std::map<std::string, std::string> read_device_map(const JsonView& json) {
+  return json.entries([](const JsonView& to) { return to.is_text() ? to.text() : std::to_string(to.count()); });
+}
+
+std::map<std::string, Bytes> read_max_memory(const JsonView& json) {
+  return json.entries([](const JsonView& size) {
+    const std::string text = size.is_text() ? std::string(trimmed(size.text())) : "";
+    if (text.ends_with('b') && !lower_case(text).ends_with("ib")) {
+      fail("{} is '{}', which accelerate reads as bits\n  write it with a capital B, for bytes", size.place(), text);
+    }
+    return size.bytes();
+  });
+}
+
 }  // namespace
 
 Config parse_config(std::string_view text, const std::filesystem::path& folder) {
   const Json document = parse_json(text, "config");
   Config config;
   Fields fields({document, "config"});
-  fields.read("devices", config.devices, [](const JsonView& list) { return c10::fmap(list.items(), read_device); });
-  fields.read("strategy", config.strategy, &JsonView::text);
-  fields.read("objective", config.objective, &JsonView::text);
-  fields.read("methods", config.methods, [&](const JsonView& methods) {
-    return c10::fmap(methods.keys(),
-                     [&](const std::string& name) { return Method{name, read_example(methods[name], folder)}; });
-  });
+  fields.read("devices", config.devices, list_of(read_device));
+  fields.read("strategy", config.strategy, &JsonView::word);
+  fields.read("objective", config.objective, &JsonView::word);
+  fields.read("methods", config.methods, [&](const JsonView& methods) { return read_methods(methods, folder); });
   fields.read("move_random_ops", config.move_random_ops, &JsonView::flag);
   fields.read("pin", config.pin, [](const JsonView& pins) { return pins.entries(&JsonView::text); });
   fields.read("keep_together", config.keep_together, &JsonView::texts);
@@ -102,6 +101,9 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("stage_prefix", config.stage_prefix, &JsonView::text);
   fields.read("fuse", config.fuse, &JsonView::flag);
   fields.read("in_flight", config.in_flight, &JsonView::count);
+  fields.read("advise", config.advise, &JsonView::flag);
+  fields.read("device_map", config.device_map, read_device_map);
+  fields.read("max_memory", config.max_memory, read_max_memory);
   fields.read("allows_single_node_partition", config.allows_single_node_partition, &JsonView::flag);
   fields.read("non_compute_ops", config.non_compute_ops, &JsonView::texts);
   fields.read("allowed_single_node_partition_ops", config.allowed_single_node_partition_ops, &JsonView::texts);
@@ -110,9 +112,9 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   fields.read("profile", config.profile, [&](const JsonView& profile) {
     return profile.is_text() ? read_profile_file(folder / profile.text()) : read_profile(profile);
   });
-  fields.read("links", config.links, [](const JsonView& list) { return c10::fmap(list.items(), read_link); });
-  fields.read("memory_model", config.memory_model, &JsonView::text);
-  fields.read("time_model", config.time_model, &JsonView::text);
+  fields.read("links", config.links, list_of(read_link));
+  fields.read("memory_model", config.memory_model, &JsonView::word);
+  fields.read("time_model", config.time_model, &JsonView::word);
   fields.read("saturate_host", config.saturate_host, &JsonView::flag);
   fields.read("node_to_partition", config.node_to_partition,
               [](const JsonView& nodes) { return nodes.entries(&JsonView::count); });
@@ -124,12 +126,23 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
 }
 
 Config read_config(const std::filesystem::path& path) {
-  const std::string text = read_file(path, "config");
-  try {
-    return parse_config(text, path.parent_path());
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return parse_file(path, "config", [&](std::string_view text) { return parse_config(text, path.parent_path()); });
+}
+
+void read_accelerate_file(const std::filesystem::path& path, Config& config) {
+  parse_file(path, "device map", [&](std::string_view text) {
+    const Json document = parse_json(text, "device_map");
+    const JsonView json(document, "device_map");
+    const std::optional<JsonView> inner = json.find("device_map");
+    if (!inner || !inner->raw().is_object()) {
+      config.device_map = read_device_map(json);
+      return;
+    }
+    Fields fields(json);
+    fields.read("device_map", config.device_map, read_device_map);
+    fields.read("max_memory", config.max_memory, read_max_memory);
+    fields.finish();
+  });
 }
 
 }  // namespace cleave

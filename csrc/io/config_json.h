@@ -12,4 +12,7 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder =
 
 Config read_config(const std::filesystem::path& path);
 
+/// Reads a `device_map` as accelerate's users dump it, or an object with that key and perhaps `max_memory`.
+void read_accelerate_file(const std::filesystem::path& path, Config& config);
+
 }  // namespace cleave

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/fail.h"
+
 namespace cleave {
 
 /// Throws, with the path and the reason, unless it can be read as a file. `what` is its role, such as "model".
@@ -11,6 +13,17 @@ void require_file(const std::filesystem::path& path, std::string_view what);
 
 /// A file's bytes, up to `limit` of them.
 std::string read_file(const std::filesystem::path& path, std::string_view what, std::size_t limit = SIZE_MAX);
+
+/// Gives `parse` a file's bytes, and puts the path before its errors.
+template <class Parse>
+auto parse_file(const std::filesystem::path& path, std::string_view what, const Parse& parse) {
+  const std::string text = read_file(path, what);
+  try {
+    return parse(text);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
 
 /// A file that appears under its name whole or not at all. Until `commit`, it has no name where the system allows.
 class AtomicFile {

@@ -39,10 +39,13 @@ std::vector<std::int64_t> parse_shape(std::string_view whole, std::string_view t
   return sizes;
 }
 
+}  // namespace
+
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
   name.remove_prefix(name.starts_with("torch.") ? std::string_view("torch.").size() : 0);
   for (const at::ScalarType dtype : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
-                                     at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble}) {
+                                     at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble,
+                                     at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kUInt16, at::kUInt32, at::kUInt64}) {
     const auto [usual, legacy] = c10::getDtypeNames(dtype);
     if (!name.empty() && (name == usual || name == legacy)) {
       return dtype;
@@ -51,8 +54,6 @@ at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
   fail("'{}' has the unknown dtype '{}'\n  use one such as float32, float16, bfloat16, int64, int32 or bool", whole,
        name);
 }
-
-}  // namespace
 
 std::vector<std::int64_t> parse_cores(std::string_view text) {
   constexpr std::int64_t kLongestRange = 1 << 16;
@@ -93,7 +94,7 @@ Inputs make_inputs(const std::vector<std::string>& specifications) {
   const at::Generator generator = at::detail::createCPUGenerator(0);
   Inputs inputs;
   for (const std::string& specification : specifications) {
-    const std::string text = lower_case(specification);
+    const std::string text = replaced(lower_case(specification), "\u00d7", "x");
     const std::size_t colon = text.find(':');
     const std::vector<std::int64_t> sizes =
         parse_shape(specification, trimmed(std::string_view(text).substr(0, colon)));
@@ -103,6 +104,9 @@ Inputs make_inputs(const std::vector<std::string>& specifications) {
     try {
       inputs.emplace_back(c10::isIntegralType(dtype, /*includeBool=*/true) ? at::randint(2, sizes, generator, dtype)
                                                                            : at::randn(sizes, generator, dtype));
+    } catch (const c10::NotImplementedError&) {
+      fail("PyTorch draws no random numbers for the input {}\n  give a tensor of that dtype with --inputs",
+           specification);
     } catch (const c10::Error&) {
       fail("the input {} is too large for this machine's memory\n  check its sizes", specification);
     }

@@ -7,6 +7,9 @@
 
 namespace cleave {
 
+/// "float32", "torch.long". `whole` is the text around it, for the error.
+at::ScalarType parse_dtype(std::string_view whole, std::string_view name);
+
 /// "0-3,8".
 std::vector<std::int64_t> parse_cores(std::string_view text);
 

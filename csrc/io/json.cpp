@@ -1,23 +1,42 @@
 #include "io/json.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.h"
 #include "core/text.h"
 
 namespace cleave {
 
-Json parse_json(std::string_view text, std::string_view what) {
-  try {
-    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("the {} is not valid JSON: {}", what, message.substr(message.find("] ") + 2, 200));
+std::string format_json(const Json& json, const std::vector<std::string>& in_rows) {
+  const auto dump = [](const Json& value, int indent) {
+    return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  };
+  if (in_rows.empty()) {
+    return dump(json, 2) + "\n";
   }
+  std::string text;
+  for (const auto& [key, value] : json.items()) {
+    text += fmt::format("{}\n  {}: ", text.empty() ? "{" : ",", dump(key, -1));
+    if (value.empty() || std::ranges::count(in_rows, key) == 0) {
+      text += replaced(dump(value, 2), "\n", "\n  ");
+      continue;
+    }
+    for (const Json& row : value) {
+      text += (&row == &value.front() ? "[\n    " : ",\n    ") + dump(row, -1);
+    }
+    text += "\n  ]";
+  }
+  return text + "\n}\n";
 }
 
-std::string format_json(const Json& json) {
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+Json object_of(std::vector<std::pair<std::string, Json>> entries) {
+  Json::object_t object;
+  object.reserve(entries.size());
+  for (auto& [key, value] : entries) {
+    object.emplace_back(std::move(key), std::move(value));
+  }
+  return object;
 }
 
 void JsonView::expect(bool holds, std::string_view wanted) const {
@@ -52,7 +71,7 @@ std::vector<std::string> JsonView::keys() const {
 
 void JsonView::allow_only(const std::vector<std::string>& keys) const {
   for (const std::string& key : this->keys()) {
-    if (std::ranges::count(keys, key) == 0) {
+    if (std::ranges::count(keys, key) == 0 && key != "$schema") {
       fail("{} has the unknown key '{}'\n  the nearest is '{}'", place_, key, nearest(key, keys).front());
     }
   }
@@ -70,6 +89,10 @@ std::vector<JsonView> JsonView::items() const {
 std::string JsonView::text() const {
   expect(json_->is_string(), "a string");
   return json_->get<std::string>();
+}
+
+std::string JsonView::word() const {
+  return lower_case(trimmed(text()));
 }
 
 std::vector<std::string> JsonView::texts() const {
@@ -91,7 +114,8 @@ double JsonView::number() const {
 }
 
 std::int64_t JsonView::count() const {
-  expect(json_->is_number_integer() && json_->get<std::int64_t>() >= 0, "a whole number, zero or more");
+  const double number = json_->is_number() ? json_->get<double>() : -1;
+  expect(number >= 0 && number < 0x1p62 && number == std::floor(number), "a whole number, zero or more");
   return json_->get<std::int64_t>();
 }
 

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "core/text.h"
 #include "io/files.h"
 #include "transform/relocate.h"
@@ -90,17 +91,19 @@ class WrittenFile final : public caffe2::serialize::ReadAdapterInterface {
   const AtomicFile& file_;
 };
 
-std::function<std::size_t(const void*, std::size_t)> writer_to(AtomicFile& file) {
-  return [&file](const void* data, std::size_t size) {
+std::function<std::size_t(const void*, std::size_t)> writer_to(AtomicFile& file, Progress& progress) {
+  return [&file, &progress](const void* data, std::size_t size) {
     file.write(data, size);
+    progress.advance(static_cast<Bytes>(size));
     return size;
   };
 }
 
 /// Copies an archive, with the stand-ins for the given simulated devices renamed.
-void rename_locations(const AtomicFile& draft, const std::set<c10::DeviceIndex>& indices, AtomicFile& file) {
+void rename_locations(const AtomicFile& draft, const std::set<c10::DeviceIndex>& indices, AtomicFile& file,
+                      Progress& progress) {
   PyTorchStreamReader reader(std::make_shared<WrittenFile>(draft));
-  caffe2::serialize::PyTorchStreamWriter writer(writer_to(file));
+  caffe2::serialize::PyTorchStreamWriter writer(writer_to(file, progress));
   for (const std::string& name : reader.getAllRecords()) {
     if (name == kObjectsRecord) {
       std::string objects = record(reader, name);
@@ -118,6 +121,10 @@ void rename_locations(const AtomicFile& draft, const std::set<c10::DeviceIndex>&
 }
 
 }  // namespace
+
+bool is_archive(const fs::path& path) {
+  return read_file(path, "file", 2) == "PK";
+}
 
 torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> map_location) {
   check_archive(path);
@@ -143,7 +150,9 @@ bool uses_simulated_devices(const fs::path& path) {
 void write_module(const torch::jit::Module& module, const fs::path& path) {
   Relocator label(Relocation::kLabel);
   std::set<c10::DeviceIndex> simulated;
+  Bytes bytes = 0;
   DeepCopy copy([&](const at::Tensor& tensor) {
+    bytes += is_plain(tensor) ? dense_bytes(tensor) : 0;
     at::Tensor result = is_simulated(tensor.device()) ? label(tensor, tensor.device()) : tensor;
     if (result.device().type() == kSimStandIn) {
       simulated.insert(result.device().index());
@@ -152,15 +161,16 @@ void write_module(const torch::jit::Module& module, const fs::path& path) {
   });
   const torch::jit::Module labelled = copy(module._ivalue()).toModule();
 
+  Progress progress("writing", simulated.empty() ? bytes : 2 * bytes);
   AtomicFile draft(path);
-  torch::jit::ExportModule(labelled, writer_to(draft));
+  torch::jit::ExportModule(labelled, writer_to(draft, progress));
   draft.check();
   if (simulated.empty()) {
     draft.commit();
     return;
   }
   AtomicFile file(path);
-  rename_locations(draft, simulated, file);
+  rename_locations(draft, simulated, file, progress);
   file.commit();
 }
 

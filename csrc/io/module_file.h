@@ -7,6 +7,9 @@
 
 namespace cleave {
 
+/// Whether a file starts as a TorchScript file does, as opposed to text.
+bool is_archive(const std::filesystem::path& path);
+
 /// Loads a TorchScript file. Throws a short error that says what the file is instead, or what it lacks.
 torch::jit::Module read_module(const std::filesystem::path& path, std::optional<c10::Device> map_location);
 

@@ -1,146 +1,270 @@
 #include <cleave/plan.h>
 
+#include "core/devices.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "io/json.h"
+#include "io/profile_json.h"
 
 namespace cleave {
 namespace {
 
 constexpr int kFormat = 1;
 
+// Figures are optional, so that a person can add a device or a stage without making any up.
+
+std::string device_text(const JsonView& json) {
+  return canonical_device(json.text());
+}
+
+Plan::Objective read_objective(const JsonView& json) {
+  Plan::Objective objective;
+  Fields fields(json);
+  fields.require("name", objective.name, &JsonView::word);
+  fields.read("value", objective.value, &JsonView::number);
+  fields.read("lower_bound", objective.lower_bound, &JsonView::number);
+  fields.finish();
+  return objective;
+}
+
+Plan::Sizing read_sizing(const JsonView& json) {
+  json.allow_only({"method", "nodes"});
+  return {json["method"].text(), json["nodes"].texts()};
+}
+
 Plan::Device read_device(const JsonView& json) {
-  const std::optional<JsonView> memory = json.find("memory");
-  const std::optional<JsonView> waiting = json.find("waiting_bytes");
-  const std::optional<JsonView> cores = json.find("cores");
-  const std::optional<JsonView> rank = json.find("rank");
-  return {json["name"].text(),
-          json["device"].text(),
-          memory ? std::optional(memory->bytes()) : std::nullopt,
-          json["reserve"].bytes(),
-          json["weight_bytes"].count(),
-          json["workspace_bytes"].count(),
-          json["branch_bytes"].count(),
-          json["peak_bytes"].count(),
-          waiting ? waiting->count() : 0,
-          cores ? cores->counts() : std::vector<std::int64_t>(),
-          rank ? rank->count() : 0};
+  Plan::Device device;
+  Fields fields(json);
+  fields.require("device", device.device, device_text);
+  device.name = device.device;
+  fields.read("name", device.name, &JsonView::text);
+  fields.read("cores", device.cores, &JsonView::counts);
+  fields.read("rank", device.rank, &JsonView::count);
+  fields.read("memory", device.memory, &JsonView::bytes);
+  fields.read("reserve", device.reserve, &JsonView::bytes);
+  fields.read("flops", device.flops, &JsonView::number);
+  fields.read("bandwidth", device.bandwidth, &JsonView::number);
+  fields.read("asynchronous", device.asynchronous, &JsonView::flag);
+  fields.read("weight_bytes", device.weight_bytes, &JsonView::count);
+  fields.read("workspace_bytes", device.workspace_bytes, &JsonView::count);
+  fields.read("branch_bytes", device.branch_bytes, &JsonView::count);
+  fields.read("waiting_bytes", device.waiting_bytes, &JsonView::count);
+  fields.read("peak_bytes", device.peak_bytes, &JsonView::count);
+  fields.finish();
+  return device;
 }
 
 Plan::Stage read_stage(const JsonView& json) {
-  Plan::Stage stage{json["name"].text(), json["device"].text(), {}, json["size_bytes"].count(), json["nodes"].texts()};
-  for (const JsonView& id : json["logical_device_ids"].items()) {
-    stage.logical_device_ids.push_back(static_cast<int>(id.count()));
-  }
-  for (const auto& [key, list] :
-       {std::pair("inputs", &stage.inputs), std::pair("outputs", &stage.outputs), std::pair("after", &stage.after)}) {
-    if (const std::optional<JsonView> found = json.find(key)) {
-      *list = found->texts();
-    }
-  }
+  Plan::Stage stage;
+  Fields fields(json);
+  fields.require("name", stage.name, &JsonView::text);
+  fields.require("device", stage.device, &JsonView::text);
+  fields.read("logical_device_ids", stage.logical_device_ids, list_of([](const JsonView& id) {
+                return static_cast<int>(std::min<std::int64_t>(id.count(), kMostDevices));
+              }));
+  fields.read("size_bytes", stage.size_bytes, &JsonView::count);
+  fields.read("start", stage.start, &JsonView::number);
+  fields.read("time", stage.time, &JsonView::number);
+  fields.read("after", stage.after, &JsonView::texts);
+  fields.read("inputs", stage.inputs, &JsonView::texts);
+  fields.read("outputs", stage.outputs, &JsonView::texts);
+  fields.require("nodes", stage.nodes, &JsonView::texts);
+  fields.finish();
   return stage;
+}
+
+Plan::Region read_region(const JsonView& json) {
+  json.allow_only({"node", "blocks"});
+  return {json["node"].text(), list_of(&JsonView::texts)(json["blocks"])};
+}
+
+Plan::Transfer read_transfer(const JsonView& json) {
+  json.allow_only({"value", "from", "to", "bytes", "time"});
+  return {json["value"].text(), json["from"].text(), json["to"].text(), json["bytes"].count(), json["time"].number()};
+}
+
+Plan::Reason read_reason(const JsonView& json) {
+  json.allow_only({"why", "nodes"});
+  return {json["why"].text(), json["nodes"].texts()};
+}
+
+FusedGroup read_group(const JsonView& json) {
+  json.allow_only({"name", "nodes", "bytes_saved"});
+  return {json["name"].text(), json["nodes"].texts(), json["bytes_saved"].count()};
+}
+
+Plan::Advice read_advice(const JsonView& json) {
+  json.allow_only({"device", "more_bytes", "op", "value"});
+  return {json["device"].text(), json["more_bytes"].count(), json["op"].text(), json["value"].number()};
+}
+
+Plan::Example read_example(const JsonView& json) {
+  json.allow_only({"method", "arguments"});
+  return {json["method"].text(), nlohmann::json(json["arguments"].raw()).dump()};  // With its keys sorted.
+}
+
+Plan::Node read_node(const JsonView& json) {
+  Plan::Node node;
+  Fields fields(json);
+  fields.require("name", node.name, &JsonView::text);
+  fields.read("time", node.time, &JsonView::number);
+  fields.read("weight_bytes", node.weight_bytes, &JsonView::count);
+  fields.read("output_bytes", node.output_bytes, &JsonView::count);
+  fields.read("memory_bytes", node.memory_bytes, &JsonView::count);
+  fields.read("unsupported_on", node.unsupported_on, &JsonView::texts);
+  fields.read("measured", node.measured, [](const JsonView& times) { return times.entries(&JsonView::number); });
+  fields.finish();
+  return node;
+}
+
+/// Gives a device's name the spelling that `devices` has, if it differs from one only in letter case and spaces.
+void respell(const std::vector<Plan::Device>& devices, std::string& name) {
+  if (std::ranges::count(devices, name, &Plan::Device::name) == 0) {
+    const auto found = std::ranges::find(devices, lower_case(trimmed(name)),
+                                         [](const Plan::Device& each) { return lower_case(each.name); });
+    name = found == devices.end() ? name : found->name;
+  }
+}
+
+template <class Items, class Write>
+Json array_of(const Items& items, const Write& write) {
+  Json list = Json::array();
+  std::ranges::transform(items, std::back_inserter(list), write);
+  return list;
+}
+
+Json write_device(const Plan::Device& device) {
+  Json json{{"name", device.name},
+            {"device", device.device},
+            {"cores", device.cores},
+            {"rank", device.rank},
+            {"memory", device.memory ? Json(*device.memory) : Json()},
+            {"reserve", device.reserve},
+            {"weight_bytes", device.weight_bytes},
+            {"workspace_bytes", device.workspace_bytes},
+            {"branch_bytes", device.branch_bytes},
+            {"waiting_bytes", device.waiting_bytes},
+            {"peak_bytes", device.peak_bytes}};
+  const auto add = [&](const char* key, const auto& value) {
+    if (value) {
+      json[key] = *value;
+    }
+  };
+  add("flops", device.flops);
+  add("bandwidth", device.bandwidth);
+  add("asynchronous", device.asynchronous);
+  return json;
+}
+
+Json write_stage(const Plan::Stage& stage) {
+  return {{"name", stage.name},
+          {"device", stage.device},
+          {"logical_device_ids", stage.logical_device_ids},
+          {"size_bytes", stage.size_bytes},
+          {"start", stage.start},
+          {"time", stage.time},
+          {"after", stage.after},
+          {"inputs", stage.inputs},
+          {"outputs", stage.outputs},
+          {"nodes", stage.nodes}};
+}
+
+Json write_node(const Plan::Node& node) {
+  Json json{{"name", node.name},
+            {"time", node.time},
+            {"weight_bytes", node.weight_bytes},
+            {"output_bytes", node.output_bytes},
+            {"memory_bytes", node.memory_bytes}};
+  if (!node.unsupported_on.empty()) {
+    json["unsupported_on"] = node.unsupported_on;
+  }
+  if (!node.measured.empty()) {
+    json["measured"] = node.measured;
+  }
+  return json;
 }
 
 }  // namespace
 
 std::string Plan::to_json() const {
-  Json json{
-      {"format", kFormat},
-      {"fingerprint", fingerprint},
-      {"strategy", strategy},
-      {"memory_model", memory_model},
-      {"methods", methods},
-      {"caller", caller},
-      {"move_random_ops", move_random_ops},
-      {"in_flight", in_flight},
-      {"objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}}},
-      {"sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}}}};
-  for (const char* key : {"devices", "stages", "regions", "transfers", "reasons", "groups"}) {
-    json[key] = Json::array();
-  }
-  for (const Device& device : devices) {
-    json["devices"].push_back({{"name", device.name},
-                               {"device", device.device},
-                               {"cores", device.cores},
-                               {"rank", device.rank},
-                               {"memory", device.memory ? Json(*device.memory) : Json()},
-                               {"reserve", device.reserve},
-                               {"weight_bytes", device.weight_bytes},
-                               {"workspace_bytes", device.workspace_bytes},
-                               {"branch_bytes", device.branch_bytes},
-                               {"waiting_bytes", device.waiting_bytes},
-                               {"peak_bytes", device.peak_bytes}});
-  }
-  for (const Stage& stage : stages) {
-    json["stages"].push_back({{"name", stage.name},
-                              {"device", stage.device},
-                              {"logical_device_ids", stage.logical_device_ids},
-                              {"size_bytes", stage.size_bytes},
-                              {"after", stage.after},
-                              {"inputs", stage.inputs},
-                              {"outputs", stage.outputs},
-                              {"nodes", stage.nodes}});
-  }
-  for (const Region& region : regions) {
-    json["regions"].push_back({{"node", region.node}, {"blocks", region.blocks}});
-  }
-  for (const Transfer& transfer : transfers) {
-    json["transfers"].push_back(
-        {{"value", transfer.value}, {"from", transfer.from}, {"to", transfer.to}, {"bytes", transfer.bytes}});
-  }
-  for (const Reason& reason : reasons) {
-    json["reasons"].push_back({{"why", reason.why}, {"nodes", reason.nodes}});
-  }
-  for (const FusedGroup& group : groups) {
-    json["groups"].push_back({{"name", group.name}, {"bytes_saved", group.bytes_saved}, {"nodes", group.nodes}});
-  }
-  return format_json(json);
+  std::vector<std::pair<std::string, Json>> keys;
+  const auto add = [&](const char* key, Json value) { keys.emplace_back(key, std::move(value)); };
+  add("format", kFormat);
+  add("fingerprint", fingerprint);
+  add("checksum", checksum);
+  add("strategy", strategy);
+  add("objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}});
+  add("devices", array_of(devices, write_device));
+  add("modules", object_of({modules.begin(), modules.end()}));
+  add("memory_model", memory_model);
+  add("time_model", time_model);
+  add("methods", methods);
+  add("caller", caller);
+  add("move_random_ops", move_random_ops);
+  add("in_flight", in_flight);
+  add("examples", array_of(examples, [](const Example& each) -> Json {
+        return {{"method", each.method}, {"arguments", parse_json(each.arguments, "example")}};
+      }));
+  add("sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}});
+  add("advice", array_of(advice, [](const Advice& each) -> Json {
+        return {{"device", each.device}, {"more_bytes", each.more_bytes}, {"op", each.op}, {"value", each.value}};
+      }));
+  add("stages", array_of(stages, write_stage));
+  add("transfers", array_of(transfers, [](const Transfer& each) -> Json {
+        return {
+            {"value", each.value}, {"from", each.from}, {"to", each.to}, {"bytes", each.bytes}, {"time", each.time}};
+      }));
+  add("links", array_of(links, json_of));
+  add("regions",
+      array_of(regions, [](const Region& each) -> Json { return {{"node", each.node}, {"blocks", each.blocks}}; }));
+  add("reasons",
+      array_of(reasons, [](const Reason& each) -> Json { return {{"why", each.why}, {"nodes", each.nodes}}; }));
+  add("groups", array_of(groups, [](const FusedGroup& each) -> Json {
+        return {{"name", each.name}, {"bytes_saved", each.bytes_saved}, {"nodes", each.nodes}};
+      }));
+  add("nodes", array_of(nodes, write_node));
+  return format_json(object_of(std::move(keys)), {"examples", "advice", "transfers", "links", "regions", "nodes"});
 }
 
 Plan Plan::from_json(std::string_view text) {
   const Json document = parse_json(text, "plan");
   const JsonView json(document, "plan");
-  if (const std::int64_t format = json["format"].count(); format != kFormat) {
-    fail("the plan has format {}, and this Cleave reads format {}\n  upgrade Cleave, or plan again", format, kFormat);
+  if (!json.find("stages") && (!json.find("format") || json.find("inputs"))) {
+    fail("this is no plan: it lacks the key 'stages'\n  make one with cleave plan -o");
+  }
+  if (const std::optional<JsonView> format = json.find("format"); format && format->count() != kFormat) {
+    fail("the plan has format {}, and this Cleave reads format {}\n  upgrade Cleave, or plan again", format->count(),
+         kFormat);
   }
   Plan plan;
-  plan.fingerprint = json["fingerprint"].text();
-  plan.strategy = json["strategy"].text();
-  if (const std::optional<JsonView> model = json.find("memory_model")) {
-    plan.memory_model = model->text();
-  }
-  plan.methods = json["methods"].texts();
-  plan.caller = json["caller"].text();
-  plan.move_random_ops = json["move_random_ops"].flag();
-  if (const std::optional<JsonView> in_flight = json.find("in_flight")) {
-    plan.in_flight = in_flight->count();
-  }
-  const JsonView objective = json["objective"];
-  plan.objective = {objective["name"].text(), objective["value"].number(), objective["lower_bound"].number()};
-  plan.sizing = {json["sizing"]["method"].text(), json["sizing"]["nodes"].texts()};
-  for (const JsonView& device : json["devices"].items()) {
-    plan.devices.push_back(read_device(device));
-  }
-  for (const JsonView& stage : json["stages"].items()) {
-    plan.stages.push_back(read_stage(stage));
-  }
-  for (const JsonView& region : json["regions"].items()) {
-    plan.regions.push_back({region["node"].text(), {}});
-    for (const JsonView& block : region["blocks"].items()) {
-      plan.regions.back().blocks.push_back(block.texts());
-    }
-  }
-  for (const JsonView& transfer : json["transfers"].items()) {
-    plan.transfers.push_back(
-        {transfer["value"].text(), transfer["from"].text(), transfer["to"].text(), transfer["bytes"].count()});
-  }
-  for (const JsonView& reason : json["reasons"].items()) {
-    plan.reasons.push_back({reason["why"].text(), reason["nodes"].texts()});
-  }
-  if (const std::optional<JsonView> groups = json.find("groups")) {
-    for (const JsonView& group : groups->items()) {
-      plan.groups.push_back({group["name"].text(), group["nodes"].texts(), group["bytes_saved"].count()});
-    }
-  }
+  std::int64_t format = 0;
+  Fields fields(json);
+  fields.require("format", format, &JsonView::count);
+  fields.require("fingerprint", plan.fingerprint, &JsonView::word);
+  fields.read("checksum", plan.checksum, &JsonView::word);
+  fields.require("strategy", plan.strategy, &JsonView::text);
+  fields.require("objective", plan.objective, read_objective);
+  fields.require("devices", plan.devices, list_of(read_device));
+  fields.read("modules", plan.modules, [](const JsonView& entries) { return entries.pairs(&JsonView::text); });
+  fields.read("memory_model", plan.memory_model, &JsonView::word);
+  fields.read("time_model", plan.time_model, &JsonView::word);
+  fields.require("methods", plan.methods, &JsonView::texts);
+  fields.require("caller", plan.caller, device_text);
+  fields.read("move_random_ops", plan.move_random_ops, &JsonView::flag);
+  fields.read("in_flight", plan.in_flight, &JsonView::count);
+  fields.read("examples", plan.examples, list_of(read_example));
+  fields.read("sizing", plan.sizing, read_sizing);
+  fields.read("advice", plan.advice, list_of(read_advice));
+  fields.require("stages", plan.stages, list_of(read_stage));
+  fields.read("transfers", plan.transfers, list_of(read_transfer));
+  fields.read("links", plan.links, list_of(read_link));
+  fields.read("regions", plan.regions, list_of(read_region));
+  fields.read("reasons", plan.reasons, list_of(read_reason));
+  fields.read("groups", plan.groups, list_of(read_group));
+  fields.read("nodes", plan.nodes, list_of(read_node));
+  fields.finish();
+  std::ranges::for_each(plan.stages, [&](Stage& stage) { respell(plan.devices, stage.device); });
+  std::ranges::for_each(plan.modules, [&](auto& entry) { respell(plan.devices, entry.second); });
   return plan;
 }
 

@@ -1,8 +1,8 @@
 #include "io/profile_json.h"
 
-#include <ATen/core/functional.h>
-
+#include "core/devices.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "io/files.h"
 
 namespace cleave {
@@ -22,6 +22,10 @@ Link read_link(const JsonView& json) {
   return {end("from"), end("to"), json["bandwidth"].number(), latency ? latency->number() : 0};
 }
 
+Json json_of(const Link& link) {
+  return {{"from", link.from}, {"to", link.to}, {"bandwidth", link.bandwidth}, {"latency", link.latency}};
+}
+
 Profile read_profile(const JsonView& json) {
   if (!json.find("inputs")) {
     fail("this is no profile: it lacks the key 'inputs'\n  make one with cleave profile");
@@ -30,20 +34,21 @@ Profile read_profile(const JsonView& json) {
     fail("the profile has format {}, and this Cleave reads format {}\n  upgrade Cleave, or profile again", format,
          kFormat);
   }
+  json.allow_only({"format", "fingerprint", "inputs", "links", "devices"});
   const auto read_device = [](const JsonView& device) {
-    return Profile::Device{device["device"].text(), device["times"].entries(&JsonView::number)};
+    device.allow_only({"device", "times"});
+    return Profile::Device{canonical_device(device["device"].text()), device["times"].entries(&JsonView::number)};
   };
-  return {json["fingerprint"].text(), json["inputs"].text(), c10::fmap(json["devices"].items(), read_device),
-          c10::fmap(json["links"].items(), read_link)};
+  Profile profile{json["fingerprint"].word(), json["inputs"].text(), list_of(read_device)(json["devices"]),
+                  list_of(read_link)(json["links"])};
+  for (Link& link : profile.links) {
+    link = {lower_case(link.from), lower_case(link.to), link.bandwidth, link.latency};
+  }
+  return profile;
 }
 
 Profile read_profile_file(const std::filesystem::path& path) {
-  const std::string text = read_file(path, "profile");
-  try {
-    return Profile::from_json(text);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return parse_file(path, "profile", Profile::from_json);
 }
 
 std::string Profile::to_json() const {
@@ -53,8 +58,7 @@ std::string Profile::to_json() const {
             {"links", Json::array()},
             {"devices", Json::array()}};
   for (const Link& link : links) {
-    json["links"].push_back(
-        {{"from", link.from}, {"to", link.to}, {"bandwidth", link.bandwidth}, {"latency", link.latency}});
+    json["links"].push_back(json_of(link));
   }
   for (const Device& device : devices) {
     json["devices"].push_back({{"device", device.device}, {"times", device.times}});

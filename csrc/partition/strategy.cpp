@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/progress.h"
 #include "cost/bounds/bounds.h"
 #include "cost/evaluate.h"
 #include "partition/classic/classic.h"
@@ -15,11 +16,6 @@ namespace cleave {
 namespace {
 
 using Strategy = Placed (*)(Lowering& lowering, const StrategyOptions& options);
-
-Placed appraised(const Lowering& lowering, Placement placement) {
-  const Seconds value = value_of(lowering.problem, lowering.lower(placement));
-  return {std::move(placement), value, std::min(value, quick_bound(lowering.problem))};
-}
 
 template <Placement (*choose)(const TaskGraph&, const Devices&, const StrategyOptions&)>
 Placed on_tasks(Lowering& lowering, const StrategyOptions& options) {
@@ -54,12 +50,18 @@ Strategy find_strategy(std::string_view name) {
 
 }  // namespace
 
+Placed appraised(const Lowering& lowering, Placement placement) {
+  const Seconds value = value_of(lowering.problem, lowering.lower(placement));
+  return {std::move(placement), value, std::min(value, quick_bound(lowering.problem))};
+}
+
 void check_strategy(std::string_view name) {
   find_strategy(name);
 }
 
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy,
              const StrategyOptions& options) {
+  const Progress progress("searching");
   Lowering lowering(graph, devices, options.model);
   Placed placed = find_strategy(strategy)(lowering, options);
   if (options.saturate_host) {

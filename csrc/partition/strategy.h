@@ -36,6 +36,9 @@ void check_strategy(std::string_view name);
 /// Runs the strategy that a config names. Throws, with the reason, if it finds no placement.
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
 
+/// What a placement that no strategy chose is worth.
+Placed appraised(const Lowering& lowering, Placement placement);
+
 /// `auto`: the best placement that the search finds, from the other strategies' as starts.
 Placed place_automatically(Lowering& lowering, const StrategyOptions& options);
 

@@ -11,14 +11,17 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "report/figures.h"
 #include "report/stages.h"
 
 namespace cleave {
 namespace {
 
 /// One entry for each value and pair of stages. Those of a loop add up over its trips.
-std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const IdVector<TaskId, std::string>& stage_of,
-                                               const std::vector<Transfer>& transfers) {
+std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Devices& devices, const Labels& labels,
+                                               const IdVector<TaskId, std::string>& stage_of,
+                                               const std::vector<Transfer>& transfers, const Costs& costs) {
+  const std::vector<Wire> wires = wires_of(devices, costs);
   std::vector<Plan::Transfer> result;
   std::map<std::tuple<std::string, std::string, std::string>, std::size_t> seen;
   for (const Transfer& transfer : transfers) {
@@ -35,7 +38,9 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const IdV
     if (is_new) {
       result.push_back(entry);
     }
+    const Wire& wire = wires[(index(transfer.from) * devices.size()) + index(labels[transfer.to])];
     result[found->second].bytes += value.bytes;
+    result[found->second].time += wire.time(static_cast<double>(value.bytes));
   }
   return result;
 }
@@ -68,12 +73,14 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Pla
   }
 }
 
-std::vector<Plan::Reason> describe_reasons(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+}  // namespace
+
+std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::function<std::string(TaskId)>& why) {
   std::vector<Plan::Reason> reasons;
   std::unordered_map<std::string, std::size_t> seen;
   for (const TaskId id : graph.tasks.ids()) {
     if (!graph.tasks[id].op.empty()) {
-      const auto [found, is_new] = seen.try_emplace(reason_for(graph, devices, placement, id), reasons.size());
+      const auto [found, is_new] = seen.try_emplace(why(id), reasons.size());
       if (is_new) {
         reasons.push_back({found->first, {}});
       }
@@ -83,10 +90,8 @@ std::vector<Plan::Reason> describe_reasons(const TaskGraph& graph, const Devices
   return reasons;
 }
 
-}  // namespace
-
 Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
-              const std::vector<Stage>& stages, const Footprint& footprint) {
+              const std::vector<Stage>& stages, const Footprint& footprint, const Costs& costs) {
   Plan plan;
   plan.caller = devices[devices.caller()].device;
   plan.in_flight = devices.in_flight();
@@ -96,7 +101,8 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
       const Device& device = devices[id];
       const MemoryUse& use = footprint.memory[id];
       plan.devices.push_back({device.name, device.device, device.memory, device.reserve, use.weights, use.workspace,
-                              use.branches, use.peak, use.waiting, device.cores, device.rank});
+                              use.branches, use.peak, use.waiting, device.cores, device.rank, device.flops,
+                              device.bandwidth, device.asynchronous});
     }
   }
 
@@ -117,8 +123,13 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
       }
     }
   }
-  plan.transfers = describe_transfers(graph, stage_of, footprint.transfers);
-  plan.reasons = stages.empty() ? plan.reasons : describe_reasons(graph, devices, placement);
+  plan.transfers = describe_transfers(graph, devices, placement.device, stage_of, footprint.transfers, costs);
+  if (!stages.empty()) {
+    plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, placement, id); });
+  }
+  plan.nodes = describe_nodes(graph, devices, placement, costs);
+  plan.links = describe_links(devices, costs);
+  schedule_stages(plan);
   return plan;
 }
 
@@ -130,20 +141,20 @@ Devices devices_of(const Plan& plan) {
                        .name = device.name,
                        .memory = device.memory,
                        .reserve = device.reserve,
+                       .flops = device.flops,
+                       .bandwidth = device.bandwidth,
+                       .asynchronous = device.asynchronous,
                        .cores = device.cores,
                        .rank = device.rank});
   }
-  return {std::move(devices), canonical_device(plan.caller)};
+  return {std::move(devices), canonical_device(plan.caller),
+          plan.memory_model == "additive" ? MemoryModel::kAdditive : MemoryModel::kPeak, plan.in_flight};
 }
 
 std::vector<Stage> stages_of(const Plan& plan, const TaskGraph& graph, const Devices& devices) {
   std::unordered_map<std::string_view, TaskId> tasks;
   for (const TaskId id : graph.tasks.ids()) {
     tasks[graph.tasks[id].name] = id;
-  }
-  std::map<std::string, DeviceId> device_ids;
-  for (const DeviceId id : devices.ids()) {
-    device_ids[devices[id].name] = id;
   }
 
   std::vector<Stage> stages;
@@ -153,11 +164,12 @@ std::vector<Stage> stages_of(const Plan& plan, const TaskGraph& graph, const Dev
       fail("the plan has a stage named '{}'\n  give each stage a name of its own, of letters, digits and _",
            stage.name);
     }
-    if (!device_ids.contains(stage.device)) {
+    const DeviceId device = devices.find(stage.device);
+    if (device == kNone<DeviceId>) {
       fail("{} is on '{}', which is not among the plan's devices\n  they are: {}", stage.name, stage.device,
-           fmt::join(std::views::keys(device_ids), ", "));
+           fmt::join(devices.offered_names(), ", "));
     }
-    stages.push_back({stage.name, device_ids.at(stage.device), {}});
+    stages.push_back({stage.name, device, {}});
     for (const std::string& node : stage.nodes) {
       if (!tasks.contains(node)) {
         const std::vector<std::string> known(std::views::keys(tasks).begin(), std::views::keys(tasks).end());

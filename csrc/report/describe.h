@@ -2,13 +2,18 @@
 
 #include <cleave/plan.h>
 
-#include "cost/memory.h"
+#include <functional>
+
+#include "cost/time.h"
 
 namespace cleave {
 
-/// The part of a plan that follows from a placement: its devices, stages, regions, transfers and reasons.
+/// Each node with its reason, as a plan groups them. `why` is asked for every task that has an operator's name.
+std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::function<std::string(TaskId)>& why);
+
+/// The part of a plan that follows from a placement: its devices, stages, regions, transfers, nodes and reasons.
 Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
-              const std::vector<Stage>& stages, const Footprint& footprint);
+              const std::vector<Stage>& stages, const Footprint& footprint, const Costs& costs = {});
 
 /// The devices that a plan was made for.
 Devices devices_of(const Plan& plan);

@@ -1,11 +1,24 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
+/// Text for a terminal of 80 columns.
 namespace cleave {
 
-/// Rows in aligned columns, safe for a terminal. `alignment` has an `l` or an `r` for each column.
-std::string format_table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows);
+inline constexpr std::size_t kColumns = 80;
+
+/// The columns that printable text takes.
+std::size_t width_of(std::string_view text);
+
+/// Printable text, with dots in place of as much of its middle as is too wide.
+std::string elided(std::string_view text, std::size_t width);
+
+/// One paragraph, made printable and broken at spaces. Lines after the first are indented by two more.
+std::string wrapped(std::string_view text, std::size_t indent = 0);
+
+/// Rows in aligned columns, made printable and narrowed to fit. `alignment` has an `l` or an `r` for each column.
+std::string format_table(std::string_view alignment, std::vector<std::vector<std::string>> rows);
 
 }  // namespace cleave

@@ -250,4 +250,14 @@ std::vector<StageCounters> Engine::counters() const {
   return counters;
 }
 
+std::vector<StageRun> Engine::latest_runs() const {
+  std::vector<StageRun> runs;
+  for (const Lap& lap : scheduler_->laps()) {
+    if (const Course::Step& step = stations_->course.steps[lap.step]; lap.replica < step.devices.size()) {
+      runs.push_back({step.stage, step.devices[lap.replica], lap.request, lap.start.count(), lap.end.count()});
+    }
+  }
+  return runs;
+}
+
 }  // namespace cleave

@@ -2,6 +2,7 @@
 
 #include <cleave/pipeline.h>
 
+#include "core/stage_run.h"
 #include "runtime/request.h"
 
 namespace cleave {
@@ -25,6 +26,8 @@ class Engine {
   void cancel();
 
   [[nodiscard]] std::vector<StageCounters> counters() const;
+  [[nodiscard]] std::vector<StageRun> latest_runs() const;
+  [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] std::int64_t rank() const { return stations_->rank; }
   [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <deque>
 #include <future>
 #include <map>
 #include <mutex>
@@ -18,6 +19,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenInterrupts{50};
+constexpr std::size_t kMostLaps = 4096;
 
 std::exception_ptr closed() {
   return std::make_exception_ptr(Error("the pipeline is closed\n  make a new one"));
@@ -118,7 +120,12 @@ struct Scheduler::State {
       lock.unlock();
       job->run(request, step, replica_of(request, step));
       lock.lock();
-      tally.busy += Clock::now() - worker.since;
+      const Clock::time_point now = Clock::now();
+      tally.busy += now - worker.since;
+      laps.push_back({request, step, replica_of(request, step), worker.since - started, now - started});
+      if (laps.size() > kMostLaps) {
+        laps.pop_front();
+      }
       ++tally.requests;
       worker.running.reset();
       complete(request, step);
@@ -143,6 +150,8 @@ struct Scheduler::State {
   std::map<std::size_t, Worker> workers;
   std::map<std::int64_t, Request> requests;
   std::vector<std::vector<Tally>> tallies;
+  std::deque<Lap> laps;
+  Clock::time_point started = Clock::now();
   std::int64_t submitted = 0;
   std::int64_t turn = 0;
   Clock::time_point progress;
@@ -258,6 +267,11 @@ void Scheduler::join(Duration patience) {
 std::vector<std::vector<Tally>> Scheduler::tallies() const {
   const std::scoped_lock lock(state_->mutex);
   return state_->tallies;
+}
+
+std::vector<Lap> Scheduler::laps() const {
+  const std::scoped_lock lock(state_->mutex);
+  return {state_->laps.begin(), state_->laps.end()};
 }
 
 std::optional<std::size_t> Scheduler::stalled(Duration patience) const {

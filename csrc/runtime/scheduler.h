@@ -44,6 +44,15 @@ struct Tally {
   std::int64_t most_queued = 0;
 };
 
+/// When a step ran, from the scheduler's start.
+struct Lap {
+  std::int64_t request = 0;
+  std::size_t step = 0;
+  std::size_t replica = 0;
+  Duration start{};
+  Duration end{};
+};
+
 /// Takes each request through all the steps, and gives a worker the oldest request's first. Threads may share one.
 class Scheduler {
  public:
@@ -75,6 +84,9 @@ class Scheduler {
 
   /// For each step, for each of its workers.
   [[nodiscard]] std::vector<std::vector<Tally>> tallies() const;
+
+  /// The latest few thousand, in the order in which they ended.
+  [[nodiscard]] std::vector<Lap> laps() const;
 
   /// A step that has been running for longer than `patience`.
   [[nodiscard]] std::optional<std::size_t> stalled(Duration patience) const;

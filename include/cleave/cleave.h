@@ -27,8 +27,12 @@ CLEAVE_API Plan plan(const torch::jit::Module& module, const Inputs& example, co
 /// The host holds the model meanwhile, and a device holds one node at a time.
 CLEAVE_API Profile profile(const torch::jit::Module& module, const Inputs& example, const Config& config);
 
+/// Verifies a plan that was edited, and computes its stages and figures anew. Any other plan comes back as it is.
+/// It sizes the model on tensors like those that it was planned on, unless `example` gives `forward` others.
+CLEAVE_API Plan revise(const torch::jit::Module& module, const Plan& plan, const Inputs& example = {});
+
 /// A drop-in for `module` that runs as planned, with its own copy of the weights on the plan's devices.
-/// Refuses a plan that was made for another model.
+/// Refuses a plan that was made for another model, and revises one that was edited.
 CLEAVE_API torch::jit::Module apply(const torch::jit::Module& module, const Plan& plan);
 
 /// `plan`, then `apply`.

@@ -25,7 +25,8 @@ struct Config {
   std::vector<Device> devices{};
   std::string strategy = "auto";
   std::string objective = "latency";
-  /// Methods to split over one placement of the weights. Empty: `forward` alone.
+  /// Methods to split over one placement of the weights. Empty: `forward` alone. List one again for each further
+  /// example that the plan must fit.
   std::vector<Method> methods{};
   /// Lets random operators run on any device, where they draw from that device's generator.
   bool move_random_ops = false;
@@ -40,6 +41,12 @@ struct Config {
   bool fuse = false;
   /// The requests of a pipeline that the devices must have room for at once.
   std::int64_t in_flight = 1;
+  /// Plans again with more memory and with more operators, and lists in the plan what helped.
+  bool advise = false;
+
+  // As accelerate has them: a device is "cpu", an accelerator's number, or a device's name. See docs/editing.md.
+  std::map<std::string, std::string> device_map{};
+  std::map<std::string, std::int64_t> max_memory{};
 
   // For the strategy `capability`. docs/support.md describes them.
   bool allows_single_node_partition = false;

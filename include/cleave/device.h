@@ -14,7 +14,7 @@ namespace cleave {
 
 /// A device that a plan may use.
 struct Device {
-  std::string device;                    ///< As PyTorch writes it: "cpu", "cuda:0", "sim:1".
+  std::string device;                    ///< As PyTorch writes it: "cpu", "cuda:0". Or "auto", for all that are here.
   std::string name{};                    ///< What the plan calls it. Empty: the same as `device`.
   std::optional<std::int64_t> memory{};  ///< Bytes. Absent: what the device reports, or no limit.
   std::int64_t reserve = 0;              ///< Bytes of `memory` that the plan leaves free.

@@ -66,6 +66,8 @@ class CLEAVE_API Pipeline {
 
   /// For the stages of this rank.
   [[nodiscard]] std::vector<StageCounters> counters() const;
+  /// For Perfetto: the predicted schedule, and when this rank's stages ran for the latest requests.
+  [[nodiscard]] std::string trace() const;
   [[nodiscard]] std::int64_t rank() const;
   [[nodiscard]] std::int64_t in_flight() const;
   [[nodiscard]] const torch::jit::Module& module() const;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <cleave/device.h>
 #include <cleave/error.h>
 
 #include <cstdint>
 #include <iosfwd>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace cleave {
@@ -47,6 +50,9 @@ struct CLEAVE_API Plan {
     std::int64_t waiting_bytes = 0;  ///< What each request in flight after the first adds to the peak.
     std::vector<std::int64_t> cores{};
     std::int64_t rank = 0;
+    std::optional<double> flops{};
+    std::optional<double> bandwidth{};
+    std::optional<bool> asynchronous{};
     bool operator==(const Device&) const = default;
   };
 
@@ -59,7 +65,21 @@ struct CLEAVE_API Plan {
     std::vector<std::string> inputs{};   ///< The nodes elsewhere whose tensors it reads.
     std::vector<std::string> outputs{};  ///< Its nodes whose tensors are read elsewhere.
     std::vector<std::string> after{};    ///< The stages that make its inputs.
+    double start = 0;
+    double time = 0;  ///< Of its nodes, and of the transfers that it receives.
     bool operator==(const Stage&) const = default;
+  };
+
+  /// A node that runs on a device.
+  struct Node {
+    std::string name;
+    double time = 0;
+    std::int64_t weight_bytes = 0;  ///< Of the weights that it is the first to use.
+    std::int64_t output_bytes = 0;
+    std::int64_t memory_bytes = 0;  ///< The most that its device holds while it runs.
+    std::vector<std::string> unsupported_on{};
+    std::map<std::string, double> measured{};  ///< Its time on each device that has a profile or times.
+    bool operator==(const Node&) const = default;
   };
 
   /// An `If` or `Loop` node, with the nodes of each of its blocks. Those may be regions in turn.
@@ -74,6 +94,7 @@ struct CLEAVE_API Plan {
     std::string from;  ///< A stage, "input" or "weights".
     std::string to;    ///< A stage or "output".
     std::int64_t bytes = 0;
+    double time = 0;
     bool operator==(const Transfer&) const = default;
   };
 
@@ -84,9 +105,27 @@ struct CLEAVE_API Plan {
     bool operator==(const Reason&) const = default;
   };
 
+  /// What the plan was sized on: the shapes and dtypes of tensors, and the other arguments' values.
+  struct Example {
+    std::string method;
+    std::string arguments;  ///< As JSON.
+    bool operator==(const Example&) const = default;
+  };
+
+  /// The objective's `value` for a plan with `more_bytes` on `device`, or else with `op` supported everywhere.
+  struct Advice {
+    std::string device{};
+    std::int64_t more_bytes = 0;
+    std::string op{};
+    double value = 0;
+    bool operator==(const Advice&) const = default;
+  };
+
   std::string fingerprint;
+  std::string checksum;  ///< Tells which parts were edited since the figures were computed.
   std::string strategy;
   std::string memory_model = "peak";
+  std::string time_model = "stages";
   std::vector<std::string> methods;
   std::string caller;  ///< The device of the example's inputs.
   bool move_random_ops = false;
@@ -94,14 +133,27 @@ struct CLEAVE_API Plan {
   Objective objective;
   Sizing sizing;
   std::vector<Device> devices;
+  /// Each module or node with its device's name. To move one, change or add an entry.
+  std::vector<std::pair<std::string, std::string>> modules;
   std::vector<Stage> stages;
   std::vector<Region> regions;
   std::vector<Transfer> transfers;
   std::vector<Reason> reasons;
   std::vector<FusedGroup> groups;
+  std::vector<Advice> advice;
+  std::vector<Example> examples;
+  std::vector<Link> links;  ///< Those that are not nominal.
+  std::vector<Node> nodes;  ///< As they run.
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);
+
+  /// One page that needs no other file and no network.
+  [[nodiscard]] std::string to_html() const;
+  /// The graph of stages, for Graphviz.
+  [[nodiscard]] std::string to_dot() const;
+  /// The predicted schedule, for Perfetto.
+  [[nodiscard]] std::string to_trace() const;
 
   bool operator==(const Plan&) const = default;
 };

@@ -1,3 +1,4 @@
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,21 +13,20 @@ from torch_cleave._profile import Profile
 from torch_cleave._support import take_predicates
 
 
-def _examples(example: Example | None, methods: Mapping[str, Example] | None) -> dict[str, Example]:
-    if example is None:
-        return dict(methods or {"forward": ()})
-    if methods and "forward" in methods:
-        raise Error("forward has two examples\n  give one, and make it the largest that the method will get")
-    return {"forward": example, **(methods or {})}
+def _examples(
+    example: Example | None, examples: Sequence[Example], methods: Mapping[str, Example] | None
+) -> list[tuple[str, Example]]:
+    """Each example with its method's name."""
+    if not isinstance(examples, list | tuple):
+        raise Error(f"examples is a {type(examples).__name__}\n  give a list of them, or just one as example")
+    for_forward = list(examples) if example is None else [example, *examples]
+    return [*(("forward", each) for each in for_forward), *(methods or {}).items()] or [("forward", ())]
 
 
-def _bind(
-    module: Model, example: Example | None, methods: Mapping[str, Example] | None
-) -> tuple[torch.jit.ScriptModule, tuple[object, ...]]:
-    """The module as TorchScript, and each method's name with its arguments."""
-    examples = _examples(example, methods)
-    scripted = to_script(module, examples)
-    return scripted, tuple((name, to_arguments(scripted, name, each)) for name, each in examples.items())
+def _bind(module: Model, examples: list[tuple[str, Example]]) -> tuple[torch.jit.ScriptModule, tuple[object, ...]]:
+    """The module as TorchScript, traced on each method's first example, and the examples as arguments."""
+    scripted = to_script(module, {name: next(each for own, each in examples if own == name) for name, _ in examples})
+    return scripted, tuple((name, to_arguments(scripted, name, each)) for name, each in examples)
 
 
 def _text_of(plan: Plan) -> str:
@@ -39,7 +39,8 @@ def plan(
     module: Model,
     example: Example | None = None,
     *,
-    devices: Devices,
+    devices: Devices = (),
+    examples: Sequence[Example] = (),
     strategy: str = "auto",
     objective: str = "latency",
     methods: Mapping[str, Example] | None = None,
@@ -50,6 +51,9 @@ def plan(
     stage_prefix: str = "stage_",
     fuse: bool = False,
     in_flight: int = 1,
+    advise: bool = False,
+    device_map: Mapping[str, int | str | torch.device] | None = None,
+    max_memory: Mapping[int | str, int | str] | None = None,
     allows_single_node_partition: bool = False,
     non_compute_ops: Sequence[str] = (),
     allowed_single_node_partition_ops: Sequence[str] = (),
@@ -69,7 +73,8 @@ def plan(
         module: A ScriptModule, the path of one, or an nn.Module, which is traced.
         example: The arguments of `forward`, as a tuple or as a dict of keywords. Use the largest that it will get.
         devices: In order, each a dict as `Device` describes, or a text such as "cuda:0=8GiB". They need not be
-            present if their memory is given.
+            present if their memory is given. "auto" stands for those of this machine.
+        examples: More examples for `forward`. The plan fits them all, and its times are for the largest.
         strategy: "auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based" or "aot_based".
         objective: "latency" or "throughput".
         methods: More methods to split over the same placement of the weights, each with its example.
@@ -80,6 +85,9 @@ def plan(
         stage_prefix: What the stages' names start with.
         fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
         in_flight: The requests of a pipeline that the devices must have room for at once.
+        advise: Plans again with more memory and with more operators, so that `explain` can tell what would help.
+        device_map: accelerate's. It yields to pins, to operator support and to what must stay together.
+        max_memory: accelerate's. It sets the devices' memory, and adds those that are not listed.
         allows_single_node_partition: For "capability": keeps groups with at most one computing node.
         non_compute_ops: For "capability": operators that do not count as computing, beside aten::view.
         allowed_single_node_partition_ops: For "capability": operators that may stand alone in a group.
@@ -93,7 +101,7 @@ def plan(
         node_to_partition: For "aot_based": the partition of each node or module path.
         partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.
     """
-    scripted, pairs = _bind(module, example, methods)
+    scripted, pairs = _bind(module, _examples(example, examples, methods))
     plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
     config = to_json(
         devices=plain_devices,
@@ -106,6 +114,9 @@ def plan(
         stage_prefix=stage_prefix,
         fuse=fuse,
         in_flight=in_flight,
+        advise=advise,
+        device_map=device_map,
+        max_memory=max_memory,
         allows_single_node_partition=allows_single_node_partition,
         non_compute_ops=non_compute_ops,
         allowed_single_node_partition_ops=allowed_single_node_partition_ops,
@@ -126,7 +137,8 @@ def profile(
     module: Model,
     example: Example | None = None,
     *,
-    devices: Devices,
+    devices: Devices = (),
+    examples: Sequence[Example] = (),
     methods: Mapping[str, Example] | None = None,
     move_random_ops: bool = False,
 ) -> Profile:
@@ -134,10 +146,27 @@ def profile(
 
     The arguments are those of `plan`.
     """
-    scripted, pairs = _bind(module, example, methods)
+    scripted, pairs = _bind(module, _examples(example, examples, methods))
     plain_devices, _ = take_predicates(devices, lambda: "[]")
     config = to_json(devices=plain_devices, move_random_ops=move_random_ops)
     return Profile(call_long("_profile_methods", scripted._c, pairs, config))
+
+
+def revise(module: Model, plan: Plan, example: Example | None = None) -> Plan:
+    """Verifies a plan that was edited, and computes its stages and figures anew. `apply` and `save` do so themselves.
+
+    It sizes the model on tensors like those that it was planned on, unless `example` gives `forward` others.
+    """
+    scripted = to_script(module, {})
+    arguments = () if example is None else to_arguments(scripted, "forward", example)
+    return Plan(call_long("_revise", scripted._c, _text_of(plan), arguments))
+
+
+def to_accelerate(module: Model, plan: Plan) -> dict[str, Any]:
+    """The plan's `device_map` and `max_memory`, as accelerate and transformers take them."""
+    keys: dict[str, Any] = json.loads(call_long("_to_accelerate", to_script(module, {})._c, _text_of(plan)))
+    keys["max_memory"] = {int(key) if key.isdigit() else key: size for key, size in keys["max_memory"].items()}
+    return keys
 
 
 def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:
@@ -149,13 +178,14 @@ def split(
     module: Model,
     example: Example | None = None,
     *,
-    devices: Devices,
+    devices: Devices = (),
+    examples: Sequence[Example] = (),
     methods: Mapping[str, Example] | None = None,
     **options: Any,
 ) -> torch.jit.ScriptModule:
     """`plan`, then `apply`. It takes the arguments of `plan`."""
-    scripted = to_script(module, _examples(example, methods))
-    return apply(scripted, plan(scripted, example, devices=devices, methods=methods, **options))
+    scripted, _ = _bind(module, _examples(example, examples, methods))
+    return apply(scripted, plan(scripted, example, devices=devices, examples=examples, methods=methods, **options))
 
 
 def plan_of(module: torch.jit.ScriptModule) -> Plan | None:

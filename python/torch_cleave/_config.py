@@ -58,4 +58,11 @@ def _plain(value: object) -> object:
 
 
 def to_json(**keys: object) -> str:
-    return json.dumps(keys, default=_plain)
+    if isinstance(keys.get("devices"), str):
+        keys["devices"] = [keys["devices"]]
+    try:
+        return json.dumps(keys, default=_plain, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise Error(
+            f"a config cannot hold that: {error}\n  use strings or integers as keys, and finite numbers"
+        ) from None

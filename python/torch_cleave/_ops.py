@@ -11,6 +11,7 @@ from _torch_cleave_native import PACKAGE, check_torch
 check_torch(torch.__version__)
 if not hasattr(torch.ops.cleave, "plan"):  # It may have been preloaded, or loaded by hand.
     torch.ops.load_library(str(PACKAGE / "lib/libcleave.so"))
+torch.ops.cleave._allow_progress_bars()
 
 
 class Error(RuntimeError):

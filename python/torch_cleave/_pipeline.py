@@ -34,6 +34,7 @@ class _Replies:
         self.room = threading.Semaphore(in_flight)  # A wait in C++ would not see Ctrl-C.
         self.futures: dict[int, Future[Any]] = {}
         self.last_counters: tuple[Any, ...] | None = None
+        self.last_trace = ""
         self._ending = threading.Lock()
         self._thread = threading.Thread(target=self._collect, name="cleave replies", daemon=True)
         self._thread.start()
@@ -61,6 +62,7 @@ class _Replies:
         with self._ending:
             if self.last_counters is None:
                 call("_close_pipeline", self.handle, True)
+                self.last_trace = call("_trace", self.handle)
                 self.last_counters = call("_counters", self.handle)
                 call("_end_replies", self.handle)
         if threading.current_thread() is not self._thread:
@@ -154,6 +156,13 @@ class Pipeline:
         except Error:
             rows = self._replies.last_counters
         return [StageCounters(*row) for row in rows]
+
+    def trace(self) -> str:
+        """For Perfetto: the predicted schedule, and when this rank's stages ran for the latest requests."""
+        try:
+            return str(call("_trace", self._replies.handle))
+        except Error:
+            return self._replies.last_trace
 
     def close(self) -> None:
         """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank has failed."""

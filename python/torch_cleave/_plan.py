@@ -1,13 +1,15 @@
+import html
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from torch_cleave._ops import call
 
 
 class Plan:
-    """Where each node of a model runs, and what that costs. `print(plan)` shows it as a table.
+    """Where each node of a model runs, and what that costs. `print(plan)` shows a table, and Jupyter a page.
 
-    Its attributes are copies of the JSON's keys. To change a plan, edit its JSON and read that back.
+    Its attributes are copies of the JSON's keys. To change a plan, use `moved`, or edit its JSON and read that back.
     """
 
     __module__ = "torch_cleave"
@@ -23,6 +25,35 @@ class Plan:
     def to_json(self) -> str:
         """The plan as text that can be kept, and applied on another machine."""
         return self._text
+
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        return str(call("_to_html", self._text))
+
+    def to_dot(self) -> str:
+        """The graph of stages, for Graphviz."""
+        return str(call("_to_dot", self._text))
+
+    def to_trace(self) -> str:
+        """The predicted schedule, for Perfetto."""
+        return str(call("_to_trace", self._text))
+
+    def explain(self, *names: str) -> str:
+        """Why these modules, nodes or operators are where they are. Without any: all, the fallbacks and the advice."""
+        return str(call("_explain", self._text, list(names))).rstrip()
+
+    def diff(self, later: "Plan") -> str:
+        """The figures of both plans, and the modules that have moved."""
+        return str(call("_diff", self._text, later._text)).rstrip()
+
+    def moved(self, modules: Mapping[str, str]) -> "Plan":
+        """The plan with these entries in its `modules`. Its figures are stale until it is revised or applied."""
+        return Plan(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
+
+    @property
+    def modules(self) -> dict[str, str]:
+        """The device of each module that is on one, and of the nodes outside those."""
+        return dict(json.loads(self._text)["modules"])
 
     @property
     def objective(self) -> dict[str, Any]:
@@ -57,6 +88,12 @@ class Plan:
 
     def __str__(self) -> str:
         return str(call("_show_plan", self._text)).rstrip()
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.to_html())
+        return (
+            f'<iframe title="Cleave plan" sandbox="allow-scripts" srcdoc="{page}" width="100%" height="720"></iframe>'
+        )
 
     def __repr__(self) -> str:
         return f"<torch_cleave.Plan of {len(self.stages)} stages on {len(self.devices)} devices>"

@@ -15,9 +15,11 @@ TEST(Sizes, ReadBinaryAndDecimalUnits) {
 }
 
 TEST(Sizes, RefuseWhatIsAmbiguousOrAbsurd) {
-  for (const char* text : {"", "8G", "GiB", "-1", "1,5GiB", "nan", "8GiB more"}) {
+  for (const char* text : {"", "GiB", "-1", "nan", "8GiB more"}) {
     EXPECT_TRUE(fails_with([&] { parse_bytes(text); }, {"is not a size"})) << text;
   }
+  EXPECT_TRUE(fails_with([] { parse_bytes("8G"); }, {"8GB or 8GiB"}));
+  EXPECT_TRUE(fails_with([] { parse_bytes("1,5GiB"); }, {"decimals or thousands"}));
   EXPECT_TRUE(fails_with([] { parse_bytes("1e30"); }, {"too large"}));
 }
 

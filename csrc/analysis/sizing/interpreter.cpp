@@ -12,6 +12,7 @@
 #include "analysis/sizing/probe.h"
 #include "analysis/sizing/shape_rules.h"
 #include "core/interrupt.h"
+#include "core/progress.h"
 #include "core/text.h"
 
 namespace cleave {
@@ -67,9 +68,12 @@ class Interpreter {
         }
       }
     });
+    Progress progress("sizing", std::ssize(method_.effects.order));
     for (jit::Node* node : code.nodes()) {
       if (method_.effects.of.contains(node)) {
-        run_top_level(analysis_.task_of.at(node), [&] { run_node(node); });
+        const TaskId task = analysis_.task_of.at(node);
+        run_top_level(task, [&] { run_node(node); });
+        progress.advance(static_cast<std::int64_t>(index(graph_.tasks[task].end) - index(task)));
       }
     }
     run_top_level(method_.exit, [&] {

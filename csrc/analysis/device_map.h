@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+
+#include "analysis/analysis.h"
+#include "core/devices.h"
+
+namespace cleave {
+
+/// Confines each operator to the device that accelerate's map gives its weights, or else its module. It yields to all
+/// that the graph already demands, and operators without an entry stay free. Throws for a path that the model lacks.
+void follow_device_map(const Analysis& analysis, const Devices& devices, const std::map<std::string, std::string>& map,
+                       TaskGraph& graph);
+
+}  // namespace cleave

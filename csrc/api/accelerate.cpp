@@ -1,0 +1,84 @@
+#include "api/accelerate.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/values.h"
+#include "api/fused_planning.h"
+#include "api/guard.h"
+#include "api/planning.h"
+#include "io/json.h"
+#include "report/overview.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kUnused = SIZE_MAX;
+
+Json name_for(const Plan::Device& device) {
+  return device.device == "cpu" ? Json("cpu")
+                                : Json(parse_integer(device.device.substr(device.device.find(':') + 1)).value_or(0));
+}
+
+/// Each tensor's path, with the place of its device. One that no operator uses goes with the one before it.
+std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Module& module, const Plan& plan) {
+  Analysis analysis = analyze_as_planned(module, plan);
+  fuse_as_planned(analysis, plan.groups);
+  const Labels labels = layout_of(plan, analysis, /*needs_devices=*/false).placement.device;
+  std::vector<std::pair<std::string, std::size_t>> homes;
+  std::size_t first = kUnused;
+  for (const jit::NameValue& attribute : module.named_attributes()) {
+    if (attribute.value.isTensor() && attribute.value.toTensor().defined() && is_plain(attribute.value.toTensor())) {
+      const auto weight = analysis.weight_of.find(attribute.value.toTensor().storage().unsafeGetStorageImpl());
+      const TaskId owner =
+          weight == analysis.weight_of.end() ? kNone<TaskId> : analysis.graph.weights[weight->second].owner;
+      const bool is_used = owner != kNone<TaskId> && index(labels[owner]) < plan.devices.size();
+      homes.emplace_back(attribute.name, is_used         ? index(labels[owner])
+                                         : homes.empty() ? kUnused
+                                                         : homes.back().second);
+      first = first == kUnused ? homes.back().second : first;
+    }
+  }
+  if (first == kUnused) {
+    fail(
+        "the plan places no parameter or buffer by its name, as in a frozen model\n  plan the model as it was before "
+        "freezing");
+  }
+  std::ranges::for_each(homes, [&](auto& home) { home.second = home.second == kUnused ? first : home.second; });
+  return homes;
+}
+
+std::string export_plan(const jit::Module& module, const Plan& plan) {
+  std::map<std::string, std::string> meanings;
+  std::map<std::string, Bytes> limits;
+  for (const Plan::Device& device : plan.devices) {
+    const std::string key = replaced(name_for(device).dump(), "\"", "");
+    if (meanings.try_emplace(key, device.device).first->second != device.device || device.rank != 0) {
+      fail("a device_map has one process and one type of accelerator, which leaves no name for {}\n  plan without it",
+           device.name);
+    }
+    if (const std::optional<Bytes> capacity = capacity_of(device)) {
+      limits[key] += *capacity;
+    }
+  }
+  const std::vector<std::pair<std::string, std::size_t>> homes = homes_of_tensors(module, plan);
+  std::vector<Leaf> leaves;
+  for (const auto& [path, device] : homes) {
+    const std::size_t dot = path.rfind('.');
+    leaves.emplace_back(std::string_view(path).substr(0, dot == std::string::npos ? 0 : dot), path, device);
+  }
+  const bool is_whole = std::ranges::count(leaves, leaves.front().label, &Leaf::label) == std::ssize(leaves);
+  std::vector<std::pair<std::string, Json>> entries;
+  for (const auto& [path, device] : is_whole ? Cover{{"", leaves.front().label}} : cover(leaves)) {
+    entries.emplace_back(path, name_for(plan.devices[device]));
+  }
+  return format_json({{"device_map", object_of(std::move(entries))}, {"max_memory", limits}});
+}
+
+}  // namespace
+
+std::string to_accelerate(const jit::Module& module, const Plan& plan) {
+  return guarded("export the plan", [&] { return export_plan(module, revise(module, plan)); });
+}
+
+}  // namespace cleave

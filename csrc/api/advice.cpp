@@ -1,0 +1,107 @@
+#include "api/advice.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/restrictions.h"
+#include "core/interrupt.h"
+#include "core/progress.h"
+#include "report/overview.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kMostDevicesTried = 3;
+constexpr std::size_t kMostOperators = 5;
+constexpr double kWorthTelling = 0.99;
+constexpr Bytes kPlenty = Bytes{1} << 56;
+
+/// Their places among the devices. Of equally full ones, the first.
+std::vector<std::size_t> fullest_devices(const Plan& plan) {
+  std::vector<std::size_t> places;
+  for (std::size_t at = 0; at < plan.devices.size(); ++at) {
+    places.insert(places.end(), plan.devices[at].memory ? 1 : 0, at);
+  }
+  std::ranges::stable_sort(places, std::greater{}, [&](std::size_t at) {
+    return static_cast<double>(plan.devices[at].peak_bytes) /
+           static_cast<double>(capacity_of(plan.devices[at]).value_or(1));
+  });
+  places.resize(std::min(places.size(), kMostDevicesTried));
+  return places;
+}
+
+std::vector<std::string> frequent_fallbacks(const Plan& plan) {
+  std::unordered_map<std::string_view, const FusedGroup*> groups;
+  std::ranges::for_each(plan.groups, [&](const FusedGroup& group) { groups[group.name] = &group; });
+  std::map<std::string, std::size_t> counts;
+  for (const Plan::Node& node : plan.nodes) {
+    if (!node.unsupported_on.empty()) {
+      for (const std::string& name : groups.contains(node.name) ? groups[node.name]->nodes : std::vector{node.name}) {
+        ++counts[std::string(operator_of(name))];
+      }
+    }
+  }
+  std::vector<std::string> ops;
+  std::ranges::transform(counts, std::back_inserter(ops), [](const auto& entry) { return entry.first; });
+  std::ranges::stable_sort(ops, std::greater{}, [&](const std::string& op) { return counts[op]; });
+  ops.resize(std::min(ops.size(), kMostOperators));
+  return ops;
+}
+
+Config with_support_for(const std::string& op, Config config) {
+  for (Device& device : config.devices) {
+    device.supports = [old = device, op](const NodeInfo& node) {
+      return node.op == op || objection_to_all_forms(old, node).empty();
+    };
+    device.supported_ops = device.dtypes = std::nullopt;
+    device.max_rank = device.max_tensor_bytes = std::nullopt;
+    device.unsupported_ops.clear();
+  }
+  return config;
+}
+
+}  // namespace
+
+std::vector<Plan::Advice> advise(const Plan& plan, const Config& config,
+                                 const std::function<Plan(const Config&)>& replan) {
+  const std::vector<std::size_t> devices = fullest_devices(plan);
+  const std::vector<std::string> ops = frequent_fallbacks(plan);
+  Progress progress("advising", (2 * std::ssize(devices)) + std::ssize(ops));
+  const auto quicker_than = [&](Seconds value, const Config& other) -> std::optional<Plan> {
+    progress.advance();
+    try {
+      Plan result = replan(other);
+      return result.objective.value < kWorthTelling * value ? std::optional(std::move(result)) : std::nullopt;
+    } catch (const Error&) {
+      check_interrupt();
+      return std::nullopt;
+    }
+  };
+  std::vector<Plan::Advice> advice;
+  for (const std::size_t at : devices) {
+    const Bytes capacity = capacity_of(plan.devices[at]).value_or(0);
+    Seconds best = plan.objective.value;
+    for (const Bytes extra : {capacity / 10, kPlenty}) {
+      Config other = config;
+      other.devices[at].memory = capacity + plan.devices[at].reserve + extra;
+      if (const std::optional<Plan> better = quicker_than(best, other);
+          better && better->devices[at].peak_bytes > capacity) {
+        best = better->objective.value;
+        advice.push_back(
+            {.device = plan.devices[at].name, .more_bytes = better->devices[at].peak_bytes - capacity, .value = best});
+      }
+    }
+  }
+  for (const std::string& op : ops) {
+    if (const std::optional<Plan> better = quicker_than(plan.objective.value, with_support_for(op, config))) {
+      advice.push_back({.op = op, .value = better->objective.value});
+    }
+  }
+  std::ranges::stable_sort(advice, {}, [](const Plan::Advice& each) { return std::pair(each.value, each.more_bytes); });
+  if (advice.empty()) {
+    advice.push_back({.value = plan.objective.value});
+  }
+  return advice;
+}
+
+}  // namespace cleave

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <thread>
+
+namespace cleave {
+
+/// From now on, long steps draw a bar while standard error is a terminal. A program that embeds Cleave gets none.
+void allow_progress_bars();
+
+/// Whether a file descriptor is a terminal that takes escape sequences.
+bool is_terminal(int descriptor);
+
+/// A step that may take long. Its bar is erased when it ends, and a step inside or beside another has none.
+class Progress {
+ public:
+  /// Without a `total`, the bar shows only that the step goes on.
+  explicit Progress(std::string label, std::int64_t total = 0);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  Progress(Progress&&) = delete;
+  Progress& operator=(Progress&&) = delete;
+  ~Progress() = default;
+
+  void advance(std::int64_t amount = 1) { done_.fetch_add(amount, std::memory_order_relaxed); }
+
+ private:
+  void draw_until(const std::stop_token& stop) const;
+
+  std::string label_;
+  std::int64_t total_;
+  std::atomic<std::int64_t> done_ = 0;
+  std::jthread drawer_;  // Last, so that it ends first.
+};
+
+}  // namespace cleave

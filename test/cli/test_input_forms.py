@@ -1,0 +1,100 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+SCHEMAS = Path(__file__).parents[2] / "schemas"
+CONFIG = {
+    "devices": [{"device": "sim:0", "memory": "150KiB", "name": "größe 🙂"}, "sim:1=1MiB"],
+    "objective": "throughput",
+}
+
+
+def commented(text):
+    return "// note\n" + text.replace("{", "{ /* note */", 1)
+
+
+SAVERS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "comments": lambda text: commented(text).encode(),
+    "sorted": lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")).encode(),
+    "tabs": lambda text: json.dumps(json.loads(text), indent="\t").encode(),
+    "capitals": lambda text: re.sub(r'"(sim:\d|throughput|cpu)', lambda match: match[0].upper(), text).encode(),
+}
+
+
+def test_a_config_and_a_plan_mean_the_same_however_they_are_saved(cleave, net, tmp_path):
+    request = ["plan", "net.pt", "--input", "4x128"]
+    (tmp_path / "clean.json").write_text(json.dumps(CONFIG))
+    clean = cleave(*request, "--config", "clean.json")
+    path = tmp_path / "mes données.json"
+    for name, saver in SAVERS.items():
+        path.write_bytes(saver(json.dumps(CONFIG, indent=2, ensure_ascii=False)))
+        assert cleave(*request, "--config", path) == clean, name
+        path.write_bytes(saver(json.dumps(clean, indent=2, ensure_ascii=False)))
+        again = cleave("plan", "net.pt", "--plan", path)
+        assert json.loads(json.dumps(again).lower()) == json.loads(json.dumps(clean).lower()), name
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b'{"devices": ["cpu", {"device": "cpu", "device": "sim:0"}]}', "config.devices[1] has the key 'device' twice"),
+        (b'{"devices": [{"device": "cpu", "Memory": 1}]}', "config.devices[0] has the unknown key 'Memory'"),
+        (b'{"stratgy": "auto"}', "the nearest is 'strategy'"),
+        (b'{"devices": ["cpu",]}', "remove the comma"),
+        (b"# note\n{}", "start comments with //"),
+        (b"{'devices': []}", "straight double quotes"),
+        ('{"stage_prefix": "é"}'.encode("cp1252"), "save it as UTF-8"),
+        (b'{"devices": [{"device": "cpu", "memory": "8G"}]}', "1000s or in 1024s"),
+        (b'{"max_memory": {"0": "8Gb"}}', "reads as bits"),
+        (b'{"devices": [', "cut off"),
+    ],
+)
+def test_a_slip_in_a_config_is_named_with_its_file(cleave, net, tmp_path, text, words):
+    (tmp_path / "config.json").write_bytes(text)
+    message = cleave.error("plan", "net.pt", "--input", "4x128", "--config", "config.json")
+    assert "config.json" in message and words in message
+
+
+def test_sizes_shapes_and_devices_are_read_as_people_type_them(cleave, net):
+    clean = cleave("plan", "net.pt", "--input", "2x128", "--device", "sim:0=2621440")
+    for shape, device in [
+        ("2X128:Float32", "SIM:0= 2.5 mib"),
+        ("(2, 128)", "Sim=2.62144e6"),
+        ("[2,128]", " sim:0 = 2621.44 KB"),
+        ("2 x 128 : torch.float", "sim:0=2621440.0"),
+    ]:
+        assert cleave("plan", "net.pt", "--input", shape, "--device", device) == clean
+
+
+def validator(name):
+    jsonschema = pytest.importorskip("jsonschema")
+    schema = json.loads((SCHEMAS / f"{name}.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
+def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
+    request = ["net.pt", "--input", "4x128"]
+    profile = cleave("profile", *request, "--device", "cpu", "--device", "sim:0")
+    devices = [{"device": "sim:0", "memory": "0.2 MB", "unsupported_ops": ["sigmoid"], "flops": 1e12}, "cpu"]
+    config = {"$schema": "x", "devices": devices, "profile": profile, "advise": True, "links": [{"bandwidth": 1e9}]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    plan = cleave("plan", *request, "--config", "config.json")
+    for name, document in [("config", config), ("profile", profile), ("plan", plan)]:
+        validator(name).validate(document)
+        assert not validator(name).is_valid(document | {"device": []})
+    assert set(validator("plan").schema["properties"]) == {"$schema", *plan}
+
+
+def test_the_schema_of_a_config_has_the_keys_of_its_parser():
+    source = (SCHEMAS.parent / "csrc/io/config_json.cpp").read_text()
+    schema = validator("config").schema
+    for owner, keys in [("config", schema["properties"]), ("device", schema["$defs"]["device"]["properties"])]:
+        assert set(re.findall(rf'fields\.\w+\("(\w+)", {owner}\.', source)) == set(keys) - {"$schema"}
