@@ -11,9 +11,6 @@
 namespace cleave {
 namespace {
 
-/// For the workspaces of an accelerator's libraries and for fragmentation, which a plan does not model.
-constexpr Bytes kBytesForEachReserved = 20;
-
 /// Each accelerator gets the keys of the entry, and the host comes last.
 std::vector<Device> expand_auto(const Device& entry) {
   if (entry.rank != 0 || !entry.name.empty() || !entry.cores.empty()) {
@@ -27,8 +24,8 @@ std::vector<Device> expand_auto(const Device& entry) {
     device.device = found.str();
     const std::optional<Bytes> free = reported_memory(found);
     device.memory = free && entry.memory ? std::min(free, entry.memory) : std::max(free, entry.memory);
-    if (entry.reserve == 0 && !entry.memory && !device.device.starts_with("sim")) {
-      device.reserve = free.value_or(0) / kBytesForEachReserved;
+    if (entry.reserve == 0 && !entry.memory) {
+      device.reserve = usual_reserve(found, free.value_or(0));
     }
     if (device.memory && *device.memory <= device.reserve) {
       devices.pop_back();

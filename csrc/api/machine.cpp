@@ -128,6 +128,11 @@ std::vector<c10::Device> present_accelerators() {
   return devices;
 }
 
+Bytes usual_reserve(c10::Device device, Bytes free) {
+  constexpr Bytes kBytesForEachReserved = 20;
+  return device.is_cpu() || device.str().starts_with("sim") ? 0 : free / kBytesForEachReserved;
+}
+
 std::optional<Bytes> free_host_memory() {
   const std::optional<Bytes> kibibytes = number_in("/proc/meminfo", "MemAvailable:");
   std::optional<Bytes> free = kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;

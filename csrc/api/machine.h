@@ -43,4 +43,7 @@ void reset_peak(c10::Device device);
 /// Caps a simulated device.
 void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);
 
+/// The part of an accelerator's free memory to leave for its libraries' workspaces and for fragmentation.
+Bytes usual_reserve(c10::Device device, Bytes free);
+
 }  // namespace cleave

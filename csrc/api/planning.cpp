@@ -23,7 +23,10 @@ Devices find_devices(const Config& config, c10::Device caller) {
   std::vector<Device> devices = config.devices;
   for (Device& device : devices) {
     const c10::Device actual = to_torch_device(device.device);
-    device.memory = device.memory || device.rank != 0 ? device.memory : reported_memory(actual);
+    if (!device.memory && device.rank == 0) {
+      device.memory = reported_memory(actual);
+      device.reserve = device.reserve == 0 ? usual_reserve(actual, device.memory.value_or(0)) : device.reserve;
+    }
   }
   return {std::move(devices), canonical_device(caller.str()), memory_model_of(config), config.in_flight};
 }

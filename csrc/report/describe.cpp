@@ -69,7 +69,7 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Pla
     case Reason::kStrategy:
       return "is in a partition that the strategy put on this device";
     default:
-      return "is past the cut: an earlier device had no room for it, or only at the price of more transfers";
+      return "is on a later device: an earlier one had no room for it, or only at the price of more transfers";
   }
 }
 

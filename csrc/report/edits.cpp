@@ -36,7 +36,9 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
   for (const Link& link : plan.links) {
     rest.add(lower_case(fmt::format("{} {} {:.9e} {:.9e}", link.from, link.to, link.bandwidth, link.latency)));
   }
-  std::ranges::for_each(plan.examples, [&](const Plan::Example& each) { rest.add(each.method + each.arguments); });
+  for (const Plan::Example& each : plan.examples) {  // Editors turn 2.0 into 2, and 2 into 2.0.
+    rest.add(each.method + replaced(replaced(each.arguments, ".0,", ","), ".0]", "]"));
+  }
   return {stages.text(), modules.text(), rest.text()};
 }
 

@@ -9,7 +9,7 @@
 namespace cleave {
 namespace {
 
-constexpr std::size_t kModulesWidth = 30;
+constexpr std::size_t kModulesWidth = 110;
 
 Json devices_of(const Plan& plan) {
   Json devices = Json::array();

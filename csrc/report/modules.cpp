@@ -82,7 +82,11 @@ Cover cover(const std::vector<Leaf>& leaves) {
 
 std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width) {
   std::unordered_set<std::string_view> is_leaf;
-  std::ranges::for_each(leaves, [&](const Leaf& leaf) { is_leaf.insert(leaf.name()); });
+  std::unordered_map<std::size_t, std::size_t> counts;
+  for (const Leaf& leaf : leaves) {
+    is_leaf.insert(leaf.name());
+    ++counts[leaf.label];
+  }
   std::unordered_map<std::size_t, std::vector<std::string_view>> modules;
   std::unordered_map<std::size_t, std::vector<std::string_view>> all;
   for (const auto& [name, label] : cover(leaves)) {
@@ -93,7 +97,8 @@ std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& 
   }
   std::unordered_map<std::size_t, std::string> result;
   for (const auto& [label, names] : all) {
-    result[label] = abridged(modules.contains(label) ? modules[label] : names, width);
+    const bool modules_hold_most = 2 * (names.size() - modules[label].size()) < counts[label];
+    result[label] = abridged(modules_hold_most ? modules[label] : names, width);
   }
   return result;
 }

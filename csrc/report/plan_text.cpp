@@ -73,13 +73,15 @@ std::vector<std::size_t> largest(const std::vector<T>& items, std::size_t count,
 }
 
 std::string stage_table(const Plan& plan) {
-  std::unordered_map<std::size_t, std::string> modules = summaries(locate(plan).leaves, kColumns - kBesideModules);
+  const std::vector<Leaf> leaves = locate(plan).leaves;
+  std::unordered_map<std::size_t, std::string> modules = summaries(leaves, kColumns - kBesideModules);
   std::vector<std::vector<std::string>> rows{{"stage", "device", "nodes", "time", "modules"}};
   for (const std::size_t at : largest(plan.stages, kMostStages, &Plan::Stage::time)) {
     const Plan::Stage& stage = plan.stages[at];
     const std::size_t ways = stage.logical_device_ids.size();
     rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device,
-                    std::to_string(stage.nodes.size()), format_seconds(stage.time), modules[at]});
+                    std::to_string(std::ranges::count(leaves, at, &Leaf::label)), format_seconds(stage.time),
+                    modules[at]});
   }
   const std::size_t rest = plan.stages.size() + 1 - rows.size();
   return format_table("llrrl", rows) + (rest > 0 ? fmt::format("and {}\n", count_of(rest, "quicker stage")) : "");

@@ -3,9 +3,9 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/zeros.h>
 
-#include <cstring>
+#include <c10/core/StreamGuard.h>
 
-#include "runtime/streams.h"
+#include <cstring>
 
 namespace cleave {
 namespace {
@@ -25,18 +25,28 @@ std::int64_t numbers_for(std::size_t bytes) {
 
 }  // namespace
 
+const Streams& Channel::streams_on(c10::Device device) {
+  if (!streams_) {
+    streams_ = device.is_cuda() ? Streams::fresh({device}, /*urgent=*/true) : Streams();
+  }
+  return *streams_;
+}
+
 void Channel::carry(Way way, const at::Tensor& dense, bool by_shortcut) {
   if (dense.numel() == 0) {
     return;
   }
-  std::vector<at::Tensor> flat{dense.as_strided({dense.numel()}, {1})};
+  const auto check_open = [&] { TORCH_CHECK(!aborted_, "the channel is closed"); };
+  check_open();
+  std::vector<at::Tensor> flat{dense.as_strided({dense.numel()}, {1}).view(at::kByte)};  // NCCL lacks some dtypes.
   c10d::Backend& backend = by_shortcut ? *shortcut_.backend : *gloo_;
   const c10::intrusive_ptr<c10d::Work> work =
       way == Way::kOut ? backend.send(flat, peer_, 0) : backend.recv(flat, peer_, 0);
   {
     const std::scoped_lock lock(mutex_);
-    TORCH_CHECK(!aborted_, "the channel is closed");
+    check_open();
     work_ = work;
+    work_is_by_shortcut_ = by_shortcut;
   }
   TORCH_CHECK(dense.is_cpu() ? work->wait(kForever) : work->wait(), "the channel is closed");
   Streams::current(dense.is_cuda() ? std::vector{dense.device()} : std::vector<c10::Device>()).finish();
@@ -49,13 +59,17 @@ void Channel::abort() {
   aborted_ = true;
   if (work_) {
     try {
+      if (work_is_by_shortcut_) {
+        shortcut_.backend->abort();  // Or NCCL's watchdog would see the failed work, and end the process.
+      }
       work_->abort();
-    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): NCCL's work cannot be, and its watchdog ends it.
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): such a backend's own timeout ends the work.
     }
   }
 }
 
 void Channel::send(const Parcel& parcel) {
+  const c10::MultiStreamGuard streams(streams_on(shortcut_.leaving).all());
   std::vector<std::int64_t> head{0,
                                  static_cast<std::int64_t>(parcel.kind),
                                  parcel.request,
@@ -69,7 +83,7 @@ void Channel::send(const Parcel& parcel) {
       head.push_back(kUndefined);
       continue;
     }
-    const bool by_shortcut = shortcut_.backend && tensor.device().type() == shortcut_.landing.type();
+    const bool by_shortcut = shortcut_.backend && tensor.device() == shortcut_.leaving;
     head.insert(head.end(), {is_hollow(tensor) ? kHollow
                              : by_shortcut     ? kByShortcut
                                                : kByGloo,
@@ -93,6 +107,7 @@ void Channel::send(const Parcel& parcel) {
 }
 
 Parcel Channel::receive() {
+  const c10::MultiStreamGuard streams(streams_on(shortcut_.landing).all());
   at::Tensor frame = at::zeros({kFrame}, at::kLong);
   carry(Way::kIn, frame);
   frame.resize_({std::max(*frame.const_data_ptr<std::int64_t>(), kFrame)});

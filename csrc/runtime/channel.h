@@ -1,16 +1,20 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "runtime/parcel.h"
+#include "runtime/streams.h"
 
 namespace cleave {
 
 /// A backend that carries the tensors of one type of device as they are, such as NCCL.
 struct Shortcut {
   c10::intrusive_ptr<c10d::Backend> backend{};
-  c10::Device landing = c10::kCPU;  ///< The receiver's device of that type.
+  /// The sender's first device of that type, and the receiver's. NCCL binds a pair of ranks to one pair of devices.
+  c10::Device leaving = c10::kCPU;
+  c10::Device landing = c10::kCPU;
 };
 
 /// One way between two ranks, for one thread. Its calls block, and throw if the other end is gone.
@@ -29,14 +33,18 @@ class Channel {
  private:
   enum class Way : std::uint8_t { kOut, kIn };
 
+  /// On a shared stream, each rank's receive would wait behind its own send, and two ranks that both send would hang.
+  const Streams& streams_on(c10::Device device);
   void carry(Way way, const at::Tensor& dense, bool by_shortcut = false);
 
   c10::intrusive_ptr<c10d::Backend> gloo_;
   int peer_;
   Shortcut shortcut_;
+  std::optional<Streams> streams_;
   std::mutex mutex_;
   c10::intrusive_ptr<c10d::Work> work_;
-  bool aborted_ = false;
+  bool work_is_by_shortcut_ = false;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace cleave

@@ -27,6 +27,7 @@ struct Course {
     std::int64_t rank = 0;
     std::vector<std::size_t> after{};  ///< The steps whose outputs it takes, or whose work it must not overtake.
     bool in_turn = false;              ///< It draws, prints, or touches what outlasts the request and is written to.
+    bool outputs_change = false;       ///< A later step of its rank, or a later request, may write to one of them.
 
     /// Whether it asks an input for nothing but its shape, dtype and device.
     [[nodiscard]] bool only_looks_at(std::size_t input) const;

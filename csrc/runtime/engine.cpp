@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
@@ -59,8 +60,16 @@ Shortcut shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices,
   }
   const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(groups[from < to ? 0 : 1]);
   for (std::size_t i = 0; i < devices.size(); ++i) {
-    if (plan.devices[i].rank == to && group->hasBackendForDeviceType(devices[i].type())) {
-      return {group->getBackend(devices[i].type()), devices[i]};
+    const c10::DeviceType type = devices[i].type();
+    // gloo offers itself for CUDA, but its send and receive take host memory only.
+    if (plan.devices[i].rank != to || !group->hasBackendForDeviceType(type) ||
+        (type != c10::kCPU && group->getBackend(type)->getBackendName() == "gloo")) {
+      continue;
+    }
+    for (std::size_t own = 0; own < devices.size(); ++own) {
+      if (plan.devices[own].rank == from && devices[own].type() == type) {
+        return {group->getBackend(type), devices[own], devices[i]};
+      }
     }
   }
   return {};
@@ -73,6 +82,8 @@ struct Gathering {
   std::vector<std::int64_t> rows;
   std::vector<c10::IValue> results;
   std::vector<std::exception_ptr> errors;
+  Streams callers;
+  std::vector<c10::Device> with_streams;
   std::size_t ended = 0;
 
   void note(std::size_t part, c10::IValue result, const std::exception_ptr& error) {
@@ -87,6 +98,8 @@ struct Gathering {
     c10::IValue whole;
     try {
       whole = errors.empty() ? join_batches(results, rows) : c10::IValue();
+      callers.hold(whole);
+      Streams::current(with_streams).finish();
     } catch (...) {
       errors.push_back(std::current_exception());
     }
@@ -170,6 +183,9 @@ void Engine::submit(const Inputs& inputs, Reply reply) {
     fail("rank {} takes no requests\n  submit on rank 0; on the others, just close the pipeline, which waits for that",
          rank());
   }
+  if (peers_ && (at::autocast::is_autocast_enabled(at::kCPU) || at::autocast::is_autocast_enabled(at::kCUDA))) {
+    fail("autocast is on, and would not reach the other ranks\n  trace the model under it, which writes the casts out");
+  }
   Inputs arguments = bind_example(stations_->split, options_.method, inputs);
   arguments.erase(arguments.begin());
   if (options_.micro_batches > 1) {
@@ -183,6 +199,8 @@ void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
   Batches batches = cut_batch(arguments, options_.micro_batches);
   const auto gathering = std::make_shared<Gathering>();
   gathering->reply = std::move(reply);
+  gathering->with_streams = stations_->with_streams;
+  gathering->callers = Streams::current(stations_->with_streams);
   gathering->results.resize(batches.rows.size());
   gathering->errors.resize(batches.rows.size());
   gathering->rows = std::move(batches.rows);

@@ -72,9 +72,10 @@ class WriteCarrier {
     });
     const bool may_be_apart = came > 1 || (came == 1 && left > 0) ||
                               std::ranges::any_of(live, [&](std::size_t slot) { return is_foreign(slot, rank); });
-    if ((live.size() > 1 && may_be_apart) ||
-        (footprints_.lasting.contains(family) &&
-         course_.steps[writers_.try_emplace(family, number).first->second].rank != rank)) {
+    // The caller and the next request see only the original, and one that went away and came back is a copy.
+    const bool is_lost = footprints_.lasting.contains(family) &&
+                         (came > 0 || course_.steps[writers_.try_emplace(family, number).first->second].rank != rank);
+    if ((live.size() > 1 && may_be_apart) || is_lost) {
       refuse(number);
     }
     std::ranges::for_each(live, [&](std::size_t slot) { hand_on(number, slot); });
@@ -164,6 +165,23 @@ void add_edges(Course& course, const Footprints& footprints) {
   }
 }
 
+void mark_changing_outputs(Course& course, const Footprints& footprints) {
+  std::set<std::pair<std::int64_t, std::size_t>> written;  // Families, by rank.
+  for (std::size_t number = course.steps.size(); number-- > 0;) {
+    Course::Step& step = course.steps[number];
+    step.outputs_change = std::ranges::any_of(step.outputs, [&](std::size_t slot) {
+      const auto family = footprints.family_of.find(course.slots[slot].value);
+      return family != footprints.family_of.end() &&
+             (footprints.lasting.contains(family->second) || written.contains({step.rank, family->second}));
+    });
+    for (const auto& [family, is_written] : footprints.steps[number].families) {
+      if (is_written) {
+        written.emplace(step.rank, family);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void order_steps(Course& course, const jit::Module& split) {
@@ -172,6 +190,7 @@ void order_steps(Course& course, const jit::Module& split) {
     WriteCarrier(course, footprints).run();
   }
   add_edges(course, footprints);
+  mark_changing_outputs(course, footprints);
   if (std::ranges::any_of(course.steps, &Course::Step::in_turn)) {  // Copies would each have a state of their own.
     std::ranges::for_each(
         course.steps, [](Course::Step& step) { step.devices.resize(std::min<std::size_t>(step.devices.size(), 1)); });

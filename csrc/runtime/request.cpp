@@ -56,7 +56,12 @@ void Request::execute(std::size_t step, const Stations::Replica& replica, jit::S
   }
   const at::NoGradGuard no_grad;
   const c10::MultiStreamGuard streams(replica.streams.all());
-  replica.executor->run(stack);
+  try {
+    replica.executor->run(stack);
+  } catch (...) {
+    replica.streams.finish();  // What it has queued must not overlap with the next request's.
+    throw;
+  }
   if (stations_->course.steps[step].in_turn) {
     replica.streams.finish();  // The next request has no mark to wait for.
   }
@@ -75,6 +80,11 @@ std::map<std::int64_t, Parcel> Request::parcels_of(std::size_t step, const jit::
       }
     }
     parcels[rank] = pack(std::move(values));
+    if (stations_->course.steps[step].outputs_change) {  // The parcel may not have left by then.
+      for (at::Tensor& tensor : parcels[rank].tensors) {
+        tensor = tensor.defined() && !is_hollow(tensor) ? tensor.clone() : tensor;
+      }
+    }
   }
   return parcels;
 }
@@ -134,7 +144,10 @@ void Request::accept(Parcel parcel) {
     for (std::size_t i = 0; i < parcel.tensors.size(); ++i) {
       if (at::Tensor& tensor = parcel.tensors[i];
           tensor.defined() && !is_hollow(tensor) && std::ranges::count(stations_->devices, parcel.origins[i]) > 0) {
-        tensor = tensor.to(parcel.origins[i]);
+        const at::Tensor arrived = std::exchange(tensor, tensor.to(parcel.origins[i]));
+        if (arrived.is_cuda() && tensor.is_cuda() && !arrived.is_same(tensor)) {
+          Streams::current({tensor.device()}).finish();  // A copy between two GPUs returns before it has ended.
+        }
       }
     }
     failure = parcel.failed_step == SIZE_MAX ? Failure() : unpack_failure(parcel);

@@ -79,9 +79,16 @@ Stations stations_of(const jit::Module& split, const Plan& plan, const std::stri
     }
   }
   Streams::current(stations.with_streams).finish();
-  for (std::vector<Stations::Replica>& replicas : stations.replicas) {
-    std::ranges::for_each(replicas,
-                          [&](Stations::Replica& replica) { replica.streams = Streams::fresh(stations.with_streams); });
+  // A worker's stages share its streams: the allocator reuses a block only on its own, and cuBLAS has a workspace for
+  // each.
+  std::map<std::size_t, Streams> by_worker;
+  for (std::size_t number = 0; number < course.steps.size(); ++number) {
+    const std::vector<std::size_t>& workers = course.steps[number].devices;
+    for (std::size_t copy = 0; copy < stations.replicas[number].size(); ++copy) {
+      const auto [streams, is_new] = by_worker.try_emplace(workers.empty() ? SIZE_MAX : workers[copy]);
+      streams->second = is_new ? Streams::fresh(stations.with_streams) : streams->second;
+      stations.replicas[number][copy].streams = streams->second;
+    }
   }
   return stations;
 }

@@ -8,10 +8,10 @@
 
 namespace cleave {
 
-Streams Streams::fresh(const std::vector<c10::Device>& devices) {
+Streams Streams::fresh(const std::vector<c10::Device>& devices, bool urgent) {
   Streams result;
   for (const c10::Device device : devices) {
-    result.streams_.push_back(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device));
+    result.streams_.push_back(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, urgent));
   }
   return result;
 }
@@ -33,7 +33,7 @@ void Streams::wait_for(const Marks& marks) const {
 void Streams::hold(const c10::IValue& value) const {
   for (const c10::Stream& stream : streams_) {
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      if (is_plain(tensor) && tensor.device() == stream.device()) {
+      if (is_plain(tensor) && tensor.storage().device() == stream.device()) {
         c10::impl::VirtualGuardImpl(stream.device_type()).recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
       }
     });

@@ -17,7 +17,8 @@ using Marks = std::shared_ptr<const std::vector<c10::Event>>;
 class Streams {
  public:
   Streams() = default;
-  static Streams fresh(const std::vector<c10::Device>& devices);
+  /// Urgent ones come from another pool than the stages' and NCCL's own, which wraps around after 32.
+  static Streams fresh(const std::vector<c10::Device>& devices, bool urgent = false);
   /// This thread's.
   static Streams current(const std::vector<c10::Device>& devices);
 

@@ -92,6 +92,13 @@ at::Tensor read_tensor(const Json& input, std::string_view& binary, const Port& 
   const std::string mismatch = "the data of " + port.name + " does not match its shape";
   std::uint64_t count = 0;
   require(!c10::safe_multiplies_u64(sizes, &count) && count <= INT64_MAX / 8, mismatch);
+  // The body's length limits no size of an empty tensor, and a sum over the zero would make all that the others say.
+  constexpr std::uint64_t kLargestEmpty = 1 << 20;
+  std::vector<std::int64_t> others = sizes;
+  std::erase(others, 0);
+  std::uint64_t extent = 0;
+  require(count > 0 || (!c10::safe_multiplies_u64(others, &extent) && extent <= kLargestEmpty),
+          port.name + " is empty, and its other sizes are too large");
   const Json& bytes = field(field(input, "parameters"), "binary_data_size");
   if (bytes.is_null()) {
     const Json& data = field(input, "data");

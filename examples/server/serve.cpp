@@ -156,6 +156,9 @@ void listen(cleave::Pipeline& pipeline, const Options& options) {
   for (bool stopped = false; listening.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout;) {
     if (is_ending && http.is_running() && !std::exchange(stopped, true)) {
       http.stop();
+      if (listening.wait_for(std::chrono::duration<double>(options.pipeline.timeout)) == std::future_status::timeout) {
+        pipeline.cancel();
+      }
     }
   }
 }

@@ -26,10 +26,13 @@ Port parse_port(const std::string& name, std::string_view text) {
   return port;
 }
 
-/// A dict's tensors are named by their keys, and others as Triton names them: output__0, output__1.
+/// A dict's tensors are named by their keys, if those are free, and others by their place, as Triton names them:
+/// output__0, output__1. None keeps a place.
 void flatten(const c10::IValue& value, const std::string& key, Outputs& outputs) {
-  if (value.isTensor() && value.toTensor().defined()) {
-    outputs.emplace_back(key.empty() ? "output__" + std::to_string(outputs.size()) : key, value.toTensor());
+  if (value.isTensor() || value.isNone()) {
+    const bool has_name = !key.empty() && std::ranges::count(outputs, key, &Outputs::value_type::first) == 0;
+    outputs.emplace_back(has_name ? key : "output__" + std::to_string(outputs.size()),
+                         value.isNone() ? at::Tensor() : value.toTensor());
   } else if (value.isTuple() || value.isList()) {
     for (const c10::IValue& item : value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
       flatten(item, "", outputs);
@@ -44,7 +47,21 @@ void flatten(const c10::IValue& value, const std::string& key, Outputs& outputs)
 Outputs run(cleave::Pipeline& pipeline, const std::vector<at::Tensor>& inputs) {
   Outputs outputs;
   flatten(pipeline.submit({inputs.begin(), inputs.end()}).get(), "", outputs);
+  std::erase_if(outputs, [](const auto& output) { return !output.second.defined(); });
   return outputs;
+}
+
+/// Objects and arrays take far more memory than their text does.
+Json parse_head(std::string_view head) {
+  constexpr int kDeepest = 32;
+  constexpr int kMostObjects = 4096;
+  const auto limit = [objects = 0](int depth, Json::parse_event_t event, Json& /*value*/) mutable {
+    if (depth > kDeepest || (event == Json::parse_event_t::object_start && ++objects > kMostObjects)) {
+      throw Refusal(400, "the JSON is nested too deeply, or has too many objects");
+    }
+    return true;
+  };
+  return Json::parse(head, limit, /*allow_exceptions=*/false);
 }
 
 /// TorchScript's errors end with their cause, after a traceback that shows the model's code.
@@ -92,7 +109,7 @@ Service::Answer Service::infer(std::string_view head, std::string_view binary) {
   if (++pending_ > most_pending_) {
     throw Refusal(429, "the queue is full; try again later");
   }
-  const Json request = Json::parse(head, nullptr, /*allow_exceptions=*/false);
+  const Json request = parse_head(head);
   if (!request.is_object() || (request.contains("id") && !request["id"].is_string())) {
     throw Refusal(400, "the body must be a JSON object, whose id is a string if it has one");
   }

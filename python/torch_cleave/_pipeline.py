@@ -1,4 +1,5 @@
 import contextlib
+import datetime
 import itertools
 import os
 import threading
@@ -32,7 +33,7 @@ class _Replies:
     def __init__(self, handle: int, in_flight: int) -> None:
         self.handle = handle
         self.room = threading.Semaphore(in_flight)  # A wait in C++ would not see Ctrl-C.
-        self.futures: dict[int, Future[Any]] = {}
+        self.futures: dict[int, tuple[Future[Any], bool]] = {}  # Each with whether it holds a place.
         self.last_counters: tuple[Any, ...] | None = None
         self.last_trace = ""
         self._ending = threading.Lock()
@@ -44,12 +45,20 @@ class _Replies:
             self._complete(*reply)
         call("_drop_pipeline", self.handle)
         while self.futures:  # A reply that raced with the closing.
+            self.take(next(iter(self.futures))).set_exception(Error("the pipeline is closed\n  make a new one"))
+
+    def add(self, ticket: int, future: Future[Any]) -> None:
+        """Waits for a place, except in a future's callback: only that thread frees places. C++ then does the waiting."""
+        self.futures[ticket] = future, self.room.acquire(blocking=threading.current_thread() is not self._thread)
+
+    def take(self, ticket: int) -> Future[Any]:
+        future, holds_place = self.futures.pop(ticket, (Future(), False))
+        if holds_place:
             self.room.release()
-            self.futures.popitem()[1].set_exception(Error("the pipeline is closed\n  make a new one"))
+        return future
 
     def _complete(self, ticket: int, is_own_error: bool) -> None:
-        future = self.futures.pop(ticket, Future())
-        self.room.release()
+        future = self.take(ticket)
         try:
             result = torch.ops.cleave._take_reply.default(self.handle)
         except Exception as error:
@@ -74,15 +83,18 @@ class _Replies:
         self.end()
 
 
-def _groups_for(backend: str | None) -> list[str]:
+def _groups_for(backend: str | None, timeout: float) -> list[Any]:
     if backend is None:
         return []
     if not torch.distributed.is_backend_available(backend):
         raise Error(f"this torch has no backend {backend!r}\n  leave it out, and tensors go by gloo through the host")
     if not torch.distributed.is_initialized():
         torch.distributed.init_process_group("gloo")
-    groups: list[Any] = [torch.distributed.new_group(backend=backend) for _ in range(2)]
-    return [group.group_name for group in groups]
+    if getattr(torch.distributed.group.WORLD, "bound_device_id", None) is not None:
+        raise Error("the default process group has a device_id, so all ranks would share one queue\n  leave that out")
+    # NCCL's own timeout ends the process, so the pipeline's must come first.
+    limit = datetime.timedelta(seconds=min(2 * abs(timeout), 1e8) + 600)
+    return [torch.distributed.new_group(backend=backend, timeout=limit) for _ in range(2)]
 
 
 class Pipeline:
@@ -120,7 +132,8 @@ class Pipeline:
             split = load(call("_own_file", os.fspath(split)))
         if not isinstance(split, torch.jit.ScriptModule):
             raise Error(f"expected a split module or its path, and got {type(split).__name__}\n  split it first")
-        options = (method, in_flight, micro_batches, float(timeout), _groups_for(backend))
+        self._groups = _groups_for(backend, timeout)
+        options = (method, in_flight, micro_batches, float(timeout), [group.group_name for group in self._groups])
         handle, rank, in_flight = call_long("_open_pipeline", split._c, *options)
         self.module: torch.jit.ScriptModule = split
         self.rank: int = rank
@@ -139,13 +152,11 @@ class Pipeline:
         arguments = to_arguments(self.module, self._method, inputs)
         replies, ticket, future = self._replies, next(self._tickets), Future[Any]()
         future.set_running_or_notify_cancel()
-        replies.room.acquire()
-        replies.futures[ticket] = future
+        replies.add(ticket, future)
         try:
             call("_submit", replies.handle, ticket, arguments)
         except Error:
-            if replies.futures.pop(ticket, None):
-                replies.room.release()
+            replies.take(ticket)
             raise
         return future
 
@@ -171,6 +182,8 @@ class Pipeline:
                 call_long("_close_pipeline", self._replies.handle, False)
         finally:
             self._replies.end()
+        while self._groups and torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group(self._groups.pop())
 
     def cancel(self) -> None:
         """Closes it at once. The requests under way get an error."""

@@ -24,6 +24,7 @@ SAVERS = {
     "comments": lambda text: commented(text).encode(),
     "sorted": lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")).encode(),
     "tabs": lambda text: json.dumps(json.loads(text), indent="\t").encode(),
+    "floats": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
     "capitals": lambda text: re.sub(r'"(sim:\d|throughput|cpu)', lambda match: match[0].upper(), text).encode(),
 }
 

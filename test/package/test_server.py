@@ -30,10 +30,16 @@ class Model(nn.Module):
         return self.out(y), y > 0
 
 
+class Namesakes(Model):
+    def forward(self, x, ids):
+        y = self.table(ids) + x
+        return x if len(x) == 1 else None, {"y": self.out(y)}, {"y": y}, x + 1
+
+
 class Server:
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, kind=Model):
         torch.manual_seed(0)
-        self.model = Model().requires_grad_(False)
+        self.model = kind().requires_grad_(False)
         example, pin = (torch.ones(1, 4), torch.tensor([1])), {"table": "sim:0", "out": "sim:1"}
         module = torch.jit.script(self.model)
         torch_cleave.save(
@@ -101,6 +107,15 @@ def test_concurrent_clients_each_get_their_own_answer(server):
         list(pool.map(check, range(500)))
 
 
+def test_an_output_keeps_its_name_beside_a_namesake_and_a_none(tmp_path):
+    x, ids = torch.randn(2, 4), torch.tensor([1, 2])
+    with Server(tmp_path, kind=Namesakes) as server:
+        outputs = server.ask(INFER, request(x.tolist(), ids.tolist()))[1]["outputs"]
+    _, first, second, last = server.model(x, ids)
+    expected = {"y": first["y"], "output__2": second["y"], "output__3": last}
+    assert_close({each["name"]: torch.tensor(each["data"]).view(2, 4) for each in outputs}, expected)
+
+
 def test_binary_tensors_in_and_out(server):
     x = torch.randn(2, 4)
     head = request(x.tolist(), [1, 2], parameters={"binary_data_size": 32}, data=None)
@@ -119,7 +134,8 @@ def test_binary_tensors_in_and_out(server):
     [
         ("{", 400, "JSON object"),
         (b'{"id": "\xff"}', 400, "JSON object"),
-        ('{"id": 1, "inputs": ' + "[" * 9000 + "]" * 9000 + "}", 400, "id is a string"),
+        ('{"id": 1}', 400, "id is a string"),
+        ('{"inputs": ' + "[" * 9000 + "]" * 9000 + "}", 400, "nested too deeply"),
         ({"inputs": 3}, 400, "no list of inputs"),
         ({"inputs": request()["inputs"][:1]}, 400, "lacks the input ids"),
         ({"inputs": request()["inputs"] * 2}, 400, "twice"),

@@ -77,6 +77,13 @@ def test_threads_share_a_pipeline_and_an_exception_in_the_block_cancels_it():
     assert all(future.done() for future in left)
 
 
+def test_a_callback_may_submit_more_than_there_is_room_for():
+    model, x, later = Checked().eval(), torch.randn(20000, 8), concurrent.futures.Future()
+    with torch_cleave.Pipeline(split_of(model), in_flight=1) as pipeline:
+        pipeline.submit(x).add_done_callback(lambda _: later.set_result([pipeline.submit(x) for _ in range(3)]))
+        assert_close(later.result(timeout=60)[-1].result(timeout=60), model(x))
+
+
 def test_a_program_that_forgets_to_close_still_ends(tmp_path):
     torch_cleave.save(split_of(Checked().eval()), tmp_path / "split.pt")
     program = "import torch, torch_cleave; p = torch_cleave.Pipeline('split.pt'); f = p.submit(torch.ones(9, 8))\n"

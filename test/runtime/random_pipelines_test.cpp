@@ -106,19 +106,28 @@ class Ranks {
 
   void close() {
     std::ranges::for_each(schedulers_, [](const auto& each) { each->join(Duration(60)); });
+    for (const auto& [now, then] : posted_) {  // A real channel reads them at any later time.
+      EXPECT_TRUE(same(then, now));
+    }
   }
 
  private:
   Post post() {
     return [this](std::int64_t rank, Parcel parcel) {
       for (at::Tensor& tensor : parcel.tensors) {
-        tensor = tensor.defined() && !is_hollow(tensor) ? tensor.clone() : tensor;
+        if (tensor.defined() && !is_hollow(tensor)) {
+          const std::scoped_lock lock(mutex_);
+          posted_.emplace_back(tensor, tensor.clone());
+          tensor = tensor.clone();
+        }
       }
       schedulers_[rank]->arrive(parcel.request, parcel.step, std::make_shared<Request>(stations_[rank], post()),
                                 [&](Job& job) { dynamic_cast<Request&>(job).accept(parcel); });
     };
   }
 
+  std::mutex mutex_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> posted_;
   std::vector<std::shared_ptr<const Stations>> stations_;
   std::vector<std::unique_ptr<Scheduler>> schedulers_;
 };
@@ -146,7 +155,9 @@ Plan plan_on_three_ranks(const RandomProgram& program, unsigned seed) {
 TEST(Pipeline, RandomProgramsOnSeveralRanksDoLikewiseOrAreRefused) {
   std::size_t spread = 0;
   std::size_t refused = 0;
-  for (const unsigned seed : seeds(100)) {
+  std::vector<unsigned> all = seeds(100);
+  all.insert(all.end(), {1080, 1307});  // An argument goes to another rank and back before it is written to.
+  for (const unsigned seed : all) {
     const RandomProgram program = random_program(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     const Plan plan = plan_on_three_ranks(program, seed);

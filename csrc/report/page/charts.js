@@ -28,7 +28,7 @@ function bytes(count) {
 }
 
 function seconds(time) {
-  const [scale, unit] = time >= 1 ? [1, "s"] : time >= 1e-4 ? [1e3, "ms"] : time >= 1e-7 ? [1e6, "\u00b5s"] : [1e9, "ns"];
+  const [scale, unit] = time >= 1 ? [1, "s"] : time >= 1e-4 ? [1e3, "ms"] : time >= 1e-7 ? [1e6, "us"] : [1e9, "ns"];
   return time ? `${Number((time * scale).toPrecision(3))} ${unit}` : "0";
 }
 
@@ -60,17 +60,20 @@ const laneOf = (stage) => Math.max(used.indexOf(deviceOf(stage)), 0);
 const LEFT = 20 + 7.5 * most(used, (device) => Math.max(Math.min(device.name.length, 14), 9));
 const laneName = (device, y) => svg("text", { x: 0, y, "font-weight": "bold" }, clipped(device.name, 14));
 
-/** A lane for each device, and a column for each stage. */
+/** The end of a path is what tells it from others. */
+const tail = (path, length) => (path.length > length ? "\u2026" + path.slice(2 - length) : path);
+
+/** A column for each device, and a row for each stage. Arrows run in the gaps between the columns. */
 function drawGraph() {
-  const [wide, high, lane, gap, end] = [216, 56, 72, 84, 52];
-  const boxes = plan.stages.map((stage, at) => ({ x: end + gap + at * (wide + gap), y: 26 + lane * laneOf(stage), wide }));
-  const middle = 26 + (lane * (used.length - 1)) / 2;
-  const right = end + gap + boxes.length * (wide + gap);
-  boxes.push({ x: 0, y: middle, wide: end }, { x: right, y: middle, wide: end }, { x: 0, y: middle + 30, wide: end });
-  const [width, height] = [right + end, 36 + lane * used.length];
-  // A graph that is a little too wide shrinks, and one that is far too wide scrolls.
-  const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, style: `max-width:${width}px;min-width:${0.8 * width}px` },
-    svg("marker", { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" },
+  const [high, row, gap, margin, end] = [54, 62, 44, 110, 24];
+  const wide = Math.min(Math.max((byId("graph").clientWidth - margin) / used.length - gap, 130), 520);
+  const left = (stage) => margin + (stage ? laneOf(stage) : 0) * (wide + gap);
+  const boxes = plan.stages.map((stage, at) => ({ x: left(stage), y: end + 6 + at * row, high }));
+  const bottom = end + 6 + boxes.length * row;
+  boxes.push({ x: left(plan.stages[0]), y: 0, high: end }, { x: left(plan.stages.at(-1)), y: bottom, high: end },
+    { x: margin + (plan.stages[0] && laneOf(plan.stages[0]) ? 0 : wide + gap), y: 0, high: end });
+  const picture = svg("svg", { width: margin + used.length * (wide + gap), height: bottom + end + 2 },
+    svg("marker", { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
       svg("path", { d: "M0 0L8 4L0 8z", fill: "#566170" })));
   const labels = [];
   const arrivals = new Map();
@@ -79,36 +82,42 @@ function drawGraph() {
     const [a, b] = [boxes[from], boxes[to]];
     const count = arrivals.get(to) ?? 0;
     arrivals.set(to, count + 1);
-    const [x0, y0, x1, y1] = [a.x + a.wide, a.y + high / 2, b.x, b.y + high / 2 + [0, -16, 16][count % 3]];
-    // One that skips stages runs in the gap above its own lane.
-    const over = a.y - 8;
-    const path = Math.abs(x1 - x0) > gap + 1
-      ? `M${x0} ${y0}C${x0 + 30} ${y0} ${x0 + 10} ${over} ${x0 + 50} ${over}H${x1 - gap}`
-        + `C${x1 - 40} ${over} ${x1 - 60} ${y1} ${x1} ${y1}`
-      : `M${x0} ${y0}C${x0 + 30} ${y0} ${x0 + 10} ${y1} ${x1} ${y1}`;
+    const side = a.x > b.x ? 1 : -1;
+    const [x0, x1] = [a.x < b.x ? a.x + wide : a.x, side > 0 ? b.x + wide : b.x];
+    const y1 = b.y + b.high / 2 + [0, -0.28, 0.28][count % 3] * b.high;
+    const path = `M${x0} ${a.y + a.high - 4}H${x1 + side * (16 + 6 * (from % 4))}V${y1}H${x1}`;
     const names = [from, to].map((at) => plan.stages[at]?.name ?? plan.terminals[at - plan.stages.length]);
     picture.append(svg("path", { d: path, class: size ? "edge" : "edge local", "marker-end": "url(#head)" },
       svg("title", {}, `${names.join(" to ")}: ${size ? bytes(size) : "on one device"}`)));
-    if (size && count < 3) {
-      labels.push(svg("text", { x: x1 - 10, y: y1 - 4, "text-anchor": "end", class: "faint halo" }, bytes(size)));
+    if (size && count < (b.high === high ? 3 : 1)) {
+      const place = { x: x1 + side * 40, y: y1 + 4, "text-anchor": side > 0 ? "start" : "end" };
+      labels.push(svg("text", { ...place, class: "faint halo" }, bytes(size)));
     }
     ends.add(from).add(to);
   }
+  const letters = Math.floor((wide - 12) / 6.4);
   plan.stages.forEach((stage, at) => {
     const { x, y } = boxes[at];
-    const line = (row, text, style = {}) => svg("text", { x: x + 8, y: y + 17 + 16 * row, ...style }, text);
+    const line = (number, text, style = {}) => svg("text", { x: x + 8, y: y + 16 + 16 * number, ...style }, text);
+    const title = `${stage.name} on ${deviceOf(stage).name}`;
+    const parts = stage.modules.split(/, | \.\.\. /);
+    const both = (length) => [parts[0], ...parts.slice(1).slice(-1)].map((part) => tail(part, length));
+    const isRoomy = letters > 30;
+    const lines = isRoomy ? both(letters - 3).map((text, number) => (number ? `to ${text}` : text))
+      : [both(parts.length > 1 ? (letters >> 1) - 2 : letters).join(" to "), seconds(stage.time)];
     picture.append(choosable(stage, svg("rect", { x, y, width: wide, height: high, rx: 6, fill: deviceOf(stage).colour }),
-      line(0, clipped(`${stage.name} on ${deviceOf(stage).name}`, 26), { "font-weight": "bold" }),
-      line(1, stage.modules), line(2, seconds(stage.time))));
+      line(0, clipped(isRoomy ? `${title}, ${seconds(stage.time)}` : title, letters), { "font-weight": "bold" }),
+      ...lines.map((text, number) => line(number + 1, text))));
   });
   plan.terminals.forEach((name, at) => {
-    const box = boxes[plan.stages.length + at];
+    const { x, y } = boxes[plan.stages.length + at];
     if (ends.has(plan.stages.length + at)) {
-      picture.append(svg("text", { x: box.x + 5, y: box.y + high / 2 + 4 }, name));
+      picture.append(svg("rect", { x, y: y + 1, width: wide, height: end - 1, rx: 6, class: "rule", fill: "none" }),
+        svg("text", { x: x + 8, y: y + 16 }, name));
     }
   });
   labels.forEach((label) => picture.append(label));
-  byId("graph").append(picture);
+  byId("graph").replaceChildren(picture);
 }
 
 const total = most(plan.stages, (stage) => stage.start + stage.time) || 1;
@@ -148,8 +157,9 @@ function drawMemory() {
   const [picture, x] = timeChart("memory", row);
   used.forEach((device, lane) => {
     const [left, right, floor] = [Math.round(x(0)), Math.round(x(total)), lane * row + high + 6];
-    const top = Math.max(device.peak, device.capacity < 3 * device.peak ? device.capacity : 0) || 1;
-    const y = (size) => floor - (high * Math.min(size, top)) / top;
+    const [above, room] = [device.peak - device.weights, device.capacity - device.weights];
+    const top = Math.max(above, room < 2 * above ? room : 0) || 1;
+    const y = (size) => floor - (high * Math.min(size - device.weights, top)) / top;
     const columns = new Array(right - left + 1).fill(null);
     for (const node of nodes.filter((each) => deviceOf(each.stage) === device)) {
       const last = Math.min(Math.round(x(node.start + node.time)), right);
@@ -164,18 +174,18 @@ function drawMemory() {
       title.textContent = node ? `${node.name}: ${bytes(node.memory)}` : `weights: ${bytes(device.weights)}`;
     };
     picture.append(svg("g", { onmousemove, fill: device.colour }, title,
-      svg("rect", { x: left, y: y(device.weights), width: right - left + 1, height: floor - y(device.weights), opacity: 0.35 }),
       svg("path", { d: `M${left} ${y(device.weights)}${outline.join("")}V${y(device.weights)}z` })),
       svg("line", { x1: left, x2: right, y1: floor, y2: floor, class: "rule" }),
-      svg("text", { x: 0, y: lane * row + 35, class: "faint" }, "peak"),
-      svg("text", { x: 0, y: lane * row + 50, class: "faint" }, bytes(device.peak)));
-    if (device.capacity && device.capacity <= top) {
+      svg("text", { x: 0, y: lane * row + 35, class: "faint" }, "up to"),
+      svg("text", { x: 0, y: lane * row + 50, class: "faint" }, bytes(above)));
+    if (device.capacity && room <= top) {
       picture.append(svg("line", { x1: left, x2: right, y1: y(device.capacity), y2: y(device.capacity), class: "limit" }));
     }
   });
 }
 
-function drawTimeCharts() {
+function drawCharts() {
+  drawGraph();
   drawSchedule();
   drawMemory();
 }
@@ -183,6 +193,5 @@ function drawTimeCharts() {
 byId("strategy").append(`strategy ${plan.strategy}`);
 byId("findings").append(...plan.findings.map((line) => html("li", {}, line)));
 drawBars();
-drawGraph();
-drawTimeCharts();
-addEventListener("resize", drawTimeCharts);
+drawCharts();
+addEventListener("resize", drawCharts);

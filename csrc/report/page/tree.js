@@ -84,12 +84,12 @@ function drawTree() {
 }
 
 /** Opens the modules that `wanted` picks, outermost first, for as long as the rows stay few. */
-function unfold(wanted) {
+function unfold(wanted, mostRows) {
   modules.forEach((entry) => (entry.open = false));
   let rows = Math.min(root.children.length, PAGE);
   const queue = root.children.slice(0, PAGE);
   for (const entry of queue) {
-    if (!entry.node && wanted(entry) && rows + Math.min(entry.children.length, PAGE) <= 2 * PAGE) {
+    if (!entry.node && wanted(entry) && rows + Math.min(entry.children.length, PAGE) <= mostRows) {
       entry.open = true;
       rows += Math.min(entry.children.length, PAGE);
       queue.push(...entry.children.slice(0, PAGE));
@@ -116,9 +116,9 @@ function showStage(stage) {
   byId("modules").scrollIntoView();
 }
 
-function reset(wanted) {
+function reset(wanted, mostRows = 2 * PAGE) {
   byId("search").value = "";
-  unfold(wanted);
+  unfold(wanted, mostRows);
   search();
 }
 
@@ -126,4 +126,4 @@ const isCut = (entry) => entry.devices.size > 1 || entry.nodes === root.nodes;
 byId("search").addEventListener("input", search);
 byId("cuts").addEventListener("click", () => reset(isCut));
 byId("fold").addEventListener("click", () => reset(() => false));
-reset((entry) => entry.nodes === root.nodes || (entry.devices.size > 1 && plan.stages.length <= 8));
+reset(isCut, 30);
