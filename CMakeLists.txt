@@ -3,6 +3,7 @@ project(Cleave VERSION 0.1.0 LANGUAGES CXX)
 
 option(CLEAVE_TESTS "Build the tests, the benchmarks and the examples" OFF)
 option(CLEAVE_WERROR "Treat warnings as errors" OFF)
+set(CLEAVE_SANITIZE "" CACHE STRING "For -fsanitize, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,6 +22,11 @@ endif()
 add_subdirectory(third_party)
 
 add_compile_options(-Wall -Wextra $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
+if(CLEAVE_SANITIZE)
+  # LibTorch does not export the type information that vptr needs.
+  add_compile_options(-fsanitize=${CLEAVE_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${CLEAVE_SANITIZE})
+endif()
 add_subdirectory(csrc)
 add_subdirectory(python)
 include(cmake/install.cmake)

@@ -7,11 +7,15 @@
 #include <vector>
 
 #include "analysis/values.h"
+#include "core/fail.h"
 
 namespace cleave {
 namespace {
 
 namespace prim = c10::prim;
+
+/// Every pass, and LibTorch itself, recurses on blocks.
+constexpr int kDeepest = 500;
 
 /// Tracing gives a module's second call the method `forward1`.
 bool is_forward(std::string_view method) {
@@ -57,6 +61,9 @@ class Inliner {
   };
 
   std::vector<jit::Value*> copy_block(jit::Block* block, const std::vector<jit::Value*>& inputs, Frame& frame) {
+    if (++depth_ > kDeepest) {
+      fail("the model nests calls, branches and loops more than {} deep\n  trace it, or flatten that part", kDeepest);
+    }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       frame.values[block->inputs()[i]] = inputs[i];
     }
@@ -69,6 +76,7 @@ class Inliner {
         frame.values[node->output(i)] = outputs[i];
       }
     }
+    --depth_;
     return mapped(block->outputs(), frame);
   }
 
@@ -211,6 +219,7 @@ class Inliner {
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
   Attributes modules_;
   std::vector<Call> calls_;
+  int depth_ = 0;
 };
 
 }  // namespace

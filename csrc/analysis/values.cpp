@@ -8,6 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "core/fail.h"
+
 namespace cleave {
 namespace {
 
@@ -129,7 +131,12 @@ bool is_plain(const at::Tensor& tensor) {
 }
 
 Bytes dense_bytes(const at::Tensor& tensor) {
-  return tensor.numel() * static_cast<Bytes>(tensor.element_size());
+  constexpr Bytes kLargest = Bytes{1} << 44;  // Sums over half a million such tensors still fit.
+  const auto element = static_cast<Bytes>(tensor.element_size());
+  if (tensor.numel() > kLargest / element) {
+    fail("{} takes more than the limit of 16 TiB", describe(tensor));
+  }
+  return tensor.numel() * element;
 }
 
 void for_each_tensor(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit) {

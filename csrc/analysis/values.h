@@ -32,7 +32,7 @@ bool is_weight(const c10::IValue& value);
 /// Whether a tensor is an ordinary strided one. Sparse, quantized and nested tensors are not.
 bool is_plain(const at::Tensor& tensor);
 
-/// The bytes of a dense copy.
+/// The bytes of a dense copy. Throws for a size that sums could overflow with.
 Bytes dense_bytes(const at::Tensor& tensor);
 
 /// Calls `visit` on each defined tensor in a value, through containers, objects and modules.

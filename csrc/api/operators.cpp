@@ -13,6 +13,7 @@
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/planning.h"
+#include "api/storage.h"
 #include "core/fail.h"
 #include "core/interrupt.h"
 #include "core/progress.h"
@@ -146,6 +147,9 @@ void define_private(torch::Library& library) {
               [](const std::string& path, const std::optional<std::string>& device) {
                 return IValue(load(path, device ? std::optional(to_torch_device(*device)) : std::nullopt)._ivalue());
               });
+  library.def("_load_mapped(str path, bool with_constants) -> Any", [](const std::string& path, bool with_constants) {
+    return IValue(load_mapped(path, with_constants ? Mapping::kAll : Mapping::kAttributes)._ivalue());
+  });
   library.def("_save(Any module, str path, str? plan) -> ()",
               [](const IValue& module, const std::string& path, const std::optional<std::string>& plan) {
                 plan ? save(to_module(module), path, Plan::from_json(*plan)) : save(to_module(module), path);

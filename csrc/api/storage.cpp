@@ -1,35 +1,63 @@
+#include "api/storage.h"
+
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/planning.h"
 #include "io/module_file.h"
+#include "io/module_writer.h"
 #include "kernels/group.h"
 #include "runtime/share.h"
 
 namespace cleave {
+namespace {
 
-jit::Module load(const std::filesystem::path& path, std::optional<c10::Device> map_location) {
+namespace fs = std::filesystem;
+
+void prepare_to_load(const fs::path& path) {
   register_fused_operators();
   if (!c10::is_privateuse1_backend_registered() && uses_simulated_devices(path)) {
     load_simulated_devices();
   }
+}
+
+}  // namespace
+
+jit::Module load(const fs::path& path, std::optional<c10::Device> map_location) {
+  prepare_to_load(path);
   return read_module(path, map_location);
 }
 
-void save(const jit::Module& module, const std::filesystem::path& path) {
-  guarded("save " + path.string(), [&] { write_module(module, path); });
+jit::Module load_mapped(const fs::path& path, Mapping mapping) {
+  prepare_to_load(path);
+  return map_module(path, mapping);
 }
 
-void save(const jit::Module& module, const std::filesystem::path& path, const Plan& plan) {
+Plan plan(const fs::path& model, const Inputs& example, const Config& config) {
+  return plan(load_mapped(model), example, config);
+}
+
+void save(const jit::Module& module, const fs::path& path) {
+  guarded("save " + path.string(), [&] { draft_module(module, path)->commit(); });
+}
+
+void save(const jit::Module& module, const fs::path& path, const Plan& plan) {
   guarded("save " + path.string(), [&] {
     const Plan revised = revise(module, plan);
     const jit::Module split = apply_plan(module, revised, Relocation::kLabel);
     if (ranks_of(revised) == 1 || revised.stages.empty()) {
-      write_module(split, path);
+      draft_module(split, path)->commit();
       return;
     }
-    for_each_share(split, revised, torch_devices_of(revised),
-                   [&](std::int64_t rank, const jit::Module& share) { write_module(share, file_of_rank(path, rank)); });
+    std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
+    for_each_share(split, revised, torch_devices_of(revised), [&](std::int64_t rank, const jit::Module& share) {
+      files.push_back(draft_module(share, file_of_rank(path, rank)));
+    });
+    std::ranges::for_each(files, &AtomicFile::commit);
   });
+}
+
+void save(const fs::path& model, const fs::path& path, const Plan& plan) {
+  save(load_mapped(model), path, plan);
 }
 
 }  // namespace cleave

@@ -6,6 +6,7 @@
 
 #include "api/guard.h"
 #include "api/planning.h"
+#include "api/storage.h"
 #include "cli/request.h"
 #include "cost/memory.h"
 #include "io/json.h"
@@ -108,7 +109,7 @@ void add_memory(const SizedGraph& sized, Report& report) {
 }  // namespace
 
 std::string inspect(const Options& options) {
-  const jit::Module module = load(options.model, c10::kCPU);
+  const jit::Module module = load_mapped(options.model);
   Report report;
   add_module(module, report);
   if (const std::optional<Plan> plan = plan_of(module)) {

@@ -6,6 +6,7 @@
 #include "analysis/sizing.h"
 #include "api/device_list.h"
 #include "api/machine.h"
+#include "api/storage.h"
 #include "core/devices.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -159,7 +160,7 @@ Plan read_plan(const std::string& path) {
   if (!is_archive(path)) {
     return parse_file(path, "plan", Plan::from_json);
   }
-  std::optional<Plan> plan = plan_of(load(path, c10::kCPU));
+  std::optional<Plan> plan = plan_of(load_mapped(path));
   if (!plan) {
     fail("{} is a model that is not split, so it has no plan\n  make one with cleave plan", path);
   }

@@ -1,4 +1,5 @@
 #include "api/accelerate.h"
+#include "api/storage.h"
 #include "cli/request.h"
 #include "cli/views.h"
 #include "io/files.h"
@@ -20,7 +21,7 @@ std::string export_and_present(const torch::jit::Module& module, const Plan& pla
 
 std::string plan(const Options& options) {
   protect_inputs(options, options.plan.empty() || is_archive(options.plan) ? "" : options.plan);
-  const torch::jit::Module module = load(options.model, c10::kCPU);
+  const torch::jit::Module module = load_mapped(options.model);
   const Plan plan = plan_for(module, options);
   if (!options.output.empty()) {
     write_file(options.output, plan.to_json());
@@ -30,7 +31,7 @@ std::string plan(const Options& options) {
 
 std::string split(const Options& options) {
   protect_inputs(options, options.model);
-  const torch::jit::Module module = load(options.model, c10::kCPU);
+  const torch::jit::Module module = load_mapped(options.model);
   const Plan plan = plan_for(module, options);
   save(module, options.output, plan);
   const std::int64_t ranks = plan.stages.empty() ? 1 : ranks_of(plan);

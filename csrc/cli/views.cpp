@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "api/storage.h"
 #include "cli/request.h"
 #include "core/fail.h"
 #include "core/progress.h"
@@ -33,7 +34,7 @@ Plan plan_to_explain(Options options) {
     return read_plan(options.model);
   }
   options.advise = options.subjects.empty();
-  return plan_for(load(options.model, c10::kCPU), options);
+  return plan_for(load_mapped(options.model), options);
 }
 
 }  // namespace

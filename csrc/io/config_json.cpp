@@ -89,7 +89,10 @@ std::map<std::string, Bytes> read_max_memory(const JsonView& json) {
 Config parse_config(std::string_view text, const std::filesystem::path& folder) {
   const Json document = parse_json(text, "config");
   Config config;
+  check_format({document, "config"}, "config");
   Fields fields({document, "config"});
+  std::int64_t format = 0;
+  fields.read("format", format, &JsonView::count);
   fields.read("devices", config.devices, list_of(read_device));
   fields.read("strategy", config.strategy, &JsonView::word);
   fields.read("objective", config.objective, &JsonView::word);

@@ -46,10 +46,13 @@ at::Tensor stand_in_tensor(const JsonView& json) {
   json.allow_only({"dtype", "shape", "strides"});
   const at::ScalarType dtype = parse_dtype(json.place(), json["dtype"].text());
   const std::optional<JsonView> strides = json.find("strides");
+  const std::vector<std::int64_t> sizes = json["shape"].counts();
   if (!strides) {
-    return at::zeros(json["shape"].counts(), dtype);
+    require_room(json.place(), {sizes, dtype});
+    return at::zeros(sizes, dtype);
   }
-  at::Tensor tensor = at::empty_strided(json["shape"].counts(), strides->counts(), dtype);
+  at::Tensor tensor = at::empty_strided(sizes, strides->counts(), dtype);
+  require_room(json.place(), {{static_cast<std::int64_t>(tensor.storage().nbytes())}, at::kByte});
   std::fill_n(static_cast<char*>(tensor.data_ptr()), tensor.storage().nbytes(), 0);  // Its elements may overlap.
   return tensor;
 }

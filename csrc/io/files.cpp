@@ -13,6 +13,7 @@
 
 #include "core/fail.h"
 #include "core/interrupt.h"
+#include "core/text.h"
 
 namespace cleave {
 namespace {
@@ -31,18 +32,30 @@ void require_file(const fs::path& path, std::string_view what) {
   std::error_code ignored;
   if (::access(path.c_str(), R_OK) != 0 || fs::is_directory(path, ignored)) {
     const int error = fs::is_directory(path, ignored) ? EISDIR : errno;
-    fail("cannot read the {} {}: {}\n  check the path", what, path.string(), reason(error));
+    fail("cannot read the {} {}: {}\n  {}", what, path.string(), reason(error),
+         error == EISDIR ? "name one file in it" : "check the path");
   }
 }
 
-std::string read_file(const fs::path& path, std::string_view what, std::size_t limit) {
+std::string read_start(const fs::path& path, std::string_view what, std::size_t count) {
   require_file(path, what);
   std::ifstream in(path, std::ios::binary);
   std::string content;
   std::array<char, 1 << 16> buffer{};
-  while (in && content.size() < limit) {
-    in.read(buffer.data(), static_cast<std::streamsize>(std::min(buffer.size(), limit - content.size())));
+  while (in && content.size() < count) {
+    in.read(buffer.data(), static_cast<std::streamsize>(std::min(buffer.size(), count - content.size())));
     content.append(buffer.data(), in.gcount());
+  }
+  return content;
+}
+
+std::string read_file(const fs::path& path, std::string_view what, std::size_t limit) {
+  std::error_code unknown;  // A pipe has no size.
+  const bool is_too_long = fs::file_size(path, unknown) > limit && !unknown;
+  std::string content = is_too_long ? "" : read_start(path, what, limit + 1);
+  if (is_too_long || content.size() > limit) {
+    fail("the {} {} has more than {}, which is the limit\n  check that it is the right file", what, path.string(),
+         format_bytes(static_cast<Bytes>(limit)));
   }
   return content;
 }
@@ -94,32 +107,29 @@ void AtomicFile::check() const {
   }
 }
 
-void AtomicFile::commit() {
-  const auto step = [&](int result) {
-    error_ = result == 0 ? 0 : errno;
-    check();
-  };
-  check_interrupt();
+void AtomicFile::require(int result) {
+  error_ = result == 0 ? 0 : errno;
   check();
+}
+
+void AtomicFile::flush() {
+  check();
+  require(::fsync(descriptor_));
+}
+
+void AtomicFile::commit() {
   if (struct stat old = {}; ::stat(path_.c_str(), &old) == 0) {
     ::fchmod(descriptor_, old.st_mode);
   }
-  step(::fsync(descriptor_));
-  if (!named_) {
-    step(::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),
-                  AT_SYMLINK_FOLLOW));
+  flush();
+  check_interrupt();
+  if (!named_) {  // No call links over an old file, so the new one has another name for an instant.
+    require(::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),
+                     AT_SYMLINK_FOLLOW));
     named_ = true;
   }
-  step(::rename(temporary_.c_str(), path_.c_str()));
+  require(::rename(temporary_.c_str(), path_.c_str()));
   named_ = false;
-}
-
-std::size_t AtomicFile::read(std::uint64_t position, void* data, std::size_t size) const {
-  std::size_t done = 0;
-  for (ssize_t count = 1; done < size && count > 0; done += std::max<ssize_t>(count, 0)) {
-    count = ::pread(descriptor_, static_cast<char*>(data) + done, size - done, static_cast<off_t>(position + done));
-  }
-  return done;
 }
 
 void write_file(const fs::path& path, std::string_view content) {

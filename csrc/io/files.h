@@ -11,13 +11,19 @@ namespace cleave {
 /// Throws, with the path and the reason, unless it can be read as a file. `what` is its role, such as "model".
 void require_file(const std::filesystem::path& path, std::string_view what);
 
-/// A file's bytes, up to `limit` of them.
-std::string read_file(const std::filesystem::path& path, std::string_view what, std::size_t limit = SIZE_MAX);
+/// A file's first bytes, up to `count` of them.
+std::string read_start(const std::filesystem::path& path, std::string_view what, std::size_t count);
+
+/// A file's bytes. Throws if it has more than `limit`.
+std::string read_file(const std::filesystem::path& path, std::string_view what, std::size_t limit);
+
+/// Of a config, a plan or a profile. A plan takes about 400 bytes for each node.
+inline constexpr std::size_t kLongestDocument = std::size_t{512} << 20;
 
 /// Gives `parse` a file's bytes, and puts the path before its errors.
 template <class Parse>
 auto parse_file(const std::filesystem::path& path, std::string_view what, const Parse& parse) {
-  const std::string text = read_file(path, what);
+  const std::string text = read_file(path, what, kLongestDocument);
   try {
     return parse(text);
   } catch (const Error& error) {
@@ -38,13 +44,16 @@ class AtomicFile {
   /// Never throws, since LibTorch's writer cannot unwind. `check` and `commit` report a failure.
   void write(const void* data, std::size_t size) noexcept;
   void check() const;
+  /// Puts it on the disk, so that a full one shows before any of several files is committed.
+  void flush();
   void commit();
 
-  /// Reads back what was written.
-  std::size_t read(std::uint64_t position, void* data, std::size_t size) const;
+  [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
+  void require(int result);
+
   std::filesystem::path path_;
   std::string temporary_;
   bool named_ = false;

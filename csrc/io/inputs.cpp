@@ -5,6 +5,8 @@
 #include <ATen/ops/randn.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <ranges>
@@ -16,7 +18,11 @@
 namespace cleave {
 namespace {
 
-std::vector<std::int64_t> parse_shape(std::string_view whole, std::string_view text) {
+Bytes host_memory() {
+  return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGE_SIZE);
+}
+
+std::vector<std::int64_t> parse_sizes(std::string_view whole, std::string_view text) {
   if (text.size() >= 2 &&
       ((text.front() == '(' && text.back() == ')') || (text.front() == '[' && text.back() == ']'))) {
     text = trimmed(text.substr(1, text.size() - 2));
@@ -90,17 +96,28 @@ Device parse_device(std::string_view text) {
   return result;
 }
 
+Shape parse_shape(std::string_view specification) {
+  const std::string lower = replaced(lower_case(specification), "\u00d7", "x");
+  const std::string_view text = lower;
+  const std::size_t colon = text.find(':');
+  return {parse_sizes(specification, trimmed(text.substr(0, colon))),
+          colon == std::string::npos ? at::kFloat : parse_dtype(specification, trimmed(text.substr(colon + 1)))};
+}
+
+void require_room(std::string_view what, const Shape& shape) {
+  auto bytes = static_cast<double>(c10::elementSize(shape.dtype));
+  std::ranges::for_each(shape.sizes, [&](std::int64_t size) { bytes *= static_cast<double>(size); });
+  if (bytes > static_cast<double>(host_memory()) / 2) {
+    fail("the input {} is too large for this machine's memory\n  check its sizes", what);
+  }
+}
+
 Inputs make_inputs(const std::vector<std::string>& specifications) {
   const at::Generator generator = at::detail::createCPUGenerator(0);
   Inputs inputs;
   for (const std::string& specification : specifications) {
-    const std::string text = replaced(lower_case(specification), "\u00d7", "x");
-    const std::size_t colon = text.find(':');
-    const std::vector<std::int64_t> sizes =
-        parse_shape(specification, trimmed(std::string_view(text).substr(0, colon)));
-    const at::ScalarType dtype = colon == std::string::npos
-                                     ? at::kFloat
-                                     : parse_dtype(specification, trimmed(std::string_view(text).substr(colon + 1)));
+    const auto [sizes, dtype] = parse_shape(specification);
+    require_room(specification, {sizes, dtype});
     try {
       inputs.emplace_back(c10::isIntegralType(dtype, /*includeBool=*/true) ? at::randint(2, sizes, generator, dtype)
                                                                            : at::randn(sizes, generator, dtype));
@@ -115,7 +132,7 @@ Inputs make_inputs(const std::vector<std::string>& specifications) {
 }
 
 Inputs read_inputs(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path, "inputs");
+  const std::string bytes = read_file(path, "inputs", host_memory() / 3);  // Loading copies them twice.
   try {
     const c10::IValue value = torch::jit::pickle_load({bytes.begin(), bytes.end()});
     return value.isTuple() ? value.toTupleRef().elements().vec() : Inputs{value};

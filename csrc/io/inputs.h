@@ -7,6 +7,17 @@
 
 namespace cleave {
 
+struct Shape {
+  std::vector<std::int64_t> sizes;
+  at::ScalarType dtype;
+};
+
+/// Reads SHAPE[:DTYPE], as in "2x16:int64" or "(2, 16)".
+Shape parse_shape(std::string_view specification);
+
+/// Throws for an input that would take over half of this machine's memory, before the system kills the process for it.
+void require_room(std::string_view what, const Shape& shape);
+
 /// "float32", "torch.long". `whole` is the text around it, for the error.
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name);
 

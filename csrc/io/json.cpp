@@ -134,4 +134,13 @@ Bytes JsonView::bytes() const {
   }
 }
 
+void check_format(const JsonView& json, std::string_view what) {
+  if (const std::optional<JsonView> format = json.find("format"); format && format->count() != kFormat) {
+    fail(
+        "the {0} has format {1}, and this Cleave reads format {2}\n  upgrade Cleave, or make the {0} again with this "
+        "one",
+        what, format->count(), kFormat);
+  }
+}
+
 }  // namespace cleave

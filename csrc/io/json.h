@@ -15,6 +15,9 @@ namespace cleave {
 
 using Json = nlohmann::ordered_json;
 
+/// Of configs, plans and profiles.
+inline constexpr int kFormat = 1;
+
 /// Takes UTF-8, UTF-16 and UTF-32, with or without a BOM, and comments. Throws for a repeated key.
 /// `what` names the document in errors.
 Json parse_json(std::string_view text, std::string_view what);
@@ -106,6 +109,9 @@ class Fields {
   std::vector<std::string> keys_;
   std::vector<std::string> required_;
 };
+
+/// Throws unless the document's `format`, if it has one, is the one that this release reads. `what` names the document.
+void check_format(const JsonView& json, std::string_view what);
 
 /// Reads an array, with each item read in the same way.
 template <class Read>

@@ -9,8 +9,6 @@
 namespace cleave {
 namespace {
 
-constexpr int kFormat = 1;
-
 // Figures are optional, so that a person can add a device or a stage without making any up.
 
 std::string device_text(const JsonView& json) {
@@ -229,12 +227,9 @@ std::string Plan::to_json() const {
 Plan Plan::from_json(std::string_view text) {
   const Json document = parse_json(text, "plan");
   const JsonView json(document, "plan");
+  check_format(json, "plan");
   if (!json.find("stages") && (!json.find("format") || json.find("inputs"))) {
     fail("this is no plan: it lacks the key 'stages'\n  make one with cleave plan -o");
-  }
-  if (const std::optional<JsonView> format = json.find("format"); format && format->count() != kFormat) {
-    fail("the plan has format {}, and this Cleave reads format {}\n  upgrade Cleave, or plan again", format->count(),
-         kFormat);
   }
   Plan plan;
   std::int64_t format = 0;

@@ -6,11 +6,6 @@
 #include "io/files.h"
 
 namespace cleave {
-namespace {
-
-constexpr int kFormat = 1;
-
-}  // namespace
 
 Link read_link(const JsonView& json) {
   json.allow_only({"from", "to", "bandwidth", "latency"});
@@ -27,12 +22,9 @@ Json json_of(const Link& link) {
 }
 
 Profile read_profile(const JsonView& json) {
+  check_format(json, "profile");
   if (!json.find("inputs")) {
     fail("this is no profile: it lacks the key 'inputs'\n  make one with cleave profile");
-  }
-  if (const std::int64_t format = json["format"].count(); format != kFormat) {
-    fail("the profile has format {}, and this Cleave reads format {}\n  upgrade Cleave, or profile again", format,
-         kFormat);
   }
   json.allow_only({"format", "fingerprint", "inputs", "links", "devices"});
   const auto read_device = [](const JsonView& device) {

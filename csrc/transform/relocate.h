@@ -9,7 +9,7 @@
 
 namespace cleave {
 
-/// Stands for the simulated devices in a file while it is written. See `write_module`.
+/// Stands for the simulated devices in a file while it is written. See `draft_module`.
 inline constexpr c10::DeviceType kSimStandIn = c10::DeviceType::IDEEP;
 
 enum class Relocation : std::uint8_t {

@@ -23,6 +23,9 @@ namespace cleave {
 /// The devices need not be present when their memory is given.
 CLEAVE_API Plan plan(const torch::jit::Module& module, const Inputs& example, const Config& config);
 
+/// The same for the model in a file, whose weights stay there: it may be larger than the host's memory.
+CLEAVE_API Plan plan(const std::filesystem::path& model, const Inputs& example, const Config& config);
+
 /// Times each node on each of `config.devices`, which must be present, and the transfers between them.
 /// The host holds the model meanwhile, and a device holds one node at a time.
 CLEAVE_API Profile profile(const torch::jit::Module& module, const Inputs& example, const Config& config);
@@ -41,7 +44,7 @@ CLEAVE_API torch::jit::Module split(const torch::jit::Module& module, const Inpu
 /// The plan that a split module carries, or nothing for any other module.
 CLEAVE_API std::optional<Plan> plan_of(const torch::jit::Module& module);
 
-/// Loads a TorchScript file. Weights land where the file says, or all on `map_location`.
+/// Loads a TorchScript file. Each weight goes straight to where the file says, or to `map_location`.
 CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
                                    std::optional<c10::Device> map_location = std::nullopt);
 
@@ -52,6 +55,9 @@ CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::pa
 /// For a plan with several ranks it writes one file for each instead, with that rank's weights: "split.rank0.pt" and so
 /// on.
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path, const Plan& plan);
+
+/// The same for the model in a file, whose weights are streamed. The two paths may be the same.
+CLEAVE_API void save(const std::filesystem::path& model, const std::filesystem::path& path, const Plan& plan);
 
 /// Loads a shared library that registers custom operators or a device backend.
 CLEAVE_API void load_library(const std::filesystem::path& path);

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_cleave._config import Devices, to_json
-from torch_cleave._modules import Example, Model, to_arguments, to_script, wrap
+from torch_cleave._modules import Example, Model, mapped, to_arguments, to_script, wrap
 from torch_cleave._ops import Error, call, call_long
 from torch_cleave._plan import Plan
 from torch_cleave._profile import Profile
@@ -101,7 +101,7 @@ def plan(
         node_to_partition: For "aot_based": the partition of each node or module path.
         partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.
     """
-    scripted, pairs = _bind(module, _examples(example, examples, methods))
+    scripted, pairs = _bind(mapped(module), _examples(example, examples, methods))
     plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
     config = to_json(
         devices=plain_devices,
@@ -157,21 +157,21 @@ def revise(module: Model, plan: Plan, example: Example | None = None) -> Plan:
 
     It sizes the model on tensors like those that it was planned on, unless `example` gives `forward` others.
     """
-    scripted = to_script(module, {})
+    scripted = to_script(mapped(module), {})
     arguments = () if example is None else to_arguments(scripted, "forward", example)
     return Plan(call_long("_revise", scripted._c, _text_of(plan), arguments))
 
 
 def to_accelerate(module: Model, plan: Plan) -> dict[str, Any]:
     """The plan's `device_map` and `max_memory`, as accelerate and transformers take them."""
-    keys: dict[str, Any] = json.loads(call_long("_to_accelerate", to_script(module, {})._c, _text_of(plan)))
+    keys: dict[str, Any] = json.loads(call_long("_to_accelerate", to_script(mapped(module), {})._c, _text_of(plan)))
     keys["max_memory"] = {int(key) if key.isdigit() else key: size for key, size in keys["max_memory"].items()}
     return keys
 
 
 def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:
     """A drop-in for a ScriptModule, or for the one in a file, that runs as planned. It has its own weights."""
-    return wrap(call_long("apply", to_script(module, {})._c, _text_of(plan)))
+    return wrap(call_long("apply", to_script(mapped(module, outlives_the_call=True), {})._c, _text_of(plan)))
 
 
 def split(
@@ -184,7 +184,7 @@ def split(
     **options: Any,
 ) -> torch.jit.ScriptModule:
     """`plan`, then `apply`. It takes the arguments of `plan`."""
-    scripted, _ = _bind(module, _examples(example, examples, methods))
+    scripted, _ = _bind(mapped(module, outlives_the_call=True), _examples(example, examples, methods))
     return apply(scripted, plan(scripted, example, devices=devices, examples=examples, methods=methods, **options))
 
 
@@ -205,4 +205,4 @@ def save(module: Model, path: str | os.PathLike[str], plan: Plan | None = None) 
     With a plan, it writes the split of the module without touching the plan's devices, which may be absent. For
     several ranks it writes one file for each instead: "split.rank0.pt" and so on.
     """
-    call_long("_save", to_script(module, {})._c, os.fspath(path), None if plan is None else _text_of(plan))
+    call_long("_save", to_script(mapped(module), {})._c, os.fspath(path), None if plan is None else _text_of(plan))

@@ -20,6 +20,13 @@ def wrap(compiled: Any) -> torch.jit.ScriptModule:
     return module
 
 
+def mapped(model: Model, *, outlives_the_call: bool = False) -> Model:
+    """For a path, its module with the weights left in the file. It must not reach the user, who could write to them."""
+    if isinstance(model, str | os.PathLike):
+        return wrap(call_long("_load_mapped", os.fspath(model), not outlives_the_call))
+    return model
+
+
 def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.ScriptModule:
     if isinstance(model, torch.jit.ScriptModule):
         return model

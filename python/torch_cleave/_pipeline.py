@@ -48,7 +48,7 @@ class _Replies:
             self.take(next(iter(self.futures))).set_exception(Error("the pipeline is closed\n  make a new one"))
 
     def add(self, ticket: int, future: Future[Any]) -> None:
-        """Waits for a place, except in a future's callback: only that thread frees places. C++ then does the waiting."""
+        """Waits for a place, except in a future's callback: only that thread frees places. C++ then waits."""
         self.futures[ticket] = future, self.room.acquire(blocking=threading.current_thread() is not self._thread)
 
     def take(self, ticket: int) -> Future[Any]:

@@ -94,21 +94,6 @@ def test_verify_notices_other_weights(cleave, model, tmp_path):
     )
 
 
-def test_a_bad_file_is_named_with_what_it_is(cleave, model, tmp_path):
-    whole = (tmp_path / "model.pt").read_bytes()
-    (tmp_path / "empty.pt").write_bytes(b"")
-    (tmp_path / "cut.pt").write_bytes(whole[: len(whole) // 2])
-    (tmp_path / "lfs.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
-    (tmp_path / "text.pt").write_text("hello")
-    (tmp_path / "folder.pt").mkdir()
-    torch.save(model.state_dict(), tmp_path / "checkpoint.pt")
-    expected = {"empty": "is empty", "cut": "cut off", "lfs": "git lfs pull", "text": "not a TorchScript file"}
-    expected |= {"folder": "directory", "checkpoint": "checkpoint", "missing": "No such file"}
-    for name, words in expected.items():
-        message = cleave.error("inspect", f"{name}.pt")
-        assert f"{name}.pt" in message and words in message
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -129,15 +114,6 @@ def test_a_bad_request_leaves_the_old_output(cleave, model, tmp_path, arguments,
     assert all(word in message for word in words), message
     assert (tmp_path / "split.pt").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.pt", "split.pt"]
-
-
-def test_a_write_that_fails_halfway_leaves_the_model(cleave, model, tmp_path):
-    before = (tmp_path / "model.pt").read_bytes()
-    line = "trap '' XFSZ; ulimit -f 64; cleave split model.pt --input 1x128 --device cpu -o model.pt"
-    done = subprocess.run(["bash", "-c", line], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1 and "cannot write" in done.stderr
-    assert (tmp_path / "model.pt").read_bytes() == before
-    assert list(tmp_path.iterdir()) == [tmp_path / "model.pt"]
 
 
 def test_a_custom_operator_needs_its_library(cleave, tmp_path):

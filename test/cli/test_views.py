@@ -128,7 +128,8 @@ def test_the_page_folds_searches_and_colours_by_device(cleave, plan, tmp_path):
     script = """
         const all = (query) => [...document.querySelectorAll(query)];
         const rows = () => all("#tree td:first-child").map((cell) => cell.title);
-        const seen = { folded: rows(), colours: new Set(all("#graph .stage rect").map((box) => box.getAttribute("fill"))).size,
+        const fills = all("#graph .stage rect").map((box) => box.getAttribute("fill"));
+        const seen = { folded: rows(), colours: new Set(fills).size,
                        charts: [all("#schedule .stage").length, all("#memory path").length],
                        fetched: performance.getEntriesByType("resource").length };
         all("#tree button")[1].click();

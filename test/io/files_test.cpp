@@ -26,7 +26,7 @@ TEST(Files, AnUnfinishedFileLeavesTheOldOneAndNothingElse) {
   const Scratch folder;
   write_file(folder / "out", "old");
   AtomicFile(folder / "out").write("new", 3);
-  EXPECT_EQ(read_file(folder / "out", "file"), "old");
+  EXPECT_EQ(read_start(folder / "out", "file", 9), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder / "."), fs::directory_iterator()), 1);
   EXPECT_TRUE(fails_with([&] { write_file(folder / "no/out", "x"); }, {"no/out", "No such file"}));
 }
