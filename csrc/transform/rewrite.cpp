@@ -173,7 +173,8 @@ class Rewriter {
   }
 
   void finish(const jit::Function& original, const MethodAnalysis& method) {
-    jit::EliminateDeadCode(method.program.graph);
+    // Given the graph, the pass builds an AliasDb, which is quadratic in the arguments of the stages.
+    jit::EliminateDeadCode(method.program.graph->block());
     add_function(shell_, module_, original, method.program.graph);
   }
 

@@ -41,7 +41,7 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
   }
 
   outline_stages(consumed, method, layout.stages, sites.prologue_end(), unit);
-  jit::EliminateDeadCode(method.program.graph);
+  jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.
   graph.lint();
   return method.program.graph;
 }
