@@ -59,7 +59,7 @@ def best_cut(model: nn.Sequential, x: torch.Tensor) -> int:
 
 @torch.no_grad()
 def run_peer_rank(rank: int, name: str, cut: int, store: str, orders: Connection) -> None:
-    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe  # type: ignore[attr-defined]
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
     warnings.simplefilter("ignore")
     os.sched_setaffinity(0, {CORES[rank]})

@@ -30,7 +30,7 @@ class FlowTracer {
     for_each_node(program_.graph->block(), [&](jit::Node* node) { add_values(node); });
     for (jit::Node* node : effects_.order) {
       Effect& effect = effects_.of.at(node);
-      for (const Link& link : links_of(node, effect)) {
+      for (const AliasLink& link : links_of(node, effect)) {
         connect(flow_.point_of.at(link.from), flow_.point_of.at(link.to), link.operand);
       }
       if (!node->inputs().empty() && is_module(node->input(0)->type())) {

@@ -8,7 +8,7 @@ namespace {
 
 namespace prim = c10::prim;
 
-void add(std::vector<Link>& links, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
+void add(std::vector<AliasLink>& links, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
   const bool unrelated = (is_one_tensor(from->type()) && !holds_tensors(to->type())) ||
                          (is_one_tensor(to->type()) && !holds_tensors(from->type()));
   // One placeholder serves many unrelated branches, and must not join them.
@@ -18,7 +18,7 @@ void add(std::vector<Link>& links, jit::Value* from, jit::Value* to, Operand* op
   }
 }
 
-void link_region(jit::Node* node, std::vector<Link>& links) {
+void link_region(jit::Node* node, std::vector<AliasLink>& links) {
   for (std::size_t i = 0; i < node->outputs().size(); ++i) {
     if (node->kind() == prim::If) {
       add(links, node->blocks()[0]->outputs()[i], node->output(i));
@@ -32,7 +32,7 @@ void link_region(jit::Node* node, std::vector<Link>& links) {
   }
 }
 
-void link_views(jit::Node* node, Effect& effect, std::vector<Link>& links) {
+void link_views(jit::Node* node, Effect& effect, std::vector<AliasLink>& links) {
   for (Operand& operand : effect.operands) {
     if (operand.viewed && !effect.consumes) {
       for (jit::Value* output : node->outputs()) {
@@ -48,7 +48,7 @@ void link_views(jit::Node* node, Effect& effect, std::vector<Link>& links) {
 }
 
 /// Host work may put any input into any result, or into the container that it writes to.
-void link_host(jit::Node* node, const Effect& effect, std::vector<Link>& links) {
+void link_host(jit::Node* node, const Effect& effect, std::vector<AliasLink>& links) {
   std::vector<jit::Value*> containers;
   for (const Operand& target : effect.operands) {
     if (target.written && !is_tensor(target.value()->type())) {
@@ -72,8 +72,8 @@ void link_host(jit::Node* node, const Effect& effect, std::vector<Link>& links) 
 
 }  // namespace
 
-std::vector<Link> links_of(jit::Node* node, Effect& effect) {
-  std::vector<Link> links;
+std::vector<AliasLink> links_of(jit::Node* node, Effect& effect) {
+  std::vector<AliasLink> links;
   if (effect.kind == TaskKind::kRegion) {
     link_region(node, links);
   } else if (effect.kind == TaskKind::kCompute) {

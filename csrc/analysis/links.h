@@ -7,7 +7,7 @@
 namespace cleave {
 
 /// The memory of `from`, or something that it holds, may come to be that of `to`, or to be held by it.
-struct Link {
+struct AliasLink {
   jit::Value* from;
   jit::Value* to;
   Operand* operand;  ///< The operator's input that is viewed; null for host work and control flow.
@@ -15,6 +15,6 @@ struct Link {
 
 /// The links that one node makes, between values that can be written to. Those through a module's attributes are
 /// not among them. They point into `effect`.
-std::vector<Link> links_of(jit::Node* node, Effect& effect);
+std::vector<AliasLink> links_of(jit::Node* node, Effect& effect);
 
 }  // namespace cleave

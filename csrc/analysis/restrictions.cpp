@@ -10,6 +10,7 @@
 #include "analysis/device_map.h"
 #include "analysis/operators.h"
 #include "analysis/selector.h"
+#include "analysis/values.h"
 #include "core/constraints.h"
 #include "core/fail.h"
 #include "core/support.h"
@@ -43,9 +44,7 @@ void check_op_names(const TaskGraph& graph, const std::vector<std::string>& patt
 
 void check_dtypes(const Device& device) {
   std::vector<std::string> names;
-  for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
-                                    at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble,
-                                    at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kUInt16, at::kUInt32, at::kUInt64}) {
+  for (const at::ScalarType type : kDtypes) {
     names.emplace_back(c10::getDtypeNames(type).first);
   }
   for (const std::string& dtype : device.dtypes.value_or(std::vector<std::string>())) {
@@ -198,8 +197,11 @@ void apply_restrictions(const Analysis& analysis, const Devices& devices, const 
   std::vector<Restriction> restrictions;
   add_support(analysis, sized, devices, config.require_full_support, restrictions);
   add_pins(analysis, devices, config, restrictions);
-  for (const std::string& name : config.keep_together) {
-    sized.graph.keep_together.push_back({Selector(analysis)(name, "keep_together"), "keep_together has " + name});
+  if (!config.keep_together.empty()) {
+    const Selector select(analysis);
+    for (const std::string& name : config.keep_together) {
+      sized.graph.keep_together.push_back({select(name, "keep_together"), "keep_together has " + name});
+    }
   }
   keep_regions_on_one_rank(sized.graph, devices, restrictions);
   restrict_tasks(sized.graph, devices, std::move(restrictions));

@@ -56,7 +56,7 @@ class Search {
     }
     const TaskKind kind = computes_on_tensors(node) ? TaskKind::kCompute : TaskKind::kHost;
     Effect effect{node->blocks().empty() ? kind : TaskKind::kRegion, operands_of(node)};
-    for (const Link& link : links_of(node, effect)) {
+    for (const AliasLink& link : links_of(node, effect)) {
       from_[link.to].push_back(link.from);
       into_[link.from].push_back(link.to);
       if (is_container(link.from) && is_container(link.to) && link.operand == nullptr) {

@@ -3,6 +3,7 @@
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type.h>
 
+#include <array>
 #include <functional>
 #include <string>
 #include <unordered_map>
@@ -10,6 +11,12 @@
 #include "core/ids.h"
 
 namespace cleave {
+
+/// Those that users can name.
+inline constexpr std::array kDtypes{
+    at::kFloat,         at::kDouble,      at::kHalf,   at::kBFloat16, at::kLong,         at::kInt,
+    at::kShort,         at::kChar,        at::kByte,   at::kBool,     at::kComplexFloat, at::kComplexDouble,
+    at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kUInt16, at::kUInt32,   at::kUInt64};
 
 /// Whether a value of this type may be, or hold, a tensor. Modules do not count.
 bool holds_tensors(const c10::TypePtr& type);

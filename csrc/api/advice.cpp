@@ -54,7 +54,7 @@ Config with_support_for(const std::string& op, Config config) {
       return node.op == op || objection_to_all_forms(old, node).empty();
     };
     device.supported_ops = device.dtypes = std::nullopt;
-    device.max_rank = device.max_tensor_bytes = std::nullopt;
+    device.max_dims = device.max_tensor_bytes = std::nullopt;
     device.unsupported_ops.clear();
   }
   return config;

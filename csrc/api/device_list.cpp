@@ -24,10 +24,10 @@ std::vector<Device> expand_auto(const Device& entry) {
     device.device = found.str();
     const std::optional<Bytes> free = reported_memory(found);
     device.memory = free && entry.memory ? std::min(free, entry.memory) : std::max(free, entry.memory);
-    if (entry.reserve == 0 && !entry.memory) {
+    if (!entry.reserve && !entry.memory) {
       device.reserve = usual_reserve(found, free.value_or(0));
     }
-    if (device.memory && *device.memory <= device.reserve) {
+    if (device.memory && *device.memory <= device.reserve.value_or(0)) {
       devices.pop_back();
     }
   }

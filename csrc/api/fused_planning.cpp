@@ -18,8 +18,8 @@ using Successors = IdVector<TaskId, TaskId>;
 Members members_within_constraints(const Analysis& analysis, const SizedGraph& sized, const StrategyOptions& options,
                                    const Config& config, const Devices& devices, const Labels& homes) {
   IdVector<TaskId, std::vector<std::string>> kept_with(sized.graph.tasks.size());
+  const Selector select(analysis);
   for (const std::string& name : config.keep_together) {
-    const Selector select(analysis);
     std::ranges::for_each(select(name, "keep_together"), [&](TaskId task) { kept_with[task].push_back(name); });
   }
   Members members = find_members(analysis, sized);

@@ -154,19 +154,12 @@ std::optional<Bytes> free_host_memory() {
   return free;
 }
 
-std::optional<Allocated> allocated_on(c10::Device device) {
+std::optional<Bytes> peak_on(c10::Device device) {
   c10::DeviceAllocator* allocator = counting_allocator(device);
   if (allocator == nullptr) {
     return std::nullopt;
   }
-  const auto all_pools = allocator->getDeviceStats(device.index()).allocated_bytes[0];
-  return Allocated{all_pools.current, all_pools.peak};
-}
-
-void reset_peak(c10::Device device) {
-  if (c10::DeviceAllocator* allocator = counting_allocator(device)) {
-    allocator->resetPeakStats(device.index());
-  }
+  return allocator->getDeviceStats(device.index()).allocated_bytes[0].peak;  // Of all its pools.
 }
 
 void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes) {

@@ -31,14 +31,8 @@ std::vector<c10::Device> present_accelerators();
 /// What this process could still get, by the kernel's estimate and its control group's limit.
 std::optional<Bytes> free_host_memory();
 
-struct Allocated {
-  Bytes now = 0;
-  Bytes peak = 0;
-};
-
-/// What tensors hold on a device, or nothing if its allocator does not count.
-std::optional<Allocated> allocated_on(c10::Device device);
-void reset_peak(c10::Device device);
+/// The most that tensors have held on a device, or nothing if its allocator does not count.
+std::optional<Bytes> peak_on(c10::Device device);
 
 /// Caps a simulated device.
 void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);

@@ -25,7 +25,7 @@ Devices find_devices(const Config& config, c10::Device caller) {
     const c10::Device actual = to_torch_device(device.device);
     if (!device.memory && device.rank == 0) {
       device.memory = reported_memory(actual);
-      device.reserve = device.reserve == 0 ? usual_reserve(actual, device.memory.value_or(0)) : device.reserve;
+      device.reserve = device.reserve.value_or(usual_reserve(actual, device.memory.value_or(0)));
     }
   }
   return {std::move(devices), canonical_device(caller.str()), memory_model_of(config), config.in_flight};
@@ -114,24 +114,6 @@ Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& 
   return planned;
 }
 
-Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices) {
-  const Devices devices = devices_of(plan);
-  Layout layout;
-  layout.stages = stages_of(plan, analysis.graph, devices);
-  layout.placement = unsegment(analysis.graph, layout.stages);
-  verify(analysis.graph, devices, layout.placement, layout.stages, {});
-  for (const DeviceId id : devices.ids()) {
-    layout.devices.add(to_torch_device(devices[id].device));
-    if (needs_devices && std::ranges::count(layout.stages, id, &Stage::device) > 0 && !is_present(layout.devices[id])) {
-      fail(
-          "the plan uses {}, which this machine lacks\n  save the split for another machine: cleave split, or save "
-          "with the plan",
-          devices[id].device);
-    }
-  }
-  return layout;
-}
-
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops) {
   if (is_split(*module.type())) {
     fail("the module, or a part of it, is already split\n  split the original instead");
@@ -142,29 +124,6 @@ Analysis analyze_methods(const jit::Module& module, const std::vector<std::strin
   return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
 }
 
-Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
-  Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops);
-  if (const std::string own = fingerprint(analysis); own != plan.fingerprint) {
-    fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
-         plan.fingerprint, own);
-  }
-  return analysis;
-}
-
-jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation) {
-  Analysis analysis = analyze_as_planned(module, plan);
-  fuse_as_planned(analysis, plan.groups);
-  const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
-  if (layout.stages.empty()) {
-    Relocator relocator(relocation);
-    return DeepCopy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); })(module._ivalue())
-        .toModule();
-  }
-  jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
-  result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());
-  return result;
-}
-
 Plan plan(const jit::Module& module, const Inputs& example, const Config& config) {
   return guarded("plan the module", [&] {
     check_config(config);
@@ -173,19 +132,6 @@ Plan plan(const jit::Module& module, const Inputs& example, const Config& config
                          config)
         .plan;
   });
-}
-
-jit::Module apply(const jit::Module& module, const Plan& plan) {
-  return guarded("apply the plan", [&] { return apply_plan(module, revise(module, plan), Relocation::kCopy); });
-}
-
-jit::Module split(const jit::Module& module, const Inputs& example, const Config& config) {
-  return cleave::apply(module, plan(module, example, config));
-}
-
-std::optional<Plan> plan_of(const jit::Module& module) {
-  const c10::IValue text = module.attr(kPlanAttribute, c10::IValue());
-  return text.isString() ? std::optional(Plan::from_json(text.toStringRef())) : std::nullopt;
 }
 
 }  // namespace cleave

@@ -153,6 +153,9 @@ void protect_inputs(const Options& options, const std::string& replaceable) {
       }
     }
     taken.emplace_back(fmt::format("the output of {},", flag), path);
+    if (!path.empty()) {
+      AtomicFile(path).check();  // A bad path fails before any other output has replaced a file.
+    }
   }
 }
 

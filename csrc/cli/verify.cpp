@@ -66,12 +66,12 @@ std::string verify(const Options& options) {
   std::vector<std::vector<std::string>> rows{{"device", "planned peak", "measured peak"}};
   for (const Plan::Device& device : planned) {
     const c10::Device actual = to_torch_device(device.device);
-    const std::optional<Allocated> used =
-        options.map_location.empty() && is_present(actual) ? allocated_on(actual) : std::nullopt;
+    const std::optional<Bytes> used =
+        options.map_location.empty() && is_present(actual) ? peak_on(actual) : std::nullopt;
     if (used) {
       devices.push_back(
-          {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", used->peak}});
-      rows.push_back({device.name, format_bytes(device.peak_bytes), format_bytes(used->peak)});
+          {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", *used}});
+      rows.push_back({device.name, format_bytes(device.peak_bytes), format_bytes(*used)});
     }
   }
   largest = std::max(largest, compare(original._ivalue(), split._ivalue(), tolerance, "the module"));

@@ -10,7 +10,7 @@
 namespace cleave {
 namespace {
 
-constexpr std::size_t kMostLines = 4;
+constexpr std::size_t kMostLines = 3;
 
 /// Why the given tasks, which have one leader, must share a device.
 std::string bond(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders, TaskId member) {

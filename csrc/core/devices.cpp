@@ -12,17 +12,17 @@
 namespace cleave {
 namespace {
 
-constexpr Bytes kCudaGranule = 512;  // The caching allocator rounds every request up to this.
-constexpr std::int64_t kMostInFlight = 4096;
+constexpr Bytes kCudaGranule = 512;        // The caching allocator rounds every request up to this.
 constexpr std::int64_t kMostCores = 1024;  // What an affinity mask holds.
 
 void check_memory(const Device& device) {
-  if (device.memory.value_or(1) <= 0 || device.reserve < 0) {
+  const Bytes reserve = device.reserve.value_or(0);
+  if (device.memory.value_or(1) <= 0 || reserve < 0) {
     fail("{} needs a memory above zero, and a reserve that is not negative", device.name);
   }
-  if (device.memory && device.reserve >= *device.memory) {
-    fail("{} reserves {} of its {}, which leaves nothing\n  lower its reserve", device.name,
-         format_bytes(device.reserve), format_bytes(*device.memory));
+  if (device.memory && reserve >= *device.memory) {
+    fail("{} reserves {} of its {}, which leaves nothing\n  lower its reserve", device.name, format_bytes(reserve),
+         format_bytes(*device.memory));
   }
 }
 
@@ -166,11 +166,11 @@ DeviceId Devices::overflow() const {
 
 Bytes Devices::capacity(DeviceId id) const {
   const Device& device = devices_[id];
-  return device.memory ? *device.memory - device.reserve : kUnlimited;
+  return device.memory ? *device.memory - device.reserve.value_or(0) : kUnlimited;
 }
 
 void Devices::tighten(DeviceId id, Bytes capacity) {
-  devices_[id].reserve += this->capacity(id) - std::max<Bytes>(capacity, 1);
+  devices_[id].reserve = devices_[id].reserve.value_or(0) + this->capacity(id) - std::max<Bytes>(capacity, 1);
 }
 
 Devices Devices::enlarged(Bytes extra) const {

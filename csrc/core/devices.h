@@ -10,6 +10,8 @@
 
 namespace cleave {
 
+inline constexpr std::int64_t kMostInFlight = 4096;
+
 inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
 /// No cost may reach this, so that sums of costs stay finite.
 inline constexpr Seconds kLongestTime = 1e18;

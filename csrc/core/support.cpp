@@ -35,9 +35,9 @@ std::string_view objection(const Device& device, const NodeInfo& node) {
       any_tensor(node, [&](const TensorInfo& each) { return std::ranges::count(*device.dtypes, each.dtype) == 0; })) {
     return "dtypes";
   }
-  if (device.max_rank &&
-      any_tensor(node, [&](const TensorInfo& each) { return std::ssize(each.sizes) > device.max_rank; })) {
-    return "max_rank";
+  if (device.max_dims &&
+      any_tensor(node, [&](const TensorInfo& each) { return std::ssize(each.sizes) > device.max_dims; })) {
+    return "max_dims";
   }
   if (device.max_tensor_bytes &&
       any_tensor(node, [&](const TensorInfo& each) { return each.bytes > device.max_tensor_bytes; })) {

@@ -24,7 +24,7 @@ Device read_device(const JsonView& json) {
   fields.read("supported_ops", device.supported_ops, &JsonView::texts);
   fields.read("unsupported_ops", device.unsupported_ops, &JsonView::texts);
   fields.read("dtypes", device.dtypes, &JsonView::texts);
-  fields.read("max_rank", device.max_rank, &JsonView::count);
+  fields.read("max_dims", device.max_dims, &JsonView::count);
   fields.read("max_tensor_bytes", device.max_tensor_bytes, &JsonView::bytes);
   fields.read("flops", device.flops, &JsonView::number);
   fields.read("bandwidth", device.bandwidth, &JsonView::number);

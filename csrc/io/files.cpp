@@ -88,6 +88,11 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(const void* data, std::size_t size) noexcept {
+  try {
+    check_interrupt();
+  } catch (...) {
+    error_ = ECANCELED;
+  }
   for (const char* next = static_cast<const char*>(data); size > 0 && error_ == 0;) {
     const ssize_t written = ::write(descriptor_, next, size);
     if (written < 0) {
@@ -102,7 +107,7 @@ void AtomicFile::write(const void* data, std::size_t size) noexcept {
 
 void AtomicFile::check() const {
   if (error_ != 0) {
-    fail("cannot write {}: {}\n  nothing was changed; choose a folder that exists, is writable and has room",
+    fail("cannot write {}: {}\n  it was not changed; choose a folder that exists, is writable and has room",
          path_.string(), reason(error_));
   }
 }
@@ -115,15 +120,16 @@ void AtomicFile::require(int result) {
 void AtomicFile::flush() {
   check();
   require(::fsync(descriptor_));
+  check_interrupt();
 }
 
 void AtomicFile::commit() {
   if (struct stat old = {}; ::stat(path_.c_str(), &old) == 0) {
     ::fchmod(descriptor_, old.st_mode);
   }
-  flush();
-  check_interrupt();
-  if (!named_) {  // No call links over an old file, so the new one has another name for an instant.
+  check();
+  require(::fsync(descriptor_));  // No interrupt stops it: one of several files may be in place already.
+  if (!named_) {                  // No call links over an old file, so the new one has another name for an instant.
     require(::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),
                      AT_SYMLINK_FOLLOW));
     named_ = true;

@@ -11,6 +11,7 @@
 #include <charconv>
 #include <ranges>
 
+#include "analysis/values.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "io/files.h"
@@ -49,9 +50,7 @@ std::vector<std::int64_t> parse_sizes(std::string_view whole, std::string_view t
 
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
   name.remove_prefix(name.starts_with("torch.") ? std::string_view("torch.").size() : 0);
-  for (const at::ScalarType dtype : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
-                                     at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble,
-                                     at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kUInt16, at::kUInt32, at::kUInt64}) {
+  for (const at::ScalarType dtype : kDtypes) {
     const auto [usual, legacy] = c10::getDtypeNames(dtype);
     if (!name.empty() && (name == usual || name == legacy)) {
       return dtype;

@@ -7,6 +7,7 @@
 #include <caffe2/serialize/inline_container.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/storage_context.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/fail.h"
 #include "io/mapped_file.h"
 
 namespace cleave {
@@ -32,6 +34,7 @@ std::string in_package(const std::string& name) {
 struct Skeleton {
   std::string bytes;
   bool sets_state = false;  ///< Its own code runs while it loads, and may write to a weight.
+  bool has_native = false;  ///< An object of a C++ class may do so too, and its copies share its tensors.
 };
 
 Skeleton skeleton_of(PyTorchStreamReader& archive) {
@@ -46,6 +49,8 @@ Skeleton skeleton_of(PyTorchStreamReader& archive) {
       const auto [data, size] = archive.getRecord(name);
       const std::string_view text(static_cast<const char*>(data.get()), size);
       skeleton.sets_state = skeleton.sets_state || (is_code && text.find("__setstate__") != std::string_view::npos);
+      skeleton.has_native =
+          skeleton.has_native || (!is_code && text.find("__torch__.torch.classes.") != std::string_view::npos);
       writer.writeRecord(in_package(name), data.get(), size);
     }
   }
@@ -97,12 +102,20 @@ c10::DataPtr bytes_of(PyTorchStreamReader& archive, const std::string& name, con
 }  // namespace
 
 jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
-  PyTorchStreamReader archive(path.string());
-  Skeleton skeleton = skeleton_of(archive);
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   const auto close = c10::make_scope_exit([&] { ::close(descriptor); });
-  const std::size_t file_size = std::filesystem::file_size(path);
-  const auto file = std::make_shared<MappedFile>(descriptor, file_size, /*keeps_pages=*/skeleton.sets_state);
+  PyTorchStreamReader archive(path.string());
+  struct stat opened = {};
+  struct stat named = {};
+  if (::fstat(descriptor, &opened) != 0 || ::stat(path.c_str(), &named) != 0 || opened.st_ino != named.st_ino) {
+    fail("{} was replaced while it was being opened\n  try again", path.string());
+  }
+  Skeleton skeleton = skeleton_of(archive);
+  const auto file_size = static_cast<std::size_t>(opened.st_size);
+  const auto file = mapping == Mapping::kAttributes && skeleton.has_native
+                        ? nullptr
+                        : std::make_shared<MappedFile>(descriptor, file_size,
+                                                       /*keeps_pages=*/skeleton.sets_state || skeleton.has_native);
 
   using Storages = std::vector<std::pair<std::string, c10::Storage>>;
   const auto storages_in = [&](std::string_view folder, const std::shared_ptr<MappedFile>& source) {

@@ -56,6 +56,7 @@ class Walk {
         labels_(graph.tasks.size(), kNone<DeviceId>),
         unit_device_(units.all.size(), kNone<DeviceId>),
         booked_(devices.size()),
+        retry_at_(devices.size()),
         weights_before_(1) {
     for (const TaskId task : graph.top_level) {
       Bytes bytes = 0;
@@ -120,12 +121,24 @@ class Walk {
     bool used = false;
   };
 
+  /// Trying a refused stretch again from each of its tasks would take quadratic time.
+  static constexpr std::size_t kRetriesInAStretch = 64;
+
+  [[nodiscard]] bool is_booked(std::size_t at, DeviceId device) const {
+    const TaskId task = graph_.top_level[at];
+    return units_.of[task] != nullptr && unit_device_[units_.index_of(task)] == device;
+  }
+
   Stretch choose(std::size_t at, DeviceId previous) {
     Stretch best{devices_.overflow(), at};
     for (const DeviceId id : devices_.offered()) {
-      if (id != devices_.overflow()) {
-        const std::size_t end = reach(at, id);
-        best = end > best.end && is_worth_a_stage(at, {id, end}, previous) ? Stretch{id, end} : best;
+      if (id == devices_.overflow() || (previous == devices_.overflow() && at < retry_at_[id] && !is_booked(at, id))) {
+        continue;
+      }
+      if (const std::size_t end = reach(at, id); !is_worth_a_stage(at, {id, end}, previous)) {
+        retry_at_[id] = at + (end - at) / kRetriesInAStretch;
+      } else if (end > best.end) {
+        best = {id, end};
       }
     }
     if (best.device == devices_.overflow()) {
@@ -136,9 +149,7 @@ class Walk {
 
   /// Without this, every small operator between two that overflow would go to a device and come back.
   [[nodiscard]] bool is_worth_a_stage(std::size_t at, Stretch stretch, DeviceId previous) const {
-    const TaskId first = graph_.top_level[at];
-    if (devices_.overflow() == kNone<DeviceId> || previous == kNone<DeviceId> ||
-        (units_.of[first] != nullptr && unit_device_[units_.index_of(first)] == stretch.device)) {
+    if (devices_.overflow() == kNone<DeviceId> || previous == kNone<DeviceId> || is_booked(at, stretch.device)) {
       return true;
     }
     const Bytes weights = weights_before_[stretch.end] - weights_before_[at];
@@ -239,6 +250,7 @@ class Walk {
   std::vector<DeviceId> unit_device_;
   std::vector<std::size_t> newly_booked_;
   IdVector<DeviceId, Booking> booked_;
+  IdVector<DeviceId, std::size_t> retry_at_;
   std::vector<Bytes> weights_before_;
 };
 

@@ -100,9 +100,9 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
     if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
       const Device& device = devices[id];
       const MemoryUse& use = footprint.memory[id];
-      plan.devices.push_back({device.name, device.device, device.memory, device.reserve, use.weights, use.workspace,
-                              use.branches, use.peak, use.waiting, device.cores, device.rank, device.flops,
-                              device.bandwidth, device.asynchronous});
+      plan.devices.push_back({device.name, device.device, device.memory, device.reserve.value_or(0), use.weights,
+                              use.workspace, use.branches, use.peak, use.waiting, device.cores, device.rank,
+                              device.flops, device.bandwidth, device.asynchronous});
     }
   }
 

@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "analysis/sizing.h"
+#include "core/devices.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "runtime/batches.h"
@@ -24,6 +25,9 @@ void check_options(const PipelineOptions& options) {
   if (options.in_flight.value_or(1) < 1 || options.micro_batches < 1) {
     fail("in_flight is {} and micro_batches is {}\n  give numbers from 1", options.in_flight.value_or(1),
          options.micro_batches);
+  }
+  if (options.in_flight.value_or(1) > kMostInFlight) {
+    fail("in_flight is {}\n  give a number of requests from 1 to {}", options.in_flight.value_or(1), kMostInFlight);
   }
   if (!(options.timeout > 0 && options.timeout <= kLongestTimeout)) {
     fail("the timeout is {}\n  give seconds, above 0 and up to {}", options.timeout, kLongestTimeout);

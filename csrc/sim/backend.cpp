@@ -176,17 +176,17 @@ TORCH_LIBRARY(cleave_sim, library) {
     return peak_bytes(static_cast<int>(index));
   });
   library.def("reset_peaks() -> ()", [] { reset_peaks(); });
-  library.def("rng_state(int index) -> Tensor", [](std::int64_t index) {
+  library.def("_rng_state(int index) -> Tensor", [](std::int64_t index) {
     at::Generator own = generator(index);
     const std::scoped_lock lock(own.mutex());
     return own.get_state();
   });
-  library.def("set_rng_state(int index, Tensor state) -> ()", [](std::int64_t index, const at::Tensor& state) {
+  library.def("_set_rng_state(int index, Tensor state) -> ()", [](std::int64_t index, const at::Tensor& state) {
     at::Generator own = generator(index);
     const std::scoped_lock lock(own.mutex());
     own.set_state(state);
   });
-  library.def("manual_seed(int seed) -> ()", [](std::int64_t seed) {
+  library.def("_manual_seed(int seed) -> ()", [](std::int64_t seed) {
     for (int index = 0; index < kDeviceCount; ++index) {
       at::Generator own = generator(index);
       const std::scoped_lock lock(own.mutex());

@@ -148,13 +148,13 @@ class Rewriter {
         constants.push_back(node->output());
       }
     });
-    const jit::WithInsertPoint guard(sites.prologue_end());
     std::vector<std::pair<jit::Value*, jit::Value*>> hoisted;
     for (jit::Value* constant : constants) {
       const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
       const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
       shell_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
-      hoisted.emplace_back(constant, graph.insertGetAttr(graph.inputs()[0], name));
+      // Only at a block's ends is there room for many nodes.
+      hoisted.emplace_back(constant, graph.prependNode(graph.createGetAttr(graph.inputs()[0], name))->output());
       if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !anchors_[device].registered) {
         sites.settle(constant, device);
       }

@@ -17,13 +17,14 @@ struct Device {
   std::string device;                    ///< As PyTorch writes it: "cpu", "cuda:0". Or "auto", for all that are here.
   std::string name{};                    ///< What the plan calls it. Empty: the same as `device`.
   std::optional<std::int64_t> memory{};  ///< Bytes. Absent: what the device reports, or no limit.
-  std::int64_t reserve = 0;              ///< Bytes of `memory` that the plan leaves free.
+  /// Bytes of `memory` that the plan leaves free. Absent: none, or a twentieth of what an accelerator reports.
+  std::optional<std::int64_t> reserve{};
 
   // The device runs an operator only if all of these allow it. Operators are names, overloads or globs.
   std::optional<std::vector<std::string>> supported_ops{};  ///< Absent: all.
   std::vector<std::string> unsupported_ops{};
   std::optional<std::vector<std::string>> dtypes{};  ///< Of every tensor that the operator takes or makes.
-  std::optional<std::int64_t> max_rank{};
+  std::optional<std::int64_t> max_dims{};
   std::optional<std::int64_t> max_tensor_bytes{};
   Predicate supports{};
 

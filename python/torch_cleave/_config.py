@@ -25,7 +25,7 @@ class Device(_Required, total=False):
     supported_ops: Sequence[str]
     unsupported_ops: Sequence[str]
     dtypes: Sequence[str | torch.dtype]
-    max_rank: int
+    max_dims: int
     max_tensor_bytes: int | str
     supports: Callable[[NodeInfo], bool]
     flops: float

@@ -36,7 +36,7 @@ def call(name: str, *arguments: object) -> Any:
 def call_long(name: str, *arguments: object) -> Any:
     """Calls an operator on a thread of its own: Python handles Ctrl-C only while its main thread is not in C++."""
     outcome: list[Any] = []
-    done = threading.Event()
+    done, ending = threading.Event(), threading.Lock()
 
     def work() -> None:
         try:
@@ -44,18 +44,18 @@ def call_long(name: str, *arguments: object) -> Any:
         except BaseException as error:
             outcome.append(error)
         finally:
-            done.set()
+            with ending:  # The request lasts until here, even if a second Ctrl-C ends the wait.
+                call("_interrupt", threading.get_native_id(), False)
+                done.set()
 
     worker = threading.Thread(target=work, name=f"cleave {name}")
     worker.start()
     try:
         done.wait()
     except BaseException:
-        call("_interrupt", worker.native_id, True)
-        try:
-            done.wait()
-        finally:
-            call("_interrupt", worker.native_id, False)
+        with ending:
+            call("_interrupt", worker.native_id, not done.is_set())
+        done.wait()
         raise
     if torch._C._get_privateuse1_backend_name() == "sim":  # A config or a file named the simulated devices.
         importlib.import_module("torch_cleave.sim")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torch_cleave._ops import Error, call
+from torch_cleave._ops import call, translated
 
 __all__ = ["allocated_bytes", "peak_bytes", "reset_peaks", "set_memory"]
 
@@ -17,10 +17,7 @@ _COUNT = 16
 
 
 def _control(name: str, *arguments: object) -> Any:
-    try:
-        return getattr(torch.ops.cleave_sim, name).default(*arguments)
-    except RuntimeError as error:
-        raise Error(str(error)) from None
+    return translated(getattr(torch.ops.cleave_sim, name).default, *arguments)
 
 
 def set_memory(index: int, size: int | str | None) -> None:
@@ -53,9 +50,9 @@ def _register() -> None:
         device_count=lambda: _COUNT,
         current_device=lambda: 0,
         device=lambda _: nullcontext(),
-        manual_seed_all=lambda seed: _control("manual_seed", seed % 2**63),
-        get_rng_state=lambda device=0: _control("rng_state", _index(device)),
-        set_rng_state=lambda state, device=0: _control("set_rng_state", _index(device), state),
+        manual_seed_all=lambda seed: _control("_manual_seed", seed % 2**63),
+        get_rng_state=lambda device=0: _control("_rng_state", _index(device)),
+        set_rng_state=lambda state, device=0: _control("_set_rng_state", _index(device), state),
         _is_in_bad_fork=lambda: False,
     )
     torch._register_device_module("sim", backend)

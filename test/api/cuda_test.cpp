@@ -25,9 +25,9 @@ TEST_F(Cuda, HoldsItsShareAndTheHostTheRest) {
   const Module result = split(module, {normal({1 << 20})}, {.devices = {device("cuda:0", "13MiB"), device("cpu")}});
   EXPECT_TRUE(result.attr("a").toTensor().is_cuda());
   EXPECT_TRUE(result.attr("b").toTensor().is_cpu());
-  reset_peak(gpu);
+  c10::getDeviceAllocator(gpu.type())->resetPeakStats(gpu.index());
   EXPECT_TRUE(behaves_alike(module, result, {{normal({1 << 20})}}));
-  EXPECT_LE(allocated_on(gpu).value_or(Allocated()).peak, plan_of(result).value_or(Plan()).devices.at(0).peak_bytes);
+  EXPECT_LE(peak_on(gpu).value_or(0), plan_of(result).value_or(Plan()).devices.at(0).peak_bytes);
 }
 
 TEST_F(Cuda, RunsRandomProgramsAsTheHostDoes) {

@@ -151,7 +151,7 @@ def forward(self, x: Tensor):
     return nodes;
   };
   EXPECT_EQ(refused({.device = {}, .dtypes = Names{"float32"}}), (Names{"aten::to", "aten::cos"}));
-  EXPECT_EQ(refused({.device = {}, .max_rank = 2}), (Names{"aten::unsqueeze#2", "aten::exp"}));
+  EXPECT_EQ(refused({.device = {}, .max_dims = 2}), (Names{"aten::unsqueeze#2", "aten::exp"}));
   EXPECT_EQ(refused({.device = {}, .max_tensor_bytes = 1599}), Names{"aten::repeat"});
   EXPECT_EQ(refused({.device = {}, .supports = negate(op_is("sin"))}), Names{"aten::sin"});
   EXPECT_EQ(refused({.device = {}, .supported_ops = Names{"aten::[a-t]*"}}),

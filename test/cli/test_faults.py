@@ -56,7 +56,7 @@ def test_a_bad_file_is_named_with_what_it_is_and_what_to_do(cleave, net, tmp_pat
 def test_a_write_past_a_quota_leaves_the_old_files(cleave, plan, tmp_path, command):
     before = contents(tmp_path)
     done = in_shell(cleave, f"trap '' XFSZ; ulimit -f 1; cleave {command} {REQUEST}")
-    assert done.returncode == 1 and "cannot write" in done.stderr and "nothing was changed" in done.stderr
+    assert done.returncode == 1 and "cannot write" in done.stderr and "was not changed" in done.stderr
     assert contents(tmp_path) == before
 
 
@@ -104,6 +104,13 @@ def test_input_and_output_may_be_one_path(cleave, net, tmp_path):
     shutil.copy(tmp_path / "net.pt", tmp_path / "same.pt")
     cleave("split", "same.pt", *REQUEST.split(), "-o", "same.pt")
     assert cleave("verify", "net.pt", "same.pt", "--input", "1x128")["largest_difference"] == 0
+
+
+@pytest.mark.parametrize("flag", ["--report", "--dot", "--trace", "--export-device-map"])
+def test_a_bad_path_for_a_view_leaves_the_model_unsplit(cleave, net, tmp_path, flag):
+    before = contents(tmp_path)
+    assert "missing/view" in cleave.error("split", "net.pt", *REQUEST.split(), "-o", "net.pt", flag, "missing/view")
+    assert contents(tmp_path) == before
 
 
 class Spread(nn.Module):

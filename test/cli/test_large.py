@@ -63,6 +63,16 @@ def test_a_file_splits_as_its_loaded_module_does(tmp_path, form):
         assert torch.equal(split(x), module(x))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_split_keeps_no_packed_bias_in_the_file(tmp_path):
+    x, path = torch.randn(2, 8), tmp_path / "model.pt"
+    module = torch.jit.script(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4096))))
+    module.save(path)
+    split = torch_cleave.split(path, x, devices=["cpu"])
+    path.write_bytes(bytes(path.stat().st_size))
+    assert torch.equal(split(x), module(x))
+
+
 def test_a_model_splits_without_holding_its_weights(tmp_path):
     model = nn.Embedding(2**18, 256, _weight=torch.ones(2**18, 256))
     torch.jit.script(model).save(tmp_path / "model.pt")

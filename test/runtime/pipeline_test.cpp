@@ -222,6 +222,7 @@ TEST(Pipeline, RefusesWhatItCannotRun) {
   EXPECT_TRUE(fails_with([&] { Pipeline(result, {.method = "encode"}); }, {"does not split encode", "forward"}));
   EXPECT_TRUE(fails_with([&] { Pipeline(result, {.in_flight = 0}); }, {"in_flight"}));
   EXPECT_TRUE(fails_with([&] { Pipeline(result, {.timeout = 0}); }, {"timeout"}));
+  EXPECT_TRUE(fails_with([&] { Pipeline(result, {.in_flight = 4097}); }, {"1 to 4096"}));
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "cost/problem.h"
 
-/// Values below which no solution gets. docs/placement.md gives the argument for each.
+/// Values below which no solution gets. docs/planner.md gives the argument for each.
 namespace cleave {
 
 /// The best of the bounds that take linear time. Forever means that nothing fits.

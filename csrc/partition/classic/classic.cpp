@@ -83,7 +83,7 @@ void refuse_without_operators(const Lowering& lowering, std::string_view name) {
 }
 
 Placement run_classic(const Lowering& lowering, std::string_view name,
-                      const std::function<std::optional<Solution>(const Job&)>& partition, bool keeps_stages) {
+                      const std::function<std::optional<Solution>(const ClassicJob&)>& partition, bool keeps_stages) {
   refuse_without_operators(lowering, name);
   if (const std::optional<Solution> whole = on_one_device(lowering)) {
     return lowering.raise(*whole);

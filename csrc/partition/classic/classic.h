@@ -29,7 +29,7 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
 // What they share.
 
 /// A problem in which nodes that must share a device are one node, and the memory that a strategy may use.
-struct Job {
+struct ClassicJob {
   const Problem& problem;
   const DeviceBytes& room;
   DeviceId overflow;                     ///< Or none.
@@ -39,11 +39,12 @@ struct Job {
 /// Refuses what torch.fx refuses, and runs `partition` with less and less room until its result truly fits. Stages
 /// that follow one another on a device are joined, unless it `keeps_stages` or the time model sets them apart.
 Placement run_classic(const Lowering& lowering, std::string_view name,
-                      const std::function<std::optional<Solution>(const Job&)>& partition, bool keeps_stages = false);
+                      const std::function<std::optional<Solution>(const ClassicJob&)>& partition,
+                      bool keeps_stages = false);
 
 void refuse_without_operators(const Lowering& lowering, std::string_view name);
 
-std::optional<Solution> partition_by_size(const Job& job);
+std::optional<Solution> partition_by_size(const ClassicJob& job);
 
 /// Moves and swaps nodes between stages while the critical path of the dataflow model falls.
 Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution solution,

@@ -21,7 +21,7 @@ constexpr std::size_t kLooseningSteps = 1'000'000;
 /// edge between them counts.
 class Merger {
  public:
-  explicit Merger(const Job& job) : job_(job), problem_(job.problem) {
+  explicit Merger(const ClassicJob& job) : job_(job), problem_(job.problem) {
     for (const NodeId node : problem_.nodes.ids()) {
       now_.stage.add(now_.device.add(problem_.fastest(node)));
     }
@@ -125,7 +125,7 @@ class Merger {
     return has_home ? in_running_order(problem_, std::move(trial)) : std::nullopt;
   }
 
-  const Job& job_;
+  const ClassicJob& job_;
   const Problem& problem_;
   Solution now_;  ///< Its devices only give the nodes their times.
   Wire within_;
@@ -157,7 +157,7 @@ Clusters first_merges(const Problem& problem) {
   return cluster;
 }
 
-std::optional<Solution> merge(const Job& job) {
+std::optional<Solution> merge(const ClassicJob& job) {
   if (job.problem.nodes.size() <= kMostPartitions) {
     return Merger(job).run();
   }
@@ -172,7 +172,7 @@ std::optional<Solution> merge(const Job& job) {
 }  // namespace
 
 Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*options*/) {
-  return run_classic(lowering, "cost_aware", [](const Job& job) -> std::optional<Solution> {
+  return run_classic(lowering, "cost_aware", [](const ClassicJob& job) -> std::optional<Solution> {
     // Greedy merges can leave partitions that pack badly. Moving their borders mends that, or else filling does.
     std::optional<Solution> best;
     for (const std::optional<Solution>& start : {merge(job), partition_by_size(job)}) {

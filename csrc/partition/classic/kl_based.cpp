@@ -191,7 +191,7 @@ Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution
 }
 
 Placement place_by_kernighan_lin(const Lowering& lowering, const StrategyOptions& /*options*/) {
-  return run_classic(lowering, "kl_based", [](const Job& job) -> std::optional<Solution> {
+  return run_classic(lowering, "kl_based", [](const ClassicJob& job) -> std::optional<Solution> {
     std::optional<Solution> start = partition_by_size(job);
     if (!start) {
       return start;

@@ -38,7 +38,7 @@ std::vector<Demand> demands_of(const Problem& problem, const Solution& solution)
 
 }  // namespace
 
-std::optional<Bytes> map_to_devices(const Job& job, Solution& solution) {
+std::optional<Bytes> map_to_devices(const ClassicJob& job, Solution& solution) {
   std::vector<Demand> demands = demands_of(job.problem, solution);
   std::ranges::sort(demands, {}, [](const Demand& each) {
     return std::tuple(each.allowed.count() > 1, -each.load.size, each.stage);  // Those without a choice go first.

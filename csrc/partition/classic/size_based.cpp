@@ -10,7 +10,7 @@ namespace {
 class Walk {
  public:
   /// Devices are opened in the given order. With `stays`, a leftover node prefers the device of the one before it.
-  Walk(const Job& job, std::vector<DeviceId> unopened, bool stays)
+  Walk(const ClassicJob& job, std::vector<DeviceId> unopened, bool stays)
       : job_(job), unopened_(std::move(unopened)), stays_(stays), ledgers_(job.room.size(), Ledger(job.problem)) {}
 
   std::optional<Solution> run() && {
@@ -72,7 +72,7 @@ class Walk {
     return found == devices.end() ? kNone<DeviceId> : *found;
   }
 
-  const Job& job_;
+  const ClassicJob& job_;
   std::vector<DeviceId> unopened_;
   bool stays_;
   IdVector<DeviceId, Ledger> ledgers_;
@@ -82,7 +82,7 @@ class Walk {
 
 }  // namespace
 
-std::optional<Solution> partition_by_size(const Job& job) {
+std::optional<Solution> partition_by_size(const ClassicJob& job) {
   std::vector<DeviceId> listed;
   for (const std::vector<DeviceId>& kind : device_kinds(job.problem, job.room)) {
     std::ranges::copy_if(kind, std::back_inserter(listed), [&](DeviceId id) {

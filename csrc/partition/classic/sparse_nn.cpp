@@ -23,7 +23,7 @@ bool looks_up_a_table(const TaskGraph& graph, TaskId root) {
 }
 
 /// For each node, the table that it is or that it alone serves, as the offsets of a bag do. None for a dense node.
-IdVector<NodeId, NodeId> tables_served(const Job& job, const TaskGraph& graph) {
+IdVector<NodeId, NodeId> tables_served(const ClassicJob& job, const TaskGraph& graph) {
   const Problem& problem = job.problem;
   IdVector<NodeId, NodeId> served(problem.nodes.size(), kNone<NodeId>);
   for (std::size_t at = served.size(); at-- > 0;) {
@@ -70,7 +70,7 @@ std::vector<DeviceId> equal_devices(const Devices& devices) {
 /// Packs the tables beside a copy of the dense nodes, whose label is no device until the end.
 class Packer {
  public:
-  Packer(const Job& job, const Lowering& lowering)
+  Packer(const ClassicJob& job, const Lowering& lowering)
       : job_(job),
         devices_(equal_devices(lowering.devices)),
         dense_(job.problem.devices.next_id()),
@@ -175,7 +175,7 @@ class Packer {
     }
   }
 
-  const Job& job_;
+  const ClassicJob& job_;
   std::vector<DeviceId> devices_;
   DeviceId dense_;
   NodeLabels labels_;
@@ -224,7 +224,7 @@ void copy_dense_stages(const Lowering& lowering, Placement& placement) {
 
 Placement place_sparse_nn(const Lowering& lowering, const StrategyOptions& /*options*/) {
   Placement placement = run_classic(
-      lowering, "sparse_nn", [&](const Job& job) { return Packer(job, lowering).run(); }, /*keeps_stages=*/true);
+      lowering, "sparse_nn", [&](const ClassicJob& job) { return Packer(job, lowering).run(); }, /*keeps_stages=*/true);
   copy_dense_stages(lowering, placement);
   return placement;
 }

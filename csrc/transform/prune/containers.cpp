@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <unordered_set>
 
 #include "analysis/lists.h"
 
@@ -22,12 +23,22 @@ std::optional<std::string> key_of(const jit::Value* value) {
 
 /// Whether a node makes or opens a tuple, and all who wanted its fields have them directly.
 bool is_bypassed(const jit::Node* node) {
-  const auto is_unread = [](const jit::Value* value) {
-    return std::ranges::all_of(value->uses(), [](const jit::Use& use) { return is_bypassed(use.user); });
-  };
-  return (node->kind() == prim::TupleConstruct || node->kind() == prim::TupleUnpack ||
-          node->kind() == prim::TupleIndex) &&
-         std::ranges::all_of(node->outputs(), is_unread);
+  std::unordered_set<const jit::Node*> seen{node};
+  for (std::vector<const jit::Node*> open{node}; !open.empty();) {
+    const jit::Node* next = open.back();
+    open.pop_back();
+    if (next->kind() != prim::TupleConstruct && next->kind() != prim::TupleUnpack && next->kind() != prim::TupleIndex) {
+      return false;
+    }
+    for (const jit::Value* output : next->outputs()) {
+      for (const jit::Use& use : output->uses()) {
+        if (seen.insert(use.user).second) {
+          open.push_back(use.user);
+        }
+      }
+    }
+  }
+  return true;
 }
 
 /// Whether a use of a list or a dict leaves its contents known.
