@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <iostream>
 
 #include "kernels/isa/functions.h"
 #include "kernels/machine.h"
@@ -47,9 +48,9 @@ void compare(const Machine& machine, const char* name, const char* recipe, const
   static const at::Tensor memory = at::randn({4, kMost + 4096 + 256});
   Streams data{};
   std::ranges::generate(data, [row = 0]() mutable { return memory[row++].data_ptr<float>(); });
-  std::vector<char*> streams;
+  std::vector<char*> streams(code.streams.size());
   for (std::size_t i = 0; i < code.streams.size(); ++i) {
-    streams.push_back(reinterpret_cast<char*>(data[i == 0 ? 0 : 1 + code.streams[i].tensor]));
+    streams[i] = reinterpret_cast<char*>(data[i == 0 ? 0 : 1 + code.streams[i].tensor]);
   }
   const std::vector<std::int64_t> strides(2 * streams.size(), sizeof(float));
 
@@ -88,7 +89,10 @@ void compare_all(const Machine& machine) {
 }  // namespace
 }  // namespace cleave::CPU_CAPABILITY
 
-int main() {
+int main() try {
   const std::vector<const cleave::Machine*> machines = cleave::available_machines();
   cleave::CPU_CAPABILITY::compare_all(*machines.at(CLEAVE_MACHINE));
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << "\n";
+  return 1;
 }

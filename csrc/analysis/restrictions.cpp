@@ -44,6 +44,7 @@ void check_op_names(const TaskGraph& graph, const std::vector<std::string>& patt
 
 void check_dtypes(const Device& device) {
   std::vector<std::string> names;
+  names.reserve(kDtypes.size());
   for (const at::ScalarType type : kDtypes) {
     names.emplace_back(c10::getDtypeNames(type).first);
   }

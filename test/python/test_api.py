@@ -136,13 +136,13 @@ def test_gradients_cross_the_devices():
     [
         (lambda x: torch_cleave.plan(scripted(), (x,), devices=["sim:0=1KiB"]), "one node does not fit"),
         (lambda x: torch_cleave.plan(scripted(), (x,), devices=[{"device": "cpu", "memroy": 1}]), "'memory'"),
-        (lambda x: torch_cleave.plan(scripted(), (x,), devices="cpu"), "must be an array"),
+        (lambda x: torch_cleave.plan(scripted(), (x,), devices=3), "must be an array"),
         (lambda x: torch_cleave.plan(scripted(), {"y": x}, devices=["cpu"]), "no argument 'y'"),
         (lambda x: torch_cleave.plan(scripted(), (object(),), devices=["cpu"]), "example"),
         (lambda x: torch_cleave.plan(Net(), (x[:, :3],), devices=["cpu"]), "cannot trace Net"),
         (lambda x: torch_cleave.plan(3, (x,), devices=["cpu"]), "a module or a path"),
         (lambda x: torch_cleave.load("missing.pt"), "missing.pt"),
-        (lambda x: torch_cleave.Plan.from_json("{}"), "lacks the key 'format'"),
+        (lambda x: torch_cleave.Plan.from_json("{}"), "this is no plan"),
     ],
 )
 def test_errors_are_short_and_of_one_type(call, words):
