@@ -116,7 +116,7 @@ void add_fallbacks(const Plan& plan, const Located& located, Report& report) {
 }
 
 void add_advice(const Plan& plan, Report& report) {
-  report.text += "\n";
+  report.text += '\n';
   for (const Plan::Advice& each : plan.advice) {
     report.json["advice"].push_back(
         {{"device", each.device}, {"more_bytes", each.more_bytes}, {"op", each.op}, {"value", each.value}});

@@ -142,7 +142,7 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
   }
 }
 
-Engine::~Engine() {
+Engine::~Engine() {  // NOLINT(bugprone-exception-escape): only if memory runs out.
   cancel();
 }
 

@@ -1,5 +1,7 @@
 #include "transform/fuse/fuse.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <ranges>
