@@ -15,6 +15,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -120,6 +121,17 @@ def time_throughput(name: str) -> str:
         for _ in range(REQUESTS):
             traced(x)
 
+    def half_on(core: int) -> None:
+        os.sched_setaffinity(0, {core})
+        torch.set_num_threads(1)
+        for _ in range(REQUESTS // 2):
+            traced(x)
+
+    def two_copies() -> None:
+        """No pipeline can do better: the cores share nothing but the machine."""
+        with ThreadPoolExecutor(len(CORES)) as pool:
+            list(pool.map(half_on, CORES))
+
     def through(pipeline: torch_cleave.Pipeline) -> Any:
         return [future.result() for future in [pipeline.submit(x) for _ in range(REQUESTS)]][-1]
 
@@ -127,6 +139,7 @@ def time_throughput(name: str) -> str:
         calls = [
             lambda: unsplit(1),
             lambda: unsplit(2),
+            two_copies,
             run_peer,
             lambda: through(at_the_cut),
             lambda: through(planned),
@@ -134,7 +147,7 @@ def time_throughput(name: str) -> str:
         for pipeline in (at_the_cut, planned):
             torch.testing.assert_close(through(pipeline), model(x), rtol=1e-4, atol=1e-4)
         one_core, *others = turns_of(calls, TURNS, turn_seconds=0, warm_ups=1)
-    cells = [f"{median_ratio(one_core, each):.2f}" for each in others] + [f"{median_ratio(others[1], others[2]):.2f}"]
+    cells = [f"{median_ratio(one_core, each):.2f}" for each in others] + [f"{median_ratio(others[2], others[3]):.2f}"]
     return f"| {name} | {REQUESTS / statistics.median(one_core):.1f} | " + " | ".join(cells) + " |"
 
 
@@ -151,7 +164,7 @@ def main() -> None:
     match sys.argv[1:]:
         case ["throughput", *names]:
             print(
-                "| model | requests a second on one core | unsplit on both | torch's pipelining |",
+                "| model | requests a second on one core | unsplit on both | a copy on each | torch's pipelining |",
                 "Cleave, same cut | Cleave, own plan | same cut over torch's |",
             )
             for name in names or ["cnn", "transformer"]:
