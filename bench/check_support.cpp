@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "analysis/binding.h"
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "core/text.h"

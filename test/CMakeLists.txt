@@ -32,7 +32,7 @@ cleave_use_torch(torch_tests)
 # It links only with libFuzzer. Its sources are listed, as the libraries that hold them take long to instrument.
 if(CLEAVE_SANITIZE MATCHES "fuzzer")
   file(GLOB sources ../csrc/core/*.cpp ../csrc/io/*json*.cpp ../csrc/io/files.cpp ../csrc/io/inputs.cpp ../csrc/report/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(example_json|describe|figures|revision|stages)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(example_json|describe|figures|resolve|revision|stages)\\.cpp$")
   add_executable(fuzz_parsers fuzz/parsers.cpp ${sources})
   # LibTorch may bring a newer standard library than Clang links with.
   target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer -Wl,--allow-shlib-undefined)

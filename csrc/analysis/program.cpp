@@ -16,6 +16,7 @@
 
 #include "analysis/inline_calls.h"
 #include "analysis/lists.h"
+#include "analysis/stand_ins.h"
 #include "analysis/values.h"
 #include "analysis/weight_views.h"
 #include "core/fail.h"
@@ -123,13 +124,14 @@ Program simplify(jit::Graph& source, const c10::IValue& self, const std::string&
 
   // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
   // Dead code goes only once: what Cleave's own passes leave dead may be a random draw that the original makes.
-  jit::ConstantPropagationImmutableTypes(graph);
-  jit::EliminateDeadCode(graph);
-  lower_tuples(graph);
-  hoist_attributes(*graph, self);
-  unroll_appends(*graph);
-  jit::ConstantPooling(graph);
-  jit::EliminateCommonSubexpression(graph);
+  with_stand_ins(*graph, hoist_attributes(*graph, self), [&] {
+    jit::ConstantPropagationImmutableTypes(graph);
+    jit::EliminateDeadCode(graph);
+    lower_tuples(graph);
+    unroll_appends(*graph);
+    jit::ConstantPooling(graph);
+    jit::EliminateCommonSubexpression(graph);
+  });
 
   localise_argument_lists(*graph);
   auto attributes = hoist_attributes(*graph, self);

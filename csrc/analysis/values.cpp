@@ -55,10 +55,8 @@ void visit_tensors(const c10::IValue& value, const std::function<void(const at::
     if (value.toTensor().defined()) {
       visit(value.toTensor());
     }
-  } else if (value.isTuple()) {
-    visit_all(value.toTupleRef().elements());
-  } else if (value.isList()) {
-    visit_all(value.toListRef());
+  } else if (value.isTuple() || value.isList()) {
+    visit_all(items_of(value));
   } else if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
       visit_tensors(entry.value(), visit, seen);
@@ -137,6 +135,10 @@ Bytes dense_bytes(const at::Tensor& tensor) {
     fail("{} takes more than the limit of 16 TiB", describe(tensor));
   }
   return tensor.numel() * element;
+}
+
+c10::ArrayRef<c10::IValue> items_of(const c10::IValue& value) {
+  return value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
 }
 
 void for_each_tensor(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit) {
@@ -220,8 +222,7 @@ std::string describe(const c10::IValue& value) {
   }
   if (value.isTuple() || value.isList()) {
     constexpr std::size_t kShown = 4;
-    const c10::ArrayRef<c10::IValue> items =
-        value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+    const c10::ArrayRef<c10::IValue> items = items_of(value);
     std::vector<std::string> parts;
     for (std::size_t i = 0; i < std::min(items.size(), kShown + 1); ++i) {
       parts.push_back(i < kShown ? describe(items[i]) : "...");

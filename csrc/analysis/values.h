@@ -42,6 +42,9 @@ bool is_plain(const at::Tensor& tensor);
 /// The bytes of a dense copy. Throws for a size that sums could overflow with.
 Bytes dense_bytes(const at::Tensor& tensor);
 
+/// Of a list or a tuple.
+c10::ArrayRef<c10::IValue> items_of(const c10::IValue& value);
+
 /// Calls `visit` on each defined tensor in a value, through containers, objects and modules.
 void for_each_tensor(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit);
 

@@ -7,7 +7,7 @@
 #include "api/machine.h"
 #include "api/planning.h"
 #include "core/verify.h"
-#include "report/describe.h"
+#include "report/resolve.h"
 
 namespace cleave {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/sizing.h"
+#include "analysis/binding.h"
 #include "analysis/values.h"
 #include "io/example_json.h"
 
@@ -19,7 +19,7 @@ Bytes bytes_of(const Inputs& bound) {
 
 }  // namespace
 
-Examples bind_examples(const jit::Module& module, const std::vector<Method>& methods) {
+Examples bind_examples(const torch::jit::Module& module, const std::vector<Method>& methods) {
   Examples examples;
   std::vector<std::vector<Inputs>> all;
   for (const Method& method : methods) {
@@ -45,7 +45,7 @@ Examples bind_examples(const jit::Module& module, const std::vector<Method>& met
   return examples;
 }
 
-Examples requested_examples(const jit::Module& module, const Inputs& example, const Config& config) {
+Examples requested_examples(const torch::jit::Module& module, const Inputs& example, const Config& config) {
   std::vector<Method> methods = config.methods;
   if (methods.empty() || !example.empty()) {
     methods.insert(methods.begin(), {"forward", example});

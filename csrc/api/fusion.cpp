@@ -1,6 +1,7 @@
 #include <cleave/cleave.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
+#include "analysis/binding.h"
 #include "analysis/inline_calls.h"
 #include "api/guard.h"
 #include "kernels/group.h"

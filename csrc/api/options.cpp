@@ -3,6 +3,7 @@
 #include <ATen/core/functional.h>
 #include <fmt/ranges.h>
 
+#include "analysis/binding.h"
 #include "analysis/selector.h"
 #include "core/fail.h"
 

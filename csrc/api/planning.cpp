@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/binding.h"
 #include "analysis/operators.h"
 #include "analysis/restrictions.h"
 #include "api/advice.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/binding.h"
 #include "analysis/timing.h"
 #include "api/device_list.h"
 #include "api/guard.h"

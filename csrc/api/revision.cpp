@@ -13,6 +13,7 @@
 #include "partition/several.h"
 #include "report/describe.h"
 #include "report/edits.h"
+#include "report/resolve.h"
 
 namespace cleave {
 namespace {

@@ -79,8 +79,4 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
   });
 }
 
-void invalidate() {
-  invalidate_resident_copies();
-}
-
 }  // namespace cleave

@@ -25,7 +25,7 @@ std::vector<std::pair<std::string, c10::IValue>> parts_of(const c10::IValue& val
       }
     }
   } else if (value.isList() || value.isTuple()) {
-    for (const c10::IValue& item : value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
+    for (const c10::IValue& item : items_of(value)) {
       parts.emplace_back(fmt::format("[{}]", parts.size()), item);
     }
   }

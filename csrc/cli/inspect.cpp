@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/binding.h"
 #include "api/guard.h"
 #include "api/planning.h"
 #include "api/storage.h"

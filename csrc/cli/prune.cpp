@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "analysis/sizing.h"
+#include "analysis/binding.h"
+#include "analysis/program.h"
 #include "analysis/values.h"
 #include "cli/request.h"
 #include "core/text.h"

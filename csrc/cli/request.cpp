@@ -3,10 +3,12 @@
 #include <ATen/core/grad_mode.h>
 #include <fmt/ranges.h>
 
+#include "analysis/binding.h"
 #include "analysis/sizing.h"
 #include "api/device_list.h"
 #include "api/machine.h"
 #include "api/storage.h"
+#include "core/device_text.h"
 #include "core/devices.h"
 #include "core/fail.h"
 #include "core/text.h"

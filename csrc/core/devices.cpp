@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "core/fail.h"
@@ -78,13 +77,9 @@ std::string canonical_device(std::string_view text) {
   const std::string clean = lower_case(trimmed(text));
   const std::size_t colon = std::min(clean.find(':'), clean.size());
   const std::string type = clean.substr(0, colon);
-  int number = 0;
-  bool valid = !type.empty() && type.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos;
-  if (colon < clean.size()) {
-    const auto [rest, error] = std::from_chars(clean.data() + colon + 1, clean.data() + clean.size(), number);
-    valid = valid && error == std::errc() && rest == clean.data() + clean.size() && number >= 0 && number < 128;
-  }
-  if (!valid) {
+  const std::int64_t number = colon < clean.size() ? parse_integer(clean.substr(colon + 1)).value_or(-1) : 0;
+  if (type.empty() || type.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos || number < 0 ||
+      number >= 128) {
     fail("'{}' is not a device\n  write it as PyTorch does: cpu, cuda:0 or sim:0", text);
   }
   return type == "cpu" ? type : fmt::format("{}:{}", type, number);

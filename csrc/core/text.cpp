@@ -175,7 +175,8 @@ std::string root_cause(std::string_view message) {
   return std::string(trimmed(message.substr(0, message.find('\n'))));
 }
 
-std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates, std::size_t count) {
+std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates) {
+  constexpr std::size_t kShown = 3;
   std::vector<std::pair<std::size_t, std::string>> ranked;
   ranked.reserve(candidates.size());
   for (const std::string& candidate : candidates) {
@@ -183,7 +184,7 @@ std::vector<std::string> nearest(std::string_view word, const std::vector<std::s
   }
   std::ranges::sort(ranked);
   std::vector<std::string> result;
-  for (std::size_t i = 0; i < std::min(count, ranked.size()); ++i) {
+  for (std::size_t i = 0; i < std::min(kShown, ranked.size()); ++i) {
     result.push_back(std::move(ranked[i].second));
   }
   return result;

@@ -38,8 +38,7 @@ std::string one_line(std::string_view text);
 /// The one line of a LibTorch error that says what went wrong, without its C++ or TorchScript backtrace.
 std::string root_cause(std::string_view message);
 
-/// Up to `count` candidates that are closest to `word` by edit distance in any letter case, closest first.
-std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates,
-                                 std::size_t count = 3);
+/// Up to three candidates that are closest to `word` by edit distance in any letter case, closest first.
+std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates);
 
 }  // namespace cleave

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "core/device_text.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "io/files.h"

@@ -24,8 +24,7 @@ Json outline(const c10::IValue& value) {
   }
   Json items = Json::array();
   if (value.isList() || value.isTuple()) {
-    std::ranges::transform(value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef(),
-                           std::back_inserter(items), outline);
+    std::ranges::transform(items_of(value), std::back_inserter(items), outline);
     return items;
   }
   if (value.isGenericDict()) {

@@ -21,12 +21,6 @@ void require_room(std::string_view what, const Shape& shape);
 /// "float32", "torch.long". `whole` is the text around it, for the error.
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name);
 
-/// "0-3,8".
-std::vector<std::int64_t> parse_cores(std::string_view text);
-
-/// DEVICE[CORES]@RANK=SIZE, with all but the device optional: "cuda:0=8GiB", "cpu[0-3]", "cuda:0@1".
-Device parse_device(std::string_view text);
-
 /// A tensor for each SHAPE[:DTYPE], such as "1x3x224x224" or "2x16:int64". Floats are normal, and integers are 0 or 1,
 /// which any table has rows for. They are the same each time, and the default generator is left alone.
 Inputs make_inputs(const std::vector<std::string>& specifications);

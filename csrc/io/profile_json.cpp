@@ -53,7 +53,8 @@ std::string Profile::to_json() const {
     json["links"].push_back(json_of(link));
   }
   for (const Device& device : devices) {
-    json["devices"].push_back({{"device", device.device}, {"times", device.times}});
+    json["devices"].push_back(
+        {{"device", device.device}, {"times", object_of({device.times.begin(), device.times.end()})}});
   }
   return format_json(json);
 }

@@ -15,10 +15,4 @@ std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::funct
 Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
               const std::vector<Stage>& stages, const Footprint& footprint, const Costs& costs = {});
 
-/// The devices that a plan was made for.
-Devices devices_of(const Plan& plan);
-
-/// A plan's stages, in terms of a graph's tasks. Throws for a name that does not exist.
-std::vector<Stage> stages_of(const Plan& plan, const TaskGraph& graph, const Devices& devices);
-
 }  // namespace cleave

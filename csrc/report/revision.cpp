@@ -10,6 +10,7 @@
 #include "core/verify.h"
 #include "report/describe.h"
 #include "report/edits.h"
+#include "report/resolve.h"
 
 namespace cleave {
 namespace {

@@ -14,17 +14,17 @@ namespace {
 using c10::IValue;
 
 /// The items of a tuple or a list, or the values of a dict.
-std::vector<IValue> items_of(const IValue& value) {
+std::vector<IValue> contents_of(const IValue& value) {
   std::vector<IValue> items;
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
       items.push_back(entry.value());
     }
   }
-  return value.isTuple() ? value.toTupleRef().elements().vec() : value.isList() ? value.toListRef().vec() : items;
+  return value.isTuple() || value.isList() ? items_of(value).vec() : items;
 }
 
-IValue with_items(const IValue& like, std::vector<IValue> items) {
+IValue with_contents(const IValue& like, std::vector<IValue> items) {
   if (like.isTuple()) {
     return c10::ivalue::Tuple::createNamed(std::move(items), like.toTupleRef().type());
   }
@@ -73,7 +73,7 @@ IValue join_batches(const std::vector<IValue>& results, const std::vector<std::i
   if (results.size() == 1 || (first.isTensor() && !first.toTensor().defined())) {
     return first;
   }
-  const std::vector<std::vector<IValue>> items = c10::fmap(results, items_of);
+  const std::vector<std::vector<IValue>> items = c10::fmap(results, contents_of);
   const bool is_container = first.isTuple() || first.isList() || first.isGenericDict();
   for (std::size_t part = 0; part < results.size(); ++part) {
     const IValue& own = results[part];
@@ -92,7 +92,7 @@ IValue join_batches(const std::vector<IValue>& results, const std::vector<std::i
   for (std::size_t i = 0; i < items[0].size(); ++i) {
     joined.push_back(join_batches(c10::fmap(items, [&](const std::vector<IValue>& part) { return part[i]; }), rows));
   }
-  return is_container ? with_items(first, std::move(joined)) : first;
+  return is_container ? with_contents(first, std::move(joined)) : first;
 }
 
 }  // namespace cleave

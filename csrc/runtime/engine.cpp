@@ -8,7 +8,7 @@
 #include <set>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
-#include "analysis/sizing.h"
+#include "analysis/binding.h"
 #include "core/devices.h"
 #include "core/fail.h"
 #include "core/text.h"

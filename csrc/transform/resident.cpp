@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
+#include <cleave/pass.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include <algorithm>
@@ -143,7 +144,7 @@ jit::Value* emit_resident(jit::Value* weights, c10::Device device) {
   return node->output()->setType(c10::unshapedType(weights->type()));
 }
 
-void invalidate_resident_copies() {
+void invalidate() {
   ++invalidations;
 }
 

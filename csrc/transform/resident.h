@@ -11,6 +11,4 @@ c10::Symbol resident_kind();
 /// on a device, however many nodes ask for it, and that goes when the last of those nodes does.
 torch::jit::Value* emit_resident(torch::jit::Value* weights, c10::Device device);
 
-void invalidate_resident_copies();
-
 }  // namespace cleave

@@ -19,6 +19,12 @@ TEST_F(Cuda, ReportsItsMemory) {
   EXPECT_GT(reported_memory(gpu).value_or(0), 1 << 20);
 }
 
+TEST_F(Cuda, GetsAReserveUnlessOneIsGiven) {
+  const Module module = script("def forward(self, x: Tensor):\n  return x + 1\n");
+  EXPECT_GT(plan(module, {normal({2})}, {.devices = {device("cuda:0")}}).devices[0].reserve, 0);
+  EXPECT_EQ(plan(module, {normal({2})}, {.devices = {{.device = "cuda:0", .reserve = 0}}}).devices[0].reserve, 0);
+}
+
 TEST_F(Cuda, HoldsItsShareAndTheHostTheRest) {
   const Module module = script("def forward(self, x: Tensor):\n  return torch.tanh(x * self.a) * self.b\n",
                                {{"a", normal({1 << 20}, 1)}, {"b", normal({1 << 20}, 2)}});

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "analysis/binding.h"
 #include "api/planning.h"
 #include "cost/evaluate.h"
 #include "cost/lowering.h"

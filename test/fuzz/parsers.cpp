@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "core/device_text.h"
 #include "core/devices.h"
 #include "core/text.h"
 #include "io/config_json.h"

@@ -151,13 +151,14 @@ def test_errors_are_short_and_of_one_type(call, words):
     assert len(str(caught.value).splitlines()) <= 6
 
 
-def test_ctrl_c_stops_a_plan_that_would_never_end():
-    class Endless(nn.Module):
-        def forward(self, x: Tensor):
-            while x.size(0) > 0:
-                x = x + 1
-            return x
+class Endless(nn.Module):
+    def forward(self, x: Tensor):
+        while x.size(0) > 0:
+            x = x + 1
+        return x
 
+
+def test_ctrl_c_stops_a_plan_that_would_never_end():
     def interrupt():
         # This runs only if the plan has let go of the GIL.
         while not any(thread.name.startswith("cleave") for thread in threading.enumerate()):
@@ -172,6 +173,34 @@ def test_ctrl_c_stops_a_plan_that_would_never_end():
         torch_cleave.plan(model, (torch.ones(1),), devices=["cpu"])
     signal.signal(signal.SIGINT, previous)
     assert len(torch_cleave.plan(scripted(), (torch.randn(2, 64),), devices=TWO_SIMS).stages) == 2
+
+
+def test_a_second_ctrl_c_leaves_no_plan_running(monkeypatch):
+    real_call, asked, abandoned, workers = torch_cleave._ops.call, threading.Event(), threading.Event(), []
+
+    def slow_to_start(name, *arguments):
+        if name == "_plan_methods":
+            workers.append(threading.current_thread())
+            time.sleep(0.2)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            asked.wait()
+            time.sleep(0.2)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            abandoned.wait()
+        result = real_call(name, *arguments)
+        if name == "_interrupt":
+            asked.set()
+        return result
+
+    model = torch.jit.script(Endless())
+    monkeypatch.setattr(torch_cleave._ops, "call", slow_to_start)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        torch_cleave.plan(model, (torch.ones(1),), devices=["cpu"])
+    signal.signal(signal.SIGINT, previous)
+    abandoned.set()
+    workers[0].join(60)
+    assert not workers[0].is_alive()
 
 
 def test_eight_threads_share_a_split_and_plan_their_own_models():

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <random>
 
+#include "analysis/binding.h"
 #include "api/fused_planning.h"
 #include "api/planning.h"
 #include "cli/compare.h"

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cleave/config.h>
+#include <torch/csrc/jit/api/module.h>
+
+#include <string>
+#include <vector>
+
+namespace cleave {
+
+/// "(float32[1, 3, 224, 224])", without `self`.
+std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments);
+
+/// The example as the method's arguments: `self` first, defaults filled in, and containers typed as declared.
+/// Throws, with the signature, if it does not match.
+Inputs bind_example(const torch::jit::Module& module, const std::string& method, const Inputs& example);
+
+/// Where a caller with these arguments is: on the device of the first tensor, or else on the host.
+c10::Device caller_device(const std::vector<Inputs>& examples);
+
+}  // namespace cleave
