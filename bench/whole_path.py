@@ -1,6 +1,6 @@
 """Measures `cleave split` from file to file: load, size, plan, rewrite and save.
 
-usage: whole_path.py nodes [FORM...]   at 1,000, 10,000 and 100,000 nodes; the forms are script and trace
+usage: whole_path.py nodes [FORM...]   at 1,000, 10,000 and 100,000 nodes; the forms are script, trace and flat
        whole_path.py large FOLDER      on models of 8 GB; FOLDER needs 24 GB of room, and the machine 10 GB of memory
 
 Times and memory are the whole process's, LibTorch's start included.
@@ -29,6 +29,19 @@ class Block(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         result: torch.Tensor = x + self.down(self.up(self.norm(x)).relu())
         return result
+
+
+class Flat(nn.Module):
+    """Its trace is one function, however many blocks it has."""
+
+    def __init__(self, blocks: int) -> None:
+        super().__init__()
+        self.blocks, self.weights = blocks, nn.ParameterList(torch.randn(8, 8) for _ in range(60))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for block in range(self.blocks):
+            x = x + ((x @ self.weights[block * len(self.weights) // self.blocks]).relu() * 0.5).tanh()
+        return x
 
 
 class Steered(nn.Module):
@@ -62,11 +75,16 @@ def devices_for(model: nn.Module, kind: str) -> list[str]:
     return [f"--device={kind}:{index}={third + MIB // 64}" for index in range(4)]
 
 
+def small_model(form: str, blocks: int) -> nn.Module:
+    if form == "flat":
+        return Flat(blocks)
+    return nn.Sequential(*(nn.Sequential(*(Block(8, 8) for _ in range(50))) for _ in range(blocks // 50)))
+
+
 def by_nodes(form: str, folder: Path) -> None:
     before = None
     for nodes in (1_000, 10_000, 100_000):
-        layers = nodes // NODES_IN_A_BLOCK // 50
-        model = nn.Sequential(*(nn.Sequential(*(Block(8, 8) for _ in range(50))) for _ in range(layers))).eval()
+        model = small_model(form, nodes // NODES_IN_A_BLOCK).eval()
         made = (
             torch.jit.script(model) if form == "script" else torch.jit.trace(model, torch.ones(4, 8), check_trace=False)
         )
@@ -121,7 +139,7 @@ def main() -> None:
         case ["nodes", *forms]:
             print("| form | nodes | seconds | MiB | growth of each | torch loads and saves, seconds | MiB |")
             with tempfile.TemporaryDirectory() as folder:
-                for form in forms or ["script", "trace"]:
+                for form in forms or ["script", "trace", "flat"]:
                     by_nodes(form, Path(folder))
         case ["large", parent, *names]:
             print("| model | GB | inspect | plan | split | torch loads and saves | outputs |")
