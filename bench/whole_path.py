@@ -6,6 +6,7 @@ usage: whole_path.py nodes [FORM...]   at 1,000, 10,000 and 100,000 nodes; the f
 Times and memory are the whole process's, LibTorch's start included.
 """
 
+import gc
 import subprocess
 import sys
 import tempfile
@@ -119,6 +120,7 @@ def large(name: str, folder: Path) -> None:
     made = torch.jit.script(model)
     (torch.jit.freeze(made, optimize_numerics=False) if name == "frozen" else made).save(source)
     del model, made
+    gc.collect()  # A scripted module is part of a cycle.
     request = [source, "--inputs", folder / "inputs.pt"]
     devices = ["--device=sim:0=4.2GiB", "--device=sim:1=4.2GiB"]
     runs = [measure("cleave", "inspect", *request), measure("cleave", "plan", *request, *devices)]
