@@ -142,6 +142,41 @@ TEST(Auto, BalancesAPipelineForThroughput) {
   EXPECT_EQ(fill(graph, devices_with({99 * kMiB, 99 * kMiB}), options), (std::vector{0, 1, 1, 1}));
 }
 
+/// The stages of a chain with these times, on two devices between which a transfer is free.
+std::size_t pipeline_stages(const std::vector<Seconds>& chain_times, Seconds expected_value) {
+  IdVector<TaskId, Seconds> times(1);
+  std::ranges::for_each(chain_times, [&](Seconds time) { times.add(time); });
+  times.add(0);
+  StrategyOptions options;
+  options.model = {.objective = Objective::kThroughput, .costs = {IdVector<DeviceId, decltype(times)>(2, times)}};
+  const TaskGraph graph = chain(std::vector<std::pair<Bytes, Bytes>>(chain_times.size(), {1, 1}), 1);
+  const Placed placed = checked(
+      graph, {{{.device = "cpu", .name = "a", .cores = {0}}, {.device = "cpu", .name = "b", .cores = {1}}}, "cpu"},
+      "auto", options);
+  EXPECT_NEAR(placed.value, expected_value, 1e-9 * expected_value);
+  return segment(graph, placed.placement).size();
+}
+
+TEST(Auto, APipelineReturnsToADeviceOnlyForARealGain) {
+  for (unsigned seed = 0; seed < 5; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    std::vector<Seconds> times(100);
+    std::ranges::generate(times, [&] { return 1 + (static_cast<double>(random() % 1000) / 1000); });
+    const Seconds total = std::accumulate(times.begin(), times.end(), 0.0);
+    Seconds best_cut = total;
+    for (Seconds first = 0; const Seconds time : times) {
+      first += time;
+      best_cut = std::min(best_cut, std::max(first, total - first));
+    }
+    EXPECT_EQ(pipeline_stages(times, best_cut), 2);
+  }
+  // One cut leaves 45 on a device. The large node alone on the second leaves 30 on each.
+  std::vector<Seconds> times(31, 1);
+  times[15] = 30;
+  EXPECT_EQ(pipeline_stages(times, 30), 3);
+}
+
 TEST(Auto, UsesTheHostForSpeedOnlyWhenEveryCostIsGiven) {
   const TaskGraph graph = chain({{1, 1}, {1, 1}});
   std::vector<Device> offered{device("sim:0", 99 * kMiB), device("cpu")};
