@@ -145,7 +145,7 @@ class Cutter {
 
   /// What a piece makes waits for the next one, which the plan does not count.
   [[nodiscard]] bool has_room_for_pieces(const Plan::Device& device) const {
-    const std::int64_t requests = std::max(2 * std::ssize(plan_.devices), plan_.in_flight);
+    const std::int64_t requests = requests_to_fill(plan_, std::ssize(plan_.devices));
     return !device.memory ||
            (*device.memory - device.reserve - device.peak_bytes) / requests >= device.peak_bytes - device.weight_bytes;
   }
@@ -245,6 +245,12 @@ std::int64_t ranks_of(const Plan& plan) {
   std::int64_t count = 1;
   std::ranges::for_each(plan.devices, [&](const Plan::Device& device) { count = std::max(count, device.rank + 1); });
   return count;
+}
+
+// A request that returns to a device queues there again, and the other devices need work meanwhile.
+std::int64_t requests_to_fill(const Plan& plan, std::int64_t devices) {
+  return std::max(std::clamp<std::int64_t>(devices + std::ssize(plan.stages), 2 * devices, 4 * devices),
+                  plan.in_flight);
 }
 
 Course course_of(const jit::Module& split, const Plan& plan, const std::string& method, bool by_rank) {

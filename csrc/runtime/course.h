@@ -45,6 +45,9 @@ inline constexpr const char* kRankAttribute = "_cleave_rank";
 /// The number of processes that a plan is for.
 std::int64_t ranks_of(const Plan& plan);
 
+/// The requests in flight that keep so many devices busy.
+std::int64_t requests_to_fill(const Plan& plan, std::int64_t devices);
+
 /// Without `by_rank`, every step is rank 0's. With it, throws for a method that several processes cannot run alike.
 Course course_of(const jit::Module& split, const Plan& plan, const std::string& method, bool by_rank);
 

@@ -37,12 +37,12 @@ void check_options(const PipelineOptions& options) {
   }
 }
 
-/// Two for each device keep all of them busy, if the plan has room for that many.
+/// Enough to keep all devices busy, if the plan has room for that many.
 std::int64_t in_flight_for(const Plan& plan, const Course& course) {
   std::set<std::size_t> used;
   std::ranges::for_each(course.steps,
                         [&](const Course::Step& step) { used.insert(step.devices.begin(), step.devices.end()); });
-  std::int64_t count = std::max(2 * std::ssize(used), plan.in_flight);
+  std::int64_t count = requests_to_fill(plan, std::ssize(used));
   for (const Plan::Device& device : plan.devices) {
     if (device.memory && device.waiting_bytes > 0) {
       const Bytes spare = std::max<Bytes>(*device.memory - device.reserve - device.peak_bytes, 0);

@@ -15,7 +15,7 @@ namespace cleave {
 
 struct PipelineOptions {
   std::string method = "forward";
-  /// The most requests, or micro-batches, under way at once. Absent: two for each device, if the plan has room.
+  /// The most requests, or micro-batches, under way at once. Absent: two to four a device, if the plan has room.
   std::optional<std::int64_t> in_flight{};
   /// Cuts each request into this many along the first dimension. Only for a model that treats rows apart.
   std::int64_t micro_batches = 1;

@@ -201,6 +201,21 @@ TEST(Pipeline, ThePlanHasRoomForTheRequestsInFlight) {
   EXPECT_LE(sim::peak_bytes(0) - before, three.devices[0].peak_bytes);
 }
 
+TEST(Pipeline, TakesMoreRequestsWhereTheyReturnToADevice) {
+  const auto in_flight_of = [](int stages) {
+    Config config = on_sims(2);
+    std::string body = "x";
+    for (int i = 0; i < stages; ++i) {
+      body += ".tanh()";
+      config.pin[i == 0 ? "aten::tanh" : "aten::tanh#" + std::to_string(i + 1)] = i % 2 == 0 ? "sim:0" : "sim:1";
+    }
+    return Pipeline(split(script("def forward(self, x):\n  return " + body), number(1), config)).in_flight();
+  };
+  EXPECT_EQ(in_flight_of(2), 4);
+  EXPECT_EQ(in_flight_of(5), 7);
+  EXPECT_EQ(in_flight_of(9), 8);
+}
+
 TEST(Pipeline, MicroBatchesAreJoinedOrRefused) {
   const auto in_three = [](const std::string& result) {
     const Module module = script("def forward(self, x, scale, n: int):\n  return " + result);
