@@ -10,6 +10,14 @@
 #include "report/resolve.h"
 
 namespace cleave {
+namespace {
+
+jit::Module apply_here(const jit::Module& module, Planned planned) {
+  return guarded("apply the plan",
+                 [&] { return apply_plan(module, planned.plan, std::move(planned.analysis), Relocation::kCopy); });
+}
+
+}  // namespace
 
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices) {
   const Devices devices = devices_of(plan);
@@ -38,9 +46,16 @@ Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
   return analysis;
 }
 
-jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation) {
-  Analysis analysis = analyze_as_planned(module, plan);
-  fuse_as_planned(analysis, plan.groups);
+Planned adopt_plan(const jit::Module& module, const Plan& plan) {
+  return guarded("apply the plan", [&] {
+    Planned planned{revise(module, plan), {}};
+    planned.analysis = analyze_as_planned(module, planned.plan);
+    fuse_as_planned(planned.analysis, planned.plan.groups);
+    return planned;
+  });
+}
+
+jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis analysis, Relocation relocation) {
   const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
   if (layout.stages.empty()) {
     Relocator relocator(relocation);
@@ -53,11 +68,11 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation r
 }
 
 jit::Module apply(const jit::Module& module, const Plan& plan) {
-  return guarded("apply the plan", [&] { return apply_plan(module, revise(module, plan), Relocation::kCopy); });
+  return apply_here(module, adopt_plan(module, plan));
 }
 
 jit::Module split(const jit::Module& module, const Inputs& example, const Config& config) {
-  return cleave::apply(module, plan(module, example, config));
+  return apply_here(module, plan_module(module, example, config));
 }
 
 std::optional<Plan> plan_of(const jit::Module& module) {

@@ -40,10 +40,6 @@ Inputs to_inputs(const IValue& example) {
   return example.isTuple() ? example.toTupleRef().elements().vec() : Inputs{example};
 }
 
-Plan plan_from(const IValue& module, const IValue& example, const std::string& config) {
-  return plan(to_module(module), to_inputs(example), parse_config(config));
-}
-
 /// `methods` is a tuple of (name, example) pairs: a dict would need examples of one type.
 Config with_methods(Config config, const IValue& methods) {
   for (const IValue& entry : to_inputs(methods)) {
@@ -97,7 +93,7 @@ Guards& guards() {
 void define_public(torch::Library& library) {
   library.def("plan(Any module, Any example, str config) -> str",
               [](const IValue& module, const IValue& example, const std::string& config) {
-                return plan_from(module, example, config).to_json();
+                return plan(to_module(module), to_inputs(example), parse_config(config)).to_json();
               });
   library.def("profile(Any module, Any example, str config) -> str",
               [](const IValue& module, const IValue& example, const std::string& config) {
@@ -108,7 +104,7 @@ void define_public(torch::Library& library) {
   });
   library.def("split(Any module, Any example, str config) -> Any",
               [](const IValue& module, const IValue& example, const std::string& config) {
-                return IValue(cleave::apply(to_module(module), plan_from(module, example, config))._ivalue());
+                return IValue(split(to_module(module), to_inputs(example), parse_config(config))._ivalue());
               });
   library.def(
       "prune(Any module, str[] outputs, str[]? inputs=None, str[]? reserved=None, str method='forward') -> Any",

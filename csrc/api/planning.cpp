@@ -125,14 +125,17 @@ Analysis analyze_methods(const jit::Module& module, const std::vector<std::strin
   return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
 }
 
-Plan plan(const jit::Module& module, const Inputs& example, const Config& config) {
+Planned plan_module(const jit::Module& module, const Inputs& example, const Config& config) {
   return guarded("plan the module", [&] {
     check_config(config);
     const Examples examples = requested_examples(module, example, config);
     return plan_analysed([&] { return analyze_methods(module, examples.methods, config.move_random_ops); }, examples,
-                         config)
-        .plan;
+                         config);
   });
+}
+
+Plan plan(const jit::Module& module, const Inputs& example, const Config& config) {
+  return plan_module(module, example, config).plan;
 }
 
 }  // namespace cleave

@@ -15,8 +15,14 @@ void check_config(const Config& config);
 struct Planned {
   Plan plan;
   Analysis analysis;  ///< Of the program as the plan has it, with its groups fused.
-  Labels labels;
+  Labels labels{};    ///< Only of a plan that was just made.
 };
+
+/// `plan`, with the analysis, which is most of the work of applying it too.
+Planned plan_module(const jit::Module& module, const Inputs& example, const Config& config);
+
+/// The same for a plan from elsewhere, which it revises.
+Planned adopt_plan(const jit::Module& module, const Plan& plan);
 
 /// Sizes, places and verifies. Fusing uses an analysis up, and advice plans again, so it may ask for several.
 Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config);
@@ -32,7 +38,7 @@ Analysis analyze_as_planned(const jit::Module& module, const Plan& plan);
 
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops);
 
-/// `apply` for a plan that needs no revising, with the choice of how weights get to their devices.
-jit::Module apply_plan(const jit::Module& module, const Plan& plan, Relocation relocation);
+/// `apply`, with the choice of how weights get to their devices.
+jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis analysis, Relocation relocation);
 
 }  // namespace cleave

@@ -40,20 +40,24 @@ void save(const jit::Module& module, const fs::path& path) {
   guarded("save " + path.string(), [&] { draft_module(module, path)->commit(); });
 }
 
-void save(const jit::Module& module, const fs::path& path, const Plan& plan) {
+void save_split(const jit::Module& module, const fs::path& path, const Plan& plan, Analysis analysis) {
   guarded("save " + path.string(), [&] {
-    const Plan revised = revise(module, plan);
-    const jit::Module split = apply_plan(module, revised, Relocation::kLabel);
-    if (ranks_of(revised) == 1 || revised.stages.empty()) {
+    const jit::Module split = apply_plan(module, plan, std::move(analysis), Relocation::kLabel);
+    if (ranks_of(plan) == 1 || plan.stages.empty()) {
       draft_module(split, path)->commit();
       return;
     }
     std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
-    for_each_share(split, revised, torch_devices_of(revised), [&](std::int64_t rank, const jit::Module& share) {
+    for_each_share(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& share) {
       files.push_back(draft_module(share, file_of_rank(path, rank)));
     });
     std::ranges::for_each(files, &AtomicFile::commit);
   });
+}
+
+void save(const jit::Module& module, const fs::path& path, const Plan& plan) {
+  Planned adopted = adopt_plan(module, plan);
+  save_split(module, path, adopted.plan, std::move(adopted.analysis));
 }
 
 void save(const fs::path& model, const fs::path& path, const Plan& plan) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cleave/plan.h>
+
+#include "analysis/analysis.h"
 #include "io/mapped_module.h"
 
 namespace cleave {
@@ -7,5 +10,8 @@ namespace cleave {
 /// `load` for a model that is only planned, copied or saved: its weights stay in the file, and nothing may write to
 /// them.
 torch::jit::Module load_mapped(const std::filesystem::path& path, Mapping mapping = Mapping::kAll);
+
+/// `save` with a plan that needs no revising, and with its analysis.
+void save_split(const jit::Module& module, const std::filesystem::path& path, const Plan& plan, Analysis analysis);
 
 }  // namespace cleave

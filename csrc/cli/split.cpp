@@ -1,4 +1,5 @@
 #include "api/accelerate.h"
+#include "api/planning.h"
 #include "api/storage.h"
 #include "cli/request.h"
 #include "cli/views.h"
@@ -32,8 +33,9 @@ std::string plan(const Options& options) {
 std::string split(const Options& options) {
   protect_inputs(options, options.model);
   const torch::jit::Module module = load_mapped(options.model);
-  const Plan plan = plan_for(module, options);
-  save(module, options.output, plan);
+  auto [plan, analysis, labels] = options.plan.empty() ? plan_module(module, {}, request_for(module, options))
+                                                       : adopt_plan(module, plan_for(module, options));
+  save_split(module, options.output, plan, std::move(analysis));
   const std::int64_t ranks = plan.stages.empty() ? 1 : ranks_of(plan);
   std::vector<std::string> written(ranks, options.output);
   for (std::int64_t rank = 0; ranks > 1 && rank < ranks; ++rank) {

@@ -1,3 +1,4 @@
+#include "analysis/inline_calls.h"
 #include "support/errors.h"
 #include "support/random_program.h"
 
@@ -103,6 +104,29 @@ TEST(FusedSplit, RandomProgramsEqualTheOriginalAndStayWithinTheirPlans) {
     EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
   }
   EXPECT_GT(groups, 10);
+}
+
+TEST(FusedSplit, SplittingAtOnceGivesTheCodeOfPlanningAndApplying) {
+  std::size_t groups = 0;
+  for (const unsigned seed : seeds(60)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Inputs& example = program.calls[0];
+    Config config = on_sims(2, 1 + (plan(program.module(), example, on_sims(1)).devices[0].peak_bytes / 2));
+    config.devices.push_back(device("cpu"));
+    config.fuse = seed % 4 > 0;
+    const Plan planned = plan(program.module(), example, config);
+    groups += planned.groups.size();
+    const auto code_of = [](const Module& module) {
+      const auto graph = inline_calls(*module.get_method("forward").graph(), {}).graph;
+      return c10::fmap(all_nodes(*graph),
+                       [](const jit::Node* node) { return std::string(node->kind().toQualString()); });
+    };
+    const auto make_split = [&] { return split(program.module(), example, config); };
+    EXPECT_EQ(code_of(make_split()), code_of(cleave::apply(program.module(), planned)));
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
+  }
+  EXPECT_GT(groups, 5);
 }
 
 }  // namespace
