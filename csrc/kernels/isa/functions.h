@@ -91,7 +91,8 @@ C10_ALWAYS_INLINE Floats log(Floats x) {
   using Limits = std::numeric_limits<float>;
   constexpr auto kLeast = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
   const Floats is_tiny = x < Floats(Limits::min());
-  const Integers bits = at::vec::cast<std::int32_t>(Floats::blendv(x, x * Floats(0x1p23F), is_tiny)) - Integers(kLeast);
+  const Integers with_sign = at::vec::cast<std::int32_t>(Floats::blendv(x, x * Floats(0x1p23F), is_tiny));
+  const Integers bits = (with_sign & Integers(0x7fffffff)) - Integers(kLeast);  // With it, this would overflow.
   const Floats m = at::vec::cast<float>((bits & Integers(0x7fffff)) + Integers(kLeast));
   const Floats n = at::vec::convert_to_fp_of_same_size<float>(bits >> Integers(23)) - (is_tiny & Floats(23));
   const Floats s = (m - Floats(1)) / (m + Floats(1));
@@ -135,9 +136,10 @@ C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu_tanh(at::vec::Vectorized<T> x) {
 
 /// To the nearest, and to the even one of two.
 C10_ALWAYS_INLINE Floats round_to_bfloat16(Floats x) {
-  const Integers bits = at::vec::cast<std::int32_t>(x);
+  const Floats is_nan = x.isnan();
+  const Integers bits = at::vec::cast<std::int32_t>(x | is_nan);  // A NaN becomes -1, so the sum cannot overflow.
   const Integers rounded = (bits + Integers(0x7fff) + ((bits >> Integers(16)) & Integers(1))) & Integers(-0x10000);
-  return Floats::blendv(at::vec::cast<float>(rounded), x, x.isnan());
+  return Floats::blendv(at::vec::cast<float>(rounded), x, is_nan);
 }
 
 }  // namespace cleave::CPU_CAPABILITY
