@@ -130,7 +130,7 @@ def plan(
         node_to_partition=node_to_partition,
         partition_to_devices=partition_to_devices,
     )
-    return Plan(call_long("_plan_methods", scripted._c, pairs, config, masks))
+    return Plan.from_json(call_long("_plan_methods", scripted._c, pairs, config, masks))
 
 
 def profile(
@@ -149,7 +149,7 @@ def profile(
     scripted, pairs = _bind(module, _examples(example, examples, methods))
     plain_devices, _ = take_predicates(devices, lambda: "[]")
     config = to_json(devices=plain_devices, move_random_ops=move_random_ops)
-    return Profile(call_long("_profile_methods", scripted._c, pairs, config))
+    return Profile.from_json(call_long("_profile_methods", scripted._c, pairs, config))
 
 
 def revise(module: Model, plan: Plan, example: Example | None = None) -> Plan:
@@ -159,7 +159,7 @@ def revise(module: Model, plan: Plan, example: Example | None = None) -> Plan:
     """
     scripted = to_script(mapped(module), {})
     arguments = () if example is None else to_arguments(scripted, "forward", example)
-    return Plan(call_long("_revise", scripted._c, _text_of(plan), arguments))
+    return Plan.from_json(call_long("_revise", scripted._c, _text_of(plan), arguments))
 
 
 def to_accelerate(module: Model, plan: Plan) -> dict[str, Any]:
@@ -191,7 +191,7 @@ def split(
 def plan_of(module: torch.jit.ScriptModule) -> Plan | None:
     """The plan that a split module carries, or None for any other module."""
     text = call("_plan_of", module._c) if isinstance(module, torch.jit.ScriptModule) else None
-    return None if text is None else Plan(text)
+    return None if text is None else Plan.from_json(text)
 
 
 def load(path: str | os.PathLike[str], map_location: str | torch.device | None = None) -> torch.jit.ScriptModule:

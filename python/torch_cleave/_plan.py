@@ -14,13 +14,17 @@ class Plan:
 
     __module__ = "torch_cleave"
 
-    def __init__(self, text: str) -> None:
-        self._text: str = call("_check_plan", text)
+    _text: str
+
+    def __init__(self, *_: object) -> None:
+        raise TypeError("a Plan is not made directly\n  use torch_cleave.plan, or Plan.from_json")
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":
         """Reads what `to_json` or `cleave plan -o` wrote."""
-        return cls(text)
+        plan = cls.__new__(cls)
+        plan._text = call("_check_plan", text)
+        return plan
 
     def to_json(self) -> str:
         """The plan as text that can be kept, and applied on another machine."""
@@ -48,7 +52,7 @@ class Plan:
 
     def moved(self, modules: Mapping[str, str]) -> "Plan":
         """The plan with these entries in its `modules`. Its figures are stale until it is revised or applied."""
-        return Plan(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
+        return Plan.from_json(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
 
     @property
     def modules(self) -> dict[str, str]:

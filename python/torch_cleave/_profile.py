@@ -8,13 +8,17 @@ class Profile:
 
     __module__ = "torch_cleave"
 
-    def __init__(self, text: str) -> None:
-        self._text: str = call("_check_profile", text)
+    _text: str
+
+    def __init__(self, *_: object) -> None:
+        raise TypeError("a Profile is not made directly\n  use torch_cleave.profile, or Profile.from_json")
 
     @classmethod
     def from_json(cls, text: str) -> "Profile":
         """Reads what `to_json` or `cleave profile -o` wrote."""
-        return cls(text)
+        profile = cls.__new__(cls)
+        profile._text = call("_check_profile", text)
+        return profile
 
     def to_json(self) -> str:
         """The profile as text that can be kept."""

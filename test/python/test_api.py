@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 import signal
 import subprocess
 import sys
@@ -61,7 +62,9 @@ assert "torch_cleave" not in sys.modules
 def test_a_plan_survives_json_and_applies_to_a_file(tmp_path):
     model, x = scripted(), torch.randn(2, 64)
     plan = torch_cleave.plan(model, (x,), devices=TWO_SIMS, strategy="auto", objective="latency")
-    assert torch_cleave.Plan.from_json(plan.to_json()) == plan
+    assert torch_cleave.Plan.from_json(plan.to_json()) == plan == pickle.loads(pickle.dumps(plan))
+    with pytest.raises(TypeError, match="from_json"):
+        torch_cleave.Plan(plan.to_json())
     assert [stage["device"] for stage in plan.stages] == ["sim:0", "sim:1"]
     assert "2 stages" in str(plan)
     model.save(tmp_path / "model.pt")
