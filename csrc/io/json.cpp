@@ -8,9 +8,9 @@
 
 namespace cleave {
 
-std::string format_json(const Json& json, const std::vector<std::string>& in_rows) {
-  const auto dump = [](const Json& value, int indent) {
-    return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+std::string format_json(const Json& json, const std::vector<std::string>& in_rows, bool in_ascii) {
+  const auto dump = [&](const Json& value, int indent) {
+    return value.dump(indent, ' ', in_ascii, Json::error_handler_t::replace);
   };
   if (in_rows.empty()) {
     return dump(json, 2) + "\n";

@@ -23,7 +23,7 @@ inline constexpr int kFormat = 1;
 Json parse_json(std::string_view text, std::string_view what);
 
 /// Indented, and valid whatever bytes its strings hold. The arrays at the keys `in_rows` get a line for each item.
-std::string format_json(const Json& json, const std::vector<std::string>& in_rows = {});
+std::string format_json(const Json& json, const std::vector<std::string>& in_rows = {}, bool in_ascii = true);
 
 /// An object of distinct keys. Adding them one by one would take quadratic time.
 Json object_of(std::vector<std::pair<std::string, Json>> entries);

@@ -81,7 +81,9 @@ std::string trace_of(const Plan& plan, const std::vector<StageRun>& runs) {
       measured.add(run.stage, "stage", run.device, run.start - first, run.end - first, {{"request", run.request}});
     }
   }
-  return format_json(object_of({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}), {"traceEvents"});
+  // Perfetto would show a letter's escape, not the letter.
+  return format_json(object_of({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}), {"traceEvents"},
+                     /*in_ascii=*/false);
 }
 
 std::string Plan::to_trace() const {

@@ -111,6 +111,12 @@ def test_names_stay_text_in_json_and_within_80_columns_of_a_terminal(cleave, hos
         assert "\\x1b" in done.stdout + done.stderr and "\x1b" not in done.stdout + done.stderr
 
 
+def test_the_trace_has_letters_as_they_are_and_no_control_character():
+    devices = [{"device": "sim:0", "name": "größe\x1b"}]
+    text = torch_cleave.plan(nn.Linear(2, 2), torch.ones(2), devices=devices).to_trace()
+    assert "größe" in text and "größe\\x1b" in json.loads(text)["traceEvents"][1]["args"]["name"]
+
+
 def test_graphviz_draws_the_names_as_they_are(hostile, tmp_path):
     done = subprocess.run([program("dot"), "-Tsvg", tmp_path / "plan.dot"], capture_output=True, check=True)
     texts = [each.text for each in ElementTree.fromstring(done.stdout).findall(".//{*}text")]
