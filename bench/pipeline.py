@@ -112,9 +112,8 @@ def time_throughput(name: str) -> str:
     pin = {str(block): f"core{int(block >= cut)}" for block in range(len(model))}
     at_the_cut = torch_cleave.Pipeline(torch_cleave.split(traced, x, devices=devices, objective="throughput", pin=pin))
     profile = torch_cleave.profile(traced, x, devices=devices)
-    planned = torch_cleave.Pipeline(
-        torch_cleave.split(traced, x, devices=devices, objective="throughput", profile=profile)
-    )
+    plan = torch_cleave.plan(traced, x, devices=devices, objective="throughput", profile=profile)
+    planned = torch_cleave.Pipeline(torch_cleave.apply(traced, plan))
 
     def unsplit(threads: int) -> None:
         torch.set_num_threads(threads)
@@ -148,6 +147,7 @@ def time_throughput(name: str) -> str:
             torch.testing.assert_close(through(pipeline), model(x), rtol=1e-4, atol=1e-4)
         one_core, *others = turns_of(calls, TURNS, turn_seconds=0, warm_ups=1)
     cells = [f"{median_ratio(one_core, each):.2f}" for each in others] + [f"{median_ratio(others[2], others[3]):.2f}"]
+    cells += [str(cut), str(len(plan.stages))]
     return f"| {name} | {REQUESTS / statistics.median(one_core):.1f} | " + " | ".join(cells) + " |"
 
 
@@ -166,6 +166,7 @@ def main() -> None:
             print(
                 "| model | requests a second on one core | unsplit on both | a copy on each | torch's pipelining |",
                 "Cleave, same cut | Cleave, own plan | same cut over torch's |",
+                "blocks before the cut | own plan's stages |",
             )
             for name in names or ["cnn", "transformer"]:
                 print(time_throughput(name), flush=True)
