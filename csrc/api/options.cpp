@@ -107,6 +107,7 @@ Costs costs_of(const Config& config, const Analysis& analysis, const std::vector
            own);
     }
     add_profile(*profile, graph, devices, costs);
+    costs.are_profiled = true;
   }
   for (const DeviceId id : devices.offered()) {
     add_table(analysis, graph, devices, id, costs);

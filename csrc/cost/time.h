@@ -11,6 +11,7 @@ struct Costs {
   IdVector<DeviceId, IdVector<TaskId, Seconds>> times{};
   std::vector<Link> links{};  ///< The user's, which go over those that were measured.
   std::vector<Link> measured_links{};
+  bool are_profiled = false;
 
   /// Whether the user said anything about the device's speed.
   [[nodiscard]] bool knows(const Devices& devices, DeviceId id) const;

@@ -76,7 +76,8 @@ class Auto {
 
   Solved search() {
     const Problem& problem = lowering_.problem;
-    SolveOptions options{starts_, [&](const Solution& solution) { return lowering_.true_memory(solution); }};
+    SolveOptions options{starts_, [&](const Solution& solution) { return lowering_.true_memory(solution); },
+                         options_.model.costs.are_profiled};
     Solved solved = solve(problem, options);
     if (solved.solution && problem.time_model == TimeModel::kDataflow && problem.objective == Objective::kLatency) {
       // The search walks by the model of stages, and only judges by this one.

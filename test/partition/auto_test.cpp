@@ -143,12 +143,14 @@ TEST(Auto, BalancesAPipelineForThroughput) {
 }
 
 /// The stages of a chain with these times, on two devices between which a transfer is free.
-std::size_t pipeline_stages(const std::vector<Seconds>& chain_times, Seconds expected_value) {
+std::size_t pipeline_stages(const std::vector<Seconds>& chain_times, Seconds expected_value,
+                            bool are_profiled = false) {
   IdVector<TaskId, Seconds> times(1);
   std::ranges::for_each(chain_times, [&](Seconds time) { times.add(time); });
   times.add(0);
   StrategyOptions options;
   options.model = {.objective = Objective::kThroughput, .costs = {IdVector<DeviceId, decltype(times)>(2, times)}};
+  options.model.costs.are_profiled = are_profiled;
   const TaskGraph graph = chain(std::vector<std::pair<Bytes, Bytes>>(chain_times.size(), {1, 1}), 1);
   const Placed placed = checked(
       graph, {{{.device = "cpu", .name = "a", .cores = {0}}, {.device = "cpu", .name = "b", .cores = {1}}}, "cpu"},
@@ -175,6 +177,13 @@ TEST(Auto, APipelineReturnsToADeviceOnlyForARealGain) {
   std::vector<Seconds> times(31, 1);
   times[15] = 30;
   EXPECT_EQ(pipeline_stages(times, 30), 3);
+}
+
+TEST(Auto, ASmallPipelineIsExactButDoesNotFollowTheNoiseOfAProfile) {
+  // One cut gives 202 and 198, and the two inner layers on one device give 200 and 200.
+  EXPECT_EQ(pipeline_stages({101, 101, 99, 99}, 202, /*are_profiled=*/true), 2);
+  EXPECT_GT(pipeline_stages({101, 101, 99, 99}, 200), 2);
+  EXPECT_EQ(pipeline_stages({1, 2, 1}, 2, /*are_profiled=*/true), 3);
 }
 
 TEST(Auto, UsesTheHostForSpeedOnlyWhenEveryCostIsGiven) {

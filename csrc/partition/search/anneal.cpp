@@ -17,13 +17,6 @@ constexpr std::size_t kLongestStretch = 32;
 constexpr std::size_t kTemperatures = 100;
 constexpr double kLastHeatShare = 0.01;
 
-/// What a stage costs beside its times, as a share of the value over the start's stages. It keeps out stages that gain
-/// next to nothing. A pipeline that returns to a device leaves gaps that the value does not show, and a few percent of
-/// balance are within a profile's noise.
-double stage_price(const Problem& problem) {
-  return problem.one_stage_each ? 0 : problem.objective == Objective::kThroughput ? 0.05 : 1e-4;
-}
-
 class Annealer {
  public:
   Annealer(const Problem& problem, const DeviceBytes& room, const Solution& start, const AnnealOptions& options)
@@ -44,7 +37,7 @@ class Annealer {
     scale_ = score_.value / (problem.objective == Objective::kLatency
                                  ? static_cast<double>(std::min(board_.filled_stages(), problem.devices.size()))
                                  : 4);
-    stage_price_ = stage_price(problem) * score_.value / static_cast<double>(start.device.size());
+    stage_price_ = stage_price(problem, start, score_.value);
     byte_price_ = 20 * scale_ / static_cast<double>(std::max<Bytes>(1, *std::ranges::min_element(room)));
     save_if_best();
     if (options.scope == Scope::kOneStage) {
@@ -368,6 +361,12 @@ class Annealer {
 };
 
 }  // namespace
+
+// A pipeline that returns to a device leaves gaps that the value does not show.
+Seconds stage_price(const Problem& problem, const Solution& solution, Seconds value) {
+  const double share = problem.objective == Objective::kThroughput ? 0.05 : 1e-4;
+  return problem.one_stage_each ? 0 : share * value / static_cast<double>(solution.device.size());
+}
 
 std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,
                                const AnnealOptions& options) {

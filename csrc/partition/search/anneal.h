@@ -18,6 +18,9 @@ struct AnnealOptions {
   Scope scope = Scope::kBorders;
 };
 
+/// What one more stage must gain over a solution of this value. It keeps out stages that gain next to nothing.
+Seconds stage_price(const Problem& problem, const Solution& solution, Seconds value);
+
 /// Simulated annealing from a solution that obeys the rules, and need not fit. It shifts the borders between stages,
 /// opens stages, reorders them and changes their devices. Returns the best solution within `room` that it met.
 std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,

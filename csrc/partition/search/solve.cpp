@@ -136,10 +136,19 @@ class Solver {
       const auto accepts = [&](const Solution& solution) { return fits(memory(solution), capacities_); };
       const Exhausted result = branch_and_bound(problem_, best_.value, accepts, kBranchingSteps);
       raise_bound(result.bound);
-      if (result.better) {
+      if (result.better && pays_for_its_stages(*result.better)) {
         offer(*result.better);
       }
     }
+  }
+
+  [[nodiscard]] bool pays_for_its_stages(const Solution& solution) const {
+    if (!options_.is_noisy || !best_.solution) {
+      return true;
+    }
+    const double more =
+        static_cast<double>(solution.device.size()) - static_cast<double>(best_.solution->device.size());
+    return value_of(problem_, solution) + (more * stage_price(problem_, *best_.solution, best_.value)) <= best_.value;
   }
 
   /// With nothing that fits, the walk starts from slices that ignore memory, and is priced into the room.

@@ -11,6 +11,8 @@ struct SolveOptions {
   std::vector<Solution> starts{};
   /// What each device truly holds, where the nodes' loads are only estimates.
   std::function<DeviceBytes(const Solution&)> true_memory{};
+  /// The times have a profile's noise, so even an optimum must pay for its stages.
+  bool is_noisy = false;
 };
 
 struct Solved {
@@ -19,7 +21,8 @@ struct Solved {
   Seconds lower_bound = 0;
 };
 
-/// The planner behind `auto`. It is exact where its steps suffice, and the same problem gives the same result.
+/// The planner behind `auto`. Without noise it is exact where its steps suffice, and the same problem gives the same
+/// result.
 Solved solve(const Problem& problem, const SolveOptions& options = {});
 
 }  // namespace cleave
