@@ -34,8 +34,9 @@ Outline copy_out(const std::vector<jit::Node*>& nodes, const std::vector<jit::Va
     if (own == nullptr && is_literal(outer->node())) {
       own = graph.prependNode(graph.createClone(outer->node(), resolve))->output();
     } else if (own == nullptr) {
-      // Argument names stand in the saved source as they are, where a name like `torch` or `in` would not load.
-      own = graph.addInput("input" + std::to_string(outline.arguments.size()))->setType(outer->type());
+      // Argument names stand in the saved source as they are, where a name like `torch` or `in` would not load, and
+      // one that ends in a digit would be slow to save.
+      own = graph.addInput("input" + std::to_string(outline.arguments.size()) + "_")->setType(outer->type());
       outline.arguments.push_back(outer);
     }
     return own;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "transform/function.h"
+
 namespace cleave {
 
 std::shared_ptr<jit::CompilationUnit> unit_beside(const jit::Module& module) {
@@ -29,8 +31,8 @@ void add_function(jit::Module& shell, const jit::Module& module, const jit::Func
                   const std::shared_ptr<jit::Graph>& graph) {
   const c10::ClassTypePtr type = shell.type();
   graph->lint();
-  jit::Function* function = shell._ivalue()->compilation_unit()->create_function(
-      c10::QualifiedName(type->annotation_str(), original.name()), graph);
+  jit::Function* function = define_function(*shell._ivalue()->compilation_unit(),
+                                            c10::QualifiedName(type->annotation_str(), original.name()), graph);
   function->setSchema(original.getSchema().cloneWithRemappedTypes(
       [&](c10::TypePtr each) -> c10::TypePtr { return each == module.type() ? type : std::move(each); }));
   if (std::ranges::count(module.type()->getForwardPreHooks(), &original) > 0) {

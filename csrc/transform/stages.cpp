@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "transform/function.h"
 #include "transform/moves.h"
 #include "transform/outline.h"
 
@@ -25,7 +26,7 @@ void outline(const std::string& name, const std::vector<jit::Node*>& nodes, jit:
   jit::Graph& graph = *nodes.front()->owningGraph();
   const jit::WithInsertPoint guard(nodes.front());
   jit::Function* callee =
-      unit.create_function(c10::QualifiedName("__torch__.cleave", name), function, /*shouldMangle=*/true);
+      define_function(unit, c10::QualifiedName("__torch__.cleave", name), function, /*may_mangle=*/true);
   jit::Value* call = graph.insertFunctionCall(callee, {arguments, {function->outputs()[0]->type()}, {}, {}});
   const std::vector<jit::Value*> received = emit_unpack(call, results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -1,6 +1,9 @@
 #include <cleave/sim.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
+#include <cctype>
+#include <set>
+
 #include "analysis/program.h"
 #include "support/errors.h"
 #include "support/modules.h"
@@ -57,6 +60,30 @@ TEST(Rewrite, CallsOneFunctionAStageAndSendsEachValueOnce) {
   for (const jit::Node* constant : nodes_of(result, c10::prim::Constant)) {
     EXPECT_NE(constant->output()->type()->kind(), c10::TypeKind::DeviceObjType);
   }
+}
+
+// Such names make LibTorch's printer quadratic.
+TEST(Rewrite, OnlyTheMethodsArgumentsHaveNamesThatEndInADigit) {
+  const Module module = script(R"(
+def forward(self, x0: Tensor, x1_: Tensor):
+  x1 = x0 + 1
+  for i0 in range(x0.size(0)):
+    x1 = x1 * x1_ + i0
+  return x1 - x0
+)");
+  const Inputs example{normal({2}, 1), normal({2}, 2)};
+  const Module result = cleave::apply(module, scattered_plan(module, example, 2, 0));
+  std::set<std::string> numbered;
+  for (jit::Function* function : result._ivalue()->compilation_unit()->get_functions()) {
+    for (const auto& [name, value] : jit::toGraphFunction(*function).graph()->debugNames()) {
+      if (std::isdigit(value->debugNameBase().back()) != 0) {
+        numbered.insert(value->debugNameBase());
+      }
+    }
+  }
+  EXPECT_EQ(numbered, std::set<std::string>{"x0"});
+  EXPECT_TRUE(
+      same(Module(module).forward(example), reloaded(result).forward({}, {{"x0", example[0]}, {"x1_", example[1]}})));
 }
 
 TEST(Rewrite, TakesInputsOnAnyDeviceAndOfAnySize) {

@@ -8,6 +8,7 @@
 
 #include "analysis/inline_calls.h"
 #include "core/interrupt.h"
+#include "transform/function.h"
 #include "transform/moves.h"
 
 namespace cleave {
@@ -186,8 +187,8 @@ std::shared_ptr<jit::Graph> outline_calls(const Program& flat, const CallResults
 
 jit::Function& add_method(const jit::Module& module, const std::string& name,
                           const std::shared_ptr<jit::Graph>& graph) {
-  jit::Function* method = module._ivalue()->compilation_unit()->create_function(
-      c10::QualifiedName(module.type()->annotation_str(), name), graph);
+  jit::Function* method = define_function(*module._ivalue()->compilation_unit(),
+                                          c10::QualifiedName(module.type()->annotation_str(), name), graph);
   module.type()->addMethod(method);
   return *method;
 }
