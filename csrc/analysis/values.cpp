@@ -132,7 +132,7 @@ Bytes dense_bytes(const at::Tensor& tensor) {
   constexpr Bytes kLargest = Bytes{1} << 44;  // Sums over half a million such tensors still fit.
   const auto element = static_cast<Bytes>(tensor.element_size());
   if (tensor.numel() > kLargest / element) {
-    fail("{} takes more than the limit of 16 TiB", describe(tensor));
+    fail("{} takes more than the limit of 16 TiB\n  check the sizes of the example", describe(tensor));
   }
   return tensor.numel() * element;
 }

@@ -94,7 +94,8 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     fail("no devices were given\n  list at least one, such as --device cuda:0=8GiB --device cpu");
   }
   if (offered.size() >= kMostDevices) {
-    fail("{} devices were given, and a plan takes at most {}", offered.size(), kMostDevices - 1);
+    fail("{} devices were given, and a plan takes at most {}\n  list only those that the model needs", offered.size(),
+         kMostDevices - 1);
   }
   std::set<std::string> names;
   std::set<std::pair<std::string, std::int64_t>> seen;

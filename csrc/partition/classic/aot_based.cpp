@@ -132,8 +132,8 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
       const Task& task = lowering.graph.tasks[lowering.task_of[node]];
       if (task.kind == TaskKind::kCompute && !task.on_caller &&
           !task.allows(solution.device_of(node), problem.caller)) {
-        fail("{} is in partition {}, on {}, but it {}", task.name, order[index(solution.stage[node])],
-             devices[solution.device_of(node)].name, task.restriction);
+        fail("{} is in partition {}, on {}, but it {}\n  move it to another partition, or change partition_to_devices",
+             task.name, order[index(solution.stage[node])], devices[solution.device_of(node)].name, task.restriction);
       }
     }
     Placement raised = lowering.raise(solution);
