@@ -5,13 +5,25 @@
 #include <torch/csrc/jit/serialization/export.h>
 
 #include <set>
+#include <unordered_set>
 
 #include "core/progress.h"
 #include "io/mapped_file.h"
+#include "io/shared_classes.h"
 #include "transform/relocate.h"
 
 namespace cleave {
 namespace {
+
+/// LibTorch's writer compares each class with all the others, which takes minutes for tens of thousands.
+bool has_many_classes(const jit::Module& module) {
+  constexpr std::size_t kMany = 1000;
+  std::unordered_set<const c10::ClassType*> classes;
+  for (const jit::Module& each : module.modules()) {
+    classes.insert(each.type().get());
+  }
+  return classes.size() > kMany;
+}
 
 /// A short string as the pickler writes it: the opcode BINUNICODE, four bytes of length, and the text.
 std::string pickled(const std::string& text) {
@@ -66,7 +78,8 @@ std::unique_ptr<AtomicFile> draft_module(const torch::jit::Module& module, const
     }
     return result;
   });
-  const torch::jit::Module labelled = copy(module._ivalue()).toModule();
+  const torch::jit::Module labelled =
+      copy((has_many_classes(module) ? share_classes(module) : module)._ivalue()).toModule();
 
   Progress progress("writing", simulated.empty() ? bytes : 2 * bytes);
   auto file = std::make_unique<AtomicFile>(path);

@@ -63,6 +63,31 @@ def test_a_file_splits_as_its_loaded_module_does(tmp_path, form):
         assert torch.equal(split(x), module(x))
 
 
+class Offset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.constant = torch.randn(4)
+
+    def forward(self, x):
+        return x + self.constant
+
+
+def test_a_trace_of_many_modules_is_saved_with_few_classes(tmp_path):
+    blocks = [nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.LeakyReLU(at % 3 / 8)) for at in range(260)]
+    model, x = nn.Sequential(*blocks, Offset(), Offset()).eval(), torch.randn(2, 4)
+    traced = torch.jit.trace(model, x, check_trace=False)
+    plan = torch_cleave.plan(traced, x, devices=["sim:0", "sim:1"], pin={"0": "sim:0", "259": "sim:1"})
+    torch_cleave.save(traced, tmp_path / "split.pt", plan)
+    split = torch.jit.load(tmp_path / "split.pt", map_location="cpu")
+    # The root, Linear, LayerNorm, three slopes with their blocks, and each offset. The trace names the argument of
+    # the first block and its Linear differently.
+    assert len({each._c._type().qualified_name() for each in split.modules()}) == 13
+    assert torch.equal(split(x), model(x)) and torch.equal(torch_cleave.load(tmp_path / "split.pt")(x), model(x))
+    torch.testing.assert_close(split.state_dict(), model.state_dict(), rtol=0, atol=0)
+    for own, original in zip(split.children(), model, strict=True):
+        assert torch.equal(own(x), original(x))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_split_keeps_no_packed_bias_in_the_file(tmp_path):
     x, path = torch.randn(2, 8), tmp_path / "model.pt"
