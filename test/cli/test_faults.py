@@ -145,7 +145,7 @@ def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time(cleave, 
         ("net.pt --input 99999999999x99999999999 --device cpu", "too large"),
         ("net.pt --input 99999999999999999999 --device cpu", "not a shape"),
         ("net.pt --input 1x128 --device sim:0=1e19", "too large"),
-        (f"spread.pt {REQUEST}", "16 TiB\n  check the sizes"),
+        (f"spread.pt {REQUEST}", "16 TiB\n  give inputs"),
         (f"nested.pt {REQUEST}", "more than 500 deep"),
     ]:
         done = in_shell(cleave, f"ulimit -t 60 -d {2**21}; cleave plan {arguments}")
