@@ -21,6 +21,11 @@ endif()
 
 add_subdirectory(third_party)
 
+# Each file that includes LibTorch or fmt pays seconds for their templates, so a target's files are compiled as one unit
+# that pays once. Names in anonymous namespaces must therefore differ within a target.
+option(CMAKE_UNITY_BUILD "Compile each target as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "The most files in a unit, or 0 for no limit")
+
 add_compile_options(-Wall -Wextra $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
 if(CLEAVE_SANITIZE)
   # LibTorch does not export the type information that vptr needs.
@@ -33,7 +38,7 @@ include(cmake/install.cmake)
 
 if(CLEAVE_TESTS)
   enable_testing()
-  add_subdirectory(bench)
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
   add_subdirectory(examples)
   add_subdirectory(test)
 endif()

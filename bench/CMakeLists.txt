@@ -33,3 +33,6 @@ foreach(name strategy_bench scale_bench)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/test")
   target_link_libraries(${name} PRIVATE cleave_partition_objects cleave_report_objects nlohmann_json::nlohmann_json)
 endforeach()
+
+get_directory_property(programs BUILDSYSTEM_TARGETS)
+add_custom_target(benchmarks DEPENDS ${programs})

@@ -3,6 +3,7 @@
 function(cleave_folder name)
   cmake_parse_arguments(PARSE_ARGV 1 folder "TORCH" "" "USES")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   set(headers "${PROJECT_BINARY_DIR}/headers/${name}")
   file(MAKE_DIRECTORY "${headers}")
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${name}" "${headers}/${name}" SYMBOLIC)
@@ -41,14 +42,14 @@ cleave_folder(runtime TORCH USES kernels)
 cleave_folder(io TORCH USES transform)
 cleave_folder(report USES cost io)
 cleave_folder(api TORCH USES partition runtime io report)
+# What registers itself when it is loaded. Only libcleave.so has it, not the command or the tests.
+cleave_folder(bindings TORCH USES api)
 cleave_folder(sim TORCH)
 cleave_folder(cli TORCH USES api)
 target_link_libraries(cleave_kernels_objects PUBLIC cleave_sleef)
 target_link_libraries(cleave_runtime_objects PRIVATE cleave_gloo)
 target_link_libraries(cleave_io_objects PUBLIC nlohmann_json::nlohmann_json)
 target_link_libraries(cleave_api_objects PUBLIC ${CMAKE_DL_LIBS})
-target_link_libraries(cleave_cli_objects PUBLIC CLI11::CLI11)
-set_property(SOURCE cli/main.cpp PROPERTY COMPILE_DEFINITIONS CLEAVE_VERSION="${PROJECT_VERSION}")
 
 # The report's page, with its style and its scripts, as one string.
 foreach(part IN ITEMS page.css charts.js tree.js page.html)
@@ -60,7 +61,7 @@ file(CONFIGURE OUTPUT generated/page.h CONTENT "inline constexpr char kPage[] = 
 target_include_directories(cleave_report_objects PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 # GCC sees an uninitialised member in LibTorch's futures, which the methods of a custom class instantiate.
-set_property(SOURCE api/index/binding.cpp PROPERTY COMPILE_OPTIONS -Wno-maybe-uninitialized -Wno-unknown-warning-option)
+target_compile_options(cleave_bindings_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # The vector kernels are compiled once for each instruction set, with the flags that ATen's vector headers expect.
 function(cleave_instruction_set file capability)
@@ -89,13 +90,15 @@ function(cleave_shared_library name)
   target_link_options(${name} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 endfunction()
 
-cleave_shared_library(cleave core cost partition analysis transform kernels runtime io report api)
+cleave_shared_library(cleave core cost partition analysis transform kernels runtime io report api bindings)
 cleave_shared_library(cleave_sim sim)
 set_target_properties(cleave_sim PROPERTIES EXPORT_NAME sim)
 add_library(Cleave::cleave ALIAS cleave)
 add_library(Cleave::sim ALIAS cleave_sim)
 
-add_executable(cleave_command "${CMAKE_CURRENT_BINARY_DIR}/pch.cpp")
-target_link_libraries(cleave_command PRIVATE cleave_cli_objects)
+add_executable(cleave_command cli/main.cpp)
+target_link_libraries(cleave_command PUBLIC cleave_cli_objects CLI11::CLI11)
+target_compile_definitions(cleave_command PRIVATE CLEAVE_VERSION="${PROJECT_VERSION}")
+cleave_use_torch(cleave_command)
 set_target_properties(cleave_command PROPERTIES OUTPUT_NAME cleave)
 add_dependencies(cleave_command cleave_sim)

@@ -28,6 +28,7 @@ endif()
 cleave_tests(torch_tests support analysis transform kernels runtime io api sim)
 target_link_libraries(torch_tests PRIVATE GTest::gtest_main cleave_cli_objects cleave_sim)
 cleave_use_torch(torch_tests)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 
 # It links only with libFuzzer. Its sources are listed, as the libraries that hold them take long to instrument.
 if(CLEAVE_SANITIZE MATCHES "fuzzer")

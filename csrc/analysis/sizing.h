@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cleave/config.h>
+#include <cleave/inputs.h>
 #include <cleave/plan.h>
 
 #include <set>

@@ -34,10 +34,10 @@ struct Split {
 };
 
 /// The guards that are alive, and the splits made under each.
-class Registry {
+class GuardRegistry {
  public:
-  static Registry& instance() {
-    static auto* const registry = new Registry();  // Never destroyed: devices may be gone by the time of exit.
+  static GuardRegistry& instance() {
+    static auto* const registry = new GuardRegistry();  // Never destroyed: devices may be gone by the time of exit.
     return *registry;
   }
 
@@ -98,7 +98,7 @@ class WrappedGraph final : public torch::CustomClassHolder {
   explicit WrappedGraph(jit::Graph& graph) : graph_(inline_calls(graph, {}).graph), whole_(graph_, "whole") {}
 
   void run(jit::Stack& stack) {
-    const auto [config, split] = Registry::instance().find(id_, stack.front());
+    const auto [config, split] = GuardRegistry::instance().find(id_, stack.front());
     if (split) {
       std::call_once(split->planned, [&] { plan(*config, stack, *split); });
       if (split->code) {
@@ -148,7 +148,7 @@ void run_wrapped(jit::Stack& stack) {
 void wrap(std::shared_ptr<jit::Graph>& graph) {
   // Graphs without a module are stages, fallbacks and autograd's pieces, or functions that have no weights to place.
   if (running_whole || graph->inputs().empty() || !is_module(graph->inputs()[0]->type()) ||
-      graph->outputs().size() != 1 || !Registry::instance().active() || is_split(*graph)) {
+      graph->outputs().size() != 1 || !GuardRegistry::instance().active() || is_split(*graph)) {
     return;
   }
   const auto wrapped = c10::make_intrusive<WrappedGraph>(*graph);
@@ -177,13 +177,13 @@ PassGuard register_pass(const Config& config) {
   }
   install_pass();
   const auto shared = std::make_shared<const Config>(config);
-  Registry::instance().add(shared);
+  GuardRegistry::instance().add(shared);
   return PassGuard(shared);
 }
 
 PassGuard::~PassGuard() {
   if (config_) {
-    Registry::instance().remove(config_);
+    GuardRegistry::instance().remove(config_);
   }
 }
 

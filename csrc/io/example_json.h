@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cleave/config.h>
+#include <cleave/inputs.h>
 
 /// The examples that a plan records. No tensor's data is among what it records.
 namespace cleave {

@@ -16,7 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using caffe2::serialize::PyTorchStreamReader;
 
-constexpr std::string_view kExport = "load the model in PyTorch, script or trace it, and write it with torch.jit.save";
+constexpr std::string_view kExport =
+    "load the model in PyTorch 2.15 or earlier, script or trace it, and write it with torch.jit.save";
 
 void check_archive(const fs::path& path) {
   const auto refuse = [&](std::string_view what, std::string_view remedy = kExport) {

@@ -30,7 +30,7 @@ Plan::Sizing read_sizing(const JsonView& json) {
   return {json["method"].text(), json["nodes"].texts()};
 }
 
-Plan::Device read_device(const JsonView& json) {
+Plan::Device read_planned_device(const JsonView& json) {
   Plan::Device device;
   Fields fields(json);
   fields.require("device", device.device, device_text);
@@ -96,7 +96,7 @@ Plan::Advice read_advice(const JsonView& json) {
   return {json["device"].text(), json["more_bytes"].count(), json["op"].text(), json["value"].number()};
 }
 
-Plan::Example read_example(const JsonView& json) {
+Plan::Example read_planned_example(const JsonView& json) {
   json.allow_only({"method", "arguments"});
   return {json["method"].text(), nlohmann::json(json["arguments"].raw()).dump()};  // With its keys sorted.
 }
@@ -239,7 +239,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.read("checksum", plan.checksum, &JsonView::word);
   fields.require("strategy", plan.strategy, &JsonView::text);
   fields.require("objective", plan.objective, read_objective);
-  fields.require("devices", plan.devices, list_of(read_device));
+  fields.require("devices", plan.devices, list_of(read_planned_device));
   fields.read("modules", plan.modules, [](const JsonView& entries) { return entries.pairs(&JsonView::text); });
   fields.read("memory_model", plan.memory_model, &JsonView::word);
   fields.read("time_model", plan.time_model, &JsonView::word);
@@ -247,7 +247,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.require("caller", plan.caller, device_text);
   fields.read("move_random_ops", plan.move_random_ops, &JsonView::flag);
   fields.read("in_flight", plan.in_flight, &JsonView::count);
-  fields.read("examples", plan.examples, list_of(read_example));
+  fields.read("examples", plan.examples, list_of(read_planned_example));
   fields.read("sizing", plan.sizing, read_sizing);
   fields.read("advice", plan.advice, list_of(read_advice));
   fields.require("stages", plan.stages, list_of(read_stage));

@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-constexpr int kMostRounds = 16;
+constexpr int kMostRoundsOverExamples = 16;
 
 }  // namespace
 
@@ -35,7 +35,7 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
   const Seconds bound = placed.lower_bound;  // Later ones hold only for the tightened devices.
   Devices tightened = devices;
   std::string shortage;
-  for (int round = 0; round < kMostRounds; ++round) {
+  for (int round = 0; round < kMostRoundsOverExamples; ++round) {
     const MemoryUses own = footprint(graph, devices, placed.placement).memory;
     const MemoryUses worst = worst_footprint(graph, others, devices, placed.placement).memory;
     if (within_memory(devices, worst)) {

@@ -9,9 +9,9 @@
 namespace cleave {
 namespace {
 
-constexpr std::size_t kModulesWidth = 110;
+constexpr std::size_t kPageModulesWidth = 110;
 
-Json devices_of(const Plan& plan) {
+Json device_rows(const Plan& plan) {
   Json devices = Json::array();
   for (const Plan::Device& device : plan.devices) {
     devices.push_back({{"name", one_line(device.name)},
@@ -25,8 +25,8 @@ Json devices_of(const Plan& plan) {
   return devices;
 }
 
-Json stages_of(const Plan& plan, const Located& located) {
-  std::unordered_map<std::size_t, std::string> modules = summaries(located.leaves, kModulesWidth);
+Json stage_rows(const Plan& plan, const Located& located) {
+  std::unordered_map<std::size_t, std::string> modules = summaries(located.leaves, kPageModulesWidth);
   Json stages = Json::array();
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     const Plan::Stage& stage = plan.stages[i];
@@ -70,8 +70,8 @@ std::string Plan::to_html() const {
   for (const auto& [ends, bytes] : edges_of(*this)) {
     edges.push_back(Json::array({ends.first, ends.second, bytes}));
   }
-  Json data{{"strategy", one_line(strategy)},      {"findings", lines},       {"devices", devices_of(*this)},
-            {"stages", stages_of(*this, located)}, {"terminals", kTerminals}, {"edges", std::move(edges)}};
+  Json data{{"strategy", one_line(strategy)},       {"findings", lines},       {"devices", device_rows(*this)},
+            {"stages", stage_rows(*this, located)}, {"terminals", kTerminals}, {"edges", std::move(edges)}};
   add_nodes(*this, located, data);
   // Without a "<", no text can end the script that holds it.
   return replaced(kPage, "{data}", replaced(data.dump(-1, ' ', /*ensure_ascii=*/true), "<", "\\u003c"));

@@ -28,25 +28,25 @@ Port parse_port(const std::string& name, std::string_view text) {
 
 /// A dict's tensors are named by their keys, if those are free, and others by their place, as Triton names them:
 /// output__0, output__1. None keeps a place.
-void flatten(const c10::IValue& value, const std::string& key, Outputs& outputs) {
+void collect_outputs(const c10::IValue& value, const std::string& key, Outputs& outputs) {
   if (value.isTensor() || value.isNone()) {
     const bool has_name = !key.empty() && std::ranges::count(outputs, key, &Outputs::value_type::first) == 0;
     outputs.emplace_back(has_name ? key : "output__" + std::to_string(outputs.size()),
                          value.isNone() ? at::Tensor() : value.toTensor());
   } else if (value.isTuple() || value.isList()) {
     for (const c10::IValue& item : value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
-      flatten(item, "", outputs);
+      collect_outputs(item, "", outputs);
     }
   } else if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
-      flatten(entry.value(), entry.key().isString() ? entry.key().toStringRef() : "", outputs);
+      collect_outputs(entry.value(), entry.key().isString() ? entry.key().toStringRef() : "", outputs);
     }
   }
 }
 
 Outputs run(cleave::Pipeline& pipeline, const std::vector<at::Tensor>& inputs) {
   Outputs outputs;
-  flatten(pipeline.submit({inputs.begin(), inputs.end()}).get(), "", outputs);
+  collect_outputs(pipeline.submit({inputs.begin(), inputs.end()}).get(), "", outputs);
   std::erase_if(outputs, [](const auto& output) { return !output.second.defined(); });
   return outputs;
 }

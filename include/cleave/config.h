@@ -1,7 +1,7 @@
 #pragma once
 
-#include <ATen/core/ivalue.h>
 #include <cleave/device.h>
+#include <cleave/inputs.h>
 #include <cleave/profile.h>
 
 #include <map>
@@ -10,15 +10,6 @@
 #include <vector>
 
 namespace cleave {
-
-/// The arguments of one call, in order. Those with defaults may be left off the end.
-using Inputs = std::vector<c10::IValue>;
-
-/// A method to split, with the example that sizes it.
-struct Method {
-  std::string name;
-  Inputs example;
-};
 
 /// What to plan for. docs/reference.md describes every key.
 struct Config {

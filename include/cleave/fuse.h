@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cleave/config.h>
 #include <cleave/error.h>
+#include <cleave/inputs.h>
 #include <cleave/plan.h>
 #include <torch/csrc/jit/api/module.h>
 

@@ -141,7 +141,7 @@ bool mentions(Node* node, const jit::Value* value) {
          });
 }
 
-void expect_alike(const DependencyIndex& edited, const DependencyIndex& fresh) {
+void expect_same_index(const DependencyIndex& edited, const DependencyIndex& fresh) {
   ASSERT_EQ(edited.nodes(), fresh.nodes());
   EXPECT_EQ(edited.between().inputs, fresh.between().inputs);
   EXPECT_EQ(edited.between().outputs, fresh.between().outputs);
@@ -156,7 +156,7 @@ void expect_alike(const DependencyIndex& edited, const DependencyIndex& fresh) {
       EXPECT_EQ(edited.writers(value), fresh.writers(value));
     }
     for (std::size_t i = 0; i < node->blocks().size(); ++i) {
-      expect_alike(edited.blocks(node)[i], fresh.blocks(node)[i]);
+      expect_same_index(edited.blocks(node)[i], fresh.blocks(node)[i]);
     }
   }
 }
@@ -205,8 +205,8 @@ TEST(DependencyIndex, AfterRandomEditsItEqualsOneBuiltAfresh) {
         return static_cast<bool>(fails_with([&] { return index.value(name); }, {}));
       });
       index.graph()->lint();
-      expect_alike(index,
-                   DependencyIndex(index.graph(), c10::fmap(reserved, [&](auto& each) { return index.value(each); })));
+      expect_same_index(
+          index, DependencyIndex(index.graph(), c10::fmap(reserved, [&](auto& each) { return index.value(each); })));
     }
   }
 }

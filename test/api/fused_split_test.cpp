@@ -8,7 +8,7 @@ namespace {
 constexpr std::int64_t kTensor = std::int64_t{64} * 64 * 4;
 
 /// Between two products, four operators that hold a, a + 1, exp(a) and the product of those two at once.
-Module chain() {
+Module fusable_chain() {
   return script(R"(
 def forward(self, x):
   a = x.mm(self.weight)
@@ -30,8 +30,8 @@ std::vector<std::string> members_of(const Plan& plan) {
 }
 
 TEST(FusedSplit, OnTheHostAGroupIsOneNodeWithLessMemoryAndTime) {
-  const Plan plain = plan(chain(), example(), {.devices = {device("cpu")}});
-  const Plan fused = plan(chain(), example(), fusing({device("cpu")}));
+  const Plan plain = plan(fusable_chain(), example(), {.devices = {device("cpu")}});
+  const Plan fused = plan(fusable_chain(), example(), fusing({device("cpu")}));
   EXPECT_EQ(fused.stages.at(0).nodes, (std::vector<std::string>{"aten::mm", "cleave::fused", "aten::mm#2"}));
   // The weight and the input, and then four tensors, or the group's input and its result.
   EXPECT_EQ(plain.devices[0].peak_bytes, 6 * kTensor);
@@ -39,40 +39,40 @@ TEST(FusedSplit, OnTheHostAGroupIsOneNodeWithLessMemoryAndTime) {
   // exp, add, mul and sub move 2, 2, 3 and 3 tensors, and the group moves 2, at the nominal 2e10 bytes a second.
   EXPECT_NEAR(plain.objective.value - fused.objective.value, 8 * kTensor / 2e10, 1e-12);
 
-  const Module result = reloaded(cleave::apply(chain(), Plan::from_json(fused.to_json())));
+  const Module result = reloaded(cleave::apply(fusable_chain(), Plan::from_json(fused.to_json())));
   EXPECT_EQ(groups_of(result), fused.groups);
-  EXPECT_TRUE(behaves_alike(chain(), result, {example(), {normal({3, 64})}}));
-  EXPECT_NO_THROW(plan(chain(), example(), fusing({device("cpu", 4 * kTensor)})));
+  EXPECT_TRUE(behaves_alike(fusable_chain(), result, {example(), {normal({3, 64})}}));
+  EXPECT_NO_THROW(plan(fusable_chain(), example(), fusing({device("cpu", 4 * kTensor)})));
 }
 
 TEST(FusedSplit, ElsewhereItNeedsWhatItsOperatorsNeed) {
-  const Plan plain = plan(chain(), example(), {.devices = {device("sim:0")}});
-  const Plan fused = plan(chain(), example(), fusing({device("sim:0")}));
+  const Plan plain = plan(fusable_chain(), example(), {.devices = {device("sim:0")}});
+  const Plan fused = plan(fusable_chain(), example(), fusing({device("sim:0")}));
   EXPECT_EQ(members_of(fused).size(), 4);
   EXPECT_EQ(fused.devices[0].peak_bytes, plain.devices[0].peak_bytes);
   EXPECT_NEAR(fused.objective.value, plain.objective.value, 1e-12);
-  EXPECT_TRUE(stays_within(chain(), fused, example()));
+  EXPECT_TRUE(stays_within(fusable_chain(), fused, example()));
 }
 
 TEST(FusedSplit, AConfigSpeaksOfTheOriginalNodes) {
   Config config = fusing({device("sim:0"), device("cpu")});
   config.devices[0].unsupported_ops = {"aten::exp"};
-  EXPECT_EQ(members_of(plan(chain(), example(), config)),
+  EXPECT_EQ(members_of(plan(fusable_chain(), example(), config)),
             (std::vector<std::string>{"aten::add", "aten::mul", "aten::sub"}));
 
   config = fusing({device("sim:0"), device("sim:1")});
   config.pin = {{"aten::mul", "sim:1"}, {"aten::sub", "sim:1"}, {"aten::mm", "sim:0"}};
-  const Plan pinned = plan(chain(), example(), config);
+  const Plan pinned = plan(fusable_chain(), example(), config);
   EXPECT_EQ(members_of(pinned), (std::vector<std::string>{"aten::mul", "aten::sub"}));
   for (const Plan::Stage& stage : pinned.stages) {
     EXPECT_TRUE(std::ranges::count(stage.nodes, "cleave::fused") == 0 || stage.device == "sim:1");
   }
-  EXPECT_TRUE(behaves_alike(chain(), cleave::apply(chain(), pinned), {example()}));
+  EXPECT_TRUE(behaves_alike(fusable_chain(), cleave::apply(fusable_chain(), pinned), {example()}));
 
   config = fusing({device("cpu")});
   config.devices[0].times = {{"aten::mm", 1},  {"aten::mm#2", 1}, {"aten::exp", 2},
                              {"aten::add", 2}, {"aten::mul", 3},  {"aten::sub", 3}};
-  EXPECT_NEAR(plan(chain(), example(), config).objective.value, 1 + 1 + (10 * 2.0 / 10), 1e-9);
+  EXPECT_NEAR(plan(fusable_chain(), example(), config).objective.value, 1 + 1 + (10 * 2.0 / 10), 1e-9);
 }
 
 TEST(FusedSplit, AModelThatFitsOnlyWithFewerGroupsGetsFewer) {
@@ -87,9 +87,9 @@ TEST(FusedSplit, AModelThatFitsOnlyWithFewerGroupsGetsFewer) {
 }
 
 TEST(FusedSplit, AnEditedGroupThatCannotBeOneNodeIsRefused) {
-  Plan edited = plan(chain(), example(), fusing({device("cpu")}));
+  Plan edited = plan(fusable_chain(), example(), fusing({device("cpu")}));
   edited.groups.at(0).nodes.emplace_back("aten::mm#2");
-  EXPECT_TRUE(fails_with([&] { cleave::apply(chain(), edited); }, {"cleave::fused", "plan again"}));
+  EXPECT_TRUE(fails_with([&] { cleave::apply(fusable_chain(), edited); }, {"cleave::fused", "plan again"}));
 }
 
 TEST(FusedSplit, RandomProgramsEqualTheOriginalAndStayWithinTheirPlans) {

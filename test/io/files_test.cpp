@@ -13,13 +13,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Module two_layers() {
+Module module_to_save() {
   return script("def forward(self, x: Tensor):\n  return torch.relu(x @ self.a) @ self.b\n",
                 {{"a", normal({64, 64}, 1)}, {"b", normal({64, 64}, 2)}, {"note", "sim:1"}});
 }
 
 Plan two_stages(const std::string& first, const std::string& second) {
-  return plan(two_layers(), {normal({1, 64})}, {.devices = {device(first, "24KiB"), device(second, "24KiB")}});
+  return plan(module_to_save(), {normal({1, 64})}, {.devices = {device(first, "24KiB"), device(second, "24KiB")}});
 }
 
 TEST(Files, AnUnfinishedFileLeavesTheOldOneAndNothingElse) {
@@ -34,24 +34,24 @@ TEST(Files, AnUnfinishedFileLeavesTheOldOneAndNothingElse) {
 TEST(Files, APlainLoadLandsOnThePlannedDevices) {
   const Scratch folder;
   const Plan made = two_stages("sim:3", "sim:11");
-  save(two_layers(), folder / "planned.pt", made);
-  save(cleave::apply(two_layers(), made), folder / "applied.pt");
+  save(module_to_save(), folder / "planned.pt", made);
+  save(cleave::apply(module_to_save(), made), folder / "applied.pt");
   for (const char* name : {"planned.pt", "applied.pt"}) {
     const Module loaded = torch::jit::load(folder / name);
     EXPECT_EQ(loaded.attr("a").toTensor().device().str(), "sim:3");
     EXPECT_EQ(loaded.attr("b").toTensor().device().str(), "sim:11");
     EXPECT_EQ(plan_of(loaded), made);
-    EXPECT_TRUE(behaves_alike(two_layers(), loaded, {{normal({5, 64})}}));
+    EXPECT_TRUE(behaves_alike(module_to_save(), loaded, {{normal({5, 64})}}));
   }
 }
 
 TEST(Files, AreWrittenForDevicesThatAreAbsent) {
   const Scratch folder;
   const Plan made = two_stages("cuda:100", "cuda:101");
-  EXPECT_TRUE(fails_with([&] { cleave::apply(two_layers(), made); }, {"cuda:100", "this machine lacks"}));
-  save(two_layers(), folder / "split.pt", made);
+  EXPECT_TRUE(fails_with([&] { cleave::apply(module_to_save(), made); }, {"cuda:100", "this machine lacks"}));
+  save(module_to_save(), folder / "split.pt", made);
   EXPECT_TRUE(fails_with([&] { load(folder / "split.pt"); }, {"split.pt", "map location cpu"}));
-  EXPECT_TRUE(behaves_alike(two_layers(), load(folder / "split.pt", c10::kCPU), {{normal({5, 64})}}));
+  EXPECT_TRUE(behaves_alike(module_to_save(), load(folder / "split.pt", c10::kCPU), {{normal({5, 64})}}));
 }
 
 TEST(PlanJson, ReadsBackWhatItWrote) {
@@ -68,7 +68,7 @@ TEST(PlanJson, SaysWhereItIsWrong) {
                          {"plan.fingerprint must be a string"}));
   Plan edited = two_stages("sim:0", "sim:1");
   edited.stages[0].nodes[0] = "aten::matmull";
-  EXPECT_TRUE(fails_with([&] { cleave::apply(two_layers(), edited); }, {"no node of the model", "aten::matmul,"}));
+  EXPECT_TRUE(fails_with([&] { cleave::apply(module_to_save(), edited); }, {"no node of the model", "aten::matmul,"}));
 }
 
 TEST(ConfigJson, ReadsDevicesAndMethods) {

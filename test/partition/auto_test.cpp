@@ -89,7 +89,7 @@ TEST(Auto, FitsWheneverSomeTwoCutsOfTheProgramDo) {
 }
 
 /// The least value of any devices for the operators in program order, by the true memory.
-Seconds brute_force(const TaskGraph& graph, const Devices& devices, const CostModel& model) {
+Seconds brute_force_placement(const TaskGraph& graph, const Devices& devices, const CostModel& model) {
   const Lowering lowering(graph, devices, model);
   Seconds best = kForever;
   NodeLabels labels(lowering.problem.nodes.size());
@@ -122,7 +122,7 @@ TEST(Auto, IsNoWorseThanBruteForceUnderTrueMemory) {
     const Devices devices(offered, "cpu", seed % 11 == 0 ? MemoryModel::kAdditive : MemoryModel::kPeak);
     StrategyOptions options;
     options.model.objective = seed % 4 == 0 ? Objective::kThroughput : Objective::kLatency;
-    if (const Seconds optimum = brute_force(graph, devices, options.model); optimum < kForever) {
+    if (const Seconds optimum = brute_force_placement(graph, devices, options.model); optimum < kForever) {
       ++solvable;
       const Placed found = checked(graph, devices, "auto", options);
       EXPECT_LE(found.value, optimum * (1 + 1e-9));

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kMostPartitions = 300;
 constexpr std::size_t kMostTrialsForAMerge = 24;
 constexpr std::ptrdiff_t kMergingSteps = 20'000'000;
-constexpr std::size_t kLooseningSteps = 1'000'000;
+constexpr std::size_t kLooseningStepsAfterMerging = 1'000'000;
 
 /// Merges partitions two at a time. Until the last merge, any two of them may end up on different devices, so every
 /// edge between them counts.
@@ -189,7 +189,7 @@ Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*op
         best->stage.add(best->device.add(job.problem.fastest(node)));
       }
     }
-    best = loosen(job.problem, job.room, *std::move(best), job.overflow, kLooseningSteps);
+    best = loosen(job.problem, job.room, *std::move(best), job.overflow, kLooseningStepsAfterMerging);
     return fits(memory_of(job.problem, *best, &Problem::Node::load), job.room) ? best : std::nullopt;
   });
 }

@@ -9,8 +9,8 @@
 namespace cleave {
 namespace {
 
-constexpr std::ptrdiff_t kSteps = 6'000'000;
-constexpr std::size_t kLooseningSteps = 60'000;
+constexpr std::ptrdiff_t kSwappingSteps = 6'000'000;
+constexpr std::size_t kLooseningStepsAfterSwapping = 60'000;
 
 class KernighanLin {
  public:
@@ -181,7 +181,7 @@ class KernighanLin {
   std::optional<Solution> best_;
   IdVector<DeviceId, Ledger> ledgers_;
   IdVector<NodeId, bool> taken_;
-  std::ptrdiff_t steps_left_ = kSteps;
+  std::ptrdiff_t steps_left_ = kSwappingSteps;
 };
 
 }  // namespace
@@ -197,7 +197,7 @@ Placement place_by_kernighan_lin(const Lowering& lowering, const StrategyOptions
       return start;
     }
     Solution moved = kernighan_lin(job.problem, job.room, *std::move(start), job.overflow);
-    return loosen(job.problem, job.room, std::move(moved), job.overflow, kLooseningSteps);
+    return loosen(job.problem, job.room, std::move(moved), job.overflow, kLooseningStepsAfterSwapping);
   });
 }
 

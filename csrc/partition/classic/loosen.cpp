@@ -12,7 +12,7 @@
 namespace cleave {
 namespace {
 
-constexpr std::size_t kMostNodes = 2000;
+constexpr std::size_t kMostNodesToLoosen = 2000;
 constexpr std::size_t kTrialsPerRun = 3000;
 
 /// Anneals the nodes' devices, with each node a partition of its own.
@@ -171,7 +171,8 @@ Solution merged_freely(const Problem& problem, Solution solution, Seconds cost) 
 
 Solution loosen(const Problem& problem, const DeviceBytes& room, Solution solution, DeviceId overflow,
                 std::size_t steps) {
-  if (problem.time_model != TimeModel::kDataflow || problem.nodes.size() < 2 || problem.nodes.size() > kMostNodes) {
+  if (problem.time_model != TimeModel::kDataflow || problem.nodes.size() < 2 ||
+      problem.nodes.size() > kMostNodesToLoosen) {
     return solution;
   }
   Solution apart;

@@ -7,10 +7,10 @@
 namespace cleave {
 namespace {
 
-class Walk {
+class SizeBasedWalk {
  public:
   /// Devices are opened in the given order. With `stays`, a leftover node prefers the device of the one before it.
-  Walk(const ClassicJob& job, std::vector<DeviceId> unopened, bool stays)
+  SizeBasedWalk(const ClassicJob& job, std::vector<DeviceId> unopened, bool stays)
       : job_(job), unopened_(std::move(unopened)), stays_(stays), ledgers_(job.room.size(), Ledger(job.problem)) {}
 
   std::optional<Solution> run() && {
@@ -99,7 +99,7 @@ std::optional<Solution> partition_by_size(const ClassicJob& job) {
   for (const std::vector<DeviceId>* order : {&smallest_first, &listed}) {
     for (const bool stays : {false, true}) {
       std::optional<Solution> found =
-          order == &listed && listed == smallest_first ? std::nullopt : Walk(job, *order, stays).run();
+          order == &listed && listed == smallest_first ? std::nullopt : SizeBasedWalk(job, *order, stays).run();
       if (const Seconds cost = found ? dataflow_latency(job.problem, *found) : kForever; is_better(cost, best_cost)) {
         best = std::move(found);
         best_cost = cost;

@@ -18,14 +18,14 @@ namespace {
 using Kind = Recipe::Operand::Kind;
 
 /// A group as one operator sees it.
-struct Call {
+struct GroupCall {
   Recipe recipe;
   std::map<Kind, std::vector<jit::Value*>> inputs;
   std::vector<jit::Value*> outputs;  ///< What is used outside, and what is not used at all.
 };
 
-Call call_of(const std::vector<jit::Node*>& nodes) {
-  Call call;
+GroupCall call_of(const std::vector<jit::Node*>& nodes) {
+  GroupCall call;
   const auto operand = [&](jit::Value* value) -> Recipe::Operand {
     if (const auto maker = std::ranges::find(nodes, value->node()); maker != nodes.end()) {
       return {Kind::kStep, static_cast<std::size_t>(maker - nodes.begin())};
@@ -49,7 +49,7 @@ Call call_of(const std::vector<jit::Node*>& nodes) {
 }
 
 /// Returns the node that makes the outputs: the operator, or the one that unpacks its list.
-jit::Node* replace(const std::vector<jit::Node*>& nodes, Call call) {
+jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
   jit::Graph& graph = *nodes.front()->owningGraph();
   jit::Value* const recipe = [&] {  // A program has its constants at the top.
     const jit::WithInsertPoint top(graph.nodes().front());
@@ -156,7 +156,7 @@ class Fuser {
 
   void fuse_group(const std::vector<TaskId>& tasks) {
     const std::vector<jit::Node*> nodes = c10::fmap(tasks, [&](TaskId task) { return analysis_.nodes[task]; });
-    Call call = call_of(nodes);
+    GroupCall call = call_of(nodes);
     if (!lower(call.recipe)) {  // An edited plan may put two norms in a group.
       return;
     }

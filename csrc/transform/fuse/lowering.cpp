@@ -8,9 +8,8 @@ namespace cleave {
 namespace {
 
 using Op = Expression::Op;
-using Operand = Recipe::Operand;
-using Kind = Operand::Kind;
-using Operands = std::span<const Operand>;
+using Kind = Recipe::Operand::Kind;
+using Operands = std::span<const Recipe::Operand>;
 
 /// "aten::add_.Tensor" gives "add".
 std::string_view bare_name(std::string_view op) {
@@ -19,16 +18,16 @@ std::string_view bare_name(std::string_view op) {
   return op.substr(0, op.size() - (op.ends_with('_') ? 1 : 0));
 }
 
-bool is_none(const Operand& operand) {
+bool is_none(const Recipe::Operand& operand) {
   return operand.kind == Kind::kLiteral && operand.literal.isNone();
 }
 
-std::optional<double> literal_number(const Operand& operand) {
+std::optional<double> literal_number(const Recipe::Operand& operand) {
   const bool is_number = operand.kind == Kind::kLiteral && (operand.literal.isInt() || operand.literal.isDouble());
   return is_number ? std::optional(operand.literal.toScalar().toDouble()) : std::nullopt;
 }
 
-bool is_tensor(const Operand& operand) {
+bool is_tensor_operand(const Recipe::Operand& operand) {
   return operand.kind == Kind::kTensor || operand.kind == Kind::kStep;
 }
 
@@ -59,7 +58,7 @@ class Lowerer {
     return 0;
   }
 
-  std::size_t value(const Operand& operand) {
+  std::size_t value(const Recipe::Operand& operand) {
     if (operand.kind == Kind::kStep) {
       return steps_[operand.index];
     }
@@ -79,8 +78,8 @@ class Lowerer {
 
   std::size_t apply(Op op, Operands operands) {
     std::vector<std::size_t> terms;
-    std::ranges::for_each(operands, [&](const Operand& each) { terms.push_back(value(each)); });
-    return std::ranges::any_of(operands, is_tensor) ? result_.add({op, std::move(terms)}) : refuse();
+    std::ranges::for_each(operands, [&](const Recipe::Operand& each) { terms.push_back(value(each)); });
+    return std::ranges::any_of(operands, is_tensor_operand) ? result_.add({op, std::move(terms)}) : refuse();
   }
 
   std::size_t lower(std::string_view name, Operands operands) {
@@ -122,13 +121,14 @@ class Lowerer {
     return (name == "layer_norm" || name == "group_norm") && count == 6 ? norm(name, operands) : refuse();
   }
 
-  std::size_t sum(const Operand& first, const Operand& second, const Operand& alpha, double sign) {
+  std::size_t sum(const Recipe::Operand& first, const Recipe::Operand& second, const Recipe::Operand& alpha,
+                  double sign) {
     const std::optional<double> factor = literal_number(alpha);
     if (!factor) {
       return refuse();
     }
     return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, std::array{first, second})
-                       : apply(Op::kAddScaled, std::array{first, second, Operand{.literal = sign * *factor}});
+                       : apply(Op::kAddScaled, std::array{first, second, Recipe::Operand{.literal = sign * *factor}});
   }
 
   /// ATen has these exponents as special cases, which differ from `pow` at the infinities and in speed.
@@ -136,7 +136,7 @@ class Lowerer {
     static const std::map<double, Op> kSpecial{{2, Op::kSquare},      {0.5, Op::kSqrt}, {-0.5, Op::kRsqrt},
                                                {-1, Op::kReciprocal}, {3, Op::kSquare}, {-2, Op::kSquare}};
     const std::optional<double> exponent = literal_number(operands[1]);
-    if (!exponent && !is_tensor(operands[1])) {
+    if (!exponent && !is_tensor_operand(operands[1])) {
       return refuse();
     }
     const auto special = exponent && !std::isnan(*exponent) ? kSpecial.find(*exponent) : kSpecial.end();
@@ -154,21 +154,22 @@ class Lowerer {
     return exponent == -2 ? result_.add({Op::kReciprocal, {first}}) : first;
   }
 
-  std::size_t clamp(const Operand& input, const Operand& low, const Operand& high) {
-    if (!is_tensor(input) || (is_none(low) && is_none(high))) {
+  std::size_t clamp(const Recipe::Operand& input, const Recipe::Operand& low, const Recipe::Operand& high) {
+    if (!is_tensor_operand(input) || (is_none(low) && is_none(high))) {
       return refuse();
     }
-    if (is_tensor(low) && is_tensor(high)) {
+    if (is_tensor_operand(low) && is_tensor_operand(high)) {
       return apply(Op::kClamp, std::array{input, low, high});
     }
-    const Op at_least = is_tensor(low) ? Op::kMaximum : Op::kAtLeast;
+    const Op at_least = is_tensor_operand(low) ? Op::kMaximum : Op::kAtLeast;
     const std::size_t raised = is_none(low) ? value(input) : result_.add({at_least, {value(input), value(low)}});
-    return is_none(high) ? raised : result_.add({is_tensor(high) ? Op::kMinimum : Op::kAtMost, {raised, value(high)}});
+    return is_none(high) ? raised
+                         : result_.add({is_tensor_operand(high) ? Op::kMinimum : Op::kAtMost, {raised, value(high)}});
   }
 
-  std::size_t cast(const Operand& input, std::int64_t code) {
+  std::size_t cast(const Recipe::Operand& input, std::int64_t code) {
     for (const c10::ScalarType dtype : {c10::kFloat, c10::kDouble, c10::kBFloat16, c10::kHalf, c10::kBool}) {
-      if (code == static_cast<std::int64_t>(dtype) && is_tensor(input)) {
+      if (code == static_cast<std::int64_t>(dtype) && is_tensor_operand(input)) {
         return result_.add({.op = Op::kCast, .operands = {value(input)}, .dtype = dtype});
       }
     }
@@ -176,8 +177,10 @@ class Lowerer {
   }
 
   std::size_t norm(std::string_view name, Operands operands) {
-    const auto is_parameter = [](const Operand& each) { return each.kind == Kind::kTensor || is_none(each); };
-    const auto parameter = [](const Operand& each) { return is_none(each) ? std::nullopt : std::optional(each.index); };
+    const auto is_parameter = [](const Recipe::Operand& each) { return each.kind == Kind::kTensor || is_none(each); };
+    const auto parameter = [](const Recipe::Operand& each) {
+      return is_none(each) ? std::nullopt : std::optional(each.index);
+    };
     const c10::IValue& extent = operands[1].literal;
     const std::optional<double> epsilon = literal_number(operands[4]);
     if (result_.norm || !is_parameter(operands[2]) || !is_parameter(operands[3]) || !epsilon ||

@@ -51,7 +51,7 @@ std::int64_t integer_of(std::string_view word) {
   return *number;
 }
 
-c10::IValue literal_of(std::string_view word) {
+c10::IValue parse_literal(std::string_view word) {
   if (word == "None") {
     return {};
   }
@@ -75,7 +75,7 @@ c10::IValue literal_of(std::string_view word) {
 /// `steps` have come before it.
 Recipe::Operand operand_of(std::string_view word, std::size_t steps) {
   if (word.empty() || std::string_view("tifs").find(word[0]) == std::string_view::npos) {
-    return {.literal = literal_of(word)};
+    return {.literal = parse_literal(word)};
   }
   const Recipe::Operand operand{static_cast<Kind>(word[0]), static_cast<std::size_t>(integer_of(word.substr(1)))};
   if (operand.index >= (operand.kind == Kind::kStep ? steps : UINT16_MAX)) {

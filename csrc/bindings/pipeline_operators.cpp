@@ -65,10 +65,10 @@ struct Open {
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
 };
 
-class Registry {
+class PipelineRegistry {
  public:
-  static Registry& instance() {
-    static auto* const registry = new Registry();
+  static PipelineRegistry& instance() {
+    static auto* const registry = new PipelineRegistry();
     return *registry;
   }
 
@@ -92,7 +92,7 @@ class Registry {
 };
 
 Open find(std::int64_t handle) {
-  return Registry::instance().find(handle);
+  return PipelineRegistry::instance().find(handle);
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
          std::int64_t micro_batches, double timeout, const std::vector<std::string>& groups) {
         const std::shared_ptr<Engine> engine =
             start_engine(module.toModule(), {method, in_flight, micro_batches, timeout, groups});
-        return std::tuple(Registry::instance().add({engine}), engine->rank(), engine->in_flight());
+        return std::tuple(PipelineRegistry::instance().add({engine}), engine->rank(), engine->in_flight());
       });
   library.def("_submit(int pipeline, int ticket, Any inputs) -> ()",
               [](std::int64_t handle, std::int64_t ticket, const IValue& inputs) {
@@ -127,7 +127,7 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
     cancels ? find(handle).engine->cancel() : find(handle).engine->close();
   });
   library.def("_drop_pipeline(int pipeline) -> ()",
-              [](std::int64_t handle) { Registry::instance().find(handle, /*removes=*/true); });
+              [](std::int64_t handle) { PipelineRegistry::instance().find(handle, /*removes=*/true); });
   library.def("_trace(int pipeline) -> str", [](std::int64_t handle) {
     const Open open = find(handle);
     return trace_of(open.engine->plan(), open.engine->latest_runs());
