@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch_cleave
 import torch_cleave.sim
+import torchscript
 import transformers
 from torch import Tensor, nn
 
@@ -31,7 +32,7 @@ class Logits(nn.Module):
 
 def split_capped(model: nn.Module, tokens: Tensor) -> torch.jit.ScriptModule:
     """Caps each device at 60% of the peak on one."""
-    traced = torch.jit.trace(model, tokens, check_trace=False)
+    traced = torchscript.trace(model, tokens, check_trace=False)
     cap = int(0.6 * torch_cleave.plan(traced, tokens, devices=["cpu"]).devices[0]["peak_bytes"])
     for index in range(DEVICES):
         torch_cleave.sim.set_memory(index, cap)

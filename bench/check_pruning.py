@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import torch_cleave
+import torchscript
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -23,9 +24,9 @@ Example = tuple[Any, ...]
 
 def reloaded(module: torch.jit.ScriptModule) -> Any:
     file = io.BytesIO()
-    torch.jit.save(module, file)
+    torchscript.save(module, file)
     file.seek(0)
-    return torch.jit.load(file)
+    return torchscript.load(file)
 
 
 def weight_bytes(module: nn.Module) -> int:
@@ -117,7 +118,9 @@ def main() -> None:
         model, example, forms = zoo["ZOO"][name]()
         model.eval()
         for form in [each for each in forms if each != "frozen"]:
-            made = torch.jit.script(model) if form == "script" else torch.jit.trace(model, example, check_trace=False)
+            made = (
+                torchscript.script(model) if form == "script" else torchscript.trace(model, example, check_trace=False)
+            )
             check = check_vision if name in zoo["VISION"] else check_hooks
             print(f"{name}.{form}: {check(model, reloaded(made), example)}", flush=True)
 

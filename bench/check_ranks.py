@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import torch_cleave
+import torchscript
 from timing import models_in
 from torch.utils._pytree import tree_leaves
 
@@ -25,7 +26,7 @@ def check(module: Any, inputs: tuple[Any, ...], ranks: int, folder: Path) -> str
     torch_cleave.save(
         module, folder / "split.pt", torch_cleave.plan(module, inputs, devices=devices, objective="throughput")
     )
-    torch.jit.save(module, folder / "whole.pt")
+    torchscript.save(module, folder / "whole.pt")
     torch.save(inputs, folder / "inputs.pt")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch_cleave
+import torchscript
 import tritonclient.http as triton
 from torch import nn
 
@@ -52,7 +53,7 @@ def main() -> int:
     torch.set_num_threads(1)
     total = int(sys.argv[1]) if sys.argv[1:] else 100_000
     model = nn.Sequential(nn.Linear(WIDTH, 64), nn.ReLU(), nn.Linear(64, WIDTH)).eval()
-    module, hosts = torch.jit.script(model), [{"device": "cpu", "name": name} for name in "ab"]
+    module, hosts = torchscript.script(model), [{"device": "cpu", "name": name} for name in "ab"]
     plan = torch_cleave.plan(module, torch.ones(4, WIDTH), devices=hosts, pin={"0": "a", "2": "b"})
     with tempfile.TemporaryDirectory() as folder:
         torch_cleave.save(module, f"{folder}/split.pt", plan)

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch_cleave
 import torch_cleave.sim
+import torchscript
 import torchvision  # noqa: F401  Its operators.
 
 SHARE = 0.6
@@ -116,7 +117,7 @@ def main() -> int:
     outcomes: Counter[tuple[str, str]] = Counter()
     errors = []
     for path in (path for path in paths if not path.name.endswith(".inputs.pt")):
-        model, example = torch.jit.load(path), torch.load(path.with_name(path.name.split(".")[0] + ".inputs.pt"))
+        model, example = torchscript.load(path), torch.load(path.with_name(path.name.split(".")[0] + ".inputs.pt"))
         if sys.argv[1] == "results":
             outcomes.update(check_results(path.stem, model, example))
         else:

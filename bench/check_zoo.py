@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torchscript
 import torchvision
 
 SHARE = 0.6
@@ -27,8 +28,8 @@ SIM = Path(shutil.which("cleave") or "").parents[1] / "lib/libcleave_sim.so"
 
 # Runs in a process that has never heard of Cleave.
 STOCK = """
-import sys, torch, torchvision
-original, split = (torch.jit.load(path, map_location="cpu") for path in sys.argv[1:3])
+import sys, torch, torchscript, torchvision
+original, split = (torchscript.load(path, map_location="cpu") for path in sys.argv[1:3])
 with torch.no_grad():
     example = torch.load(sys.argv[3])
     for _ in range(3):
@@ -61,12 +62,12 @@ def doubled(name: str, example: tuple[Any, ...]) -> tuple[Any, ...]:
 @torch.no_grad()
 def check_loaded(model: Path, split_file: Path, example: tuple[Any, ...], plan: Any) -> str:
     """Loads the split with only the simulated devices registered, and tries a second batch size."""
-    split = torch.jit.load(split_file)
+    split = torchscript.load(split_file)
     for index, device in enumerate(plan["devices"][:DEVICES]):
         assert torch.ops.cleave_sim.allocated_bytes(index) == device["weight_bytes"], "weights are not where planned"
     larger = doubled(model.name.split(".")[0], example)
     try:
-        expected = torch.jit.load(model)(*larger)
+        expected = torchscript.load(model)(*larger)
     except RuntimeError:
         return "not taken"
     for _ in range(3):

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import torch_cleave
+import torchscript
 from chains import CHAINS, Chain
 from timing import median_ratio, models_in, turns_of
 from torch.utils._pytree import tree_leaves
@@ -25,7 +26,7 @@ SIZES = {"cache": 192 << 10, "memory": 64 << 20}
 def time_chain(chain: Chain, size: int) -> tuple[float, float, float]:
     """The fused speed over the unfused, over torch.compile's, and over that of copying as many bytes."""
     inputs = chain.inputs(size)
-    unfused = torch.jit.trace(chain, inputs, check_trace=False)
+    unfused = torchscript.trace(chain, inputs, check_trace=False)
     fused = torch_cleave.fuse(unfused, inputs)
     torch.compiler.reset()
     compiled = torch.compile(chain, dynamic=False)

@@ -22,6 +22,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch_cleave
+import torchscript
 from timing import median_ratio, models_in, turns_of
 from torch import nn
 
@@ -68,7 +69,7 @@ def run_peer_rank(rank: int, name: str, cut: int, store: str, orders: Connection
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     model, x = make_model(name)
-    half = torch.jit.trace(model[cut:], model[:cut](x)) if rank else torch.jit.trace(model[:cut], x)
+    half = torchscript.trace(model[cut:], model[:cut](x)) if rank else torchscript.trace(model[:cut], x)
     schedule = ScheduleGPipe(PipelineStage(half, rank, 2, torch.device("cpu")), n_microbatches=REQUESTS)
     batch = [] if rank else [torch.cat([x] * REQUESTS)]
     while orders.recv():
@@ -107,7 +108,7 @@ def peer(name: str, cut: int) -> Iterator[Callable[[], object]]:
 def time_throughput(name: str) -> str:
     torch.set_num_threads(1)
     model, x = make_model(name)
-    cut, traced = best_cut(model, x), torch.jit.trace(model, x)
+    cut, traced = best_cut(model, x), torchscript.trace(model, x)
     devices = [{"device": "cpu", "name": f"core{i}", "cores": [core]} for i, core in enumerate(CORES)]
     pin = {str(block): f"core{int(block >= cut)}" for block in range(len(model))}
     at_the_cut = torch_cleave.Pipeline(torch_cleave.split(traced, x, devices=devices, objective="throughput", pin=pin))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torchscript
 
 
 def turns_of(
@@ -39,4 +40,4 @@ def models_in(folder: str, pattern: str = "*") -> Iterator[tuple[str, Any, tuple
 
     for path in sorted(Path(folder).glob(pattern + ".pt")):
         if not path.name.endswith(".inputs.pt"):
-            yield path.stem, torch.jit.load(path), torch.load(path.with_name(path.name.split(".")[0] + ".inputs.pt"))
+            yield path.stem, torchscript.load(path), torch.load(path.with_name(path.name.split(".")[0] + ".inputs.pt"))

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 
 MIB = 2**20
@@ -67,7 +68,7 @@ def measure(*command: object) -> tuple[float, float]:
 
 
 def load_and_save(source: Path, target: Path) -> tuple[float, float]:
-    code = "import sys, torch; torch.jit.load(sys.argv[1]).save(sys.argv[2])"
+    code = "import sys, torchscript; torchscript.load(sys.argv[1]).save(sys.argv[2])"
     return measure(sys.executable, "-W", "ignore", "-c", code, source, target)
 
 
@@ -87,7 +88,9 @@ def by_nodes(form: str, folder: Path) -> None:
     for nodes in (1_000, 10_000, 100_000):
         model = small_model(form, nodes // NODES_IN_A_BLOCK).eval()
         made = (
-            torch.jit.script(model) if form == "script" else torch.jit.trace(model, torch.ones(4, 8), check_trace=False)
+            torchscript.script(model)
+            if form == "script"
+            else torchscript.trace(model, torch.ones(4, 8), check_trace=False)
         )
         made.save(folder / "model.pt")
         request = [folder / "model.pt", "--input=4x8", *devices_for(model, "cuda"), "-o", folder / "split.pt"]
@@ -117,8 +120,8 @@ def large(name: str, folder: Path) -> None:
     model, example = large_model(name)
     expected = model.eval()(example)
     torch.save((example,), folder / "inputs.pt")
-    made = torch.jit.script(model)
-    (torch.jit.freeze(made, optimize_numerics=False) if name == "frozen" else made).save(source)
+    made = torchscript.script(model)
+    (torchscript.freeze(made, optimize_numerics=False) if name == "frozen" else made).save(source)
     del model, made
     gc.collect()  # A scripted module is part of a cycle.
     request = [source, "--inputs", folder / "inputs.pt"]

@@ -34,6 +34,11 @@ def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.Script
         return wrap(call_long("_load", os.fspath(model), "cpu"))
     if not isinstance(model, torch.nn.Module):
         raise Error(f"expected a module or a path, and got {type(model).__name__}")
+    if not hasattr(torch.jit, "trace_module"):
+        raise Error(
+            f"an nn.Module must be traced, which torch {torch.__version__} cannot do\n"
+            "  pass the path of a TorchScript file that torch 2.15 or earlier wrote, or use Cleave with such a torch"
+        )
     if not examples:
         raise Error(
             "an nn.Module must be traced, which takes an example\n  pass a ScriptModule, from torch.jit.script or trace"
@@ -43,8 +48,6 @@ def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.Script
 
 def _trace(model: torch.nn.Module, examples: Mapping[str, Example]) -> torch.jit.ScriptModule:
     """Tracing runs the model, so it gets a copy of everything but the parameters."""
-    if not hasattr(torch.jit, "trace_module"):
-        raise Error(f"torch {torch.__version__} cannot trace an nn.Module\n  pass the path of a TorchScript file")
     by_keyword = [isinstance(example, Mapping) for example in examples.values()]
     if any(by_keyword) and not all(by_keyword):
         raise Error("to trace several methods, give all their examples as tuples or all as dicts")

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 
@@ -8,7 +9,7 @@ def net(tmp_path):
     """net.pt, with the modules 0.0, 0.1, 1.0, 1.1 and 2. Each of its three layers has 64.5 KiB."""
     torch.manual_seed(0)
     blocks = [nn.Sequential(nn.Linear(128, 128), activation) for activation in (nn.ReLU(), nn.Sigmoid())]
-    module = torch.jit.script(nn.Sequential(*blocks, nn.Linear(128, 128)).eval())
+    module = torchscript.script(nn.Sequential(*blocks, nn.Linear(128, 128)).eval())
     module.save(tmp_path / "net.pt")
     return module
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 TWO_SIMS = ["--device", "sim:0=100KiB", "--device", "sim:1=100KiB"]
@@ -14,7 +15,7 @@ TWO_SIMS = ["--device", "sim:0=100KiB", "--device", "sim:1=100KiB"]
 @pytest.fixture
 def model(tmp_path):
     torch.manual_seed(0)
-    module = torch.jit.script(nn.Sequential(nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128)).eval())
+    module = torchscript.script(nn.Sequential(nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128)).eval())
     module.save(tmp_path / "model.pt")
     return module
 
@@ -76,12 +77,13 @@ def test_stock_pytorch_runs_the_split_on_the_host(cleave, model, tmp_path, kind)
     devices = [f"--device={kind}:{index}=100KiB" for index in range(2)]
     cleave("split", "model.pt", "--input", "1x128", *devices, "-o", "split.pt")
     code = """
-import torch
-model, split = (torch.jit.load(name, map_location="cpu") for name in ["model.pt", "split.pt"])
+import sys, torch, torchscript
+model, split = (torchscript.load(name, map_location="cpu") for name in ["model.pt", "split.pt"])
 x = torch.randn(5, 128)
 assert torch.equal(split(x), model(x)) and list(split.state_dict()) == list(model.state_dict())
+assert "torch_cleave" not in sys.modules
 """
-    subprocess.run([sys.executable, "-I", "-W", "ignore", "-c", code], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-W", "ignore", "-c", code], cwd=tmp_path, check=True)
 
 
 def test_verify_notices_other_weights(cleave, model, tmp_path):
@@ -123,7 +125,7 @@ def test_a_custom_operator_needs_its_library(cleave, tmp_path):
         def forward(self, boxes, scores):
             return boxes[torch.ops.torchvision.nms(boxes, scores, 0.5)]
 
-    torch.jit.script(Suppress()).save(tmp_path / "nms.pt")
+    torchscript.script(Suppress()).save(tmp_path / "nms.pt")
     request = ["nms.pt", "--input", "9x4", "--input", "9", "--device", "sim:0"]
     message = cleave.error("plan", *request)
     assert "torchvision::nms" in message and "--load-library" in message

@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+import torchscript
 
 LAYER = 4 * 129 * 128
 
@@ -103,7 +104,7 @@ def test_one_plan_fits_examples_that_peak_in_different_places(cleave, tmp_path):
         def forward(self, x, y):
             return (x @ x.t()).sum(), (y @ y.t()).sum()
 
-    torch.jit.script(Pair()).save(tmp_path / "pair.pt")
+    torchscript.script(Pair()).save(tmp_path / "pair.pt")
     # The second has the smaller inputs, and makes 256 KiB of them. The first makes 16 B.
     examples = ["--input", "2x512", "--input", "2x2", "--also-input", "2x2", "--also-input", "256x1"]
     devices = ["--device", "sim:0=100KiB", "--device", "sim:1=1MiB"]

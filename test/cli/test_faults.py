@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 REQUEST = "--input 1x128 --device sim:0"
@@ -81,7 +82,7 @@ def test_a_full_or_read_only_disk_leaves_the_old_files(cleave, net, change, rank
 
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_writing_leaves_the_old_output_and_no_stray_file(tmp_path, blow):
-    torch.jit.script(nn.Embedding(200_000, 128, _weight=torch.zeros(200_000, 128))).save(tmp_path / "model.pt")
+    torchscript.script(nn.Embedding(200_000, 128, _weight=torch.zeros(200_000, 128))).save(tmp_path / "model.pt")
     folder = tmp_path / "out"
     folder.mkdir()
     (folder / "split.pt").write_text("old")
@@ -127,7 +128,7 @@ def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time(cleave, 
     )
     plan["examples"][0]["arguments"][0]["shape"] = [2**40, 128]
     (tmp_path / "wide.json").write_text(json.dumps(plan))
-    torch.jit.script(Spread()).save(tmp_path / "spread.pt")
+    torchscript.script(Spread()).save(tmp_path / "spread.pt")
     nested = type("Nested", (torch.jit.ScriptModule,), {})()
     nested.define(
         "def forward(self, x):\n"

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 
 
@@ -45,15 +46,17 @@ class Restored(nn.Module):
 @pytest.mark.parametrize("form", ["trace", "freeze", "repacked", "restored"])
 def test_a_file_splits_as_its_loaded_module_does(tmp_path, form):
     x, path = torch.randn(32, 64), tmp_path / "model.pt"
-    module = torch.jit.script(nn.Sequential(Restored())) if form == "restored" else torch.jit.trace(Shifted().eval(), x)
-    (torch.jit.freeze(module) if form == "freeze" else module).save(path)
+    module = (
+        torchscript.script(nn.Sequential(Restored())) if form == "restored" else torchscript.trace(Shifted().eval(), x)
+    )
+    (torchscript.freeze(module) if form == "freeze" else module).save(path)
     if form == "repacked":
         with zipfile.ZipFile(path) as old:
             records = {name: old.read(name) for name in old.namelist()}
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
             for name, content in records.items():
                 new.writestr(name, content)
-    module, plan = torch.jit.load(path), torch_cleave.plan(path, x, devices=["sim:0"])
+    module, plan = torchscript.load(path), torch_cleave.plan(path, x, devices=["sim:0"])
     assert plan == torch_cleave.plan(module, x, devices=["sim:0"])
     torch_cleave.save(path, tmp_path / "split.pt", plan)
     in_memory = torch_cleave.apply(path, plan)
@@ -75,10 +78,10 @@ class Offset(nn.Module):
 def test_a_trace_of_many_modules_is_saved_with_few_classes(tmp_path):
     blocks = [nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.LeakyReLU(at % 3 / 8)) for at in range(260)]
     model, x = nn.Sequential(*blocks, Offset(), Offset()).eval(), torch.randn(2, 4)
-    traced = torch.jit.trace(model, x, check_trace=False)
+    traced = torchscript.trace(model, x, check_trace=False)
     plan = torch_cleave.plan(traced, x, devices=["sim:0", "sim:1"], pin={"0": "sim:0", "259": "sim:1"})
     torch_cleave.save(traced, tmp_path / "split.pt", plan)
-    split = torch.jit.load(tmp_path / "split.pt", map_location="cpu")
+    split = torchscript.load(tmp_path / "split.pt", map_location="cpu")
     # The root, Linear, LayerNorm, three slopes with their blocks, and each offset. The trace names the argument of
     # the first block and its Linear differently.
     assert len({each._c._type().qualified_name() for each in split.modules()}) == 13
@@ -91,7 +94,7 @@ def test_a_trace_of_many_modules_is_saved_with_few_classes(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_a_split_keeps_no_packed_bias_in_the_file(tmp_path):
     x, path = torch.randn(2, 8), tmp_path / "model.pt"
-    module = torch.jit.script(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4096))))
+    module = torchscript.script(torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4096))))
     module.save(path)
     split = torch_cleave.split(path, x, devices=["cpu"])
     path.write_bytes(bytes(path.stat().st_size))
@@ -100,7 +103,7 @@ def test_a_split_keeps_no_packed_bias_in_the_file(tmp_path):
 
 def test_a_model_splits_without_holding_its_weights(tmp_path):
     model = nn.Embedding(2**18, 256, _weight=torch.ones(2**18, 256))
-    torch.jit.script(model).save(tmp_path / "model.pt")
+    torchscript.script(model).save(tmp_path / "model.pt")
     code = """
 import resource, subprocess, sys
 def peak(*arguments):

@@ -4,6 +4,7 @@ from typing import NamedTuple, Optional
 
 import pytest
 import torch
+import torchscript
 from torch import Tensor, nn
 
 
@@ -12,13 +13,13 @@ class Pair(NamedTuple):
     second: Optional[Tensor]  # noqa: UP045
 
 
-@torch.jit.script
+@torchscript.script
 class Box:
     def __init__(self, content: Tensor):
         self.content = content
 
 
-@torch.jit.interface
+@torchscript.interface
 class Layer(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         pass
@@ -46,8 +47,8 @@ class NoGrad(TwoLayers):
 
 class Forks(TwoLayers):
     def forward(self, x: Tensor):
-        futures = [torch.jit.fork(self.a, x), torch.jit.fork(self.b, x)]
-        return torch.jit.wait(futures[0]) * torch.jit.wait(futures[1])
+        futures = [torchscript.fork(self.a, x), torchscript.fork(self.b, x)]
+        return torchscript.wait(futures[0]) * torchscript.wait(futures[1])
 
 
 class Interfaced(TwoLayers):
@@ -112,8 +113,8 @@ def training():
 
 
 def save(module, form, example, path):
-    scripted = torch.jit.script(module) if form == "script" else torch.jit.trace(module, example, check_trace=False)
-    (torch.jit.freeze(scripted) if form == "frozen" else scripted).save(path)
+    scripted = torchscript.script(module) if form == "script" else torchscript.trace(module, example, check_trace=False)
+    (torchscript.freeze(scripted) if form == "frozen" else scripted).save(path)
 
 
 def check_split(cleave, shape, share):
@@ -161,5 +162,5 @@ def test_a_layer_chosen_at_run_time_is_refused_with_the_reason(cleave, tmp_path)
             layer: Layer = self.layers[x.size(0) % 2]
             return layer.forward(x)
 
-    torch.jit.script(Chooses()).save(tmp_path / "model.pt")
+    torchscript.script(Chooses()).save(tmp_path / "model.pt")
     assert "chosen at run time" in cleave.error("plan", "model.pt", "--input", "1x64", "--device", "cpu")

@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 
@@ -36,7 +37,7 @@ class Layers(nn.Module):
 def model(tmp_path):
     torch.manual_seed(0)
     model = Layers().eval().requires_grad_(False)
-    torch.jit.script(model).save(tmp_path / "model.pt")
+    torchscript.script(model).save(tmp_path / "model.pt")
     return model
 
 
@@ -114,7 +115,7 @@ def test_the_command_runs_on_ranks_and_a_share_refuses_to_run_alone(cleave, mode
     assert_close(torch.load(cleave.folder / "y.pt", weights_only=False), model(torch.ones(3, 256)))
     assert "torchrun" in cleave.error(*run()[1:])
     with pytest.raises(torch.jit.Error, match="one rank's share"):
-        torch.jit.load(cleave.folder / "split.rank1.pt")(torch.ones(3, 256))
+        torchscript.load(cleave.folder / "split.rank1.pt")(torch.ones(3, 256))
 
 
 def test_wrong_files_and_missing_ranks_are_refused_on_every_rank(cleave, model, start):
@@ -164,5 +165,5 @@ def test_a_loop_stays_on_one_rank():
 
     with pytest.raises(torch_cleave.Error, match="stays on one rank"):
         torch_cleave.plan(
-            torch.jit.script(Looping()), torch.ones(2, 4), devices=["cpu", "cpu@1"], pin={"a": "cpu", "b": "cpu@1"}
+            torchscript.script(Looping()), torch.ones(2, 4), devices=["cpu", "cpu@1"], pin={"a": "cpu", "b": "cpu@1"}
         )

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 
 NAMES = ["<img src=x onerror=document_title=1>", "<!--<script>", '"q" \\N &amp; {data}', "a\x1b[31m\tb\nc\u202e"]
@@ -86,7 +87,7 @@ def test_json_stays_json_when_the_model_prints(cleave, tmp_path):
             print("hello")
             return x.relu() + 1
 
-    torch.jit.script(Loud()).save(tmp_path / "loud.pt")
+    torchscript.script(Loud()).save(tmp_path / "loud.pt")
     model, device = ["loud.pt", "--input", "2"], ["--device", "sim:0"]
     for command in [
         ["inspect", *model],
@@ -106,7 +107,9 @@ def test_names_stay_text_in_json_and_within_80_columns_of_a_terminal(cleave, hos
     for command in [["show", "plan.json"], ["explain", "plan.json"], ["diff", "plan.json", "plan.json"]]:
         lines = cleave.run(*command).stdout.split("\n")
         assert len(lines) > 5 and all(line.isprintable() and len(line) <= 80 for line in lines), command
-    torch.jit.trace(nn.Sequential(OrderedDict({"\x1b[2J": nn.ReLU()})), torch.ones(1)).save(cleave.folder / "names.pt")
+    torchscript.trace(nn.Sequential(OrderedDict({"\x1b[2J": nn.ReLU()})), torch.ones(1)).save(
+        cleave.folder / "names.pt"
+    )
     for done in [cleave.run("inspect", "names.pt", "--names"), cleave.run("explain", "plan.json", "\x1b[2J")]:
         assert "\\x1b" in done.stdout + done.stderr and "\x1b" not in done.stdout + done.stderr
 
@@ -158,7 +161,7 @@ def test_the_page_folds_searches_and_colours_by_device(cleave, plan, tmp_path):
 
 
 def test_the_page_of_10000_nodes_holds_only_what_is_in_view(cleave, tmp_path):
-    torch.jit.trace(lambda x: sum([x] * 10000, x), torch.ones(2), check_trace=False).save(str(tmp_path / "long.pt"))
+    torchscript.trace(lambda x: sum([x] * 10000, x), torch.ones(2), check_trace=False).save(str(tmp_path / "long.pt"))
     cleave("plan", "long.pt", "--input", "2", "--device", "sim:0", "--report", "plan.html")
     script = 'return [document.getElementById("count").textContent, document.querySelectorAll("*").length < 3000]'
     assert in_browser(tmp_path / "plan.html", script) == ["10000 nodes", True]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_cleave
+import torchscript
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,7 +28,7 @@ def blocks(*languages):
 def folder(tmp_path_factory):
     torchvision = pytest.importorskip("torchvision")
     path = tmp_path_factory.mktemp("docs")
-    torch.jit.script(torchvision.models.resnet18().eval()).save(path / "model.pt")
+    torchscript.script(torchvision.models.resnet18().eval()).save(path / "model.pt")
     subprocess.run(["make_resnet", path / "resnet18.pt"], check=True)
     plan = torch_cleave.plan(path / "model.pt", torch.ones(1, 3, 224, 224), devices=["sim:0=32MiB", "sim:1=32MiB"])
     (path / "plan.json").write_text(plan.to_json())
@@ -51,7 +52,7 @@ def test_commands_succeed_and_print_what_the_docs_show(folder, text):
 @pytest.mark.parametrize("text", blocks("python"))
 def test_python_runs_and_its_modules_equal_the_original(folder, text, monkeypatch):
     monkeypatch.chdir(folder)
-    model, x, devices = torch.jit.load("model.pt"), torch.randn(1, 3, 64, 64), ["sim:0=32MiB", "sim:1=32MiB"]
+    model, x, devices = torchscript.load("model.pt"), torch.randn(1, 3, 64, 64), ["sim:0=32MiB", "sim:1=32MiB"]
     plan = torch_cleave.plan(model, x, devices=devices)
     torch_cleave.save(model, "split.pt", plan)
     names = {"torch": torch, "torch_cleave": torch_cleave, "model": model, "module": model, "x": x, "example": (x,)}

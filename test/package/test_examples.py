@@ -28,9 +28,13 @@ def resnet(tmp_path_factory):
     return path
 
 
-def test_the_python_examples():
+@pytest.mark.traces
+def test_the_example_that_splits_a_module():
     assert "2 stages" in run(sys.executable, EXAMPLES / "split.py")
-    lines = run(sys.executable, EXAMPLES / "executor_pass.py").splitlines()
+
+
+def test_the_example_of_the_pass(resnet):
+    lines = run(sys.executable, EXAMPLES / "executor_pass.py", resnet).splitlines()
     assert [line.endswith("[0, 0]") for line in lines] == [True, False, False, True]
 
 

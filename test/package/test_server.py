@@ -11,6 +11,7 @@ import time
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 
@@ -41,7 +42,7 @@ class Server:
         torch.manual_seed(0)
         self.model = kind().requires_grad_(False)
         example, pin = (torch.ones(1, 4), torch.tensor([1])), {"table": "sim:0", "out": "sim:1"}
-        module = torch.jit.script(self.model)
+        module = torchscript.script(self.model)
         torch_cleave.save(
             module, folder / "split.pt", torch_cleave.plan(module, example, devices=list(pin.values()), pin=pin)
         )

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from _torch_cleave_native import PACKAGE
 from torch import Tensor, nn
 from torch.testing import assert_close
@@ -33,7 +34,7 @@ class Net(nn.Module):
 
 
 def scripted(width=64):
-    return torch.jit.script(Net(width).eval())
+    return torchscript.script(Net(width).eval())
 
 
 def devices_of(module):
@@ -46,9 +47,9 @@ def python(code, **options):
 
 def test_the_operators_need_only_load_library():
     done = python(f"""
-import sys, torch
+import sys, torch, torchscript
 torch.ops.load_library({str(PACKAGE / "lib/libcleave.so")!r})
-model = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)))
+model = torchscript.script(torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)))
 x, config = torch.randn(2, 64), {json.dumps({"devices": TWO_SIMS})!r}
 plan = torch.ops.cleave.plan(model, (x,), config)
 for result in [torch.ops.cleave.apply(model, plan), torch.ops.cleave.split(model, (x,), config)]:
@@ -75,7 +76,7 @@ def test_a_plan_survives_json_and_applies_to_a_file(tmp_path):
 
 
 def test_python_and_the_command_make_the_same_plan(cleave, tmp_path):
-    model = torch.jit.trace(Net().eval(), torch.randn(2, 64))
+    model = torchscript.trace(Net().eval(), torch.randn(2, 64))
     model.save(tmp_path / "model.pt")
     plan = torch_cleave.plan(model, torch.randn(2, 64), devices=TWO_SIMS)
     expected = cleave("plan", "model.pt", "--input=2x64", "--device=sim:0=24KiB", "--device=sim:1=24KiB")
@@ -95,7 +96,7 @@ def test_containers_may_be_empty_or_mixed():
             assert first is not None
             return first.sin() + len(more) + len(named)
 
-    model, example = torch.jit.script(Gathers()), ([torch.randn(3), None], [], {})
+    model, example = torchscript.script(Gathers()), ([torch.randn(3), None], [], {})
     assert_close(torch_cleave.split(model, example, devices=["sim:0"])(*example), model(*example))
 
 
@@ -119,7 +120,7 @@ def test_a_split_is_a_drop_in_for_the_usual_calls(tmp_path):
     split = torch_cleave.split(model, (x,), devices=["sim:8=24KiB", "sim:9=24KiB"])
     split.load_state_dict(other.state_dict())
     torch_cleave.save(split, tmp_path / "split.pt")
-    for each in [split, copy.deepcopy(split), torch.jit.freeze(split), torch_cleave.load(tmp_path / "split.pt")]:
+    for each in [split, copy.deepcopy(split), torchscript.freeze(split), torch_cleave.load(tmp_path / "split.pt")]:
         assert_close(each(x), other(x))
     assert_close(split.cpu()(x), other(x))
     assert not torch.equal(model(x), other(x))
@@ -169,7 +170,7 @@ def test_ctrl_c_stops_a_plan_that_would_never_end():
         time.sleep(0.2)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    model = torch.jit.script(Endless())
+    model = torchscript.script(Endless())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
@@ -195,7 +196,7 @@ def test_a_second_ctrl_c_leaves_no_plan_running(monkeypatch):
             asked.set()
         return result
 
-    model = torch.jit.script(Endless())
+    model = torchscript.script(Endless())
     monkeypatch.setattr(torch_cleave._ops, "call", slow_to_start)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
@@ -240,11 +241,11 @@ def test_autocast_is_refused():
                 return x @ x
 
     with pytest.raises(torch_cleave.Error, match="uses autocast"):
-        torch_cleave.split(torch.jit.script(Mixed()), torch.ones(2, 2), devices=["sim:0"])
+        torch_cleave.split(torchscript.script(Mixed()), torch.ones(2, 2), devices=["sim:0"])
 
 
 def test_a_split_inside_another_module_saves(tmp_path):
     model, x = nn.Linear(2, 2), torch.ones(1, 2)
-    outer = torch.jit.script(nn.Sequential(torch_cleave.split(model, x, devices=["sim:0"]), nn.Tanh()))
+    outer = torchscript.script(nn.Sequential(torch_cleave.split(model, x, devices=["sim:0"]), nn.Tanh()))
     torch_cleave.save(outer, tmp_path / "outer.pt")
-    assert torch.equal(torch.jit.load(tmp_path / "outer.pt", map_location="cpu")(x), model(x).tanh())
+    assert torch.equal(torchscript.load(tmp_path / "outer.pt", map_location="cpu")(x), model(x).tanh())

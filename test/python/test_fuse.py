@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 
@@ -25,8 +26,8 @@ class Block(nn.Module):
 @pytest.mark.parametrize("form", ["script", "trace", "frozen"])
 def test_a_fused_module_takes_other_shapes_and_dtypes(form):
     model, x = Block().eval(), torch.randn(3, 32)
-    module = torch.jit.trace(model, x) if form == "trace" else torch.jit.script(model)
-    fused = torch_cleave.fuse(torch.jit.freeze(module) if form == "frozen" else module, x)
+    module = torchscript.trace(model, x) if form == "trace" else torchscript.script(model)
+    fused = torch_cleave.fuse(torchscript.freeze(module) if form == "frozen" else module, x)
     assert [len(group.nodes) for group in torch_cleave.groups_of(fused)] == [2, 7]
     for other in [x, torch.randn(2, 700, 32), torch.randn(32, 9).T, torch.randn(0, 32)]:
         assert_close(fused(other), model(other))
@@ -36,7 +37,7 @@ def test_a_fused_module_takes_other_shapes_and_dtypes(form):
 
 def test_gradients_other_methods_and_attributes_are_the_originals():
     model, x = Block(), torch.randn(3, 32)
-    fused = torch_cleave.fuse(torch.jit.script(model), x)
+    fused = torch_cleave.fuse(torchscript.script(model), x)
     fused.scale = model.scale = 2.0
     assert_close(fused.encode(x), model.encode(x))
     with torch.enable_grad():
@@ -47,13 +48,13 @@ def test_gradients_other_methods_and_attributes_are_the_originals():
 
 def test_a_pruned_module_fuses():
     model, x = Block().eval(), torch.randn(3, 32)
-    fused = torch_cleave.fuse(torch_cleave.prune(torch.jit.script(model), "norm"), x)
+    fused = torch_cleave.fuse(torch_cleave.prune(torchscript.script(model), "norm"), x)
     assert [group.nodes for group in torch_cleave.groups_of(fused)] == [["aten::add", "norm/aten::layer_norm"]]
     assert_close(fused(x), model.norm(x + model.a(x)))
 
 
 def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
-    torch.jit.save(torch.jit.script(Block().eval()), tmp_path / "model.pt")
+    torchscript.save(torchscript.script(Block().eval()), tmp_path / "model.pt")
     report = cleave("fuse", "model.pt", "--input", "3x32", "-o", "fused.pt")
     assert report["groups"][0] == {
         "name": "norm/cleave::fused",
@@ -61,12 +62,12 @@ def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
         "bytes_saved": 2 * 3 * 32 * 4,
     }
     assert cleave.run("verify", "model.pt", "fused.pt", "--input", "5x32").returncode == 0
-    code = "import torch; torch.jit.load('fused.pt')"
+    code = "import torchscript; torchscript.load('fused.pt')"
     assert (
         "cleave::fused"
         in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stderr
     )
-    assert len(torch_cleave.groups_of(torch.jit.load(tmp_path / "fused.pt"))) == 2
+    assert len(torch_cleave.groups_of(torchscript.load(tmp_path / "fused.pt"))) == 2
 
 
 def test_under_the_callers_autocast_the_dtypes_are_torchscripts():
@@ -75,7 +76,7 @@ def test_under_the_callers_autocast_the_dtypes_are_torchscripts():
             y = torch.mm(x, w)
             return torch.exp(y * 0.5), torch.layer_norm(y + y.t(), [4]), torch.mm(x, w.t()).add_(y).relu_()
 
-    module, inputs = torch.jit.script(Model()), (torch.randn(4, 4), torch.randn(4, 4))
+    module, inputs = torchscript.script(Model()), (torch.randn(4, 4), torch.randn(4, 4))
     fused = torch_cleave.fuse(module, inputs)
     assert len(torch_cleave.groups_of(fused)) == 3
     with torch.autocast("cpu"):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 from torch_cleave import sim
@@ -22,7 +23,7 @@ def eager():
 @pytest.fixture
 def model(eager):
     """It shares its weights with `eager`, and has an executor of its own."""
-    return torch.jit.trace(eager, X, check_trace=False)
+    return torchscript.trace(eager, X, check_trace=False)
 
 
 def held():
@@ -93,7 +94,7 @@ def test_instances_of_one_class_keep_their_own_weights_and_state():
             return self.b(right + self.total)
 
     eagers = [Counts(), Counts()]
-    models = [torch.jit.script(each) for each in eagers]
+    models = [torchscript.script(each) for each in eagers]
     for each in eagers:
         each.total = each.total.clone()
     with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
@@ -104,7 +105,7 @@ def test_instances_of_one_class_keep_their_own_weights_and_state():
 
 
 def test_a_frozen_module_is_split(eager, model):
-    frozen = torch.jit.freeze(model)
+    frozen = torchscript.freeze(model)
     with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
         assert_close(warm(frozen), eager(X))
         assert held() == [LAYER, LAYER]
@@ -115,8 +116,8 @@ def test_a_frozen_module_is_split(eager, model):
 def test_a_split_module_is_never_split_again(eager, model, nest, freeze):
     # Freezing leaves its weights in the process for good, so these are devices that no other test counts on.
     split = torch_cleave.split(model, (X,), devices=["sim:8=24KiB", "sim:9=24KiB"])
-    split = torch.jit.script(nn.Sequential(split).eval()) if nest else split
-    split = torch.jit.freeze(split) if freeze else split
+    split = torchscript.script(nn.Sequential(split).eval()) if nest else split
+    split = torchscript.freeze(split) if freeze else split
     with torch_cleave.enabled(devices=["sim:2"], strict=True):
         assert_close(warm(split), eager(X))
     assert sim.peak_bytes(2) == 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 
@@ -30,7 +31,7 @@ class Checked(nn.Module):
 
 def split_of(model, **options):
     pin = {"first": "a", "second": "b"}
-    return torch_cleave.split(torch.jit.script(model), torch.randn(4, 8), devices=HOSTS, pin=pin, **options)
+    return torch_cleave.split(torchscript.script(model), torch.randn(4, 8), devices=HOSTS, pin=pin, **options)
 
 
 def test_futures_hold_results_or_the_models_own_exceptions():
@@ -61,7 +62,7 @@ def test_state_changes_in_the_order_of_submission():
 
 def test_a_scripted_norm_in_evaluation_mode_has_no_state_to_keep_in_order():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout()).eval(), torch.randn(9, 8)
-    split = torch_cleave.split(torch.jit.script(model), x, devices=HOSTS, pin={"0": "a", "1": "b"})
+    split = torch_cleave.split(torchscript.script(model), x, devices=HOSTS, pin={"0": "a", "1": "b"})
     with torch_cleave.Pipeline(split, micro_batches=4) as pipeline:
         assert_close(pipeline.submit(x).result(), model(x))
 

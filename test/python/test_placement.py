@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import fx, nn
 from torch.fx.experimental.accelerator_partitioner import Partitioner
 from torch.fx.experimental.partitioner_utils import Device, PartitionerConfig
@@ -36,7 +37,7 @@ def layers():
 
 
 def scripted():
-    return torch.jit.script(layers())
+    return torchscript.script(layers())
 
 
 def layer_devices(plan):
@@ -62,7 +63,7 @@ def test_size_based_gives_the_partitions_and_sizes_of_torch_fx():
 
 def test_three_adds_take_112_bytes():
     example = (torch.ones(4), torch.ones(4))
-    frozen = torch.jit.freeze(torch.jit.script(ThreeAdds().eval()))
+    frozen = torchscript.freeze(torchscript.script(ThreeAdds().eval()))
     plan = torch_cleave.plan(frozen, example, devices=["sim:0"], memory_model="additive")
     assert plan.stages[0]["size_bytes"] == plan.devices[0]["peak_bytes"] == 112
 
@@ -79,14 +80,14 @@ def test_sparse_nn_spreads_tables_and_copies_the_dense_part():
 
 
 def test_sparse_nn_finds_the_tables_of_a_scripted_model():
-    model, example = torch.jit.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
+    model, example = torchscript.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
     split = torch_cleave.split(model, example, devices=TWO_SIMS, strategy="sparse_nn")
     assert_close(split(*example), model(*example))
     assert sorted(str(table.weight.device) for table in split.tables.children()) == ["sim:0"] * 2 + ["sim:1"] * 2
 
 
 def test_the_stages_of_a_plan_serve_as_maps():
-    model, example = torch.jit.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
+    model, example = torchscript.script(Recommender().eval()), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
     plan = torch_cleave.plan(model, example, devices=TWO_SIMS)
     again = torch_cleave.plan(
         model,
@@ -143,7 +144,7 @@ def test_a_profile_is_reused_for_devices_of_its_type(tmp_path):
     with pytest.raises(torch_cleave.Error, match=r"made on \(float32\[4, 64\]\)"):
         torch_cleave.plan(model, (torch.ones(9, 64),), devices=["sim:0"], profile=profile)
     with pytest.raises(torch_cleave.Error, match="of another model"):
-        torch_cleave.plan(torch.jit.script(nn.Linear(64, 2)), EXAMPLE, devices=["sim:0"], profile=profile)
+        torch_cleave.plan(torchscript.script(nn.Linear(64, 2)), EXAMPLE, devices=["sim:0"], profile=profile)
 
 
 class Restless(nn.Module):
@@ -158,7 +159,7 @@ class Restless(nn.Module):
 
 
 def test_profiling_leaves_the_state_the_example_and_the_generator():
-    model, example, state = torch.jit.script(Restless()), torch.ones(3), torch.get_rng_state()
+    model, example, state = torchscript.script(Restless()), torch.ones(3), torch.get_rng_state()
     torch_cleave.profile(model, example, devices=["sim:0", "cpu"], move_random_ops=True)
     assert model.calls == 0
     assert torch.equal(example, torch.ones(3))

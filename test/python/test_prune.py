@@ -6,14 +6,15 @@ import sys
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 
 
 def reloaded(module):
     file = io.BytesIO()
-    torch.jit.save(module, file)
+    torchscript.save(module, file)
     file.seek(0)
-    return torch.jit.load(file)
+    return torchscript.load(file)
 
 
 def mlp():
@@ -24,7 +25,7 @@ def mlp():
 def test_each_child_equals_torchvisions_extractor_with_no_more_weights(form):
     extraction = pytest.importorskip("torchvision.models.feature_extraction")
     model, x = sys.modules["torchvision"].models.resnet18().eval(), torch.randn(1, 3, 32, 32)
-    module = torch.jit.script(model) if form == "script" else torch.jit.trace(model, x)
+    module = torchscript.script(model) if form == "script" else torchscript.trace(model, x)
     for name, _ in model.named_children():
         extractor = extraction.create_feature_extractor(model, [name])
         head = torch_cleave.prune(module, outputs=[name])
@@ -46,7 +47,7 @@ def test_a_language_models_layers_give_what_hooks_see():
             return self.lm(input_ids=tokens).logits
 
     model, tokens, seen = Logits().eval(), torch.randint(50, (1, 6)), []
-    traced = torch.jit.trace(model, tokens, check_trace=False)
+    traced = torchscript.trace(model, tokens, check_trace=False)
     for block in model.lm.transformer.h:
         block.register_forward_hook(lambda _module, _inputs, out: seen.append(out[0] if type(out) is tuple else out))
     model(tokens)
@@ -56,7 +57,7 @@ def test_a_language_models_layers_give_what_hooks_see():
 
 
 def test_a_number_is_a_position_and_a_text_is_a_child():
-    module, x = torch.jit.script(mlp()), torch.randn(3, 4)
+    module, x = torchscript.script(mlp()), torch.randn(3, 4)
     assert torch.equal(torch_cleave.prune(module, 0)(x), module(x))
     assert torch.equal(torch_cleave.prune(module, "0")(x), getattr(module, "0")(x))
     assert torch.equal(torch.ops.cleave.prune(module, ["0"]).forward(x), getattr(module, "0")(x))
@@ -67,7 +68,7 @@ def test_a_number_is_a_position_and_a_text_is_a_child():
 
 def test_a_pruned_module_still_trains_and_a_tail_draws_where_its_head_stopped():
     model = nn.Sequential(*mlp(), nn.Dropout()).train()
-    module, x = torch.jit.script(model), torch.randn(6, 4)
+    module, x = torchscript.script(model), torch.randn(6, 4)
     head, tail = torch_cleave.prune(module, "3"), torch_cleave.prune(module, inputs="3")
     with torch.enable_grad():
         torch.manual_seed(1)
@@ -93,7 +94,7 @@ class Recurrent(nn.Module):
 
 def test_tuples_are_cut_whole_or_in_part_and_defaults_and_labels_stay():
     model, x = Recurrent().eval(), torch.randn(5, 1, 4)
-    module = torch.jit.script(model)
+    module = torchscript.script(model)
     steps = reloaded(torch_cleave.prune(module, "[steps]"))
     torch.testing.assert_close(steps(x), model(x)["steps"])
     assert steps.labels == ["no", "yes"]
@@ -110,7 +111,7 @@ def test_tuples_are_cut_whole_or_in_part_and_defaults_and_labels_stay():
 def test_a_quantized_module_keeps_only_its_packed_weights_in_use():
     model = torch.ao.quantization.quantize_dynamic(mlp(), {nn.Linear})
     x = torch.randn(3, 4)
-    head = reloaded(torch_cleave.prune(torch.jit.script(model), "2"))
+    head = reloaded(torch_cleave.prune(torchscript.script(model), "2"))
     assert torch.equal(head(x), model[:3](x))
     assert not hasattr(head, "4")
 
@@ -121,16 +122,16 @@ def test_a_submodules_hook_counts_as_its_call_and_the_roots_is_refused():
 
     model, x = mlp(), torch.randn(3, 4)
     model[0].register_forward_hook(doubled)
-    assert torch.equal(torch_cleave.prune(torch.jit.script(model), "0")(x), model[0](x))
+    assert torch.equal(torch_cleave.prune(torchscript.script(model), "0")(x), model[0](x))
     model.register_forward_hook(doubled)
     with pytest.raises(torch_cleave.Error, match="has hooks"):
-        torch_cleave.prune(torch.jit.script(model), "0")
+        torch_cleave.prune(torchscript.script(model), "0")
 
 
 def test_the_command_lists_names_and_writes_a_smaller_file_for_stock_pytorch(tmp_path, cleave):
     model, x = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 20_000)).eval(), torch.ones(1, 4)
-    torch.jit.save(torch.jit.freeze(torch.jit.script(model)), tmp_path / "frozen.pt")
-    torch.jit.save(torch.jit.script(model), tmp_path / "model.pt")
+    torchscript.save(torchscript.freeze(torchscript.script(model)), tmp_path / "frozen.pt")
+    torchscript.save(torchscript.script(model), tmp_path / "model.pt")
     assert cleave.run("inspect", "model.pt", "--names").stdout.split()[:5] == ["input", "0", "1", "2", "0/aten::linear"]
     assert "after freezing" in cleave.error("prune", "frozen.pt", "--outputs", "tanh", "-o", "head.pt")
     assert not (tmp_path / "head.pt").exists()
@@ -140,14 +141,15 @@ def test_the_command_lists_names_and_writes_a_smaller_file_for_stock_pytorch(tmp
     assert (tmp_path / "head.pt").stat().st_size < 10_000
     report = cleave("prune", "model.pt", "--new-inputs", "1", "--input", "1x4", "-o", "tail.pt")
     assert (report["method"], report["inputs"]) == ("forward(_1_out: Tensor) -> Tensor", ["float32[1, 8]"])
-    code = "import torch; print(torch.jit.load('tail.pt')(torch.jit.load('head.pt')(torch.ones(1, 4)))[0, :9].tolist())"
+    code = "import torch; from torchscript import load\n"
+    code += "print(load('tail.pt')(load('head.pt')(torch.ones(1, 4)))[0, :9].tolist())"
     printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     torch.testing.assert_close(torch.tensor(json.loads(printed.stdout)), model(x)[0, :9])
 
 
 def test_the_index_answers_and_edits_by_name():
     model, x = mlp(), torch.randn(3, 4)
-    index = torch_cleave.DependencyIndex(torch.jit.script(model))
+    index = torch_cleave.DependencyIndex(torchscript.script(model))
     assert index.writers("1/aten::batch_norm") == ["1/aten::batch_norm", "2/aten::relu_"]
     assert index.writers("1.running_mean") == []
     assert index.readers("0.weight") == ["0/aten::linear"]
@@ -194,14 +196,14 @@ class Saliency(nn.Module):
 
 def test_a_write_behind_a_cast_and_a_backward_pass_stay():
     x, grows, saliency = torch.ones(2, 4), GrowsThroughATuple(), Saliency()
-    assert torch.equal(torch_cleave.prune(torch.jit.script(grows))(x), grows(x))
-    assert torch.equal(torch_cleave.split(torch.jit.script(grows), x, devices=["sim:0"])(x), grows(x))
+    assert torch.equal(torch_cleave.prune(torchscript.script(grows))(x), grows(x))
+    assert torch.equal(torch_cleave.split(torchscript.script(grows), x, devices=["sim:0"])(x), grows(x))
     with torch.enable_grad():
-        assert torch.equal(torch_cleave.prune(torch.jit.script(saliency))(x), saliency(x))
+        assert torch.equal(torch_cleave.prune(torchscript.script(saliency))(x), saliency(x))
 
 
 def test_a_recurrent_layer_keeps_its_parameters():
     model, x = Recurrent().eval(), torch.randn(5, 1, 4).double()
-    pruned = torch_cleave.prune(reloaded(torch.jit.script(model)), "rnn[0]")
+    pruned = torch_cleave.prune(reloaded(torchscript.script(model)), "rnn[0]")
     assert list(pruned.state_dict()) == [f"rnn.{name}" for name in model.rnn.state_dict()]
     torch.testing.assert_close(pruned.double()(x), model.double().rnn(x)[0])

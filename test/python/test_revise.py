@@ -4,13 +4,14 @@ import re
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 
 SIMS = ["sim:0=150KiB", "sim:1=300KiB"]
 
 
 def layers():
-    return torch.jit.script(nn.Sequential(*(nn.Linear(128, 128) for _ in range(3))).eval())
+    return torchscript.script(nn.Sequential(*(nn.Linear(128, 128) for _ in range(3))).eval())
 
 
 def test_a_moved_module_lands_on_its_device():
@@ -59,7 +60,7 @@ def test_a_device_map_from_accelerate_splits_a_model_and_goes_back(tied):
         model, {0: "500KiB", 1: "500KiB", "cpu": "1GiB"}, no_split_module_classes=["LlamaDecoderLayer"]
     )
     assert set(device_map.values()) == {0, 1, "cpu"}
-    traced = torch.jit.trace(model, tokens, check_trace=False)
+    traced = torchscript.trace(model, tokens, check_trace=False)
     limits = {0: "500KiB", 1: "500KiB"}
     plan = torch_cleave.plan(traced, tokens, devices=["sim:0", "sim:1"], device_map=device_map, max_memory=limits)
     split = torch_cleave.apply(traced, plan)

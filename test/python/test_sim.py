@@ -1,12 +1,13 @@
 import pytest
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 from torch_cleave import sim
 
 
-@pytest.mark.parametrize("prepare", [torch.jit.script, lambda module: module])
+@pytest.mark.parametrize("prepare", [torchscript.script, lambda module: module])
 def test_a_module_moves_there_and_back(prepare):
     model, x = prepare(nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4)).eval()), torch.randn(1, 2, 8)
     expected = model(x)
@@ -17,10 +18,10 @@ def test_a_module_moves_there_and_back(prepare):
 
 
 def test_saving_and_loading_keep_the_device(tmp_path):
-    model, x = torch.jit.script(nn.Linear(4, 4)).to("sim:2"), torch.randn(4).to("sim:2")
-    torch.jit.save(model, tmp_path / "model.pt")
-    assert_close(torch.jit.load(tmp_path / "model.pt")(x), model(x))
-    assert torch.jit.load(tmp_path / "model.pt", map_location="sim:0").weight.device.index == 0
+    model, x = torchscript.script(nn.Linear(4, 4)).to("sim:2"), torch.randn(4).to("sim:2")
+    torchscript.save(model, tmp_path / "model.pt")
+    assert_close(torchscript.load(tmp_path / "model.pt")(x), model(x))
+    assert torchscript.load(tmp_path / "model.pt", map_location="sim:0").weight.device.index == 0
 
     torch.save(model.state_dict(), tmp_path / "state.pt")
     state = torch.load(tmp_path / "state.pt")

@@ -1,5 +1,6 @@
 import torch
 import torch_cleave
+import torchscript
 from torch import nn
 from torch.testing import assert_close
 
@@ -22,7 +23,7 @@ def test_a_predicate_judges_each_node_by_its_tensors():
 
 
 def test_the_command_takes_the_same_keys(cleave, tmp_path):
-    model = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), nn.Linear(4, 4), nn.Sigmoid()))
+    model = torchscript.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), nn.Linear(4, 4), nn.Sigmoid()))
     model.save(tmp_path / "model.pt")
     flags = ["--device=sim:0", "--device=cpu", "--strategy=capability", "--unsupported-ops=relu,erf", "--pin=4=cpu"]
     plan = cleave("plan", "model.pt", "--input=2x4", *flags)
