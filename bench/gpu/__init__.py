@@ -1,0 +1,1 @@
+"""The checks of ./dev gpu, which docs/gpu.md describes."""
