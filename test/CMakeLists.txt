@@ -35,6 +35,7 @@ if(CLEAVE_SANITIZE MATCHES "fuzzer")
   file(GLOB sources ../csrc/core/*.cpp ../csrc/io/*json*.cpp ../csrc/io/files.cpp ../csrc/io/inputs.cpp ../csrc/report/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/(example_json|describe|figures|resolve|revision|stages)\\.cpp$")
   add_executable(fuzz_parsers fuzz/parsers.cpp ${sources})
+  set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD OFF)
   # LibTorch may bring a newer standard library than Clang links with.
   target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer -Wl,--allow-shlib-undefined)
 else()

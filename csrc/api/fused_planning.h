@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/sizing.h"
+#include "cleave/config.h"
 #include "partition/strategy.h"
 
 /// The config's key `fuse`.

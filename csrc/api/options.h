@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/sizing.h"
+#include "cleave/config.h"
 #include "partition/strategy.h"
 
 /// From a config's names and texts to the planner's terms.

@@ -10,6 +10,7 @@ namespace {
 
 namespace aten = c10::aten;
 namespace prim = c10::prim;
+namespace jit = torch::jit;
 using c10::TypeKind;
 using torch::jit::Graph;
 using torch::jit::Node;
