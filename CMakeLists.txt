@@ -25,6 +25,7 @@ add_subdirectory(third_party)
 # that pays once. Names in anonymous namespaces must therefore differ within a target.
 option(CMAKE_UNITY_BUILD "Compile each target as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "The most files in a unit, or 0 for no limit")
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON) # From CMake 4, units name files by relative paths, which ccache can share.
 
 add_compile_options(-Wall -Wextra $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
 if(CLEAVE_SANITIZE)

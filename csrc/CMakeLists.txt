@@ -24,7 +24,18 @@ target_link_libraries(cleave_pch PRIVATE Cleave::torch cleave_fmt)
 target_compile_options(cleave_pch PRIVATE $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(cleave_pch PRIVATE <torch/csrc/jit/api/module.h> <torch/csrc/jit/ir/ir.h> <fmt/format.h>)
 
+# GCC's precompiled header differs from one build to the next. With pch_external_checksum, ccache hashes this file in
+# its place: the same headers, preprocessed.
+set(pch "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/cleave_pch.dir/cmake_pch.hxx")
+add_custom_command(OUTPUT "${pch}.gch.sum" DEPENDS "$<TARGET_OBJECTS:cleave_pch>" COMMAND_EXPAND_LISTS VERBATIM
+  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -xc++ -E -P -dD -w "${pch}" -o "${pch}.gch.sum"
+    "-I$<JOIN:$<TARGET_PROPERTY:cleave_pch,INCLUDE_DIRECTORIES>,;-I>")
+add_custom_target(cleave_pch_checksum DEPENDS "${pch}.gch.sum")
+
 function(cleave_use_torch target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
+    add_dependencies(${target} cleave_pch_checksum)
+  endif()
   target_link_libraries(${target} PUBLIC Cleave::torch cleave_fmt)
   # An executable would get -fPIE, which the precompiled header was not built with.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
