@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/restrictions.h"
+#include "api/restrictions.h"
 #include "core/interrupt.h"
 #include "core/progress.h"
 #include "report/overview.h"

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cleave/config.h>
 #include "analysis/sizing.h"
-#include "cleave/config.h"
+
 #include "partition/strategy.h"
 
 /// The config's key `fuse`.

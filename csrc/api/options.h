@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cleave/config.h>
 #include "analysis/sizing.h"
-#include "cleave/config.h"
+
 #include "partition/strategy.h"
 
 /// From a config's names and texts to the planner's terms.

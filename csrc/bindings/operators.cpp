@@ -7,12 +7,12 @@
 #include <map>
 #include <mutex>
 
-#include "analysis/restrictions.h"
 #include "analysis/values.h"
 #include "api/accelerate.h"
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/planning.h"
+#include "api/restrictions.h"
 #include "api/storage.h"
 #include "core/fail.h"
 #include "core/interrupt.h"

@@ -1,4 +1,4 @@
-#include "analysis/restrictions.h"
+#include "api/restrictions.h"
 
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/runtime/operator.h>
