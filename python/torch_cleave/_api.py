@@ -200,7 +200,7 @@ def load(path: str | os.PathLike[str], map_location: str | torch.device | None =
 
 
 def save(module: Model, path: str | os.PathLike[str], plan: Plan | None = None) -> None:
-    """Saves a module atomically, as a file that stock PyTorch loads.
+    """Saves a module atomically, as an ordinary TorchScript file.
 
     With a plan, it writes the split of the module without touching the plan's devices, which may be absent. For
     several ranks it writes one file for each instead: "split.rank0.pt" and so on.
