@@ -59,7 +59,9 @@ def read_sources(tool: str, build: Path, cache: Path, files: list[Path]) -> list
             continue
         command = commands[file.resolve()]
         output = command.index("-o")
-        arguments = (*command[1:output], *search_path, "-Wno-unknown-warning-option")
+        # Without FMT_HEADER_ONLY, Clang reads only fmt's declarations, and not all its code.
+        flags = [flag for flag in command[1:output] if not flag.startswith("-DFMT_HEADER_ONLY")]
+        arguments = (*flags, *search_path, "-Wno-unknown-warning-option")
         precompiled = [hash_of(Path(each)) for each in arguments if each.endswith("cmake_pch.hxx")]
         key = repr([settings, arguments, precompiled, str(file), hash_of(file)]).replace(str(ROOT), "")
         target = command[output + 1].partition(".dir/")[0]
@@ -77,6 +79,7 @@ def with_module(arguments: tuple[str, ...], scratch: Path) -> list[str]:
         header.write_text(Path(arguments[at + 2]).read_text())
         module_map.write_text('module libtorch [system] { header "torch.h" export * }')
     flags = ["-fmodules", "-fno-implicit-module-maps", f"-fmodule-map-file={module_map}"]
+    flags.append("-fmodules-ignore-macro=CLEAVE_VERSION")  # Or the command would get a module of its own.
     return [*arguments[:at], *flags, f"-fmodules-cache-path={scratch}", f"-include{header}", *arguments[at + 3 :]]
 
 
