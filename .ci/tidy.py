@@ -18,12 +18,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path.cwd()
+STARTED = time.time()
 MAIN_FILE_CHECKS = "-*,misc-unused-alias-decls,misc-unused-using-decls,readability-redundant-preprocessor"
 
 
@@ -112,7 +114,10 @@ def has_passed(source: Source) -> bool:
 def record_pass(source: Source, scratch: Path) -> None:
     rule = (scratch / f"{source.record.name}.d").read_text().replace("\\\n", " ")
     paths = [Path(each.replace("\\ ", " ")) for each in re.findall(r"(?:\\ |\S)+", rule)[1:]]
-    names = {str(path).removeprefix(f"{ROOT}/"): hash_of(path) for path in paths if scratch not in path.parents}
+    paths = [path for path in paths if scratch not in path.parents]
+    if any(not path.exists() or path.stat().st_mtime > STARTED for path in paths):
+        return  # It was edited meanwhile, so its present text may not be the one that passed.
+    names = {str(path).removeprefix(f"{ROOT}/"): hash_of(path) for path in paths}
     unfinished = source.record.with_suffix(f".{os.getpid()}")
     unfinished.write_text(json.dumps(names))
     unfinished.replace(source.record)
