@@ -5,6 +5,7 @@
 
 #include "analysis/flow.h"
 #include "analysis/operators.h"
+#include "analysis/shared_results.h"
 #include "analysis/values.h"
 #include "core/disjoint_sets.h"
 
@@ -13,10 +14,14 @@ namespace {
 
 namespace prim = c10::prim;
 
-bool written_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
-  const std::vector<std::size_t>& writes = aliases.families[aliases.family_of.at(value)].data_writes;
-  const auto next = std::ranges::lower_bound(writes, first);
-  return next != writes.end() && *next <= last;
+bool any_within(const std::vector<std::size_t>& positions, std::size_t first, std::size_t last) {
+  const auto next = std::ranges::lower_bound(positions, first);
+  return next != positions.end() && *next <= last;
+}
+
+bool outdated_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
+  return any_within(aliases.families[aliases.family_of.at(value)].data_writes, first, last) ||
+         any_within(aliases.autograd_events, first, last);
 }
 
 /// A copy differs from its original in one way: they do not see each other's writes. So a value must be original
@@ -25,7 +30,8 @@ bool written_within(const Aliases& aliases, const jit::Value* value, std::size_t
 class AliasTracer {
  public:
   AliasTracer(const Program& program, Effects& effects)
-      : effects_(effects),
+      : program_(program),
+        effects_(effects),
         flow_(trace_flow(program, effects)),
         families_(flow_.points.size()),
         groups_(flow_.points.size()),
@@ -44,6 +50,7 @@ class AliasTracer {
     spread_demands();
     collect_groups();
     find_first_readers();
+    keep_results_shared(program_, flow_, effects_);
     return std::move(result_);
   }
 
@@ -93,6 +100,9 @@ class AliasTracer {
 
   void note_writes(const jit::Node* node) {
     const Effect& effect = effects_.of.at(node);
+    if (switches_grad_mode(node) || takes_gradient(node)) {
+      result_.autograd_events.push_back(effect.position);
+    }
     for (const jit::Value* output : node->outputs()) {
       if (node->kind() == prim::Loop && result_.family_of.contains(output)) {
         result_.families[result_.family_of.at(output)].carried = true;
@@ -120,6 +130,9 @@ class AliasTracer {
       return;
     }
     for (Operand& operand : effect.operands) {
+      if (takes_gradient(node) && node->kind() != c10::aten::backward && operand.argument() == 1) {
+        keep_identity(flow_.point_of.at(operand.value()));
+      }
       const bool outlived = operand.viewed && !effect.consumes && operand.access != Access::kAsItIs &&
                             last_write_[result_.family_of.at(operand.value())] > effect.position;
       if (outlived || operand.access == Access::kOriginal) {
@@ -233,7 +246,11 @@ class AliasTracer {
     }
     for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
       const auto& [point, name, value, read] = flow_.sources[source];
-      const bool fixed = read != nullptr && !original_[point] &&
+      bool is_differentiated = false;  // A lasting copy would get the gradient in its place.
+      for_each_tensor(value, [&](const at::Tensor& tensor) {
+        is_differentiated |= effects_.takes_gradients && tensor.requires_grad();
+      });
+      const bool fixed = read != nullptr && !original_[point] && !is_differentiated &&
                          (is_one_tensor(read->type()) || !result_.families[families_.find(point)].mutated);
       result_.sources.push_back({name, value, fixed ? read : nullptr});
       if (const auto group = groups.find(groups_.find(point)); original_[point] && group != groups.end()) {
@@ -281,6 +298,7 @@ class AliasTracer {
     }
   }
 
+  const Program& program_;
   Effects& effects_;
   Flow flow_;
   DisjointSets families_;
@@ -307,7 +325,7 @@ bool copy_holds(const Effects& effects, const Aliases& aliases, const jit::Value
        outer = enclosing(outer)) {
     last = outer->kind() == prim::Loop ? effects.of.at(outer).end : last;
   }
-  return !written_within(aliases, value, first, last);
+  return !outdated_within(aliases, value, first, last);
 }
 
 jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const jit::Value* value, jit::Node* user) {
@@ -324,7 +342,7 @@ jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const 
       break;
     }
     if (outer->kind() == prim::Loop) {
-      if (written_within(aliases, value, effects.of.at(outer).position, effects.of.at(outer).end)) {
+      if (outdated_within(aliases, value, effects.of.at(outer).position, effects.of.at(outer).end)) {
         break;
       }
       point = outer;

@@ -41,6 +41,9 @@ struct Aliases {
   std::vector<Family> families;
   std::vector<Source> sources;
   std::vector<Group> groups;
+  /// The positions at which autograd is turned on or off, or runs, ascending. No copy serves across one: a copy that
+  /// was made without autograd would cut a gradient off.
+  std::vector<std::size_t> autograd_events;
 };
 
 /// Follows every alias in near-linear time, and changes the access of each operand for which a copy will not do.

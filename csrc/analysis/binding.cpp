@@ -60,6 +60,44 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   return value;
 }
 
+/// Whether an example is one dict with texts for keys, and the first argument could not be that dict itself.
+bool is_keywords(const Inputs& example, const std::vector<c10::Argument>& arguments) {
+  if (example.size() != 1 || !example[0].isGenericDict() || arguments.size() < 2) {
+    return false;
+  }
+  const auto is_dict = [](const c10::TypePtr& type) {
+    return type->kind() == c10::TypeKind::DictType || type->kind() == c10::TypeKind::AnyType;
+  };
+  const c10::TypePtr& first = arguments[1].type();
+  const c10::impl::GenericDict dict = example[0].toGenericDict();
+  const bool may_be_a_dict =
+      is_dict(first) || (first->isUnionType() && std::ranges::any_of(first->containedTypes(), is_dict));
+  return !may_be_a_dict &&
+         std::all_of(dict.begin(), dict.end(), [](const auto& entry) { return entry.key().isString(); });
+}
+
+Inputs in_order(const c10::impl::GenericDict& keywords, const std::string& method,
+                c10::ArrayRef<c10::Argument> arguments) {
+  const std::vector<std::string> names = c10::fmap(arguments, [](const c10::Argument& each) { return each.name(); });
+  for (const auto& entry : keywords) {
+    if (std::ranges::count(names, entry.key().toStringRef()) == 0) {
+      fail("{} has no argument '{}'\n  a dict holds keyword arguments, and it takes: {}", method,
+           entry.key().toStringRef(), fmt::join(names, ", "));
+    }
+  }
+  Inputs values;
+  for (const c10::Argument& argument : arguments) {
+    const std::optional<c10::IValue> value =
+        keywords.contains(argument.name()) ? std::optional(keywords.at(argument.name())) : argument.default_value();
+    if (!value) {
+      fail("{} needs '{}'\n  a dict holds keyword arguments, and it takes: {}", method, argument.name(),
+           fmt::join(names, ", "));
+    }
+    values.push_back(*value);
+  }
+  return values;
+}
+
 }  // namespace
 
 std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments) {
@@ -75,9 +113,12 @@ std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments) {
 Inputs bind_example(const jit::Module& module, const std::string& method, const Inputs& example) {
   const c10::FunctionSchema& schema = find_method(module, method).function().getSchema();
   const std::vector<c10::Argument>& arguments = schema.arguments();
+  const Inputs values = is_keywords(example, arguments)
+                            ? in_order(example[0].toGenericDict(), method, c10::ArrayRef(arguments).slice(1))
+                            : example;
   Inputs bound{module._ivalue()};
   try {
-    for (const c10::IValue& value : example) {
+    for (const c10::IValue& value : values) {
       bound.push_back(bound.size() < arguments.size() ? conform(value, arguments[bound.size()].type()) : value);
     }
     schema.checkAndNormalizeInputs(bound);
@@ -86,7 +127,7 @@ Inputs bind_example(const jit::Module& module, const std::string& method, const 
       return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
     });
     fail("{} takes ({}), and the example is {}\n  give one input of the right type for each argument", method,
-         fmt::join(declared, ", "), describe_arguments(example));
+         fmt::join(declared, ", "), describe_arguments(values));
   }
   return bound;
 }

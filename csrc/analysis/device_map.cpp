@@ -36,7 +36,8 @@ void check_entries(const Analysis& analysis, const Devices& devices, const Map& 
   }
 }
 
-/// That of the path itself, or else of the nearest module around it.
+}  // namespace
+
 const Map::value_type* entry_for(const Map& map, std::string path) {
   while (!map.contains(path) && !path.empty()) {
     const std::size_t dot = path.rfind('.');
@@ -45,8 +46,6 @@ const Map::value_type* entry_for(const Map& map, std::string path) {
   const auto found = map.find(path);
   return found == map.end() ? nullptr : &*found;
 }
-
-}  // namespace
 
 void follow_device_map(const Analysis& analysis, const Devices& devices, const Map& map, TaskGraph& graph) {
   if (map.empty()) {

@@ -14,16 +14,30 @@ bool is_write(const c10::AliasInfo* info) {
   return info != nullptr && (info->isWrite() || std::ranges::any_of(info->containedTypes(), &c10::AliasInfo::isWrite));
 }
 
-/// A function typed on a module's class does not survive a clone, and `with` must open and close in one function.
+/// A function typed on a module's class does not survive a clone, and `with` must open and close in one function. The
+/// executor must also find an autocast object's settings in that function.
 bool must_stay_in_method(const jit::Node* node) {
-  const auto touches_module = [](const jit::Value* value) { return is_module(value->type()); };
+  const auto touches_module = [](const jit::Value* value) { return is_module(value->type()) || is_autocast(value); };
   return node->kind() == prim::Enter || node->kind() == prim::Exit ||
          std::ranges::any_of(node->inputs(), touches_module) || std::ranges::any_of(node->outputs(), touches_module);
 }
 
+/// Autograd follows a transfer back to its source, so the tensors at both ends of its graph stay where they are. Only
+/// the gradients that it starts from must come to the outputs.
+Access access_for_gradient(const jit::Node* node, std::size_t input) {
+  const std::size_t start = node->kind() == c10::aten::backward ? 1 : 2;
+  if (input == start) {
+    return Access::kCopy;
+  }
+  return input == 0 && !node->input(start)->mustBeNone() ? Access::kOriginal : Access::kAsItIs;
+}
+
 class EffectFinder {
  public:
-  explicit EffectFinder(const Program& program) : program_(program) { effects_.settings = evaluate_settings(program); }
+  explicit EffectFinder(const Program& program) : program_(program), host_only_(program.host_only_arguments) {
+    effects_.settings = evaluate_settings(program);
+    effects_.may_overlap = program.has_expanded_argument;
+  }
 
   Effects run() && {
     visit(program_.graph->block());
@@ -45,6 +59,9 @@ class EffectFinder {
         effect.end = effects_.order.size();
         effects_.of[node] = std::move(effect);
         spread_host_only(node);
+        note_host_tensors(node);
+        effects_.takes_gradients |= takes_gradient(node);
+        effects_.may_overlap |= makes_overlapping_view(node);
       }
     }
   }
@@ -94,7 +111,9 @@ class EffectFinder {
       if (!holds_tensors(value->type()) || value->mustBeNone()) {
         continue;
       }
-      if ((operand.written && !effect.consumes) || (depends_on_layout(node) && direct && operand.offset == 0)) {
+      if (takes_gradient(node)) {
+        operand.access = access_for_gradient(node, operand.argument());
+      } else if ((operand.written && !effect.consumes) || (depends_on_layout(node) && direct && operand.offset == 0)) {
         operand.access = Access::kOriginal;
       } else if (effect.on_caller || (direct && takes_host_tensor(node, operand.offset))) {
         operand.access = Access::kHost;
@@ -166,6 +185,18 @@ class EffectFinder {
     for (const jit::Value* output : node->outputs()) {
       if (special && holds_tensors(output->type())) {
         host_only_.insert(output);
+      }
+    }
+  }
+
+  void note_host_tensors(const jit::Node* node) {
+    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+      const auto gives_one = [&](const jit::Block* block) {
+        const jit::Value* value = block->outputs()[i];
+        return effects_.host_tensors.contains(value) || value->node()->kind() == prim::Uninitialized;
+      };
+      if (makes_host_tensor(node, i) || (node->kind() == prim::If && std::ranges::all_of(node->blocks(), gives_one))) {
+        effects_.host_tensors.insert(node->output(i));
       }
     }
   }

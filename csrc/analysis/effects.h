@@ -27,6 +27,10 @@ struct Operand {
   bool viewed = false;  ///< A result may share its storage.
 
   [[nodiscard]] jit::Value* value() const { return holder->input(offset); }
+  /// Its place among the node's inputs, or that of the argument list that holds it.
+  [[nodiscard]] std::size_t argument() const {
+    return holder->kind() == c10::prim::ListConstruct ? holder->output()->uses()[0].offset : offset;
+  }
 };
 
 /// What one node reads, writes and disturbs.
@@ -41,6 +45,9 @@ struct Effect {
   bool draws = false;      ///< It does so under the present settings.
   bool on_caller = false;  ///< It cannot leave the caller's device, whatever the config allows.
   bool side_effects = false;
+  /// It makes a view that the caller will see beside its base, so it runs where that base is, whatever the plan says.
+  bool follows_base = false;
+  std::vector<const jit::Node*> base_makers{};  ///< With `follows_base`: the operators that may have made that base.
 };
 
 /// The effects of a program's nodes. Constants, attribute reads at the top and argument lists are not among them.
@@ -50,6 +57,11 @@ struct Effects {
   std::unordered_map<const jit::Node*, Effect> of;
   /// Tensors without dimensions that stay on the host: the sizes of a traced model, and its number literals.
   std::unordered_set<const jit::Value*> host_scalars;
+  /// Tensors that are on the host in the original too, wherever that runs, such as a packed sequence's batch sizes.
+  std::unordered_set<const jit::Value*> host_tensors;
+  bool takes_gradients = false;  ///< Some node calls `autograd.grad` or `backward`.
+  bool may_overlap = false;      ///< Some tensor may be expanded, or have overlapping elements in another way.
+  bool results_share = false;    ///< Two tensors of the result may share a storage.
 
   [[nodiscard]] bool is_dormant(const jit::Node* node) const { return settings.dormant.contains(node->owningBlock()); }
 };

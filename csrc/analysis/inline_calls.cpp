@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "analysis/operators.h"
 #include "analysis/values.h"
 #include "core/fail.h"
 
@@ -21,6 +22,20 @@ constexpr int kDeepest = 500;
 bool is_forward(std::string_view method) {
   constexpr std::string_view kName = "forward";
   return method.starts_with(kName) && method.find_first_not_of("0123456789", kName.size()) == std::string_view::npos;
+}
+
+/// Whether a node was compiled from source text. One that was traced has a whole stack trace in its place, or nothing.
+bool was_scripted(const jit::Node* node) {
+  std::optional<jit::SourceRange> range = node->sourceRange();
+  if (range->source() && range->source()->filename().value_or("").starts_with("code/")) {  // It was loaded from a file.
+    range = range->findSourceRangeThatGenerated();
+  }
+  return range && range->source() && range->size() > 0 && range->size() < range->source()->size();
+}
+
+bool is_traced_call(const jit::Node* call, jit::GraphFunction& callee) {
+  return !was_scripted(call) && !callee.qualname().qualifiedName().starts_with("__torch__.pruned.") &&
+         std::ranges::none_of(all_nodes(*callee.graph()), was_scripted);
 }
 
 /// The answer to a question about constants, such as whether an argument was None.
@@ -86,7 +101,7 @@ class Inliner {
       return call_function(*callee, mapped(node->inputs().slice(1), frame), frame.scope);
     }
     if (jit::GraphFunction* callee = find_method(node, frame)) {
-      return call_method(*callee, mapped(node->inputs(), frame), frame.scope);
+      return call_method(node, *callee, mapped(node->inputs(), frame), frame.scope);
     }
     if (node->kind() == prim::If && frame.values.at(node->input())->node()->kind() == prim::Constant) {
       const bool yes = jit::constant_as<bool>(frame.values.at(node->input())).value_or(false);
@@ -145,8 +160,8 @@ class Inliner {
     return copy_block(callee.block(), arguments, frame);
   }
 
-  std::vector<jit::Value*> call_method(jit::GraphFunction& method, std::vector<jit::Value*> arguments,
-                                       const jit::ScopePtr& caller) {
+  std::vector<jit::Value*> call_method(const jit::Node* node, jit::GraphFunction& method,
+                                       std::vector<jit::Value*> arguments, const jit::ScopePtr& caller) {
     const auto found = modules_.find(arguments[0]);
     const Attribute module = found == modules_.end() ? Attribute() : found->second;
     arguments[0] = as_its_class(arguments[0]);
@@ -157,7 +172,8 @@ class Inliner {
     std::vector<jit::Value*> results = call(*method.graph(), arguments, scope);
     const bool is_partial = method.name().starts_with(kPartialCall);
     calls_.push_back({module.path, is_partial || is_forward(method.name()), results.front(),
-                      graph_->insertPoint()->prev(), scope, is_partial});
+                      graph_->insertPoint()->prev(), scope, is_partial,
+                      results.front()->type()->kind() == c10::TypeKind::TupleType && is_traced_call(node, method)});
     return results;
   }
 
@@ -226,6 +242,11 @@ class Inliner {
 
 Inlined inline_calls(jit::Graph& graph, const c10::IValue& self) {
   return Inliner().run(graph, self);
+}
+
+bool takes_gradients(const jit::Module& module, const std::string& method) {
+  const Inlined inlined = inline_calls(*find_method(module, method).graph(), module._ivalue());
+  return std::ranges::any_of(all_nodes(*inlined.graph), takes_gradient);
 }
 
 }  // namespace cleave

@@ -15,6 +15,8 @@ struct Call {
   jit::Node* last = nullptr;  ///< The call was over after this node, which may be its block's parameter node.
   jit::ScopePtr scope;
   bool is_partial = false;
+  /// The result is a tuple that tracing made, of what the caller went on to use and in the order of those uses.
+  bool is_traced_tuple = false;
 };
 
 struct Inlined {
@@ -30,5 +32,8 @@ struct Inlined {
 /// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it
 /// leaves calls through module interfaces in place.
 Inlined inline_calls(jit::Graph& graph, const c10::IValue& self);
+
+/// Whether a method, or anything that it calls, has `autograd.grad` or `backward`.
+bool takes_gradients(const jit::Module& module, const std::string& method);
 
 }  // namespace cleave

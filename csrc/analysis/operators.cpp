@@ -49,7 +49,7 @@ bool computes_on_tensors(const Node* node) {
       "sym_size",   "sym_numel",     "_shape_as_tensor"};
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || kQueries.contains(name_of(node)) || asks_for_device(node) || asks_for_layout(node) ||
-      name_of(node).starts_with("__is")) {
+      name_of(node).starts_with("__is") || node->kind() == c10::prim::grad) {
     return false;
   }
   const auto is_dict = [](const c10::Argument& each) { return each.type()->kind() == c10::TypeKind::DictType; };
@@ -72,8 +72,26 @@ bool depends_on_layout(const Node* node) {
 }
 
 bool asks_for_identity(const Node* node) {
-  return name_of(node) == "id" || ((name_of(node) == "__is__" || name_of(node) == "__isnot__") &&
-                                   !node->input(0)->mustBeNone() && !node->input(1)->mustBeNone());
+  return name_of(node) == "id" || name_of(node) == "is_leaf" || node->kind() == c10::prim::grad ||
+         ((name_of(node) == "__is__" || name_of(node) == "__isnot__") && !node->input(0)->mustBeNone() &&
+          !node->input(1)->mustBeNone());
+}
+
+bool takes_gradient(const Node* node) {
+  return node->kind().is_aten() && (name_of(node) == "grad" || name_of(node) == "backward");
+}
+
+bool switches_grad_mode(const Node* node) {
+  if (node->kind() == c10::prim::Enter || node->kind() == c10::prim::Exit) {
+    return has_part(node->input(0)->type()->annotation_str(), ".grad_mode.");
+  }
+  return name_of(node) == "set_grad_enabled";
+}
+
+bool makes_overlapping_view(const Node* node) {
+  static const Names kNames{"expand",   "expand_as", "broadcast_to", "broadcast_tensors",
+                            "meshgrid", "unfold",    "as_strided"};
+  return kNames.contains(name_of(node));
 }
 
 bool always_makes_a_view(const Node* node) {
@@ -104,13 +122,23 @@ bool secretly_aliases(const Node* node, std::size_t input) {
                                  "lift",
                                  "dequantize",
                                  "_grad_sum_to_size",
+                                 "_reshape_from_tensor",
+                                 "flatten_dense_tensors",
+                                 "unflatten_dense_tensors",
+                                 "_to_cpu",
+                                 "_pack_sequence",
+                                 "_saturate_weight_to_fp16",
+                                 "to_dense_backward",
+                                 "to_mkldnn_backward",
+                                 "cumprod_backward",
+                                 "_remove_batch_dim",
                                  "data"};
   const std::string_view name = name_of(node);
   if (name == "einsum") {  // With one operand it may be a permutation or a diagonal.
     const Node* list = node->input(1)->node();
     return list->kind() != c10::prim::ListConstruct || list->inputs().size() == 1;
   }
-  return name == "set_" || name == "set_data" || name.starts_with("_cast_") ||
+  return name == "set_" || name == "set" || name == "set_data" || name.starts_with("_cast_") ||
          (input == 0 && kFirstInput.contains(name));
 }
 
@@ -187,7 +215,16 @@ bool takes_host_scalar(const Node* node, std::size_t input) {
 bool takes_host_tensor(const Node* node, std::size_t input) {
   const std::string_view argument = declared_name(node, input);
   return node->kind().is_aten() && (argument == "batch_sizes" || argument == "tensor_indices_or_sections" ||
-                                    (argument == "lengths" && name_of(node) == "_pack_padded_sequence"));
+                                    (argument == "lengths" && name_of(node) == "_pack_padded_sequence") ||
+                                    (argument == "shape" && name_of(node) == "_reshape_from_tensor"));
+}
+
+bool makes_host_tensor(const Node* node, std::size_t output) {
+  const std::string_view name = name_of(node);
+  if (name == "_pack_padded_sequence" || name == "_pad_packed_sequence" || name == "_pack_sequence") {
+    return output == 1;
+  }
+  return name == "_shape_as_tensor" || name == "_to_cpu" || name.starts_with("_nested_tensor_s");
 }
 
 bool runs_on_host_only(const Node* node) {
@@ -215,7 +252,7 @@ bool is_fused(std::string_view op) {
 bool returns_on_its_device(const Node* node) {
   const std::string_view name = name_of(node);
   return (node->kind().is_aten() || is_fused(name)) && !has_part(name, "_pack") && name != "pin_memory" &&
-         name != "_to_cpu" && !name.starts_with("_nested_tensor_s");
+         !makes_host_tensor(node, 0) && !takes_gradient(node);
 }
 
 }  // namespace cleave

@@ -14,8 +14,17 @@ bool asks_for_device(const torch::jit::Node* node);
 /// Whether the result depends on a tensor's strides or storage, which a copy does not keep.
 bool depends_on_layout(const torch::jit::Node* node);
 
-/// `a is b`, other than a test for None.
+/// `a is b`, other than a test for None, and `a.grad`: a copy would give another answer.
 bool asks_for_identity(const torch::jit::Node* node);
+
+/// `autograd.grad` or `backward`.
+bool takes_gradient(const torch::jit::Node* node);
+
+/// Whether the node turns autograd on or off.
+bool switches_grad_mode(const torch::jit::Node* node);
+
+/// Whether a result may have elements that share their memory. A copy of it then has quite other strides.
+bool makes_overlapping_view(const torch::jit::Node* node);
 
 /// Whether the node's results are new tensors over its input's storage, and never the input itself.
 bool always_makes_a_view(const torch::jit::Node* node);
@@ -40,6 +49,9 @@ bool takes_host_scalar(const torch::jit::Node* node, std::size_t input);
 
 /// Whether this input must be on the host, wherever the other inputs are.
 bool takes_host_tensor(const torch::jit::Node* node, std::size_t input);
+
+/// Whether this result is on the host, wherever the inputs are.
+bool makes_host_tensor(const torch::jit::Node* node, std::size_t output);
 
 /// Whether the node runs only on the host: it is quantized, sparse, or uses a class written in C++.
 bool runs_on_host_only(const torch::jit::Node* node);

@@ -32,6 +32,14 @@ namespace prim = c10::prim;
   fail("cannot {}: {} {}\n  {}", task, path.empty() ? "it" : path, what, remedy);
 }
 
+/// Whether an autocast object was made with `enabled=False`.
+bool is_disabled(const jit::Value* autocast) {
+  return std::ranges::any_of(autocast->uses(), [](const jit::Use& use) {
+    return use.user->kind() == prim::SetAttr && use.user->s(c10::attr::name) == "_enabled" &&
+           !jit::constant_as<bool>(use.user->input(1)).value_or(true);
+  });
+}
+
 /// `cpu()` and `cuda()` become `to`, whose device a stage can replace.
 void spell_out_device(jit::Node* node) {
   if (node->kind() == c10::Symbol::aten("cpu") || node->kind() == c10::Symbol::aten("cuda")) {
@@ -110,9 +118,13 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
   return program;
 }
 
+bool is_autocast(const jit::Value* value) {
+  return value->type()->kind() == c10::TypeKind::ClassType && value->type()->annotation_str().ends_with(".autocast");
+}
+
 void refuse_autocast(jit::Graph& graph, const std::string& task) {
   for_each_node(graph.block(), [&](const jit::Node* node) {
-    if (node->kind() == prim::Enter && node->input()->type()->annotation_str().ends_with(".autocast")) {
+    if (node->kind() == prim::Enter && is_autocast(node->input()) && !is_disabled(node->input())) {
       refuse(task, node, "uses autocast, which casts differently on each kind of device",
              "trace it, which writes the casts out");
     }
@@ -144,6 +156,11 @@ void refuse_opaque(jit::Graph& graph, const std::string& task) {
     const std::string_view kind = node->kind().toQualString();
     if (node->kind() == prim::PythonOp) {
       refuse(task, node, "calls back into Python", "script or trace that function, or mark it @torch.jit.unused");
+    }
+    if (node->kind() == prim::ModuleContainerIndex) {
+      refuse(task, node, "indexes a ModuleList or a ModuleDict with a variable",
+             "loop over the modules themselves, as in `for layer in self.layers`, or trace the model as it was before "
+             "scripting");
     }
     if (node->kind() == prim::CallMethod && !is_native_class(node->input(0)->type())) {
       refuse(task, node, "calls an interface whose class is chosen at run time", "freeze or trace the module first");

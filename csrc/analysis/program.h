@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace cleave {
@@ -31,6 +32,9 @@ struct Program {
   Attributes attributes;
   /// Empty, or the name of every task. A graph that has changed thus keeps its nodes' names.
   std::unordered_map<const jit::Node*, std::string> names{};
+  /// What only the examples show: the arguments with sparse or quantized tensors, and whether one is expanded.
+  std::unordered_set<const jit::Value*> host_only_arguments{};
+  bool has_expanded_argument = false;
 };
 
 /// Throws, with the names that exist, if the module has no such method.
@@ -48,7 +52,10 @@ Program simplify(jit::Graph& source, const c10::IValue& self, const std::string&
 /// Throws if an inlined graph holds what Cleave cannot see into. `task` completes "cannot ...".
 void refuse_opaque(jit::Graph& graph, const std::string& task);
 
-/// Throws if it has an autocast block, in which the executor decides each operator's dtypes.
+/// Whether a value is the object of a `with autocast` block.
+bool is_autocast(const jit::Value* value);
+
+/// Throws if it has a block that may enable autocast, in which the executor decides each operator's dtypes.
 void refuse_autocast(jit::Graph& graph, const std::string& task);
 
 Attributes find_attributes(jit::Graph& graph, const c10::IValue& self);

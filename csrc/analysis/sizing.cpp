@@ -1,6 +1,7 @@
 #include "analysis/sizing.h"
 
 #include "analysis/binding.h"
+#include "analysis/operators.h"
 #include "analysis/sizing/interpreter.h"
 #include "core/fail.h"
 
@@ -19,6 +20,11 @@ SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& exam
     const MethodAnalysis& method = analysis.methods[i];
     const std::size_t steps = result.graph.steps.size();
     try {
+      for (const jit::Node* node : method.effects.order) {
+        if (takes_gradient(node)) {
+          throw RunFailure(analysis.task_of.at(node), "only a run shows what autograd saves");
+        }
+      }
       for (const TaskId task : record_run(analysis, method, examples[i], caller, RunMode::kShapes, result)) {
         result.sizing.method = result.sizing.method == "shapes" ? "upper_bound" : result.sizing.method;
         result.sizing.nodes.push_back(analysis.graph.tasks[task].name);

@@ -1,5 +1,6 @@
 #include "analysis/timing.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -70,10 +71,11 @@ class Stopwatch {
   /// An operator that may draw runs under the probe, so that the user's generator stays as it was.
   void run(TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack, bool draws) {
     const auto call = [&](jit::Stack& on) {
-      draws ? static_cast<void>(observe([&] { runner_.run(node, on); })) : runner_.run(node, on);
+      draws ? static_cast<void>(observe([&] { runner_.run(node, on); }, at::GradMode::is_enabled()))
+            : runner_.run(node, on);
     };
     for (std::size_t at = 0; at < devices_.size(); ++at) {
-      if (!devices_[at].is_cpu() && !draws && !effect.on_caller) {
+      if (!devices_[at].is_cpu() && !draws && !effect.on_caller && !takes_gradient(node)) {
         time_elsewhere(at, task, node, effect, stack);
       }
     }
@@ -151,7 +153,7 @@ std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, 
   std::int64_t calls = 0;
   std::optional<Progress> progress(std::in_place, "profiling");
   run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& /*effect*/, jit::Stack& stack) {
-    const bool drew = observe([&] { runner.run(node, stack); }).draws;
+    const bool drew = observe([&] { runner.run(node, stack); }, at::GradMode::is_enabled()).draws;
     draws[task] |= drew;
     ++calls;
   });

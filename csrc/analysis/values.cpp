@@ -1,5 +1,7 @@
 #include "analysis/values.h"
 
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/Generator.h>
 #include <ATen/core/class_type.h>
 #include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
@@ -128,6 +130,10 @@ bool is_plain(const at::Tensor& tensor) {
          tensor.has_storage();
 }
 
+bool is_expanded(const at::Tensor& tensor) {
+  return is_plain(tensor) && at::has_internal_overlap(tensor) == at::MemOverlap::Yes;
+}
+
 Bytes dense_bytes(const at::Tensor& tensor) {
   constexpr Bytes kLargest = Bytes{1} << 44;  // Sums over half a million such tensors still fit.
   const auto element = static_cast<Bytes>(tensor.element_size());
@@ -148,7 +154,8 @@ void for_each_tensor(const c10::IValue& value, const std::function<void(const at
 
 c10::IValue DeepCopy::operator()(const c10::IValue& value) {
   const bool tensor = value.isTensor() && value.toTensor().defined();
-  if (!tensor && !value.isTuple() && !value.isList() && !value.isGenericDict() && !value.isObject()) {
+  if (!tensor && !value.isTuple() && !value.isList() && !value.isGenericDict() && !value.isObject() &&
+      !value.isGenerator()) {
     return value;
   }
   const void* const identity = value.internalToPointer();
@@ -156,7 +163,10 @@ c10::IValue DeepCopy::operator()(const c10::IValue& value) {
     return found->second;
   }
   if (tensor) {
-    return copies_[identity] = replace_(value.toTensor());
+    return remember(value, replace_(value.toTensor()));
+  }
+  if (value.isGenerator()) {
+    return remember(value, value.toGenerator().clone());
   }
   if (value.isObject()) {
     return copy_object(value);
@@ -166,7 +176,7 @@ c10::IValue DeepCopy::operator()(const c10::IValue& value) {
     for (const c10::IValue& item : value.toListRef()) {
       list.push_back((*this)(item));
     }
-    return copies_[identity] = list;
+    return remember(value, list);
   }
   if (value.isGenericDict()) {
     const c10::impl::GenericDict source = value.toGenericDict();
@@ -174,27 +184,32 @@ c10::IValue DeepCopy::operator()(const c10::IValue& value) {
     for (const auto& entry : source) {
       dict.insert((*this)(entry.key()), (*this)(entry.value()));
     }
-    return copies_[identity] = dict;
+    return remember(value, dict);
   }
   std::vector<c10::IValue> items;
   for (const c10::IValue& item : value.toTupleRef().elements()) {
     items.push_back((*this)(item));
   }
   const c10::TupleTypePtr type = named_type(value.toTupleRef());
-  return copies_[identity] = type ? c10::ivalue::Tuple::createNamed(std::move(items), type)
-                                  : c10::ivalue::Tuple::create(std::move(items));
+  return remember(value, type ? c10::ivalue::Tuple::createNamed(std::move(items), type)
+                              : c10::ivalue::Tuple::create(std::move(items)));
+}
+
+c10::IValue DeepCopy::remember(const c10::IValue& source, c10::IValue copy) {
+  sources_.push_back(source);
+  return copies_[source.internalToPointer()] = std::move(copy);
 }
 
 c10::IValue DeepCopy::copy_object(const c10::IValue& value) {
   const c10::ivalue::Object& source = value.toObjectRef();
   const c10::ClassTypePtr type = source.type();
   if (is_native_class(type)) {
-    return copies_[&source] = is_packed(type) || is_uncopyable(type) ? value : value.deepcopy();
+    return remember(value, is_packed(type) || is_uncopyable(type) ? value : value.deepcopy());
   }
   const auto object = c10::ivalue::Object::create(
       c10::StrongTypePtr(std::const_pointer_cast<torch::jit::CompilationUnit>(type->compilation_unit()), type),
       source.slots().size());
-  copies_[&source] = object;
+  remember(value, object);
   for (std::size_t slot = 0; slot < source.slots().size(); ++slot) {
     object->setSlot(slot, (*this)(source.getSlot(slot)));
   }
@@ -204,6 +219,7 @@ c10::IValue DeepCopy::copy_object(const c10::IValue& value) {
 at::Tensor StorageMover::operator()(const at::Tensor& tensor) {
   at::Tensor& moved = moved_[tensor.storage().unsafeGetStorageImpl()];
   if (!moved.defined()) {
+    sources_.push_back(tensor.storage().getWeakStorageImpl());
     const auto bytes = static_cast<std::int64_t>(tensor.storage().nbytes());
     moved = move_(view_of(tensor, caffe2::TypeMeta::Make<std::uint8_t>(), {bytes}, {1}, 0));
   }

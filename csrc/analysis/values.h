@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "core/ids.h"
 
@@ -39,6 +40,9 @@ bool is_weight(const c10::IValue& value);
 /// Whether a tensor is an ordinary strided one. Sparse, quantized and nested tensors are not.
 bool is_plain(const at::Tensor& tensor);
 
+/// Whether a plain tensor repeats its elements along some dimension, as after `expand`.
+bool is_expanded(const at::Tensor& tensor);
+
 /// The bytes of a dense copy. Throws for a size that sums could overflow with.
 Bytes dense_bytes(const at::Tensor& tensor);
 
@@ -58,9 +62,11 @@ class DeepCopy {
 
  private:
   c10::IValue copy_object(const c10::IValue& value);
+  c10::IValue remember(const c10::IValue& source, c10::IValue copy);
 
   Replace replace_;
   std::unordered_map<const void*, c10::IValue> copies_;
+  std::vector<c10::IValue> sources_;  ///< Kept alive, so that no later value gets the address of one.
 };
 
 /// Moves tensors storage by storage, so that views and tied weights still share theirs.
@@ -76,6 +82,7 @@ class StorageMover {
  private:
   Move move_;
   std::unordered_map<const c10::StorageImpl*, at::Tensor> moved_;
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> sources_;  ///< They keep the addresses from reuse.
 };
 
 /// A tensor with the shape, strides and storage size of a plain one, and no data.

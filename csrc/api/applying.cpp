@@ -38,7 +38,7 @@ Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices)
 }
 
 Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
-  Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops);
+  Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops, plan.examples);
   if (const std::string own = fingerprint(analysis); own != plan.fingerprint) {
     fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
          plan.fingerprint, own);

@@ -2,6 +2,8 @@
 
 #include <cleave/cleave.h>
 
+#include "analysis/program.h"
+
 namespace cleave {
 
 /// The examples of a call, bound to their methods' arguments.
@@ -20,5 +22,8 @@ Examples bind_examples(const torch::jit::Module& module, const std::vector<Metho
 
 /// Those of `config.methods`, and `example` for `forward` unless it is empty beside them.
 Examples requested_examples(const torch::jit::Module& module, const Inputs& example, const Config& config);
+
+/// A program that knows which of its arguments the examples have as sparse, quantized or expanded tensors.
+Program with_argument_forms(Program program, const std::vector<Plan::Example>& outlines);
 
 }  // namespace cleave

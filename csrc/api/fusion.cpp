@@ -6,6 +6,7 @@
 #include "api/guard.h"
 #include "kernels/group.h"
 #include "transform/fuse/fuse.h"
+#include "transform/generators.h"
 #include "transform/rewrite.h"
 #include "transform/shell.h"
 
@@ -56,6 +57,7 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
         function == &method ? analysis.methods[0].program.graph
                             : inline_calls(*jit::toGraphFunction(*function).graph(), module._ivalue()).graph;
     graph->inputs()[0]->setType(fused.type());
+    unfold_generators(*graph);
     add_function(fused, module, *function, graph);
   }
   add_properties(fused, module);

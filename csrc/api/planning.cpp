@@ -115,12 +115,13 @@ Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& 
   return planned;
 }
 
-Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops) {
+Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops,
+                         const std::vector<Plan::Example>& outlines) {
   if (is_split(*module.type())) {
     fail("the module, or a part of it, is already split\n  split the original instead");
   }
   const auto prepare_method = [&](const std::string& name) {
-    return prepare(module, find_method(module, name).function());
+    return with_argument_forms(prepare(module, find_method(module, name).function()), outlines);
   };
   return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
 }
@@ -129,8 +130,9 @@ Planned plan_module(const jit::Module& module, const Inputs& example, const Conf
   return guarded("plan the module", [&] {
     check_config(config);
     const Examples examples = requested_examples(module, example, config);
-    return plan_analysed([&] { return analyze_methods(module, examples.methods, config.move_random_ops); }, examples,
-                         config);
+    return plan_analysed(
+        [&] { return analyze_methods(module, examples.methods, config.move_random_ops, examples.outlines); }, examples,
+        config);
   });
 }
 

@@ -65,7 +65,7 @@ Profile measure(const jit::Module& module, const Inputs& example, const Config& 
   const Examples requested = requested_examples(module, example, config);
   const std::vector<Inputs>& examples = requested.largest;
   const std::vector<c10::Device> devices = present_devices(config, caller_device(examples));
-  const Analysis analysis = analyze_methods(module, requested.methods, config.move_random_ops);
+  const Analysis analysis = analyze_methods(module, requested.methods, config.move_random_ops, requested.outlines);
 
   Profile profile{fingerprint(analysis), describe_examples(examples), {}, {}};
   std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);

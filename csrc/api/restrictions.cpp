@@ -56,6 +56,22 @@ void check_dtypes(const Device& device) {
   }
 }
 
+/// A view that follows its base runs where that was made, so the base must avoid the devices that lack the view.
+void restrict_bases(const Analysis& analysis, const TaskGraph& graph, std::vector<Restriction>& restrictions) {
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (const jit::Node* node : method.effects.order) {
+      const Task& view = graph.tasks[analysis.task_of.at(node)];
+      for (const jit::Node* maker : method.effects.of.at(node).base_makers) {
+        if (view.lacking.any()) {
+          restrictions.push_back(
+              {analysis.task_of.at(maker), ~view.lacking,
+               fmt::format("makes a result that {} must view in place, which not every device supports", view.name)});
+        }
+      }
+    }
+  }
+}
+
 void add_support(const Analysis& analysis, SizedGraph& sized, const Devices& devices, bool require_full,
                  std::vector<Restriction>& restrictions) {
   for_each_node_info(analysis, sized, [&](TaskId task, const NodeInfo& node) {
@@ -197,6 +213,7 @@ void apply_restrictions(const Analysis& analysis, const Devices& devices, const 
 
   std::vector<Restriction> restrictions;
   add_support(analysis, sized, devices, config.require_full_support, restrictions);
+  restrict_bases(analysis, sized.graph, restrictions);
   add_pins(analysis, devices, config, restrictions);
   if (!config.keep_together.empty()) {
     const Selector select(analysis);

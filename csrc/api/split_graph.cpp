@@ -3,6 +3,7 @@
 
 #include "api/guard.h"
 #include "api/planning.h"
+#include "io/example_json.h"
 #include "transform/resident.h"
 #include "transform/rewrite_graph.h"
 
@@ -70,8 +71,11 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
     check_example(*graph, inputs);
     const c10::IValue self = !inputs.empty() && inputs[0].isModule() ? inputs[0] : c10::IValue();
     const AnalysisOptions options{.move_random_ops = config.move_random_ops, .weights_stay = true};
-    auto [plan, analysis, labels] = plan_analysed([&] { return analyze({prepare(*graph, self, "forward")}, options); },
-                                                  {{"forward"}, {inputs}}, config);
+    const std::vector<Plan::Example> outlines{{"forward", outline_example(inputs, {})}};
+    const auto analyse = [&] {
+      return analyze({with_argument_forms(prepare(*graph, self, "forward"), outlines)}, options);
+    };
+    auto [plan, analysis, labels] = plan_analysed(analyse, {{"forward"}, {inputs}}, config);
     if (const Layout layout = layout_of(plan, analysis, /*needs_devices=*/true); !layout.stages.empty()) {
       graph = rewrite_graph(std::move(analysis), layout, unit);
     }

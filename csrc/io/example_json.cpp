@@ -13,23 +13,56 @@
 namespace cleave {
 namespace {
 
-Json outline(const c10::IValue& value) {
-  if (value.isTensor() && value.toTensor().defined() && is_plain(value.toTensor())) {
-    const at::Tensor& tensor = value.toTensor();
-    Json json{{"dtype", c10::getDtypeNames(tensor.scalar_type()).first}, {"shape", tensor.sizes().vec()}};
-    if (!tensor.is_contiguous()) {
-      json["strides"] = tensor.strides().vec();
-    }
-    return json;
+Json outline_tensor(const at::Tensor& tensor) {
+  if (!is_plain(tensor)) {
+    return {{"host_only", tensor.defined() && !tensor.is_nested()}, {"opaque", "a sparse, quantized or nested tensor"}};
+  }
+  Json json{{"dtype", c10::getDtypeNames(tensor.scalar_type()).first}};
+  if (tensor.requires_grad()) {
+    json["requires_grad"] = true;
+  }
+  json["shape"] = tensor.sizes().vec();
+  if (!tensor.is_contiguous()) {
+    json["strides"] = tensor.strides().vec();
+  }
+  return json;
+}
+
+bool has_numbers(const c10::IValue& value) {
+  if (value.isGenericDict()) {
+    const c10::impl::GenericDict dict = value.toGenericDict();
+    return std::any_of(dict.begin(), dict.end(),
+                       [](const auto& entry) { return has_numbers(entry.key()) || has_numbers(entry.value()); });
+  }
+  return value.isList() || value.isTuple() ? std::ranges::any_of(items_of(value), has_numbers) : value.isScalar();
+}
+
+/// Tokens come in lists and dicts, where a tuple of numbers is mostly a size.
+bool is_private(const c10::IValue& value, const std::vector<c10::IValue>& public_values) {
+  if (!value.isString() && !((value.isList() || value.isGenericDict()) && has_numbers(value))) {
+    return false;
+  }
+  return std::ranges::none_of(
+      public_values, [&](const c10::IValue& each) { return each.tagKind() == value.tagKind() && each == value; });
+}
+
+Json outline(const c10::IValue& value, const std::vector<c10::IValue>& public_values) {
+  if (value.isTensor()) {
+    return outline_tensor(value.toTensor());
+  }
+  if (is_private(value, public_values)) {
+    return {{"opaque", value.isString() ? "a text" : "a list or a dict with numbers"}};
   }
   Json items = Json::array();
   if (value.isList() || value.isTuple()) {
-    std::ranges::transform(items_of(value), std::back_inserter(items), outline);
+    for (const c10::IValue& item : items_of(value)) {
+      items.push_back(outline(item, public_values));
+    }
     return items;
   }
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
-      items.push_back(Json::array({outline(entry.key()), outline(entry.value())}));
+      items.push_back(Json::array({outline(entry.key(), public_values), outline(entry.value(), public_values)}));
     }
     return {{"dict", items}};
   }
@@ -41,8 +74,20 @@ Json outline(const c10::IValue& value) {
                                                                : Json{{"opaque", describe(value)}};
 }
 
+void note_form(const Json& json, ArgumentForm& form) {
+  if (json.is_object()) {
+    form.is_host_only |= json.contains("host_only") && json["host_only"] == true;
+    form.is_expanded |= json.contains("strides") && std::count(json["strides"].begin(), json["strides"].end(), 0) > 0;
+  }
+  if (json.is_structured()) {
+    for (const Json& item : json) {
+      note_form(item, form);
+    }
+  }
+}
+
 at::Tensor stand_in_tensor(const JsonView& json) {
-  json.allow_only({"dtype", "shape", "strides"});
+  json.allow_only({"dtype", "requires_grad", "shape", "strides"});
   const at::ScalarType dtype = parse_dtype(json.place(), json["dtype"].text());
   const std::optional<JsonView> strides = json.find("strides");
   const std::vector<std::int64_t> sizes = json["shape"].counts();
@@ -73,7 +118,8 @@ c10::IValue stand_in(const JsonView& json) {
   }
   const std::optional<JsonView> entries = json.find("dict");
   if (!entries) {
-    return stand_in_tensor(json);
+    const std::optional<JsonView> requires_grad = json.find("requires_grad");
+    return stand_in_tensor(json).set_requires_grad(requires_grad && requires_grad->flag());
   }
   c10::impl::GenericDict dict(c10::AnyType::get(), c10::AnyType::get());
   for (const Inputs& pair : list_of(list_of(stand_in))(*entries)) {
@@ -87,11 +133,11 @@ c10::IValue stand_in(const JsonView& json) {
 
 }  // namespace
 
-std::string outline_example(const Inputs& example) {
+std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values) {
   Json arguments = Json::array();
   for (const c10::IValue& value : example) {
     if (!value.isModule()) {
-      arguments.push_back(outline(value));
+      arguments.push_back(outline(value, public_values));
     }
   }
   return arguments.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
@@ -100,6 +146,14 @@ std::string outline_example(const Inputs& example) {
 Inputs stand_in_example(const std::string& outline) {
   const Json document = parse_json(outline, "example");
   return list_of(stand_in)({document, "arguments"});
+}
+
+std::vector<ArgumentForm> forms_in(const std::string& outline) {
+  std::vector<ArgumentForm> forms;
+  for (const Json& argument : parse_json(outline, "example")) {
+    note_form(argument, forms.emplace_back());
+  }
+  return forms;
 }
 
 }  // namespace cleave

@@ -138,9 +138,12 @@ struct Rebuilder {
 
 }  // namespace
 
+jit::Value* emit_map(jit::Value* value, const std::function<jit::Value*(jit::Value*)>& replace) {
+  return Rebuilder{replace}(value);
+}
+
 jit::Value* emit_move(jit::Value* value, jit::Value* device) {
-  return Rebuilder{[&](jit::Value* tensor) { return tensor->owningGraph()->insert(aten::to, {tensor, device}); }}(
-      value);
+  return emit_map(value, [&](jit::Value* tensor) { return tensor->owningGraph()->insert(aten::to, {tensor, device}); });
 }
 
 jit::Value* emit_copy(jit::Value* value) {
@@ -149,12 +152,11 @@ jit::Value* emit_copy(jit::Value* value) {
 }
 
 jit::Value* emit_fresh_move(jit::Value* value, jit::Value* device) {
-  if (!is_tensor(value->type())) {
-    return emit_move(value, device);
-  }
   Graph& graph = *value->owningGraph();
-  jit::Value* never = graph.insert(aten::__and__, {graph.insert(c10::Symbol::aten("is_grad_enabled"), {}), false});
-  return graph.insert(aten::to, {value, device}, {{"non_blocking", never}});
+  return emit_map(value, [&](jit::Value* tensor) {
+    jit::Value* never = graph.insert(aten::__and__, {graph.insert(c10::Symbol::aten("is_grad_enabled"), {}), false});
+    return graph.insert(aten::to, {tensor, device}, {{"non_blocking", never}});
+  });
 }
 
 void emit_keep_alive(jit::Value* value) {

@@ -5,11 +5,15 @@
 /// Code for values of any type, emitted at the graph's insertion point.
 namespace cleave {
 
-/// `value` with every tensor in it on `device`. Lists, tuples and dicts are rebuilt; an object is changed in place.
+/// `value` with every tensor in it replaced. Lists, tuples and dicts are rebuilt; an object is changed in place.
+torch::jit::Value* emit_map(torch::jit::Value* value,
+                            const std::function<torch::jit::Value*(torch::jit::Value*)>& replace);
+
+/// `value` with every tensor in it on `device`.
 torch::jit::Value* emit_move(torch::jit::Value* value, torch::jit::Value* device);
 
-/// The same for a tensor that is written to. The executor misses aliases that a loop carries, and would merge two
-/// plain moves of it across such a write.
+/// The same, as a move that the executor cannot merge with an earlier one. It would do so across a change of the
+/// gradient mode, and across a write through an alias that a loop carries.
 torch::jit::Value* emit_fresh_move(torch::jit::Value* value, torch::jit::Value* device);
 
 /// A copy of `value` in depth, which no later write to it changes. Objects of classes written in C++ are shared.

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "core/fail.h"
+#include "transform/generators.h"
 #include "transform/moves.h"
 #include "transform/shell.h"
 #include "transform/stages.h"
@@ -134,6 +135,7 @@ class Rewriter {
     for (const auto& [constant, attribute] : hoisted) {
       constant->replaceAllUsesWith(attribute);
     }
+    unfold_generators(graph);
     return sites.prologue_end();
   }
 

@@ -6,6 +6,7 @@
 #include "analysis/operators.h"
 #include "analysis/values.h"
 #include "transform/moves.h"
+#include "transform/results.h"
 
 namespace cleave {
 namespace {
@@ -28,8 +29,12 @@ class TransferInserter {
 
   void run() {
     visit(graph_.block());
+    bypass_casts_of_none();
     const jit::WithInsertPoint guard(graph_.return_node());
     for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
+      if (method_.effects.results_share) {
+        move_results_together(graph_.outputs()[i]);
+      }
       graph_.return_node()->replaceInput(i, result_on_caller(graph_.outputs()[i]));
     }
   }
@@ -52,7 +57,7 @@ class TransferInserter {
       } else if (effect->second.kind == TaskKind::kRegion) {
         std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { visit(inner); });
         follow_branches(node);
-      } else if (asks_for_device(node)) {
+      } else if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
         // The original had everything on one device, and may compare devices or branch on them.
         node->replaceInput(0, sites_.caller());
       } else {
@@ -62,10 +67,24 @@ class TransferInserter {
     }
   }
 
+  /// An attribute that is None is cast only in a branch that never runs. The executor cannot tell that if the condition
+  /// comes from another stage, and would then fold the cast into a tensor constant without a value.
+  void bypass_casts_of_none() {
+    for (jit::Node* node : method_.effects.order) {
+      if (node->kind() == c10::prim::unchecked_cast && node->input()->mustBeNone()) {
+        node->output()->replaceAllUsesWith(
+            graph_.createUninitialized(node->output()->type())->insertBefore(node)->output());
+      }
+    }
+  }
+
   /// Keeps the executor from dropping a node that it wrongly takes for dead: a draw, which shifts the numbers of all
   /// later ones, or a write that shows only through a container, or through an alias that a loop carries.
   void protect(jit::Node* node, const Effect& effect) const {
     const jit::WithInsertPoint after(node->next());
+    if (effect.kind == TaskKind::kCompute) {
+      keep_autograd_eager();
+    }
     if (effect.draws && !node->outputs().empty()) {
       emit_keep_alive(node->output(0));
     }
@@ -74,6 +93,15 @@ class TransferInserter {
           !secretly_writes(node, operand.offset)) {
         emit_keep_alive(operand.value());
       }
+    }
+  }
+
+  /// The executor would differentiate runs of operators as one. Such a run holds its tensors for longer than the plan
+  /// says, and computes the gradients of weights that nobody asked for. No run spans a side effect.
+  void keep_autograd_eager() const {
+    if (method_.effects.takes_gradients) {
+      jit::Value* mode = graph_.insert(c10::Symbol::aten("is_grad_enabled"), {});
+      graph_.insertNode(graph_.create(c10::Symbol::aten("set_grad_enabled"), {mode}, /*num_outputs=*/0));
     }
   }
 
@@ -106,11 +134,29 @@ class TransferInserter {
     if (on_anchor && anchor == planned) {
       settle(node, anchor);
     }
+    if (method_.effects.may_overlap && !effect.operands.empty() && effect.operands[0].access == Access::kCopy) {
+      allow_view(node);
+    }
+  }
+
+  /// A copy of an expanded tensor has other strides, and so has what is computed from it. They may not allow a `view`
+  /// that the original's did, so the tensor is first reshaped. That copies only if it has to.
+  void allow_view(jit::Node* node) {
+    const bool by_sizes = node->kind() == c10::aten::view && node->input(1)->type()->kind() == c10::TypeKind::ListType;
+    if (by_sizes || node->kind() == c10::aten::view_as) {
+      const jit::WithInsertPoint guard(node);
+      node->replaceInput(
+          0, graph_.insert(by_sizes ? c10::aten::reshape : c10::aten::reshape_as, {node->input(0), node->input(1)}));
+    }
   }
 
   jit::Value* move(jit::Value* value, jit::Value* anchor) const {
     const Aliases::Family& family = method_.aliases.families[method_.aliases.family_of.at(value)];
-    return (family.carried && !family.data_writes.empty() ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
+    const bool must_be_fresh =
+        (family.carried && !family.data_writes.empty()) || !method_.aliases.autograd_events.empty();
+    jit::Value* moved = (must_be_fresh ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
+    keep_autograd_eager();
+    return moved;
   }
 
   /// The planned anchor, or an operand that cannot move and may be elsewhere.
@@ -137,9 +183,36 @@ class TransferInserter {
     return copies.back().value;
   }
 
+  bool must_go_to_caller(const jit::Value* result) {
+    return holds_tensors(result->type()) && place_of(result) != sites_.caller() &&
+           !method_.effects.host_tensors.contains(result);
+  }
+
+  /// Moves the fields of a result in one go, for `result_on_caller` to find.
+  void move_results_together(jit::Value* result) {
+    std::vector<jit::Value*> fields;
+    for (std::vector<jit::Value*> pending{result}; !pending.empty();) {
+      jit::Value* value = pending.back();
+      pending.pop_back();
+      if (value->node()->kind() == c10::prim::TupleConstruct) {
+        pending.insert(pending.end(), value->node()->inputs().begin(), value->node()->inputs().end());
+      } else if (must_go_to_caller(value) && results_.emplace(value, nullptr).second) {
+        fields.push_back(value);
+      }
+    }
+    if (fields.empty() || (fields.size() == 1 && is_one_tensor(fields[0]->type()))) {
+      return;
+    }
+    jit::Value* packed = emit_move_keeping_views(emit_pack(graph_, fields), emit_device_of(sites_.caller()));
+    const std::vector<jit::Value*> moved = emit_unpack(packed, fields.size());
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      results_[fields[i]] = moved[i];
+    }
+  }
+
   /// A tuple is moved field by field, so that a tensor that it holds twice is still one tensor.
   jit::Value* result_on_caller(jit::Value* value) {
-    if (!holds_tensors(value->type()) || place_of(value) == sites_.caller()) {
+    if (!must_go_to_caller(value)) {
       return value;
     }
     jit::Value*& moved = results_[value];
@@ -187,7 +260,7 @@ class TransferInserter {
 
   /// A container that is written to may come to hold tensors from anywhere.
   void settle(const jit::Value* value, jit::Value* anchor) {
-    if (holds_tensors(value->type()) &&
+    if (holds_tensors(value->type()) && !method_.effects.host_tensors.contains(value) &&
         (is_one_tensor(value->type()) || !method_.aliases.families[method_.aliases.family_of.at(value)].mutated)) {
       places_[value] = anchor;
     }

@@ -163,4 +163,4 @@ def test_a_layer_chosen_at_run_time_is_refused_with_the_reason(cleave, tmp_path)
             return layer.forward(x)
 
     torchscript.script(Chooses()).save(tmp_path / "model.pt")
-    assert "chosen at run time" in cleave.error("plan", "model.pt", "--input", "1x64", "--device", "cpu")
+    assert "indexes a ModuleList" in cleave.error("plan", "model.pt", "--input", "1x64", "--device", "cpu")

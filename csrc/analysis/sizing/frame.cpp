@@ -26,7 +26,7 @@ at::Tensor Frame::stand_in(const at::Tensor& tensor) {
   if (!is_plain(tensor)) {
     return tensor.detach().clone();
   }
-  at::Tensor result = mover_(tensor);
+  at::Tensor result = mover_(tensor).set_requires_grad(method_.effects.takes_gradients && tensor.requires_grad());
   if (const auto weight = analysis_.weight_of.find(tensor.storage().unsafeGetStorageImpl());
       weight != analysis_.weight_of.end()) {
     recorder_.identify_weight(result, weight->second);
@@ -60,7 +60,7 @@ void Frame::drop(const jit::Value* value) {
 ValueId Frame::name_to_send(const jit::Value* value) {
   Binding& binding = (*this)[value];
   const ValueId root = recorder_.value_of(binding.value.toTensor());
-  const std::size_t writes = writes_[method_.aliases.family_of.at(value)];
+  const std::size_t writes = writes_[method_.aliases.family_of.at(value)] + autograd_events_;
   if (binding.sent_root != root || binding.sent_after != writes) {
     binding.sent = recorder_.rename(binding.value.toTensor());
     binding.sent_root = root;

@@ -33,6 +33,7 @@ class Frame {
   /// The name under which a value's tensor is sent now: the same as last time, unless it was written to since.
   ValueId name_to_send(const jit::Value* value);
   void note_write(const jit::Value* value) { ++writes_[method_.aliases.family_of.at(value)]; }
+  void outdate_all_copies() { ++autograd_events_; }
 
   /// Binds `values` to copies without data, which a branch may do anything to, and returns what they were.
   Bindings swap_for_shapes(const std::vector<jit::Value*>& values);
@@ -50,6 +51,7 @@ class Frame {
   DeepCopy state_;
   std::unordered_map<const jit::Value*, Binding> bindings_;
   std::vector<std::size_t> writes_;  ///< By family.
+  std::size_t autograd_events_ = 0;
 };
 
 }  // namespace cleave

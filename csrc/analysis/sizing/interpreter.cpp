@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 
@@ -11,6 +12,7 @@
 #include "analysis/sizing/node_runner.h"
 #include "analysis/sizing/probe.h"
 #include "analysis/sizing/shape_rules.h"
+#include "analysis/sizing/tape.h"
 #include "core/interrupt.h"
 #include "core/progress.h"
 #include "core/text.h"
@@ -37,6 +39,18 @@ std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<
   return tensors;
 }
 
+/// The bytes of the storages that several tensors of a value are on.
+Bytes shared_bytes(const c10::IValue& value) {
+  std::unordered_map<const c10::StorageImpl*, int> counts;
+  Bytes bytes = 0;
+  for_each_tensor(value, [&](const at::Tensor& tensor) {
+    if (is_plain(tensor) && ++counts[tensor.storage().unsafeGetStorageImpl()] == 2) {
+      bytes += static_cast<Bytes>(tensor.storage().nbytes());
+    }
+  });
+  return bytes;
+}
+
 class Interpreter {
  public:
   Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode,
@@ -50,6 +64,7 @@ class Interpreter {
         on_caller_(at::empty({0}, caller)),
         liveness_(find_liveness(method)),
         recorder_(sized.graph),
+        tape_(recorder_),
         frame_(analysis, method, mode == RunMode::kData, recorder_) {}
 
   std::set<TaskId> run(const Inputs& inputs) && {
@@ -57,7 +72,10 @@ class Interpreter {
     StorageMover mover([&](const at::Tensor& bytes) {
       return on_shapes_ ? to_meta(bytes) : bytes.to(at::kCPU, at::kByte, /*non_blocking=*/false, /*copy=*/true);
     });
-    DeepCopy copy([&](const at::Tensor& tensor) { return is_plain(tensor) ? mover(tensor) : tensor.clone(); });
+    DeepCopy copy([&](const at::Tensor& tensor) {
+      at::Tensor own = is_plain(tensor) ? mover(tensor) : tensor.detach().clone();
+      return own.set_requires_grad(method_.effects.takes_gradients && tensor.requires_grad());
+    });
     Stack held;  // The caller keeps its arguments alive throughout.
     run_top_level(method_.entry, [&] {
       recorder_.begin(method_.entry);
@@ -80,16 +98,27 @@ class Interpreter {
       recorder_.begin(method_.exit);
       for (const jit::Value* output : code.outputs()) {
         send(output);
+        recorder_.step().workspace += method_.effects.results_share ? shared_bytes(frame_[output].value) : 0;
       }
+      tape_.hold_saved();
       std::ranges::for_each(held, [&](const c10::IValue& input) { recorder_.hold(input); });
       if (!code.inputs().empty() && method_.program.attributes.contains(code.inputs()[0])) {
         recorder_.retain(frame_[code.inputs()[0]].value);
       }
     });
+    add_lasting_gradients();
     return std::move(bounded_);
   }
 
  private:
+  /// What `backward` leaves in the weights' `grad` is there throughout the next call.
+  void add_lasting_gradients() {
+    const Bytes lasting = tape_.left_over();
+    for (std::size_t at = graph_.tasks[method_.entry].first_step; lasting > 0 && at < graph_.steps.size(); ++at) {
+      graph_.steps[at].workspace += lasting;
+    }
+  }
+
   void run_top_level(TaskId task, const std::function<void()>& body) {
     graph_.tasks[task].first_step = graph_.steps.size();
     current_ = task;
@@ -185,6 +214,7 @@ class Interpreter {
     const bool was_on_shapes = std::exchange(on_shapes_, true);
     const bool was_untaken = recorder_.untaken();
     const at::AutoGradMode grad_mode(at::GradMode::is_enabled());
+    const std::size_t open_blocks = outer_grad_modes_.size();
     untaken_nodes_ = was_untaken ? untaken_nodes_ : 0;
     recorder_.set_untaken(true);
     try {
@@ -193,6 +223,7 @@ class Interpreter {
     }
     recorder_.set_untaken(was_untaken);
     on_shapes_ = was_on_shapes;
+    outer_grad_modes_.resize(open_blocks);
     frame_.restore(std::move(saved));
   }
 
@@ -227,10 +258,14 @@ class Interpreter {
     Stack stack = gather(node, effect);
     bool bounded =
         std::ranges::any_of(effect.operands, [&](const Operand& each) { return frame_[each.value()].bounded; });
+    if (switches_grad_mode(node) || takes_gradient(node)) {
+      frame_.outdate_all_copies();
+      follow_with_block(node);
+    }
     if (effect.kind == TaskKind::kCompute && !stores_in_argument(effect)) {
       bounded = compute(node, effect, stack) || bounded;
     } else {
-      if (asks_for_device(node)) {
+      if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
         stack = {on_caller_};
       }
       runner_.run(node, stack);
@@ -245,6 +280,17 @@ class Interpreter {
     }
     for (std::size_t i = 0; i < node->outputs().size(); ++i) {
       frame_.bind(node->output(i), std::move(stack[i]), bounded);
+    }
+  }
+
+  /// No other `with` block is entered, as its object's methods could do anything.
+  void follow_with_block(const jit::Node* node) {
+    if (node->kind() == prim::Enter) {
+      outer_grad_modes_.push_back(at::GradMode::is_enabled());
+      at::GradMode::set_enabled(false);
+    } else if (node->kind() == prim::Exit) {
+      at::GradMode::set_enabled(outer_grad_modes_.back());
+      outer_grad_modes_.pop_back();
     }
   }
 
@@ -267,11 +313,27 @@ class Interpreter {
       }
     }
     std::vector<TensorInfo> inputs = tensors_in(stack, scalars);
+    const Bytes left_over = tape_.left_over();
+    if (takes_gradient(node) && on_shapes_) {  // In a branch that the example does not take.
+      tape_.note_backward(nullptr, left_over);
+      throw NeedsData();
+    }
+    if (effect.follows_base) {
+      const jit::Value* base = std::ranges::find_if(effect.operands, &Operand::viewed)->value();
+      for_each_tensor(frame_[base].value, [&](const at::Tensor& tensor) { recorder_.run_beside(tensor); });
+    }
+    const bool with_autograd = method_.effects.takes_gradients && !on_shapes_;
+    const bool may_copy = (node->kind() == c10::aten::view || node->kind() == c10::aten::view_as) &&
+                          effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
+    const Stack arguments = with_autograd ? stack : Stack();
     Observation seen;
     if (hook_ && !on_shapes_) {
       hook_(current_, node, effect, stack);
     } else {
-      seen = observe([&] { runner_.run(node, stack); });
+      seen = observe([&] { runner_.run(node, stack); }, with_autograd);
+    }
+    if (may_copy) {  // If the input comes from another device, the stage reshapes it.
+      stack[0] = stack[0].toTensor().clone();
     }
     signatures_[current_].emplace(std::move(inputs), tensors_in(stack));
     Bytes fresh = 0;
@@ -280,8 +342,13 @@ class Interpreter {
     }
     // The executor turns `addmm` into `mm` and `add`.
     const Bytes intermediate = node->kind() == c10::aten::addmm ? fresh : 0;
-    recorder_.step().workspace = std::max<Bytes>(seen.most_allocated - fresh, 0) + intermediate;
+    recorder_.step().workspace = std::max<Bytes>(seen.most_allocated - fresh, 0) + intermediate + left_over;
     recorder_.step().flops = seen.flops;
+    if (takes_gradient(node)) {
+      tape_.note_backward(&seen, left_over);
+    } else if (with_autograd) {
+      tape_.note_operator(arguments, stack, seen, fresh);
+    }
     if (seen.upper_bound && !recorder_.untaken()) {
       bounded_.insert(current_);
     }
@@ -374,6 +441,8 @@ class Interpreter {
   at::Tensor on_caller_;
   Liveness liveness_;
   Recorder recorder_;
+  Tape tape_;
+  std::vector<bool> outer_grad_modes_;  ///< One for each open `with no_grad` block.
   Frame frame_;
   NodeRunner runner_;
   TaskId current_{};
@@ -385,7 +454,8 @@ class Interpreter {
 
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
                             c10::Device caller, RunMode mode, SizedGraph& sized, const OperatorHook& hook) {
-  const at::NoGradGuard no_grad;
+  const c10::InferenceMode inference(c10::InferenceMode::is_enabled() && !method.effects.takes_gradients);
+  const at::AutoGradMode grad_mode(method.effects.takes_gradients);
   return Interpreter(analysis, method, caller, mode, sized, hook).run(inputs);
 }
 

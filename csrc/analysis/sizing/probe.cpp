@@ -25,7 +25,7 @@ constexpr DispatchKey kProbeKey = DispatchKey::TESTING_ONLY_GenericMode;
 
 struct Probe {
   Observation seen;
-  std::vector<std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, Bytes>> allocations;
+  bool with_autograd = false;
 };
 
 thread_local Probe* active_probe = nullptr;
@@ -110,18 +110,14 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
         std::size_t& known = before[tensor.storage().unsafeGetStorageImpl()];
         if (tensor.storage().nbytes() > known) {
           known = tensor.storage().nbytes();
-          probe.allocations.emplace_back(tensor.storage().getWeakStorageImpl(), known);
+          probe.seen.allocations.emplace_back(tensor.storage().getWeakStorageImpl(), known);
         }
       }
     });
   }
-  std::erase_if(probe.allocations, [](const auto& allocation) { return allocation.first.expired(); });
+  std::erase_if(probe.seen.allocations, [](const auto& allocation) { return allocation.first.expired(); });
   const KernelCost cost = all_plain ? kernel_cost(op, arguments, stack) : KernelCost();
-  Bytes held = cost.hidden;
-  for (const auto& [storage, bytes] : probe.allocations) {
-    held += bytes;
-  }
-  probe.seen.most_allocated = std::max(probe.seen.most_allocated, held);
+  probe.seen.most_allocated = std::max(probe.seen.most_allocated, cost.hidden + live_bytes(probe.seen.allocations));
   probe.seen.flops += cost.flops;
 }
 
@@ -130,7 +126,8 @@ void intercept(const c10::OperatorHandle& op, Stack* stack) {
   const bool all_plain = std::all_of(stack->begin() + first, stack->end(), [](const c10::IValue& argument) {
     return !argument.isTensor() || !argument.toTensor().defined() || is_plain(argument.toTensor());
   });
-  if (const std::optional<DispatchKey> key = composite_key(op); key && all_plain) {
+  if (const std::optional<DispatchKey> key = composite_key(op);
+      key && all_plain && (!active_probe->with_autograd || key == DispatchKey::CompositeImplicitAutograd)) {
     op.callBoxedForDispatchKey(*key, *stack);
     return;
   }
@@ -152,14 +149,22 @@ void register_probe() {
 
 }  // namespace
 
-Observation observe(const std::function<void()>& call) {
+Bytes live_bytes(const Allocations& allocations) {
+  Bytes total = 0;
+  for (const auto& [storage, bytes] : allocations) {
+    total += storage.expired() ? 0 : bytes;
+  }
+  return total;
+}
+
+Observation observe(const std::function<void()>& call, bool with_autograd) {
   register_probe();
-  Probe probe;
+  Probe probe{{}, with_autograd};
   Probe* const outer = std::exchange(active_probe, &probe);
   const auto restore = c10::make_scope_exit([&] { active_probe = outer; });
   const c10::impl::IncludeDispatchKeyGuard probing(kProbeKey);
   call();
-  return probe.seen;
+  return std::move(probe.seen);
 }
 
 }  // namespace cleave

@@ -84,6 +84,34 @@ Bytes Recorder::make(const c10::IValue& result) {
   return fresh;
 }
 
+void Recorder::make_hidden(Bytes bytes) {
+  step().makes.push_back(graph_.values.add({.maker = step().task, .bytes = bytes, .storage = bytes}));
+}
+
+bool Recorder::is_weight(const at::Tensor& tensor) const {
+  const auto given = given_.find(tensor.storage().unsafeGetStorageImpl());
+  if (given == given_.end()) {
+    return false;
+  }
+  const Value* value = &graph_.values[given->second.value];
+  while (value->base != kNone<ValueId> || value->same_as != kNone<ValueId>) {
+    value = &graph_.values[value->base == kNone<ValueId> ? value->same_as : value->base];
+  }
+  return value->weight != kNone<WeightId>;
+}
+
+void Recorder::run_beside(const at::Tensor& tensor) {
+  // A view of a copy is on the device of the operator that made it.
+  const Value* value = nullptr;
+  for (ValueId id = value_of(tensor); id != kNone<ValueId> && graph_.values[id].same_as == kNone<ValueId>;
+       id = value->base) {
+    value = &graph_.values[id];
+  }
+  if (value != nullptr && value->maker != kNone<TaskId>) {
+    step().task = value->maker;
+  }
+}
+
 void Recorder::retain(const c10::IValue& state) {
   hold(state);
   for_each_tensor(state, [&](const at::Tensor& tensor) { graph_.values[value_of(tensor)].retained = true; });

@@ -37,6 +37,15 @@ class Recorder {
   /// Records the tensors in a result, and returns the bytes that are new.
   Bytes make(const c10::IValue& result);
 
+  /// Records memory that the step leaves alive, and that is none of its results.
+  void make_hidden(Bytes bytes);
+
+  /// Whether a plain tensor of the present step is a weight, or a view of one.
+  [[nodiscard]] bool is_weight(const at::Tensor& tensor) const;
+
+  /// Moves the present step to the device of a tensor's storage, unless that is a weight's.
+  void run_beside(const at::Tensor& tensor);
+
   /// Marks the tensors in `state` as kept for the next call.
   void retain(const c10::IValue& state);
 

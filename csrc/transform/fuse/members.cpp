@@ -47,6 +47,9 @@ bool suits_the_kernels(const Signature& signature) {
 
 /// A group's results are new tensors, so it cannot hold a write or a view that anything could tell from a copy.
 bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
+  if (effect.follows_base) {
+    return false;
+  }
   return effect.consumes || std::ranges::none_of(effect.operands, [&](const Operand& operand) {
            return operand.written ||
                   (operand.viewed && method.aliases.families[method.aliases.family_of.at(operand.value())].mutated);
