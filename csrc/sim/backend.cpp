@@ -161,6 +161,27 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   }
 }
 
+// nn.TransformerEncoder nests its input when it is given a padding mask.
+TORCH_LIBRARY_IMPL(aten, NestedTensorPrivateUse1, library) {
+  library.impl("_to_copy", copy_nested);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::") && name.name != "aten::_to_copy" &&
+        op->hasKernelForDispatchKey(c10::DispatchKey::NestedTensorCPU)) {
+      library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+    }
+  }
+}
+
+// These have no derivative of their own: autograd follows the operators that they are written in.
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  for (const char* name :
+       {"scaled_dot_product_attention", "lstm.input", "lstm.data", "gru.input", "gru.data", "lstm_cell", "gru_cell"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_with_autograd>());
+  }
+}
+
 // The controls as operators, for programs that load this library without linking to it.
 TORCH_LIBRARY(cleave_sim, library) {
   library.def("set_memory(int index, int? bytes) -> ()", [](std::int64_t index, std::optional<std::int64_t> bytes) {

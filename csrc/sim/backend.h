@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 namespace cleave::sim {
@@ -11,5 +12,13 @@ const at::Generator& generator(std::int64_t device);
 /// Runs an operator on simulated devices: its CPU kernel works on their memory in place, and its results become
 /// theirs. Like a CUDA kernel, it refuses tensors from two devices.
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+/// `_to_copy` for a nested tensor.
+at::Tensor copy_nested(const at::Tensor& nested, std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
+                       std::optional<at::Device> device, std::optional<bool> pinned, bool non_blocking,
+                       std::optional<at::MemoryFormat> format);
+
+/// Runs an operator as usual, but if a gradient is needed, on copies on the host, where autograd can follow it.
+void run_with_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
 }  // namespace cleave::sim

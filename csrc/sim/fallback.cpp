@@ -1,4 +1,5 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/NestedTensorImpl.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/CPUAllocator.h>
@@ -24,10 +25,28 @@ void copy_layout(const at::Tensor& from, const at::Tensor& to) {
   to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
 }
 
+const at::native::NestedTensorImpl& nested_impl(const at::Tensor& nested) {
+  return *at::native::get_nested_tensor_impl(nested);
+}
+
+/// All the elements of a nested tensor, as a flat one.
+at::Tensor buffer_of(const at::Tensor& nested) {
+  return nested_impl(nested).get_unsafe_storage_as_tensor();
+}
+
+at::Tensor nested_like(const at::Tensor& buffer, const at::Tensor& like) {
+  const at::native::NestedTensorImpl& layout = nested_impl(like);
+  return at::detail::make_tensor<at::native::NestedTensorImpl>(
+      buffer, layout.get_nested_sizes(), layout.get_nested_strides(), layout.get_storage_offsets());
+}
+
 /// A tensor laid out as `like`, over `storage` and on its device. A view of `base` is in inference mode only if that
 /// is.
 at::Tensor view_of(c10::Storage storage, const at::Tensor& like, const at::Tensor& base = {}) {
   using c10::TensorImpl;
+  if (like.is_nested()) {
+    return nested_like(view_of(std::move(storage), buffer_of(like)), like);
+  }
   const c10::DispatchKeySet keys(is_sim(storage.device()) ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU);
   at::Tensor result = base.defined() ? at::detail::make_tensor<TensorImpl>(TensorImpl::VIEW, std::move(storage),
                                                                            base.key_set(), like.dtype())
@@ -106,6 +125,9 @@ class HostView {
       }
     }
     for (const auto& [sim, host] : tensors_) {
+      if (sim.is_nested()) {
+        continue;
+      }
       if (const c10::Storage storage = sim_storage(host.storage()); !storage.is_alias_of(sim.storage())) {
         sim.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
       }
@@ -201,6 +223,42 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   view.write_back();
   for (std::size_t i = first; i < stack->size(); ++i) {
     (*stack)[i] = view.to_sim((*stack)[i]);
+  }
+}
+
+at::Tensor copy_nested(const at::Tensor& nested, std::optional<at::ScalarType> dtype,
+                       std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
+                       std::optional<bool> /*pinned*/, bool /*non_blocking*/,
+                       std::optional<at::MemoryFormat> /*format*/) {
+  return nested_like(buffer_of(nested).to(device.value_or(nested.device()), dtype.value_or(nested.scalar_type()), false,
+                                          /*copy=*/true),
+                     nested);
+}
+
+void run_with_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  const std::size_t first = stack->size() - arguments.size();
+  bool needs_gradient = false;
+  for (std::size_t i = first; i < stack->size(); ++i) {
+    map_tensors((*stack)[i], [&](const at::Tensor& tensor) {
+      needs_gradient = needs_gradient || tensor.requires_grad();
+      return tensor;
+    });
+  }
+  if (!needs_gradient || !at::GradMode::is_enabled()) {
+    op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+    return;
+  }
+  HostView view(op);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    view.to_host(arguments[i], (*stack)[first + i]);  // It finds the device, and refuses a second one.
+    (*stack)[first + i] = map_tensors((*stack)[first + i], [](const at::Tensor& tensor) { return tensor.cpu(); });
+  }
+  op.callBoxed(stack);
+  for (std::size_t i = first; i < stack->size(); ++i) {
+    (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& tensor) {
+      return tensor.to(c10::Device(c10::kPrivateUse1, view.device()));
+    });
   }
 }
 
