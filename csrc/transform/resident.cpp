@@ -12,6 +12,7 @@
 
 #include "analysis/values.h"
 #include "transform/node_state.h"
+#include "transform/write_watch.h"
 
 namespace cleave {
 namespace {
@@ -20,73 +21,67 @@ namespace jit = torch::jit;
 
 std::atomic<std::uint64_t> invalidations = 0;
 
-std::int64_t version_of(c10::TensorImpl& tensor) {
-  return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
+/// The object that all who ask with the same key share, for as long as any of them keeps it.
+template <class T, class Key, class Make>
+std::shared_ptr<T> shared_for(const Key& key, const Make& make) {
+  static std::mutex mutex;
+  static std::map<Key, std::weak_ptr<T>> all;
+  static std::size_t sweep_at = 0;
+  const std::scoped_lock lock(mutex);
+  if (all.size() >= sweep_at) {
+    std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = (2 * all.size()) + 64;
+  }
+  std::weak_ptr<T>& known = all[key];
+  std::shared_ptr<T> object = known.lock();
+  if (!object) {
+    known = object = make();
+  }
+  return object;
 }
 
 /// One storage on one device.
 class Copy {
  public:
-  Copy(const c10::Storage& source, c10::Device device) : source_(source.getWeakStorageImpl()), device_(device) {}
+  Copy(const c10::Storage& source, c10::Device device)
+      : watch_(shared_for<WriteWatch>(source.unsafeGetStorageImpl(),
+                                      [&] { return std::make_shared<WriteWatch>(source); })),
+        device_(device) {}
 
-  [[nodiscard]] bool is_of(const at::Tensor& tensor) const {
-    return source_._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl();
-  }
+  [[nodiscard]] bool is_of(const at::Tensor& tensor) const { return watch_->is_of(tensor); }
 
   at::Tensor view_for(const at::Tensor& tensor) {
     const std::scoped_lock lock(mutex_);
-    if (!mover_ || is_stale()) {
-      watched_.clear();
-      invalidations_ = invalidations;
-      mover_.emplace([device = device_](const at::Tensor& bytes) { return bytes.to(device); });  // Frees the old first.
-    }
-    c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-    if (std::ranges::none_of(watched_, [&](const Watched& each) { return each.tensor._unsafe_get_target() == impl; })) {
-      watched_.push_back({WeakTensor(tensor.getIntrusivePtr()), version_of(*impl)});
-    }
     const c10::InferenceMode lasting(false);  // The copy outlives this call's mode.
-    return (*mover_)(tensor);
+    const std::optional<std::uint64_t> generation = watch_->generation(tensor);
+    const bool is_current = generation && generation == generation_ && invalidations_ == invalidations;
+    const std::uint64_t invalidations_before = invalidations;
+    at::Tensor view = StorageMover([&](const at::Tensor& source) {
+      if (!generation && bytes_.defined() && bytes_.numel() == source.numel()) {
+        bytes_.copy_(source);  // It is sent for each of its views, and this call may hold an earlier one.
+      } else if (!is_current || !bytes_.defined()) {
+        bytes_.reset();  // The device may have no room for both.
+        bytes_ = source.to(device_);
+      }
+      return bytes_;
+    })(tensor);
+    generation_ = generation;
+    invalidations_ = invalidations_before;
+    return view;
   }
 
  private:
-  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
-  struct Watched {
-    WeakTensor tensor;
-    std::int64_t version;
-  };
-
-  /// Tensors that were loaded over one storage count their versions apart, so each of them is asked.
-  [[nodiscard]] bool is_stale() const {
-    return invalidations_ != invalidations || std::ranges::any_of(watched_, [](const Watched& each) {
-             const auto alive = each.tensor.lock();
-             return !alive || version_of(*alive) != each.version;
-           });
-  }
-
-  c10::weak_intrusive_ptr<c10::StorageImpl> source_;
+  std::shared_ptr<WriteWatch> watch_;
   c10::Device device_;
   std::mutex mutex_;
-  std::optional<StorageMover> mover_;
-  std::vector<Watched> watched_;
+  at::Tensor bytes_;
+  std::optional<std::uint64_t> generation_;
   std::uint64_t invalidations_ = 0;
 };
 
 std::shared_ptr<Copy> shared_copy(const c10::Storage& source, c10::Device device) {
-  static std::mutex mutex;
-  static std::map<std::pair<const void*, std::string>, std::weak_ptr<Copy>> copies;
-  static std::size_t sweep_at = 0;
-  const std::scoped_lock lock(mutex);
-  if (copies.size() >= sweep_at) {
-    std::erase_if(copies, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at = (2 * copies.size()) + 64;
-  }
-  std::weak_ptr<Copy>& known = copies[{source.unsafeGetStorageImpl(), device.str()}];
-  std::shared_ptr<Copy> copy = known.lock();
-  if (!copy) {
-    known = copy = std::make_shared<Copy>(source, device);
-  }
-  return copy;
+  return shared_for<Copy>(std::pair(source.unsafeGetStorageImpl(), device.str()),
+                          [&] { return std::make_shared<Copy>(source, device); });
 }
 
 /// The copies that one node uses. The executor's clones of a graph share them.

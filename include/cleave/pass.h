@@ -8,7 +8,7 @@
 #include <memory>
 
 /// Cleave as a pass over graphs. A graph cannot move its module's weights, so it keeps a copy of each on its device.
-/// A copy is refreshed after a write that bumps the weight's version, and after its attribute is rebound.
+/// A copy is refreshed after any write to its weight, and after its attribute is rebound.
 namespace cleave {
 
 /// Replaces `graph` with one that calls a function of `unit` for each stage; `unit` must outlive it. The new graph
@@ -40,7 +40,7 @@ class PassGuard {
 /// docs/pass.md has the rules.
 [[nodiscard]] CLEAVE_API PassGuard register_pass(const Config& config);
 
-/// Refreshes every device copy on its next use. Call it after a write that bumps no version, as through `.data`.
+/// Refreshes every device copy on its next use. Call it after a write through a raw pointer that was taken earlier.
 CLEAVE_API void invalidate();
 
 }  // namespace cleave

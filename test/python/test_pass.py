@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -73,12 +74,56 @@ def test_changes_to_weights_show_in_the_next_call(eager, model):
         eager[2].weight = getattr(model, "2").weight = nn.Parameter(old * 2)
         assert_close(model(X), eager(X))
 
-        before = eager(X)
-        eager[2].bias.data.add_(1)
-        assert_close(model(X), before)
+        assert held() == [LAYER, LAYER]
+
+
+def step_a_fused_optimizer(eager):
+    with torch.enable_grad():
+        eager(X).sum().backward()
+    torch.optim.Adam(eager.parameters(), lr=0.1, fused=True).step()
+
+
+def update_statistics(eager):
+    nn.functional.batch_norm(X, eager[2].bias.detach(), torch.ones(64), training=True)
+
+
+@pytest.mark.parametrize("write", [lambda eager: eager[2].bias.data.add_(1), step_a_fused_optimizer, update_statistics])
+def test_a_write_that_bumps_no_version_shows_in_the_next_call(eager, model, write):
+    with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
+        for _ in range(2):
+            before = warm(model)
+            write(eager)
+            assert not eager(X).equal(before)
+            assert_close(model(X), eager(X))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_loaded_modules_weights_are_sent_once_and_again_after_any_write(eager, model, tmp_path, mode):
+    model.save(tmp_path / "model.pt")
+    with mode(), torch_cleave.enabled(devices=["sim:0"], strict=True):
+        loaded = torchscript.load(tmp_path / "model.pt")
+        warm(loaded)
+        with torch.profiler.profile(record_shapes=True) as trace:
+            loaded(X)
+        assert [event.input_shapes[0] for event in trace.events() if event.name == "aten::_to_copy"] == [[2, 64]] * 2
+
+        eager[0].weight.mul_(2)
+        loaded.load_state_dict(eager.state_dict())
+        assert_close(loaded(X), eager(X))
+        array = getattr(loaded, "2").bias.detach().numpy()
+        for _ in range(2):
+            array += 1
+            eager[2].bias.add_(1)
+            assert_close(loaded(X), eager(X))
+
+
+def test_a_write_through_a_pointer_from_before_needs_invalidate(eager, model):
+    address = eager[2].bias.data_ptr()
+    with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
+        warm(model)
+        ctypes.memset(address, 0, 64)
         torch_cleave.invalidate()
         assert_close(model(X), eager(X))
-        assert held() == [LAYER, LAYER]
 
 
 def test_instances_of_one_class_keep_their_own_weights_and_state():
