@@ -233,7 +233,7 @@ std::size_t remove_what_should_go(DependencyIndex index) {
 
 TEST(DependencyIndex, RemovingAllThatShouldGoLeavesWhatTheCallerSees) {
   std::size_t removed = 0;
-  for (const unsigned seed : seeds(100)) {
+  for (const unsigned seed : seeds(150)) {
     const RandomProgram program = random_program(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     const torch::jit::GraphOptimizerEnabledGuard as_written(false);

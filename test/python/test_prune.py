@@ -207,3 +207,25 @@ def test_a_recurrent_layer_keeps_its_parameters():
     pruned = torch_cleave.prune(reloaded(torchscript.script(model)), "rnn[0]")
     assert list(pruned.state_dict()) == [f"rnn.{name}" for name in model.rnn.state_dict()]
     torch.testing.assert_close(pruned.double()(x), model.double().rnn(x)[0])
+
+
+class Reordered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.features = nn.LSTM(4, 4), nn.Identity()
+
+    def forward(self, x):
+        output, (hidden, cell) = self.lstm(x)
+        return cell * 2 + self.features(hidden) + output
+
+
+@pytest.mark.parametrize("load", [lambda module: module, reloaded])
+def test_what_tracing_lost_of_a_modules_result_is_refused_and_its_nodes_serve(load):
+    model, x = Reordered(), torch.randn(1, 1, 4)
+    traced, scripted = load(torchscript.trace(model, x)), load(torchscript.script(model))
+    with pytest.raises(torch_cleave.Error, match="features returns nothing"):
+        torch_cleave.prune(traced, outputs=["features"])
+    with pytest.raises(torch_cleave.Error, match=r"(?s)another order.*lstm/aten::lstm\[0\]"):
+        torch_cleave.prune(traced, outputs=["lstm[0]"])
+    for module, name in [(traced, "lstm/aten::lstm[0]"), (scripted, "lstm[0]")]:
+        assert torch.equal(torch_cleave.prune(module, outputs=[name])(x), model.lstm(x)[0])

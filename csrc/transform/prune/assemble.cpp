@@ -7,6 +7,7 @@
 #include "analysis/operators.h"
 #include "analysis/values.h"
 #include "core/fail.h"
+#include "transform/generators.h"
 #include "transform/moves.h"
 #include "transform/rewrite.h"
 
@@ -101,6 +102,7 @@ void check_can_prune(const jit::Module& module, const jit::Function& method, jit
 jit::Module assemble(const jit::Module& module, const Extract& extract, std::vector<c10::Argument> arguments,
                      const std::vector<std::string>& reserved) {
   const std::shared_ptr<jit::Graph>& graph = extract.graph;
+  unfold_generators(*graph);
   const Program flat{"forward", graph, find_attributes(*graph, module._ivalue())};
   protect(flat);
   std::vector<jit::Node*> constants = all_nodes(*graph);

@@ -65,7 +65,7 @@ Place pick_call(const std::string& name, const std::string& path, std::vector<Pl
 
 std::vector<Place::Site> sites_of(const std::vector<const Call*>& calls) {
   return c10::fmap(calls, [](const Call* call) {
-    return Place::Site{{call->result}, call->last, call->scope->parent(), call->is_partial};
+    return Place::Site{{call->result}, call->last, call->scope->parent(), call->is_partial, call->is_traced_tuple};
   });
 }
 
@@ -102,7 +102,7 @@ Places::Places(const jit::Module& module, jit::Function& method, const Inlined& 
   }
   for (const Call& call : inlined.calls) {
     const std::string name = name_of(call);
-    if (name.empty() || enclosing(call.last) != nullptr) {
+    if (name.empty() || enclosing(call.last) != nullptr || call.is_traced_tuple || call.result->mustBeNone()) {
       continue;
     }
     own_names_[call.result->unique()] = name;
@@ -226,6 +226,7 @@ Place Places::find(const std::string& name, std::string_view key) {
             "original",
             whole);
       }
+      refuse_lost_result(*place);
       place->name = spelled.empty() ? "the result" : spelled;
       place->parts.assign(parts.rbegin(), parts.rend());
       return *std::move(place);
@@ -235,6 +236,27 @@ Place Places::find(const std::string& name, std::string_view key) {
       refuse_unknown(whole, key);
     }
     parts.push_back(*part);
+  }
+}
+
+/// Tracing keeps neither a tensor that only passed through a module, nor the order of a module's results.
+void Places::refuse_lost_result(const Place& place) {
+  for (const Place::Site& site : place.kind == Place::Kind::kModule ? place.sites : std::vector<Place::Site>()) {
+    const jit::Value* result = site.values[0];
+    if (result->type()->kind() == c10::TypeKind::NoneType) {
+      fail(
+          "{} returns nothing, as is so when a traced module hands its input on\n  name the module or the node that "
+          "makes the tensor",
+          place.name);
+    }
+    if (site.is_traced_tuple) {
+      std::vector<std::string> names;
+      for (const jit::Value* field : result->node()->inputs()) {
+        names.push_back(node_name_of(field).value_or("another value"));
+      }
+      fail("{} was traced, which has put its results in another order\n  name their nodes instead: {}", place.name,
+           fmt::join(names, ", "));
+    }
   }
 }
 

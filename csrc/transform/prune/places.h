@@ -17,6 +17,7 @@ struct Place {
     jit::Node* after;
     jit::ScopePtr scope;
     bool is_partial = false;  ///< Pruning has changed what the call returns.
+    bool is_traced_tuple = false;
   };
 
   std::string name;
@@ -60,6 +61,7 @@ class Places {
   [[nodiscard]] std::string name_of(const Call& call) const;
   std::optional<Place> find_whole(const std::string& name);
   [[nodiscard]] std::optional<Place> find_module(const std::string& name) const;
+  void refuse_lost_result(const Place& place);
   [[noreturn]] void refuse_unknown(const std::string& name, std::string_view key);
 
   const jit::Module& module_;
