@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/values.h"
+#include "api/accelerate_check.h"
 #include "api/fused_planning.h"
 #include "api/guard.h"
 #include "api/planning.h"
@@ -69,9 +70,12 @@ std::string export_plan(const jit::Module& module, const Plan& plan) {
   }
   const bool is_whole = std::ranges::count(leaves, leaves.front().label, &Leaf::label) == std::ssize(leaves);
   std::vector<std::pair<std::string, Json>> entries;
+  std::vector<std::pair<std::string, std::string>> texts;
   for (const auto& [path, device] : is_whole ? Cover{{"", leaves.front().label}} : cover(leaves)) {
     entries.emplace_back(path, name_for(plan.devices[device]));
+    texts.emplace_back(path, plan.devices[device].device);
   }
+  check_accelerate_can_run(analyze_as_planned(module, plan), texts);
   return format_json({{"device_map", object_of(std::move(entries))}, {"max_memory", limits}});
 }
 

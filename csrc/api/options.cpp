@@ -20,6 +20,19 @@ Enum choose(std::string_view key, const std::string& value, const std::vector<st
   return static_cast<Enum>(found - names.begin());
 }
 
+/// "(float32[2], [7, 8])" becomes "(float32[2], [...])": a list of tokens is the user's data. Stored profiles may have
+/// it.
+std::string without_lists_of_numbers(std::string text) {
+  for (std::size_t open = text.find('['); open != std::string::npos; open = text.find('[', open + 1)) {
+    const std::size_t close = text.find_first_of("[]", open + 1);
+    const bool is_list = open > 0 && std::string_view("([ ").find(text[open - 1]) != std::string_view::npos;
+    if (is_list && close != std::string::npos && text[close] == ']' && close > open + 1) {
+      text.replace(open + 1, close - open - 1, "...");
+    }
+  }
+  return text;
+}
+
 std::string_view type_of(std::string_view device) {
   return device.substr(0, device.find(':'));
 }
@@ -102,7 +115,7 @@ Costs costs_of(const Config& config, const Analysis& analysis, const std::vector
           "with the same methods",
           profile->fingerprint, own);
     }
-    if (const std::string own = describe_examples(examples); own != profile->inputs) {
+    if (const std::string own = describe_examples(examples); own != without_lists_of_numbers(profile->inputs)) {
       fail("the profile was made on {}, and the example is {}\n  profile and plan on the same shapes", profile->inputs,
            own);
     }
@@ -130,8 +143,8 @@ TimeModel time_model_of(const Config& config) {
 }
 
 std::string describe_examples(const std::vector<Inputs>& examples) {
-  return fmt::to_string(
-      fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", "));
+  return without_lists_of_numbers(fmt::to_string(
+      fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", ")));
 }
 
 StrategyOptions strategy_options(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,

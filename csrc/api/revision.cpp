@@ -48,11 +48,13 @@ struct Resized {
   Examples examples;
   SizedGraph sized;
   std::vector<TaskGraph> others;
+  bool has_new_example = false;
 };
 
 Resized size_again(const jit::Module& module, const Plan& plan, const Inputs& example) {
   Analysis analysis = analyze_as_planned(module, plan);
   Resized result;
+  result.has_new_example = !example.empty();
   try {
     result.examples = examples_for(module, plan, example);
     result.sized = size_as_planned(analysis, plan.groups, result.examples.largest);
@@ -66,8 +68,8 @@ Resized size_again(const jit::Module& module, const Plan& plan, const Inputs& ex
          kGiveTheExample);
   }
   if (example.empty() && result.sized.sizing.method == "example_run") {
-    TORCH_WARN("the model's sizes depend on its data, so the edited plan's figures are for inputs of zeros\n  ",
-               kGiveTheExample);
+    fail("the edited plan cannot be sized from what it records: the model's sizes depend on its data\n  {}",
+         kGiveTheExample);
   }
   return result;
 }
@@ -80,7 +82,7 @@ Plan recompute(const Plan& edited, Resized resized) {
   TaskGraph& graph = resized.sized.graph;
   restore_support(old, devices, graph);
   CostModel model{objective_of(keys), time_model_of(keys), recorded_costs(old, graph, devices)};
-  if (old.examples.empty() || resized.examples.outlines.front() != old.examples.front()) {
+  if (old.examples.empty() || (resized.has_new_example && resized.examples.outlines.front() != old.examples.front())) {
     model.costs.times = {};  // They were measured on other shapes.
   }
   auto [placement, stages, reasons] = follow_edits(old, graph, devices);

@@ -83,3 +83,41 @@ def test_a_device_map_from_accelerate_splits_a_model_and_goes_back(tied):
 def test_a_device_map_that_cannot_be_followed_says_why(device_map, words):
     with pytest.raises(torch_cleave.Error, match=words):
         torch_cleave.plan(layers(), torch.randn(4, 128), devices=SIMS, device_map=device_map)
+
+
+def test_accelerate_runs_an_exported_map_or_the_refusal_says_what_to_keep_together():
+    accelerate, transformers = pytest.importorskip("accelerate"), pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = Logits(transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes))).eval()
+    tokens = torch.randint(256, (1, 8))
+    traced, expected = torchscript.trace(model, tokens, check_trace=False), model(tokens)
+
+    def export(first, second):
+        pin = {f"model.model.layers.{first}": "sim:0", f"model.model.layers.{second}": "sim:1"}
+        blocks = ["model.model.layers.0", "model.model.layers.1"] * ("." not in first)
+        plan = torch_cleave.plan(traced, tokens, devices=["sim:0", "sim:1"], pin=pin, keep_together=blocks)
+        return torch_cleave.to_accelerate(traced, plan)["device_map"]
+
+    with pytest.raises(torch_cleave.Error, match=r"keep_together on model\.model\.layers\.0 "):
+        export("0.self_attn", "0.mlp")
+    places = {path: f"sim:{place}" for path, place in export("0", "1").items()}
+    assert set(places.values()) == {"sim:0", "sim:1"}
+    accelerate.dispatch_model(model, places)
+    assert torch.equal(model(tokens).cpu(), expected)
+
+
+class Quadratic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        y = self.a(x)
+        return self.b(torch.softmax(y @ y.transpose(1, 2), -1) @ y)
+
+
+def test_an_edited_plan_is_sized_on_each_of_its_examples():
+    model, examples = torchscript.script(Quadratic()), [torch.randn(256, 8, 8), torch.randn(1, 1024, 8)]
+    plan = torch_cleave.plan(model, examples=examples, devices=["sim:0", "sim:1"])
+    for _ in range(5):  # The scores of the long example, and their softmax, take 4 MiB each.
+        assert torch_cleave.revise(model, plan.moved({"b": "sim:1"})).devices[0]["peak_bytes"] > 8 << 20
