@@ -3,6 +3,7 @@
 #include "api/guard.h"
 #include "api/machine.h"
 #include "api/planning.h"
+#include "api/split_files.h"
 #include "io/module_file.h"
 #include "io/module_writer.h"
 #include "kernels/group.h"
@@ -37,21 +38,28 @@ Plan plan(const fs::path& model, const Inputs& example, const Config& config) {
 }
 
 void save(const jit::Module& module, const fs::path& path) {
-  guarded("save " + path.string(), [&] { draft_module(module, path)->commit(); });
+  guarded("save " + path.string(), [&] {
+    draft_module(module, path)->commit();
+    if (!module.hasattr(kRankAttribute)) {  // A copy of one rank's file does not replace the others.
+      remove_earlier_splits(path, 1);
+    }
+  });
 }
 
 void save_split(const jit::Module& module, const fs::path& path, const Plan& plan, Analysis analysis) {
   guarded("save " + path.string(), [&] {
     const jit::Module split = apply_plan(module, plan, std::move(analysis), Relocation::kLabel);
     if (ranks_of(plan) == 1 || plan.stages.empty()) {
-      draft_module(split, path)->commit();
+      save(split, path);
       return;
     }
+    check_name_is_free_for_ranks(path);
     std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
     for_each_share(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& share) {
       files.push_back(draft_module(share, file_of_rank(path, rank)));
     });
     std::ranges::for_each(files, &AtomicFile::commit);
+    remove_earlier_splits(path, ranks_of(plan));
   });
 }
 

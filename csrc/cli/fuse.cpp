@@ -24,6 +24,7 @@ std::string operators_of(const FusedGroup& group) {
 }  // namespace
 
 std::string fuse(const Options& options) {
+  protect_inputs(options, options.model);
   const torch::jit::Module module = load(options.model, c10::kCPU);
   const torch::jit::Module fused =
       cleave::fuse(module, example_for(module, options), {options.method, options.lone_ops});

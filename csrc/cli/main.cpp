@@ -66,7 +66,7 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   CLI::App* sub = add_reader(app, name, description, options, command);
   sub->get_option("file")->description("A TorchScript file");
   CLI::Option* input = add_shapes(sub, "--input", options.input, "One for each argument: 1x3x224x224, 2x16:int64");
-  sub->add_option("--inputs", options.inputs, "The arguments, as a tuple from torch.save")
+  sub->add_option("--inputs", options.inputs, "The arguments, as a tuple or a dict from torch.save")
       ->type_name("FILE")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw)
@@ -86,7 +86,7 @@ void add_views(CLI::App* sub, Options& options) {
 std::pair<CLI::Option*, CLI::Option*> add_devices(CLI::App* sub, Options& options) {
   sub->get_option("--inputs")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->description("The arguments, as a tuple from torch.save; one file for each example");
+      ->description("The arguments, as a tuple or a dict from torch.save; one file for each example");
   add_shapes(sub, "--also-input", options.also_input, "As many as --input for each further example")->needs("--input");
   return {sub->add_option("--device", options.devices,
                           "One for each device, in order: cuda:0=8GiB, cpu, cpu[0-3], cuda:0@1; or auto")

@@ -49,6 +49,7 @@ Inputs arguments_for(const jit::Module& module, const Options& options) {
 }  // namespace
 
 std::string prune(const Options& options) {
+  protect_inputs(options, options.model);
   const jit::Module module = load(options.model, c10::kCPU);
   const jit::Module pruned =
       cleave::prune(module, options.outputs, options.new_inputs, options.reserved, options.method);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/binding.h"
+#include "analysis/inline_calls.h"
 #include "analysis/sizing.h"
 #include "api/device_list.h"
 #include "api/machine.h"
@@ -201,7 +202,7 @@ void cap_simulated_devices(const Plan& plan, std::optional<std::int64_t> rank) {
 }
 
 c10::IValue call(const jit::Module& module, const std::string& method, const Inputs& inputs, const std::string& label) {
-  const at::NoGradGuard no_grad;
+  const at::AutoGradMode grad_mode(takes_gradients(module, method));
   Inputs arguments = bind_example(module, method, inputs);
   try {
     return module.get_method(method).function()(std::move(arguments));

@@ -35,7 +35,8 @@ torch::jit::Module load_to_run(const std::string& path, const Options& options);
 /// Those of one rank, or all.
 void cap_simulated_devices(const Plan& plan, std::optional<std::int64_t> rank = std::nullopt);
 
-/// Calls a method without gradients, and turns its failure into an error that names `label`.
+/// Calls a method, without gradients unless it takes some itself, and turns its failure into an error that names
+/// `label`.
 c10::IValue call(const torch::jit::Module& module, const std::string& method, const Inputs& inputs,
                  const std::string& label);
 

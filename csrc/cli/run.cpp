@@ -59,7 +59,7 @@ std::string run(const Options& options) {
     return "";
   }
   const c10::IValue result = DeepCopy([](const at::Tensor& tensor) {
-    return tensor.to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
+    return tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
   })(*on_device);
   if (!options.trace.empty() && !module.hasattr(kRankAttribute)) {
     trace_here(module, options);

@@ -5,6 +5,7 @@
 #include "analysis/values.h"
 #include "api/machine.h"
 #include "cli/compare.h"
+#include "cli/reference.h"
 #include "cli/request.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -38,10 +39,23 @@ std::vector<Method> methods_to_check(const torch::jit::Module& original, const O
 /// A call's result and its arguments afterwards.
 std::pair<c10::IValue, c10::IValue> observe(const torch::jit::Module& module, const Method& method, int seed,
                                             const std::string& label) {
-  DeepCopy copy([](const at::Tensor& tensor) { return tensor.clone(); });
+  DeepCopy copy(
+      [](const at::Tensor& tensor) { return tensor.detach().clone().set_requires_grad(tensor.requires_grad()); });
   const Inputs inputs = c10::fmap(method.example, [&](const c10::IValue& input) { return copy(input); });
   at::manual_seed(seed);
   return {call(module, method.name, inputs, label), c10::ivalue::Tuple::create(inputs)};
+}
+
+/// NaN counts as equal to NaN, so a result that has nothing else would equal that of any model.
+void require_numbers(const c10::IValue& result, const Options& options) {
+  for_each_tensor(result, [&](const at::Tensor& tensor) {
+    if (is_plain(tensor) && tensor.numel() > 0 && tensor.isnan().all().item<bool>()) {
+      fail(
+          "nothing can be verified: the result {} of {} is all NaN on these inputs\n  give inputs that the model is "
+          "meant for, with --inputs",
+          describe(tensor), options.model);
+    }
+  });
 }
 
 }  // namespace
@@ -50,12 +64,17 @@ std::string verify(const Options& options) {
   const torch::jit::Module original = load(options.model, c10::kCPU);
   const torch::jit::Module split = split_to_check(original, options);
   const std::vector<Plan::Device> planned = plan_of(split).value_or(Plan()).devices;
+  keep_on_host(original);
+  // By default cuDNN rounds float32 to ten bits, which would pass for a fault of the split, or hide one.
+  at::globalContext().setAllowTF32CuDNN(false);
+  at::globalContext().setAllowTF32CuBLAS(false);
   const Tolerance tolerance{options.rtol, options.atol};
 
   double largest = 0;
   for (const Method& method : methods_to_check(original, options)) {
     for (int seed = 0; seed < kCalls; ++seed) {
       const auto expected = observe(original, method, seed, options.model);
+      require_numbers(expected.first, options);
       const auto actual = observe(split, method, seed, "the split");
       largest = std::max({largest, compare(expected.first, actual.first, tolerance, "the result"),
                           compare(expected.second, actual.second, tolerance, "the arguments")});
@@ -68,6 +87,16 @@ std::string verify(const Options& options) {
     const c10::Device actual = to_torch_device(device.device);
     const std::optional<Bytes> used =
         options.map_location.empty() && is_present(actual) ? peak_on(actual) : std::nullopt;
+    Bytes allowed = 0;  // Two of the plan's devices may be one.
+    for (const Plan::Device& each : planned) {
+      allowed += each.device == device.device ? each.peak_bytes + each.reserve : 0;
+    }
+    if (used > allowed) {
+      fail(
+          "{} held {} at its peak, which is {} more than the plan and its reserve\n  plan with the largest inputs that "
+          "the model will get, or give the device a larger reserve",
+          device.name, format_bytes(used.value_or(0)), format_bytes(used.value_or(0) - allowed));
+    }
     if (used) {
       devices.push_back(
           {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", *used}});

@@ -130,7 +130,17 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
 }
 
 Config read_config(const std::filesystem::path& path) {
-  return parse_file(path, "config", [&](std::string_view text) { return parse_config(text, path.parent_path()); });
+  const std::string ending = lower_case(path.extension().string());
+  const std::string_view format = ending == ".toml" ? "TOML" : ending == ".yaml" || ending == ".yml" ? "YAML" : "";
+  return parse_file(path, "config", [&](std::string_view text) {
+    if (!format.empty() && !Json::accept(text, /*ignore_comments=*/true)) {
+      fail(
+          "the config is {}, and Cleave reads JSON\n  write the same keys as JSON, such as {{\"devices\": "
+          "[\"cuda:0=8GiB\", \"cpu\"]}}",
+          format);
+    }
+    return parse_config(text, path.parent_path());
+  });
 }
 
 void read_accelerate_file(const std::filesystem::path& path, Config& config) {

@@ -42,6 +42,27 @@ std::vector<std::int64_t> parse_sizes(std::string_view whole, std::string_view t
   return sizes;
 }
 
+void refuse_other_formats(const std::filesystem::path& path, std::string_view bytes) {
+  const auto refuse = [&](std::string_view format, std::string_view tensors) {
+    fail(
+        "the inputs {} are {}, and Cleave reads only what torch.save writes\n  convert them: torch.save({}, "
+        "'inputs.pt')",
+        path.string(), format, tensors);
+  };
+  constexpr std::size_t kFirstName = 30;  // Where a zip file names its first entry.
+  constexpr std::size_t kFirstNameLength = 26;
+  if (bytes.starts_with("\x93NUMPY")) {
+    refuse("a NumPy array", "torch.from_numpy(numpy.load(path))");
+  }
+  if (bytes.starts_with("PK") && bytes.size() > kFirstName &&
+      bytes.substr(kFirstName, static_cast<unsigned char>(bytes[kFirstNameLength])).ends_with(".npy")) {
+    refuse("a NumPy archive", "{name: torch.from_numpy(array) for name, array in numpy.load(path).items()}");
+  }
+  if (bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{') {
+    refuse("a safetensors file", "safetensors.torch.load_file(path)");
+  }
+}
+
 }  // namespace
 
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
@@ -93,6 +114,7 @@ Inputs make_inputs(const std::vector<std::string>& specifications) {
 
 Inputs read_inputs(const std::filesystem::path& path) {
   const std::string bytes = read_file(path, "inputs", host_memory() / 3);  // Loading copies them twice.
+  refuse_other_formats(path, bytes);
   try {
     const c10::IValue value = torch::jit::pickle_load({bytes.begin(), bytes.end()});
     return value.isTuple() ? value.toTupleRef().elements().vec() : Inputs{value};

@@ -25,7 +25,8 @@ at::ScalarType parse_dtype(std::string_view whole, std::string_view name);
 /// which any table has rows for. They are the same each time, and the default generator is left alone.
 Inputs make_inputs(const std::vector<std::string>& specifications);
 
-/// Reads what `torch.save` wrote: a tuple of arguments, or any other value as the only one.
+/// Reads what `torch.save` wrote: a tuple of arguments, or any other value as the only one. `bind_example` takes a
+/// lone dict for keywords.
 Inputs read_inputs(const std::filesystem::path& path);
 
 }  // namespace cleave

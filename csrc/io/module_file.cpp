@@ -8,6 +8,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "io/extra_files.h"
 #include "io/files.h"
 
 namespace cleave {
@@ -30,6 +31,11 @@ void check_archive(const fs::path& path) {
   if (start.starts_with("version https://git-lfs")) {
     refuse("a git-lfs pointer, not the model itself", "fetch the model with git lfs pull");
   }
+  constexpr std::string_view kMobile = "a mobile file, whose bytecode Cleave cannot keep";
+  constexpr std::string_view kBeforeMobile = "use the TorchScript file that it was made from";
+  if (start.find("PTMF") == 4) {
+    refuse(kMobile, kBeforeMobile);
+  }
   if (!start.starts_with("PK")) {
     const bool is_long = start.size() > 8;
     refuse(is_long && start[0] == '\x08' && start[2] == '\x12' ? "an ONNX model, not a TorchScript file"
@@ -38,7 +44,11 @@ void check_archive(const fs::path& path) {
                                                                : "not a TorchScript file");
   }
   try {
-    if (PyTorchStreamReader archive(path.string()); !archive.hasRecord("constants.pkl")) {
+    PyTorchStreamReader archive(path.string());
+    if (archive.hasRecord("bytecode.pkl")) {
+      refuse(kMobile, kBeforeMobile);
+    }
+    if (!archive.hasRecord("constants.pkl")) {
       refuse(archive.hasRecord("data.pkl")
                  ? "a checkpoint from torch.save, such as a state_dict, without TorchScript code"
              : archive.hasRecord("archive_format") ? "a .pt2 file from torch.export, not a TorchScript file"
@@ -73,6 +83,18 @@ void check_archive(const fs::path& path) {
                     : "the file may be damaged, or from a newer PyTorch; export it again");
 }
 
+/// Whether a file's objects hold a short text that starts so. The pickler writes four bytes of length before it.
+bool has_pickled_text(const fs::path& path, std::string_view start) {
+  try {
+    PyTorchStreamReader archive(path.string());
+    const auto [data, size] = archive.getRecord("data.pkl");
+    return std::string_view(static_cast<const char*>(data.get()), size).find(std::string(3, '\0').append(start)) !=
+           std::string_view::npos;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 bool is_archive(const fs::path& path) {
@@ -82,7 +104,9 @@ bool is_archive(const fs::path& path) {
 torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> map_location) {
   check_archive(path);
   try {
-    return torch::jit::load(path.string(), map_location);
+    torch::jit::Module module = torch::jit::load(path.string(), map_location);
+    attach_extra_files(module, path);
+    return module;
   } catch (const std::exception& error) {
     explain_load_failure(path, error.what());
   }
@@ -91,23 +115,20 @@ torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> 
 torch::jit::Module map_module(const fs::path& path, Mapping mapping) {
   check_archive(path);
   try {
-    return map_archive(path, mapping);
+    torch::jit::Module module = map_archive(path, mapping);
+    attach_extra_files(module, path);
+    return module;
   } catch (const std::exception& error) {
     explain_load_failure(path, error.what());
   }
 }
 
 bool uses_simulated_devices(const fs::path& path) {
-  try {
-    PyTorchStreamReader archive(path.string());
-    const auto [data, size] = archive.getRecord("data.pkl");
-    const std::string_view objects(static_cast<const char*>(data.get()), size);
-    using namespace std::string_view_literals;
-    return objects.find("\0\0\0privateuseone:"sv) != std::string::npos ||
-           objects.find("\0\0\0sim:"sv) != std::string::npos;
-  } catch (const c10::Error&) {
-    return false;
-  }
+  return has_pickled_text(path, "privateuseone:") || has_pickled_text(path, "sim:");
+}
+
+bool has_attribute(const fs::path& path, std::string_view name) {
+  return has_pickled_text(path, name);
 }
 
 }  // namespace cleave

@@ -21,4 +21,7 @@ torch::jit::Module map_module(const std::filesystem::path& path, Mapping mapping
 /// Whether a TorchScript file has tensors on simulated devices. False if it cannot be read.
 bool uses_simulated_devices(const std::filesystem::path& path);
 
+/// Whether one of its modules has an attribute of this name. False if it cannot be read.
+bool has_attribute(const std::filesystem::path& path, std::string_view name);
+
 }  // namespace cleave

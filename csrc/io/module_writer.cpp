@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "core/progress.h"
+#include "io/extra_files.h"
 #include "io/mapped_file.h"
 #include "io/shared_classes.h"
 #include "transform/relocate.h"
@@ -78,12 +79,12 @@ std::unique_ptr<AtomicFile> draft_module(const torch::jit::Module& module, const
     }
     return result;
   });
-  const torch::jit::Module labelled =
-      copy((has_many_classes(module) ? share_classes(module) : module)._ivalue()).toModule();
+  torch::jit::Module labelled = copy((has_many_classes(module) ? share_classes(module) : module)._ivalue()).toModule();
 
   Progress progress("writing", simulated.empty() ? bytes : 2 * bytes);
   auto file = std::make_unique<AtomicFile>(path);
-  torch::jit::ExportModule(labelled, writer_to(*file, progress));
+  const torch::jit::ExtraFilesMap extra_files = detach_extra_files(labelled);
+  torch::jit::ExportModule(labelled, writer_to(*file, progress), extra_files);
   file->check();
   if (!simulated.empty()) {
     const std::unique_ptr<AtomicFile> draft = std::exchange(file, std::make_unique<AtomicFile>(path));

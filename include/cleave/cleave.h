@@ -48,12 +48,12 @@ CLEAVE_API std::optional<Plan> plan_of(const torch::jit::Module& module);
 CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
                                    std::optional<c10::Device> map_location = std::nullopt);
 
-/// Saves a module atomically, as a file that stock PyTorch loads.
+/// Saves a module atomically, as an ordinary TorchScript file, with the extra files of the one that it came from.
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path);
 
 /// Writes the file of `save(apply(module, plan), path)` without touching the plan's devices, which may be absent.
 /// For a plan with several ranks it writes one file for each instead, with that rank's weights: "split.rank0.pt" and so
-/// on.
+/// on. The files that an earlier split left under that name are removed.
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path, const Plan& plan);
 
 /// The same for the model in a file, whose weights are streamed. The two paths may be the same.

@@ -74,10 +74,11 @@ def test_a_full_or_read_only_disk_leaves_the_old_files(cleave, net, change, rank
     start = "mkdir -p small; unshare --map-root-user --mount bash -c 'mount -t tmpfs -o size=160k tmpfs small && {}'"
     if in_shell(cleave, start.format(":")).returncode != 0:
         pytest.skip("this system lets no user mount a disk")
-    old = "echo old > small/out.pt; echo old > small/out.rank0.pt"
+    output = "out.rank0.pt" if "@" in ranks else "out.pt"
+    old = f"echo old > small/{output}"
     split = f"cleave split net.pt --input 1x128 {ranks} -o small/out.pt"
     done = in_shell(cleave, start.format(f"{old}; {change}; {split}; echo $?; ls -A small; cat small/*"))
-    assert done.stdout.split() == ["1", "out.pt", "out.rank0.pt", "old", "old"] and cause in done.stderr
+    assert done.stdout.split() == ["1", output, "old"] and cause in done.stderr
 
 
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
