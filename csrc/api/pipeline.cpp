@@ -58,11 +58,7 @@ Pipeline::~Pipeline() {
 std::future<c10::IValue> Pipeline::submit(const Inputs& inputs) {
   const auto promise = std::make_shared<std::promise<c10::IValue>>();
   std::future<c10::IValue> future = promise->get_future();
-  guarded("submit the request", [&] {
-    state_->engine->submit(inputs, [promise](c10::IValue result, const std::exception_ptr& error) {
-      error ? promise->set_exception(error) : promise->set_value(std::move(result));
-    });
-  });
+  guarded("submit the request", [&] { state_->engine->submit(inputs, reply_to(promise)); });
   return future;
 }
 

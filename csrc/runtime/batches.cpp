@@ -41,6 +41,11 @@ IValue with_contents(const IValue& like, std::vector<IValue> items) {
   return dict;
 }
 
+/// A tensor that is given as two arguments counts for each.
+Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
+  return c10::fmap(inputs, [&](const IValue& input) { return DeepCopy(replace)(input); });
+}
+
 [[noreturn]] void refuse(const IValue& part, std::int64_t rows) {
   fail(
       "the results of micro-batches cannot be joined: {} rows gave {}\n  leave micro_batches at 1, unless every "
@@ -50,20 +55,38 @@ IValue with_contents(const IValue& like, std::vector<IValue> items) {
 
 }  // namespace
 
-Batches cut_batch(const Inputs& inputs, std::int64_t count) {
+std::int64_t rows_of(const Inputs& inputs) {
   std::optional<std::int64_t> first;
   for_each_tensor(c10::ivalue::Tuple::create(inputs),
                   [&](const at::Tensor& tensor) { first = first || tensor.dim() == 0 ? first : tensor.size(0); });
-  const std::int64_t rows = first.value_or(0);
+  return first.value_or(0);
+}
+
+BatchMask as_long_as_the_batch(const Inputs& inputs) {
+  const std::int64_t rows = rows_of(inputs);
+  BatchMask mask;
+  map_tensors(inputs, [&](const at::Tensor& tensor) {
+    mask.push_back(tensor.dim() > 0 && tensor.size(0) == rows);
+    return tensor;
+  });
+  return mask;
+}
+
+Inputs with_batch_replaced(const Inputs& inputs, const BatchMask& mask,
+                           const std::function<at::Tensor(const at::Tensor&)>& replace) {
+  std::size_t next = 0;
+  return map_tensors(inputs, [&](const at::Tensor& tensor) { return mask[next++] ? replace(tensor) : tensor; });
+}
+
+Batches cut_batch(const Inputs& inputs, const BatchMask& mask, std::int64_t count) {
+  const std::int64_t rows = rows_of(inputs);
   const std::int64_t parts = std::clamp<std::int64_t>(rows, 1, count);
   Batches batches;
   for (std::int64_t part = 0; part < parts; ++part) {
     const std::int64_t start = rows * part / parts;
     const std::int64_t length = batches.rows.emplace_back((rows * (part + 1) / parts) - start);
-    DeepCopy narrow([&](const at::Tensor& tensor) {
-      return tensor.dim() > 0 && tensor.size(0) == rows ? tensor.narrow(0, start, length) : tensor;
-    });
-    batches.inputs.push_back(c10::fmap(inputs, [&](const IValue& input) { return narrow(input); }));
+    batches.inputs.push_back(
+        with_batch_replaced(inputs, mask, [&](const at::Tensor& tensor) { return tensor.narrow(0, start, length); }));
   }
   return batches;
 }

@@ -2,6 +2,8 @@
 
 #include <cleave/inputs.h>
 
+#include <functional>
+
 namespace cleave {
 
 /// A request's arguments, cut along the first dimension.
@@ -10,8 +12,18 @@ struct Batches {
   std::vector<std::int64_t> rows;
 };
 
-/// Up to `count` parts. The first tensor gives the number of rows, and tensors with another number go to each whole.
-Batches cut_batch(const Inputs& inputs, std::int64_t count);
+/// For each tensor of a request, in order, whether it is part of the batch.
+using BatchMask = std::vector<bool>;
+
+/// The length of the first tensor that has one.
+std::int64_t rows_of(const Inputs& inputs);
+BatchMask as_long_as_the_batch(const Inputs& inputs);
+
+Inputs with_batch_replaced(const Inputs& inputs, const BatchMask& mask,
+                           const std::function<at::Tensor(const at::Tensor&)>& replace);
+
+/// Up to `count` parts. The tensors outside the mask go to each whole.
+Batches cut_batch(const Inputs& inputs, const BatchMask& mask, std::int64_t count);
 
 /// Throws unless each tensor of a result has its part's rows, and all else is equal.
 c10::IValue join_batches(const std::vector<c10::IValue>& results, const std::vector<std::int64_t>& rows);

@@ -230,6 +230,19 @@ class Cutter {
   Course course_;
 };
 
+/// Random operators run on rank 0, which would never hear of the seed.
+void refuse_seeding_on_other_ranks(const Course& course) {
+  const auto seeds = [](const jit::Node* node) { return node->kind() == c10::aten::manual_seed; };
+  for (const Course::Step& step : course.steps) {
+    if (step.rank != 0 && std::ranges::any_of(all_nodes(*step.graph), seeds)) {
+      fail(
+          "{} seeds a generator on rank {}, and ranks hold copies of it\n  pin the operators just before and after "
+          "the seeding to rank 0",
+          step.stage.empty() ? "the method" : step.stage, step.rank);
+    }
+  }
+}
+
 }  // namespace
 
 bool Course::Step::only_looks_at(std::size_t input) const {
@@ -255,6 +268,17 @@ std::int64_t requests_to_fill(const Plan& plan, std::int64_t devices) {
 
 Course course_of(const jit::Module& split, const Plan& plan, const std::string& method, bool by_rank) {
   Course course = Cutter(split, plan, method, by_rank).run();
+  for (const std::shared_ptr<jit::Graph>& body : course.bodies) {
+    course.takes_gradients |= std::ranges::any_of(all_nodes(*body), takes_gradient);
+  }
+  if (course.takes_gradients &&
+      std::ranges::any_of(course.steps, [](const Course::Step& step) { return step.rank != 0; })) {
+    fail(
+        "{} takes gradients, and autograd does not reach from one rank to another\n  split it over the devices of one "
+        "process",
+        method);
+  }
+  refuse_seeding_on_other_ranks(course);
   order_steps(course, split);
   return course;
 }

@@ -36,6 +36,7 @@ struct Course {
   std::vector<Slot> slots;
   std::vector<Step> steps;  ///< A stage is one, or several in a row.
   std::vector<std::shared_ptr<jit::Graph>> bodies;
+  bool takes_gradients = false;  ///< Its steps then run one after another, as they pass on the gradient mode.
 };
 
 /// The attribute of a rank's file that makes its methods refuse to run, and the one that has the rank.

@@ -139,11 +139,32 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
   start_workers();
   if (peers_) {
     start_peers();
+  } else {
+    scheduler_->stop_if_stalled(Duration(options_.timeout), [this](std::size_t step) {
+      return std::make_exception_ptr(Error(
+          fmt::format("{} has not ended after {}, so the pipeline has stopped\n  make a new one, with a longer timeout",
+                      name_of_step(step), format_seconds(options_.timeout))));
+    });
   }
 }
 
-Engine::~Engine() {  // NOLINT(bugprone-exception-escape): only if memory runs out.
+Engine::~Engine() {   // NOLINT(bugprone-exception-escape): only if memory runs out.
+  if (is_forked()) {  // Their destructors would wait for the parent's threads.
+    static_cast<void>(new std::pair(std::move(scheduler_), std::move(peers_)));
+    return;
+  }
   cancel();
+}
+
+void Engine::refuse_if_forked() const {
+  if (is_forked()) {
+    fail("the pipeline was made before this process was forked, and its workers stayed behind\n  make a new one here");
+  }
+}
+
+std::string Engine::name_of_step(std::size_t step) const {
+  const std::string& stage = stations_->course.steps[step].stage;
+  return stage.empty() ? options_.method : stage;
 }
 
 void Engine::start_workers() {
@@ -176,13 +197,13 @@ void Engine::start_peers() {
   const auto fault = [this](const std::string& text) { scheduler_->stop(std::make_exception_ptr(Error(text))); };
   const auto stall = [this] {
     const std::optional<std::size_t> stalled = scheduler_->stalled(Duration(options_.timeout));
-    const std::string stage = stalled ? stations_->course.steps[*stalled].stage : "";
-    return stalled ? fmt::format("it has been in {}", stage.empty() ? options_.method : stage) : "";
+    return stalled ? "it has been in " + name_of_step(*stalled) : "";
   };
   peers_->start({step, fault, stall});
 }
 
 void Engine::submit(const Inputs& inputs, Reply reply) {
+  refuse_if_forked();
   if (rank() != 0) {
     fail("rank {} takes no requests\n  submit on rank 0; on the others, just close the pipeline, which waits for that",
          rank());
@@ -200,7 +221,16 @@ void Engine::submit(const Inputs& inputs, Reply reply) {
 }
 
 void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
-  Batches batches = cut_batch(arguments, options_.micro_batches);
+  const std::optional<BatchMask> mask = batch_finder_.find(arguments, [&](const Inputs& trial) {
+    const auto promise = std::make_shared<std::promise<c10::IValue>>();
+    scheduler_->submit(std::make_shared<Request>(stations_, post_, trial, reply_to(promise)));
+    return promise->get_future().get();
+  });
+  if (!mask) {
+    scheduler_->submit(std::make_shared<Request>(stations_, post_, arguments, std::move(reply)));
+    return;
+  }
+  Batches batches = cut_batch(arguments, *mask, options_.micro_batches);
   const auto gathering = std::make_shared<Gathering>();
   gathering->reply = std::move(reply);
   gathering->with_streams = stations_->with_streams;
@@ -217,6 +247,9 @@ void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
 }
 
 void Engine::close() {
+  if (is_forked()) {
+    return;
+  }
   bool drained = true;
   if (rank() == 0) {
     drained = scheduler_->drain(Duration(options_.timeout));
@@ -226,30 +259,39 @@ void Engine::close() {
   const std::string stuck = fmt::format(
       "no stage ended for {} while the pipeline was closing, so its requests were cancelled\n  give a longer timeout",
       format_seconds(options_.timeout));
-  const std::string fault = shut_down(drained ? "the pipeline is closed\n  make a new one" : stuck, drained);
+  const std::string fault =
+      shut_down(drained ? "the pipeline is closed\n  make a new one" : stuck, Duration(drained ? options_.timeout : 0));
+  if (const std::exception_ptr stall = scheduler_->take_stall()) {
+    std::rethrow_exception(stall);
+  }
   if (!fault.empty() || !drained) {
     throw Error(fault.empty() ? stuck : fault);
   }
 }
 
 void Engine::cancel() {
+  // A stage cannot be stopped. Most end within this time, and a longer one is left to end by itself.
+  constexpr Duration kGrace{1};
+  if (is_forked()) {
+    return;
+  }
   if (rank() != 0) {
     peers_->report(
         fmt::format("rank {} has left the pipeline\n  see its own output, and start all ranks again", rank()));
   }
-  shut_down("the pipeline was cancelled\n  make a new one", /*waits=*/true);
+  shut_down("the pipeline was cancelled\n  make a new one", kGrace);
 }
 
-std::string Engine::shut_down(const std::string& why, bool waits) {
+std::string Engine::shut_down(const std::string& why, Duration patience) {
   scheduler_->stop(std::make_exception_ptr(Error(why)));
   const std::scoped_lock lock(closing_);
   std::string fault = peers_ ? peers_->close() : "";
-  const bool is_stuck = !waits || scheduler_->stalled(Duration(options_.timeout));
-  scheduler_->join(Duration(is_stuck ? 0 : options_.timeout));
+  scheduler_->join(scheduler_->stalled(Duration(options_.timeout)) ? Duration() : patience);
   return fault;
 }
 
 std::vector<StageCounters> Engine::counters() const {
+  refuse_if_forked();
   std::vector<StageCounters> counters;
   const std::vector<std::vector<Tally>> tallies = scheduler_->tallies();
   for (std::size_t number = 0; number < tallies.size(); ++number) {
@@ -273,6 +315,7 @@ std::vector<StageCounters> Engine::counters() const {
 }
 
 std::vector<StageRun> Engine::latest_runs() const {
+  refuse_if_forked();
   std::vector<StageRun> runs;
   for (const Lap& lap : scheduler_->laps()) {
     if (const Course::Step& step = stations_->course.steps[lap.step]; lap.replica < step.devices.size()) {

@@ -2,7 +2,10 @@
 
 #include <cleave/pipeline.h>
 
+#include <unistd.h>
+
 #include "core/stage_run.h"
+#include "runtime/batch_arguments.h"
 #include "runtime/request.h"
 
 namespace cleave {
@@ -34,9 +37,13 @@ class Engine {
  private:
   void start_workers();
   void start_peers();
+  [[nodiscard]] std::string name_of_step(std::size_t step) const;
   void submit_in_batches(const Inputs& arguments, Reply reply);
-  /// Cancels what is left, and with `waits` lets running steps end. Returns the fault among the ranks, if any.
-  std::string shut_down(const std::string& why, bool waits);
+  /// Cancels what is left, and gives running steps `patience` to end. Returns the fault among the ranks, if any.
+  std::string shut_down(const std::string& why, Duration patience);
+  /// A forked child has none of the threads, and may have their locks held for good.
+  [[nodiscard]] bool is_forked() const { return ::getpid() != process_; }
+  void refuse_if_forked() const;
 
   Plan plan_;
   PipelineOptions options_;
@@ -46,6 +53,8 @@ class Engine {
   Post post_;
   std::unique_ptr<Scheduler> scheduler_;
   std::mutex closing_;
+  BatchFinder batch_finder_;
+  pid_t process_ = ::getpid();
 };
 
 }  // namespace cleave

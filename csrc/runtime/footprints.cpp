@@ -64,6 +64,9 @@ Write write_of(const jit::Node* node, const Operand& operand, const Settings& se
   if (!operand.written || (secretly_writes(node, operand.offset) && !updates_statistics(node, settings))) {
     return Write::kNone;
   }
+  if (node->kind() == c10::aten::set_data && operand.value()->node() == node->prev()) {
+    return Write::kNone;  // It gives other memory to a tensor that nothing has seen yet.
+  }
   const bool writes_data = is_one_tensor(operand.value()->type()) || operand.access != Access::kAsItIs;
   return writes_data ? Write::kData : Write::kContainer;
 }

@@ -156,7 +156,7 @@ void add_edges(Course& course, const Footprints& footprints) {
       step.in_turn = step.in_turn || footprints.lasting.contains(family);
     }
     // What can be seen from outside must not happen if an earlier step raises.
-    if (step.in_turn || number + 1 == course.steps.size()) {
+    if (step.in_turn || course.takes_gradients || number + 1 == course.steps.size()) {
       after.insert(loose_ends.begin(), loose_ends.end());
     }
     step.after = after.empty() ? std::vector<std::size_t>{0} : std::vector(after.begin(), after.end());

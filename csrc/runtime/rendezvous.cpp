@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <random>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -65,28 +66,76 @@ Store store_of_the_job(std::int64_t rank, milliseconds timeout) {
   return store;
 }
 
-bool appears(c10d::Store& store, const std::string& key, Clock::time_point deadline) {
-  while (!store.check({key})) {
-    if (Clock::now() > deadline) {
-      return false;
+/// The ranks' part of the job's store, for one pipeline.
+///
+/// torchrun keeps that store when it restarts the ranks, and counts restarts for each node apart. So each rank
+/// announces a random token, and rank 0 answers each with its own. That names the keys of this attempt, and of no
+/// earlier one.
+class Meeting {
+ public:
+  Meeting(Store lobby, std::int64_t rank, std::int64_t size) : lobby_(std::move(lobby)), rank_(rank), size_(size) {}
+
+  /// Returns false if rank 0 does not answer in time.
+  bool join(Clock::time_point deadline) {
+    std::random_device random;
+    token_ = fmt::format("{:08x}{:08x}", random(), random());
+    if (rank_ != 0) {
+      lobby_->set(fmt::format("token/{}", rank_), token_);
+      if (!appears_in(*lobby_, "answer/" + token_, deadline)) {
+        return false;
+      }
+      token_ = lobby_->get_to_str("answer/" + token_);
     }
-    check_interrupt();
-    std::this_thread::sleep_for(milliseconds(10));
+    store = c10::make_intrusive<c10d::PrefixStore>(token_, lobby_);
+    return true;
   }
-  return true;
+
+  bool appears(const std::string& key, Clock::time_point deadline) { return appears_in(*store, key, deadline); }
+
+  Store store;
+
+ private:
+  bool appears_in(c10d::Store& place, const std::string& key, Clock::time_point deadline) {
+    while (!place.check({key})) {
+      if (Clock::now() > deadline) {
+        return false;
+      }
+      check_interrupt();
+      answer_tokens();
+      std::this_thread::sleep_for(milliseconds(10));
+    }
+    return true;
+  }
+
+  void answer_tokens() {
+    for (std::int64_t other = 1; rank_ == 0 && other < size_; ++other) {
+      if (const std::string key = fmt::format("token/{}", other); lobby_->check({key})) {
+        lobby_->set("answer/" + lobby_->get_to_str(key), token_);
+      }
+    }
+  }
+
+  Store lobby_;
+  std::int64_t rank_;
+  std::int64_t size_;
+  std::string token_;
+};
+
+std::string did_not_join(std::int64_t rank, Duration timeout) {
+  return fmt::format("rank {} did not join within {}\n  see its own output, or give a longer timeout", rank,
+                     format_seconds(timeout.count()));
 }
 
 /// What is wrong with any rank's card, in the same words on all of them. A card has a hash, and then a complaint.
-std::string compare_cards(c10d::Store& store, std::int64_t size, Duration timeout) {
+std::string compare_cards(Meeting& meeting, std::int64_t size, Duration timeout) {
   const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout);
   std::string first;
   for (std::int64_t rank = 0; rank < size; ++rank) {
     const std::string key = fmt::format("card/{}", rank);
-    if (!appears(store, key, deadline)) {
-      return fmt::format("rank {} did not join within {}\n  see its own output, or give a longer timeout", rank,
-                         format_seconds(timeout.count()));
+    if (!meeting.appears(key, deadline)) {
+      return did_not_join(rank, timeout);
     }
-    const std::string card = store.get_to_str(key);
+    const std::string card = meeting.store->get_to_str(key);
     const std::string hash = card.substr(0, card.find(' '));
     first = rank == 0 ? hash : first;
     if (hash != first) {
@@ -111,9 +160,13 @@ c10::intrusive_ptr<c10d::Backend> meet_ranks(const Card& card, Duration timeout)
   const std::int64_t size = number_in("WORLD_SIZE", INT32_MAX);
   const std::int64_t rank = number_in("RANK", size - 1);
   const auto limit = std::chrono::ceil<milliseconds>(timeout);
-  const Store store = c10::make_intrusive<c10d::PrefixStore>(
-      fmt::format("cleave/{}/{}", c10::utils::get_env("TORCHELASTIC_RESTART_COUNT").value_or("0"), meetings++),
-      store_of_the_job(rank, limit));
+  Meeting meeting(
+      c10::make_intrusive<c10d::PrefixStore>(fmt::format("cleave/{}", meetings++), store_of_the_job(rank, limit)), rank,
+      size);
+  if (!meeting.join(Clock::now() + limit)) {
+    throw Error(did_not_join(0, timeout));
+  }
+  const Store store = meeting.store;
 
   std::string complaint;
   if (size != card.ranks) {
@@ -124,12 +177,12 @@ c10::intrusive_ptr<c10d::Backend> meet_ranks(const Card& card, Duration timeout)
         fmt::format("rank {} has the file of rank {}\n  give each rank its own", rank, card.rank.value_or(rank));
   }
   store->set(fmt::format("card/{}", rank), c10::sha1(card.plan).str() + " " + complaint);
-  if (const std::string fault = compare_cards(*store, size, timeout); !fault.empty()) {
+  if (const std::string fault = compare_cards(meeting, size, timeout); !fault.empty()) {
     if (store->add("refusals", 1) == size) {
       store->set("refused", "");
     }
     // The store ends with rank 0, and the others need it to learn why.
-    appears(*store, "refused", Clock::now() + std::chrono::seconds(rank == 0 ? 2 : 0));
+    meeting.appears("refused", Clock::now() + std::chrono::seconds(rank == 0 ? 2 : 0));
     throw Error(fault);
   }
   return c10::make_intrusive<c10d::ProcessGroupGloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),

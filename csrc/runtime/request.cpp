@@ -9,6 +9,16 @@
 
 namespace cleave {
 
+Reply reply_to(std::shared_ptr<std::promise<c10::IValue>> promise) {
+  return [promise = std::move(promise)](c10::IValue result, const std::exception_ptr& error) {
+    if (error) {
+      promise->set_exception(error);
+    } else {
+      promise->set_value(std::move(result));
+    }
+  };
+}
+
 Request::Request(std::shared_ptr<const Stations> stations, Post post)
     : stations_(std::move(stations)),
       post_(std::move(post)),
@@ -21,6 +31,7 @@ Request::Request(std::shared_ptr<const Stations> stations, Post post, jit::Stack
   arguments_ = std::move(arguments);
   reply_ = std::move(reply);
   settings_.emplace();
+  grad_mode_ = at::GradMode::is_enabled();
   std::vector<c10::Device> devices = stations_->with_streams;
   for (const c10::IValue& argument : arguments_) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
@@ -49,18 +60,22 @@ Failure Request::gather(std::size_t step, const Streams& streams, jit::Stack& st
   return first;
 }
 
-void Request::execute(std::size_t step, const Stations::Replica& replica, jit::Stack& stack) const {
+void Request::execute(std::size_t step, const Stations::Replica& replica, jit::Stack& stack) {
   std::optional<at::ThreadLocalStateGuard> settings;
   if (settings_) {
     settings.emplace(*settings_);
   }
-  const at::NoGradGuard no_grad;
+  const bool takes_gradients = stations_->course.takes_gradients;
+  const at::AutoGradMode grad_mode(takes_gradients && grad_mode_);
   const c10::MultiStreamGuard streams(replica.streams.all());
   try {
     replica.executor->run(stack);
   } catch (...) {
     replica.streams.finish();  // What it has queued must not overlap with the next request's.
     throw;
+  }
+  if (takes_gradients) {
+    grad_mode_ = at::GradMode::is_enabled();
   }
   if (stations_->course.steps[step].in_turn) {
     replica.streams.finish();  // The next request has no mark to wait for.

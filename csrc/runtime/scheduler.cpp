@@ -20,6 +20,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenInterrupts{50};
 constexpr std::size_t kMostLaps = 4096;
+constexpr int kLooksInATimeout = 10;
 
 std::exception_ptr closed() {
   return std::make_exception_ptr(Error("the pipeline is closed\n  make a new one"));
@@ -156,6 +157,8 @@ struct Scheduler::State {
   std::int64_t turn = 0;
   Clock::time_point progress;
   std::exception_ptr refusal;
+  std::exception_ptr stall;
+  std::condition_variable stopping;
   bool stopped = false;
 };
 
@@ -241,6 +244,7 @@ void Scheduler::stop(const std::exception_ptr& error) {
       std::ranges::for_each(step, [](Tally& tally) { tally.queued = 0; });
     }
     std::ranges::for_each(state.workers, [](auto& each) { each.second.wake.notify_one(); });
+    state.stopping.notify_all();
     state.changed.notify_all();
   }
   std::ranges::for_each(cancelled, [&](const auto& each) { each.second.job->cancel(error); });
@@ -248,6 +252,9 @@ void Scheduler::stop(const std::exception_ptr& error) {
 
 void Scheduler::join(Duration patience) {
   stop(closed());
+  if (watchdog_.joinable()) {
+    watchdog_.join();
+  }
   if (threads_.empty()) {
     return;
   }
@@ -282,6 +289,28 @@ std::optional<std::size_t> Scheduler::stalled(Duration patience) const {
     }
   }
   return std::nullopt;
+}
+
+void Scheduler::stop_if_stalled(Duration patience, std::function<std::exception_ptr(std::size_t)> describe) {
+  watchdog_ = std::thread([this, patience, describe = std::move(describe)] {
+    std::unique_lock lock(state_->mutex);
+    while (!state_->stopping.wait_for(lock, patience / kLooksInATimeout, [&] { return state_->stopped; })) {
+      lock.unlock();
+      if (const std::optional<std::size_t> step = stalled(patience)) {
+        const std::exception_ptr error = describe(*step);
+        lock.lock();
+        state_->stall = error;
+        lock.unlock();
+        stop(error);
+      }
+      lock.lock();
+    }
+  });
+}
+
+std::exception_ptr Scheduler::take_stall() {
+  const std::scoped_lock lock(state_->mutex);
+  return std::exchange(state_->stall, nullptr);
 }
 
 }  // namespace cleave

@@ -91,11 +91,19 @@ class Scheduler {
   /// A step that has been running for longer than `patience`.
   [[nodiscard]] std::optional<std::size_t> stalled(Duration patience) const;
 
+  /// From now on, a step that runs for longer than `patience` stops the scheduler, with the error that `describe`
+  /// makes.
+  void stop_if_stalled(Duration patience, std::function<std::exception_ptr(std::size_t step)> describe);
+
+  /// That error, once.
+  std::exception_ptr take_stall();
+
  private:
   struct State;
 
   std::shared_ptr<State> state_;
   std::vector<std::thread> threads_;
+  std::thread watchdog_;
 };
 
 }  // namespace cleave

@@ -61,7 +61,7 @@ class CLEAVE_API Pipeline {
   /// stage ends within the timeout.
   void close();
 
-  /// Closes it at once. The requests under way get an error.
+  /// Closes it at once. The requests under way get an error. A stage that has not ended a second later is left running.
   void cancel();
 
   /// For the stages of this rank.

@@ -32,6 +32,7 @@ class _Replies:
 
     def __init__(self, handle: int, in_flight: int) -> None:
         self.handle = handle
+        self._process = os.getpid()
         self.room = threading.Semaphore(in_flight)  # A wait in C++ would not see Ctrl-C.
         self.futures: dict[int, tuple[Future[Any], bool]] = {}  # Each with whether it holds a place.
         self.last_counters: tuple[Any, ...] | None = None
@@ -39,6 +40,10 @@ class _Replies:
         self._ending = threading.Lock()
         self._thread = threading.Thread(target=self._collect, name="cleave replies", daemon=True)
         self._thread.start()
+
+    def is_forked(self) -> bool:
+        """A forked child has none of the threads, and may have their locks held for good."""
+        return os.getpid() != self._process
 
     def _collect(self) -> None:
         while (reply := call("_wait_for_reply", self.handle))[0] >= 0:
@@ -68,6 +73,8 @@ class _Replies:
 
     def end(self) -> None:
         """Cancels what is left, and waits for the futures."""
+        if self.is_forked():
+            return
         with self._ending:
             if self.last_counters is None:
                 call("_close_pipeline", self.handle, True)
@@ -78,6 +85,8 @@ class _Replies:
             self._thread.join()
 
     def close_quietly(self) -> None:
+        if self.is_forked():
+            return
         with contextlib.suppress(Error):
             call("_close_pipeline", self.handle, False)
         self.end()
@@ -149,6 +158,8 @@ class Pipeline:
         Args:
             inputs: One tensor, a tuple of arguments, or a dict of keywords. They must not change until it is done.
         """
+        if self._replies.is_forked():
+            raise Error("the pipeline was made before this process was forked\n  make a new one here")
         arguments = to_arguments(self.module, self._method, inputs)
         replies, ticket, future = self._replies, next(self._tickets), Future[Any]()
         future.set_running_or_notify_cancel()
@@ -165,7 +176,7 @@ class Pipeline:
         try:
             rows = call("_counters", self._replies.handle)
         except Error:
-            rows = self._replies.last_counters
+            rows = self._replies.last_counters or ()
         return [StageCounters(*row) for row in rows]
 
     def trace(self) -> str:
@@ -177,6 +188,8 @@ class Pipeline:
 
     def close(self) -> None:
         """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank has failed."""
+        if self._replies.is_forked():
+            return
         try:
             if self._replies.last_counters is None:
                 call_long("_close_pipeline", self._replies.handle, False)

@@ -131,6 +131,21 @@ def test_wrong_files_and_missing_ranks_are_refused_on_every_rank(cleave, model, 
         assert all(cause in error for error in errors_of(start(*commands, size=size))), cause
 
 
+def test_restarted_ranks_meet_in_the_old_store_whatever_their_counts_of_restarts(cleave, model):
+    split(cleave, 2)
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    shared = os.environ | LOOPBACK | {"MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    for counts in [(0, 0), (1, 0), (1, 1)]:
+        own = [
+            {"RANK": str(rank), "TORCHELASTIC_RESTART_COUNT": str(count), "WORLD_SIZE": "2"}
+            for rank, count in enumerate(counts)
+        ]
+        ranks = [
+            subprocess.Popen(run("split.pt", "--timeout=60"), cwd=cleave.folder, env=shared | each) for each in own
+        ]
+        assert [rank.wait(120) for rank in ranks] == [0, 0]
+
+
 ENDLESS = """
 import torch, torch_cleave
 with torch_cleave.Pipeline("split.pt", timeout=5) as pipeline:

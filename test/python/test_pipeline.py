@@ -91,3 +91,80 @@ def test_a_program_that_forgets_to_close_still_ends(tmp_path):
     program += "f.add_done_callback(lambda f: print(f.result().rows))"
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout) == (0, "9\n"), done.stderr
+
+
+class Weighted(nn.Module):
+    def forward(self, x, scale, mask):
+        return x * scale * mask.unsqueeze(1)
+
+
+class Lookup(nn.Module):
+    def forward(self, ids, table):
+        return table[ids]
+
+
+def test_micro_batches_cut_only_the_arguments_that_are_a_batch():
+    weighted = Weighted(), (torch.randn(8, 8), torch.randn(8), torch.randn(8))
+    lookup = Lookup(), (torch.tensor([0, 1] * 4), torch.randn(8, 3))
+    # Shapes show which of the first model's vectors is a batch. Either choice runs the second, so it is not cut.
+    for (model, inputs), parts in [(weighted, 4), (lookup, 1)]:
+        split = torch_cleave.split(torchscript.script(model), inputs, devices=["sim:0"])
+        with torch_cleave.Pipeline(split, micro_batches=4, in_flight=1) as pipeline:
+            assert_close(pipeline.submit(inputs).result(), model(*inputs))
+        trials = pipeline.counters()[0].requests - parts
+        assert trials == 2 ** (len(inputs) - 1)
+
+
+def test_micro_batches_do_not_take_a_bias_for_the_batch_that_an_earlier_request_had_there():
+    class Sum(nn.Module):
+        def forward(self, x, other):
+            return x + other
+
+    x = torch.randn(4, 4)
+    split = torch_cleave.split(torchscript.script(Sum()), (x, x), devices=["sim:0"])
+    with torch_cleave.Pipeline(split, micro_batches=4) as pipeline:
+        for other in [torch.randn(4, 4), torch.randn(4)]:
+            assert_close(pipeline.submit((x, other)).result(), x + other)
+
+
+STUCK = """
+import os, sys, time, torch, torch_cleave
+x, split = torch.ones(2), torch_cleave.load(sys.argv[1])
+
+with torch_cleave.Pipeline(split) as pipeline:
+    if (child := os.fork()) == 0:
+        try:
+            pipeline.submit((x, 1))
+        except torch_cleave.Error as error:
+            sys.exit("forked" not in str(error))
+    print("child", os.waitpid(child, 0)[1], "parent", pipeline.submit((x, 1)).result().equal(x.tanh()))
+
+impatient = torch_cleave.Pipeline(split, timeout=0.3)
+print(impatient.submit((x, 10**12)).exception())
+
+try:
+    with torch_cleave.Pipeline(split, timeout=1e6) as pipeline:
+        future = pipeline.submit((x, 10**12))
+        time.sleep(0.2)
+        raise KeyboardInterrupt
+except KeyboardInterrupt:
+    print(future.exception(), flush=True)
+os._exit(0)
+"""
+
+
+class Endless(nn.Module):
+    def forward(self, x, trips: int):
+        for _ in range(trips):
+            x = torch.tanh(x)
+        return x
+
+
+def test_a_fork_a_stage_that_never_ends_and_ctrl_c_leave_no_one_waiting(tmp_path):
+    split = torch_cleave.split(torchscript.script(Endless()), (torch.ones(2), 1), devices=["cpu"])
+    torch_cleave.save(split, tmp_path / "split.pt")
+    done = subprocess.run(
+        [sys.executable, "-c", STUCK, tmp_path / "split.pt"], capture_output=True, text=True, timeout=120
+    )
+    for words in ["child 0 parent True", "stage_0 has not ended after", "was cancelled"]:
+        assert words in done.stdout, done.stderr
