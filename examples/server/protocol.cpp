@@ -28,6 +28,10 @@ void require(bool holds, const std::string& why) {
   }
 }
 
+bool is_finite(const at::Tensor& tensor) {
+  return tensor.isfinite().all().item<bool>();
+}
+
 /// Null, unless `object` is one that has the key.
 const Json& field(const Json& object, const char* key) {
   static const Json kNull;
@@ -80,7 +84,7 @@ at::Tensor read_numbers(const Json& data, const Port& port) {
   flatten(data, port.shape.size(), port, numbers);
   const at::Tensor wide = at::tensor(c10::ArrayRef(numbers));
   at::Tensor tensor = wide.to(port.dtype);
-  require(!std::is_integral_v<Number> || tensor.to(c10::kLong).equal(wide),
+  require(std::is_integral_v<Number> ? tensor.to(c10::kLong).equal(wide) : is_finite(tensor),
           "the data of " + port.name + " is out of range");
   return tensor;
 }
@@ -160,13 +164,13 @@ std::vector<Wish> read_wishes(const Json& request, const std::vector<Port>& port
   require(outputs.is_null() || outputs.is_array(), "the request's outputs are no list");
   std::vector<Wish> wishes;
   for (std::size_t port = 0; outputs.empty() && port < ports.size(); ++port) {
-    wishes.push_back({port, all_binary});
+    wishes.push_back({ports[port].name, all_binary});
   }
   for (const Json& output : outputs) {
-    const std::size_t port = place_of(output, ports, "output");
-    require(std::ranges::count(wishes, port, &Wish::port) == 0, "the request asks for " + ports[port].name + " twice");
+    const std::string& name = ports[place_of(output, ports, "output")].name;
+    require(std::ranges::count(wishes, name, &Wish::name) == 0, "the request asks for " + name + " twice");
     const Json& own = field(field(output, "parameters"), "binary_data");
-    wishes.push_back({port, own.is_boolean() ? own.get<bool>() : all_binary});
+    wishes.push_back({name, own.is_boolean() ? own.get<bool>() : all_binary});
   }
   return wishes;
 }
@@ -178,6 +182,7 @@ Json write_output(const std::string& name, const at::Tensor& tensor, bool is_bin
     binary.append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
     output["parameters"] = {{"binary_data_size", dense.nbytes()}};
   } else {
+    require(is_finite(dense), name + " has NaN or an infinity, which JSON cannot hold; ask for it as binary data");
     output["data"] = dense.is_floating_point()           ? list_of<double>(dense)
                      : dense.scalar_type() == c10::kBool ? list_of<bool>(dense)
                                                          : list_of<std::int64_t>(dense);

@@ -37,10 +37,11 @@ std::vector<at::Tensor> read_inputs(const Json& request, std::string_view binary
 
 /// An output that a request asks for.
 struct Wish {
-  std::size_t port;
+  std::string name;
   bool is_binary;
 };
 
+/// All the ports, if the request names none.
 std::vector<Wish> read_wishes(const Json& request, const std::vector<Port>& ports);
 
 /// An entry of a response's outputs. Binary data is appended to `binary`.

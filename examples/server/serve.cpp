@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "service.h"
@@ -158,6 +159,10 @@ void listen(cleave::Pipeline& pipeline, const Options& options) {
       http.stop();
       if (listening.wait_for(std::chrono::duration<double>(options.pipeline.timeout)) == std::future_status::timeout) {
         pipeline.cancel();
+        // The cancelled requests get their answers. A client that is still sending could hold its thread for ever.
+        if (listening.wait_for(std::chrono::seconds(1)) == std::future_status::timeout) {
+          std::_Exit(0);
+        }
       }
     }
   }
@@ -180,7 +185,7 @@ int serve(int count, char** arguments) {
       ->check(CLI::Range(0, 4096));
   app.add_option("--in-flight", options.pipeline.in_flight, "The most requests in the pipeline")
       ->check(CLI::Range(1, 4096));
-  app.add_option("--timeout", options.pipeline.timeout, "Seconds after which a rank counts as stalled");
+  app.add_option("--timeout", options.pipeline.timeout, "Seconds after which a rank or a stage counts as stalled");
   CLI11_PARSE(app, count, arguments);
 
   cleave::Pipeline pipeline(options.model, options.pipeline);

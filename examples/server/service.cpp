@@ -1,6 +1,8 @@
 #include "service.h"
 
+#include <ATen/ScalarOps.h>
 #include <ATen/core/functional.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/ScopeExit.h>
 
@@ -26,13 +28,33 @@ Port parse_port(const std::string& name, std::string_view text) {
   return port;
 }
 
-/// A dict's tensors are named by their keys, if those are free, and others by their place, as Triton names them:
+/// A number or a list of numbers as a tensor. Nothing for a value that is neither, nor a tensor, nor None.
+std::optional<at::Tensor> as_tensor(const c10::IValue& value) {
+  if (value.isScalar()) {
+    return at::scalar_to_tensor(value.toScalar());
+  }
+  if (value.isIntList()) {
+    return at::tensor(value.toIntVector());
+  }
+  if (value.isDoubleList()) {
+    return at::tensor(value.toDoubleVector());
+  }
+  if (value.isBoolList()) {
+    const std::vector<bool> flags = value.toBoolList().vec();
+    return at::tensor(std::vector<std::int64_t>(flags.begin(), flags.end())).to(c10::kBool);
+  }
+  if (value.isNone()) {
+    return at::Tensor();
+  }
+  return value.isTensor() ? std::optional(value.toTensor()) : std::nullopt;
+}
+
+/// A dict's values are named by their keys, if those are free, and others by their place, as Triton names them:
 /// output__0, output__1. None keeps a place.
 void collect_outputs(const c10::IValue& value, const std::string& key, Outputs& outputs) {
-  if (value.isTensor() || value.isNone()) {
+  if (const std::optional<at::Tensor> tensor = as_tensor(value)) {
     const bool has_name = !key.empty() && std::ranges::count(outputs, key, &Outputs::value_type::first) == 0;
-    outputs.emplace_back(has_name ? key : "output__" + std::to_string(outputs.size()),
-                         value.isNone() ? at::Tensor() : value.toTensor());
+    outputs.emplace_back(has_name ? key : "output__" + std::to_string(outputs.size()), *tensor);
   } else if (value.isTuple() || value.isList()) {
     for (const c10::IValue& item : value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
       collect_outputs(item, "", outputs);
@@ -41,6 +63,9 @@ void collect_outputs(const c10::IValue& value, const std::string& key, Outputs& 
     for (const auto& entry : value.toGenericDict()) {
       collect_outputs(entry.value(), entry.key().isString() ? entry.key().toStringRef() : "", outputs);
     }
+  } else {
+    throw std::runtime_error("the model returns a " + value.type()->annotation_str() +
+                             ", and only tensors and numbers can be served");
   }
 }
 
@@ -61,7 +86,16 @@ Json parse_head(std::string_view head) {
     }
     return true;
   };
-  return Json::parse(head, limit, /*allow_exceptions=*/false);
+  try {
+    return Json::parse(head, limit);
+  } catch (const Json::parse_error& error) {
+    const std::string_view rest = head.substr(std::min(error.byte - 1, head.size()));
+    const bool is_not_finite = rest.starts_with("NaN") || rest.starts_with("Infinity");
+    throw Refusal(400, "the body is no JSON object from byte " + std::to_string(error.byte) + " on" +
+                           (is_not_finite ? ": JSON has no NaN or Infinity, so send that tensor as binary data" : ""));
+  } catch (const Json::out_of_range&) {
+    throw Refusal(400, "the body has a number that is too large for JSON");
+  }
 }
 
 /// TorchScript's errors end with their cause, after a traceback that shows the model's code.
@@ -114,7 +148,7 @@ Service::Answer Service::infer(std::string_view head, std::string_view binary) {
     throw Refusal(400, "the body must be a JSON object, whose id is a string if it has one");
   }
   const std::vector<at::Tensor> inputs = read_inputs(request, binary, inputs_);
-  const std::vector<Wish> wishes = read_wishes(request, outputs_);
+  std::vector<Wish> wishes = read_wishes(request, outputs_);
   Outputs outputs;
   try {
     outputs = run(pipeline_, inputs);
@@ -128,11 +162,14 @@ Service::Answer Service::infer(std::string_view head, std::string_view binary) {
   if (request.contains("id")) {
     answer.head["id"] = request["id"];
   }
+  if (request.value("outputs", Json()).empty()) {  // This call may have results that the one on zeros lacked.
+    const auto port_of = [](const auto& output) { return Port{output.first, output.second.scalar_type(), {}}; };
+    wishes = read_wishes(request, c10::fmap(outputs, port_of));
+  }
   std::string bytes;
   for (const Wish& wish : wishes) {
-    const std::string& name = outputs_[wish.port].name;
-    if (const auto found = std::ranges::find(outputs, name, &Outputs::value_type::first); found != outputs.end()) {
-      answer.head["outputs"].push_back(write_output(name, found->second, wish.is_binary, bytes));
+    if (const auto found = std::ranges::find(outputs, wish.name, &Outputs::value_type::first); found != outputs.end()) {
+      answer.head["outputs"].push_back(write_output(wish.name, found->second, wish.is_binary, bytes));
     }
   }
   if (std::ranges::any_of(wishes, &Wish::is_binary)) {

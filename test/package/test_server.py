@@ -1,6 +1,7 @@
 """The server in examples/, on the loopback interface."""
 
 import concurrent.futures
+import contextlib
 import http.client
 import json
 import shutil
@@ -35,6 +36,17 @@ class Namesakes(Model):
     def forward(self, x, ids):
         y = self.table(ids) + x
         return x if len(x) == 1 else None, {"y": self.out(y)}, {"y": y}, x + 1
+
+
+class Numbers(Model):
+    def forward(self, x, ids):
+        return self.out(self.table(ids)) / x.sum().sub(1), float(x.max()), len(x), len(x) > 1
+
+
+class Rows(Model):
+    def forward(self, x, ids):
+        best: list[int] = (self.out(self.table(ids)) * 0 + x).argmax(1).tolist()
+        return best, x.unbind()
 
 
 class Server:
@@ -117,6 +129,42 @@ def test_an_output_keeps_its_name_beside_a_namesake_and_a_none(tmp_path):
     assert_close({each["name"]: torch.tensor(each["data"]).view(2, 4) for each in outputs}, expected)
 
 
+def test_numbers_are_served_and_infinity_is_never_written_as_null(tmp_path):
+    with Server(tmp_path, "--timeout=0.5", kind=Numbers) as server:
+        outputs = server.ask(INFER, request())[1]["outputs"]
+        assert [(each["datatype"], each["data"]) for each in outputs[1:]] == [
+            ("FP64", [4.5]),
+            ("INT64", [1]),
+            ("BOOL", [False]),
+        ]
+        status, answer, _ = server.ask(INFER, request([[1, 0, 0, 0]]))
+        assert status == 400 and "output__0 has NaN or an infinity" in answer["error"]
+
+
+def test_results_that_grow_with_the_batch_are_all_served(tmp_path):
+    rows = [[1, 0, 0, 0], [0, 0, 1, 0]]
+    with Server(tmp_path, kind=Rows) as server:
+        outputs = server.ask(INFER, request(rows, [1, 2]))[1]["outputs"]
+    assert [each["data"] for each in outputs] == [[0, 2], *rows]
+
+
+def test_an_upload_that_never_ends_does_not_keep_the_server_from_ending(tmp_path):
+    with (
+        Server(tmp_path, "--timeout=0.5") as server,
+        contextlib.closing(http.client.HTTPConnection(server.address)) as client,
+    ):
+        client.request("POST", INFER, b"{", {"Content-Length": "10000"})
+        assert server.ask("/v2")[0] == 200
+        server.process.send_signal(signal.SIGTERM)
+        for _ in range(600):
+            if server.process.poll() is not None:
+                break
+            with contextlib.suppress(OSError):
+                client.send(b" ")
+            time.sleep(0.1)
+        assert server.process.poll() == 0
+
+
 def test_binary_tensors_in_and_out(server):
     x = torch.randn(2, 4)
     head = request(x.tolist(), [1, 2], parameters={"binary_data_size": 32}, data=None)
@@ -135,6 +183,8 @@ def test_binary_tensors_in_and_out(server):
     [
         ("{", 400, "JSON object"),
         (b'{"id": "\xff"}', 400, "JSON object"),
+        (request(data=[1, 2, 3, float("nan")]), 400, "JSON has no NaN"),
+        (request(data=[1, 2, 3, 1e39]), 400, "out of range"),
         ('{"id": 1}', 400, "id is a string"),
         ('{"inputs": ' + "[" * 9000 + "]" * 9000 + "}", 400, "nested too deeply"),
         ({"inputs": 3}, 400, "no list of inputs"),
