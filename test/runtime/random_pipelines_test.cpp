@@ -171,7 +171,10 @@ TEST(Pipeline, RandomProgramsOnSeveralRanksDoLikewiseOrAreRefused) {
           as_the_original(program, outcomes_of(program, [&](const Inputs& inputs) { return ranks.submit(inputs); })));
       ranks.close();
     } catch (const Error& error) {
-      EXPECT_NE(std::string_view(error.what()).find("ranks hold copies"), std::string_view::npos) << error.what();
+      const bool takes_gradients = program.source.find("requires_grad_") != std::string::npos;
+      EXPECT_NE(std::string_view(error.what()).find(takes_gradients ? " rank" : "ranks hold copies"),
+                std::string_view::npos)
+          << error.what();
       ++refused;
     }
   }

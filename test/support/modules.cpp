@@ -60,7 +60,9 @@ Module script(const std::string& source, const std::vector<std::pair<std::string
   Module module("Model");
   module.register_attribute("training", c10::BoolType::get(), false);
   for (const auto& [name, value] : attributes) {
-    module.register_attribute(name, c10::unshapedType(value.type()), value, false, value.isTensor());
+    const c10::TypePtr type =
+        name.starts_with("maybe") ? c10::OptionalType::ofTensor() : c10::unshapedType(value.type());
+    module.register_attribute(name, type, value, false, value.isTensor());
   }
   module.define(source + "\n");
   return module;
@@ -126,6 +128,39 @@ testing::AssertionResult same(const c10::IValue& expected, const c10::IValue& ac
 
 namespace {
 
+/// Whether the tensors that share a storage in one outcome also do in the other. The original's state is left out: in a
+/// split, it may be on another device than the caller.
+testing::AssertionResult shares_alike(const Module& original, const c10::IValue& expected, const c10::IValue& actual) {
+  const auto tensors_of = [](const c10::IValue& value) {
+    std::vector<at::Tensor> tensors;
+    for_each_tensor(value, [&](const at::Tensor& tensor) { tensors.push_back(tensor); });
+    return tensors;
+  };
+  const auto result_and_tensor_arguments = [&](const c10::IValue& outcome) {
+    std::vector<at::Tensor> tensors = tensors_of(outcome.toTupleRef().elements()[0]);
+    for (const c10::IValue& argument : outcome.toTupleRef().elements()[1].toTupleRef().elements()) {
+      if (argument.isTensor()) {
+        tensors.push_back(argument.toTensor());
+      }
+    }
+    return tensors;
+  };
+  const std::vector<at::Tensor> wanted = result_and_tensor_arguments(expected);
+  const std::vector<at::Tensor> found = result_and_tensor_arguments(actual);
+  const std::vector<at::Tensor> state = tensors_of(original._ivalue());
+  const std::size_t results = tensors_of(expected.toTupleRef().elements()[0]).size();
+  for (std::size_t first = 0; first < results; ++first) {
+    const bool is_state =
+        std::ranges::any_of(state, [&](const at::Tensor& own) { return own.is_alias_of(wanted[first]); });
+    for (std::size_t second = first + 1; !is_state && second < wanted.size(); ++second) {
+      if (wanted[first].is_alias_of(wanted[second]) && !found[first].is_alias_of(found[second])) {
+        return testing::AssertionFailure() << "tensors " << first << " and " << second << " no longer share a storage";
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 testing::AssertionResult compare_calls(const Module& original, const Module& split, const std::vector<Inputs>& calls,
                                        const std::string& method, bool optimise_original) {
   int seed = 0;
@@ -139,6 +174,9 @@ testing::AssertionResult compare_calls(const Module& original, const Module& spl
       testing::AssertionResult result = same(expected, actual);
       if (result) {
         result = same(original._ivalue(), split._ivalue());
+      }
+      if (result) {
+        result = shares_alike(original, expected, actual);
       }
       for_each_tensor(actual.toTupleRef().elements()[0], [&](const at::Tensor& tensor) {
         if (tensor.device() != caller_device({call})) {

@@ -15,7 +15,8 @@ using torch::jit::Module;
 /// Normal numbers that depend only on `seed`.
 at::Tensor normal(c10::IntArrayRef sizes, int seed = 0);
 
-/// A scripted module. Tensors among `attributes` become buffers.
+/// A scripted module. Tensors among `attributes` become buffers. One whose name starts with "maybe" is an optional
+/// tensor.
 Module script(const std::string& source, const std::vector<std::pair<std::string, c10::IValue>>& attributes = {});
 
 /// sim:0, sim:1 and so on, each with this limit.

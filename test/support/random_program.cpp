@@ -7,6 +7,8 @@
 #include <numeric>
 #include <random>
 
+#include "core/text.h"
+
 namespace cleave::test {
 namespace {
 
@@ -16,10 +18,19 @@ class Writer {
   explicit Writer(unsigned seed) : random_(seed), shape_steered_(seed % 2 == 0) {}
 
   std::string write() {
-    text_ = "def forward(self, x: Tensor, y: Tensor, out: List[Tensor], flag: bool, steps: int):\n";
+    text_ =
+        "def scaled(self, value: Tensor, scale: Optional[Tensor]) -> Tensor:\n"
+        "  is_given = scale is not None\n"
+        "  value = torch.tanh(value)\n"
+        "  if is_given and scale is not None:\n"
+        "    value = value * scale.expand(value.size())\n"
+        "  return value\n";
+    text_ += "def forward(self, x: Tensor, y: Tensor, out: List[Tensor], flag: bool, steps: int):\n";
     line("$n = torch.sin(x) + self.weight", 1);
     block(1, 4 + below(12));
-    line(pick({"return $t", "return $t, $t", "return [$t, $t], $t", "return {'a': $t, 'b': $t}", "return $l, $t"}), 1);
+    line(pick({"return $t", "return $t, $t", "return [$t, $t], $t", "return {'a': $t, 'b': $t}", "return $l, $t",
+               "return $t, $t[1:], $t[0]", "return $t.chunk(2), x[1], $t"}),
+         1);
     return text_;
   }
 
@@ -30,7 +41,9 @@ class Writer {
   void block(int depth, std::size_t length) {
     for (std::size_t i = 0; i < length; ++i) {
       const std::size_t kind = below(100);
-      if (kind < 28) {
+      if (kind < 6) {
+        rarity(depth);
+      } else if (kind < 28) {
         line(pick({"$n = torch.tanh($t)", "$n = $t + $t", "$n = $t * torch.cos($t)",
                    "$n = torch.mm($t, self.weight) / 4", "$n = torch.relu_($t - $t)", "$n = torch.softmax($t, 1)",
                    "$n = $t + torch.eye(4)", "$n = $t / $t.size(0)", "$n = torch.ones(4, 4, device=$t.device) - $t",
@@ -67,6 +80,28 @@ class Writer {
       } else {
         line("pass", depth);
       }
+    }
+  }
+
+  /// Each writes to none of its own tensors before it is done with them, as autograd and `expand` demand.
+  void rarity(int depth) {
+    const std::string own = fmt::format("r{}", ++names_);
+    const std::vector<std::vector<std::string>> choices{
+        {"@ = $t.clone().requires_grad_(True)", "torch.set_grad_enabled(True)",
+         "@_sum = (torch.tanh(torch.mm(@, self.weight)) * torch.cos($t) + @.t().contiguous()).sum()",
+         "torch.set_grad_enabled(False)", "@_slope = torch.autograd.grad([@_sum], [@])[0]",
+         "$n = @_slope.contiguous().clone() if @_slope is not None else x"},
+        {"@ = $t.clone().requires_grad_(True)", "@_plain = torch.sin(@)", "torch.set_grad_enabled(True)",
+         "@_sum = (torch.cos(@) * @_plain).sum()", "torch.set_grad_enabled(False)", "@_sum.backward()",
+         "$n = @.grad * 1"},
+        {"@ = torch.Generator()", "@.manual_seed(7)", "@_noisy = $t + torch.randn([4, 4], generator=@)",
+         "$n = torch.bernoulli(torch.sigmoid(@_noisy), generator=@)", "out.append(@_end)"},
+        {"$n = self.scaled($t, self.absent)"},
+        {"$n = self.scaled($t, self.maybe)", "self.maybe = torch.tanh($t) if flag else None"},
+        {"@ = torch.relu($t).view(2, 2, 4).permute(2, 0, 1).unsqueeze(1).expand(-1, 3, -1, -1)",
+         "$n = torch.sin(@.view(4, 3, 4)).sum(1)"}};
+    for (const std::string& pattern : choices[below(choices.size())]) {
+      line(replaced(replaced(pattern, "@_end", tensors_.back() + " + 0"), "@", own), depth);
     }
   }
 
@@ -133,13 +168,17 @@ unsigned from_environment(const char* name, unsigned otherwise) {
 }  // namespace
 
 Module RandomProgram::module(std::vector<std::pair<std::string, c10::IValue>> more_attributes) const {
-  more_attributes.insert(
-      more_attributes.begin(),
-      {{"weight", normal({4, 4}, 1)}, {"total", normal({4, 4}, 2)}, {"last", normal({4, 4}, 3)}, {"calls", 0}});
+  more_attributes.insert(more_attributes.begin(), {{"weight", normal({4, 4}, 1)},
+                                                   {"total", normal({4, 4}, 2)},
+                                                   {"last", normal({4, 4}, 3)},
+                                                   {"calls", 0},
+                                                   {"absent", c10::IValue()},
+                                                   {"maybe", normal({4, 4}, 7)}});
   return script(source, more_attributes);
 }
 
 bool RandomProgram::runs() const {
+  const at::NoGradGuard no_grad;
   Module unsplit = module();
   return std::ranges::all_of(calls, [&](const Inputs& call) {
     try {

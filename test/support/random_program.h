@@ -5,7 +5,7 @@
 namespace cleave::test {
 
 /// A module over 4x4 tensors with views, in-place writes, lists, dicts, state, branches, loops, random draws,
-/// exceptions and several outputs.
+/// exceptions, gradients, generators of its own, optional attributes, expanded views, and results that may alias.
 struct RandomProgram {
   std::string source;
   std::vector<Inputs> calls;  ///< The first never raises.
