@@ -9,6 +9,7 @@ secret are printed unless csrc/analysis/operators.cpp names them. It exits with 
 import itertools
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -21,7 +22,8 @@ from torch.utils._pytree import tree_leaves
 
 KNOWN = (Path(__file__).parents[1] / "csrc/analysis/operators.cpp").read_text()
 KNOWN_BY_PATTERN = ("_cast_", "batch_norm")
-OF_PYTORCHS_TESTS = ("_test_", "_foobar")
+# PyTorch's own tests and helpers. `cov` zeroes an input of one weighted observation, which is a fault and no promise.
+LEFT_OUT = re.compile(r"_test_.*|_foobar|_nested_compute_contiguous_strides_offsets|cov")
 MOST_CALLS = 150
 
 
@@ -66,7 +68,7 @@ def secrets_of(schema: Any) -> set[str]:
             results = tensors_in(operator(*positional, **named))
         except Exception:
             continue
-        if any(torch._C._is_alias_of(result, each) for result in results for each in unmarked):
+        if any(result.untyped_storage() is each.untyped_storage() for result in results for each in unmarked):
             found.add("aliases")
         if not schema.is_mutable and not all(old.equal(new) for old, new in zip(before, unmarked, strict=True)):
             return found | {"writes"}
@@ -87,7 +89,7 @@ def main() -> int:
     unknown = 0
     for schema in schemas:
         name = schema.name.removeprefix("aten::")
-        if f'"{name}"' in KNOWN or any(pattern in name for pattern in KNOWN_BY_PATTERN + OF_PYTORCHS_TESTS):
+        if f'"{name}"' in KNOWN or any(pattern in name for pattern in KNOWN_BY_PATTERN) or LEFT_OUT.fullmatch(name):
             continue
         if (child := os.fork()) == 0:  # Wild arguments crash some kernels.
             signal.alarm(5)

@@ -79,6 +79,9 @@ target_compile_options(cleave_bindings_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:
 function(cleave_instruction_set file capability)
   set(AVX2 -mavx2 -mfma -mf16c)
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    list(APPEND AVX512 -Wno-uninitialized -Wno-maybe-uninitialized)  # Its own intrinsics set these off.
+  endif()
   set_source_files_properties(${file} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_DEFINITIONS "CPU_CAPABILITY=${capability};CPU_CAPABILITY_${capability}"
     COMPILE_OPTIONS "-O2;-fno-math-errno;-fno-strict-aliasing;-ffp-contract=off;${${capability}}")

@@ -19,8 +19,11 @@ TEST(RandomPrograms, AnyPlacementAndOrderEqualsTheUnsplitModule) {
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     EXPECT_NO_THROW({
       const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
-      const Module split = cleave::apply(program.module(), Plan::from_json(plan.to_json()));
-      EXPECT_TRUE(behaves_alike(program.module(), seed % 3 == 0 ? reloaded(split) : split, program.calls));
+      const auto make_split = [&] {
+        const Module split = cleave::apply(program.module(), Plan::from_json(plan.to_json()));
+        return seed % 3 == 0 ? reloaded(split) : split;
+      };
+      EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
     });
   }
 }

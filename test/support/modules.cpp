@@ -129,7 +129,7 @@ testing::AssertionResult same(const c10::IValue& expected, const c10::IValue& ac
 namespace {
 
 /// Whether the tensors that share a storage in one outcome also do in the other. The original's state is left out: in a
-/// split, it may be on another device than the caller.
+/// split, it may be on another device than the caller. So is what was stored in an argument's list, which got a copy.
 testing::AssertionResult shares_alike(const Module& original, const c10::IValue& expected, const c10::IValue& actual) {
   const auto tensors_of = [](const c10::IValue& value) {
     std::vector<at::Tensor> tensors;
@@ -147,12 +147,17 @@ testing::AssertionResult shares_alike(const Module& original, const c10::IValue&
   };
   const std::vector<at::Tensor> wanted = result_and_tensor_arguments(expected);
   const std::vector<at::Tensor> found = result_and_tensor_arguments(actual);
-  const std::vector<at::Tensor> state = tensors_of(original._ivalue());
+  std::vector<at::Tensor> left_out = tensors_of(original._ivalue());
+  for (const c10::IValue& argument : expected.toTupleRef().elements()[1].toTupleRef().elements()) {
+    if (argument.isList()) {
+      std::ranges::copy(tensors_of(argument), std::back_inserter(left_out));
+    }
+  }
   const std::size_t results = tensors_of(expected.toTupleRef().elements()[0]).size();
   for (std::size_t first = 0; first < results; ++first) {
-    const bool is_state =
-        std::ranges::any_of(state, [&](const at::Tensor& own) { return own.is_alias_of(wanted[first]); });
-    for (std::size_t second = first + 1; !is_state && second < wanted.size(); ++second) {
+    const bool is_left_out =
+        std::ranges::any_of(left_out, [&](const at::Tensor& own) { return own.is_alias_of(wanted[first]); });
+    for (std::size_t second = first + 1; !is_left_out && second < wanted.size(); ++second) {
       if (wanted[first].is_alias_of(wanted[second]) && !found[first].is_alias_of(found[second])) {
         return testing::AssertionFailure() << "tensors " << first << " and " << second << " no longer share a storage";
       }
