@@ -23,7 +23,7 @@ import torchvision
 SHARE = 0.6
 SLACK = 1.10
 DEVICES = 3
-TORCHVISION = Path(torchvision.__file__).with_name("_C.so")
+TORCHVISION = next(Path(torchvision.__file__).parent.glob("_C*.so"))
 SIM = Path(shutil.which("cleave") or "").parents[1] / "lib/libcleave_sim.so"
 
 # Runs in a process that has never heard of Cleave.

@@ -85,8 +85,12 @@ std::string verify(const Options& options) {
   std::vector<std::vector<std::string>> rows{{"device", "planned peak", "measured peak"}};
   for (const Plan::Device& device : planned) {
     const c10::Device actual = to_torch_device(device.device);
-    const std::optional<Bytes> used =
+    const std::optional<Bytes> measured =
         options.map_location.empty() && is_present(actual) ? peak_on(actual) : std::nullopt;
+    if (!measured) {
+      continue;
+    }
+    const Bytes used = *measured;
     Bytes allowed = 0;  // Two of the plan's devices may be one.
     for (const Plan::Device& each : planned) {
       allowed += each.device == device.device ? each.peak_bytes + each.reserve : 0;
@@ -95,13 +99,11 @@ std::string verify(const Options& options) {
       fail(
           "{} held {} at its peak, which is {} more than the plan and its reserve\n  plan with the largest inputs that "
           "the model will get, or give the device a larger reserve",
-          device.name, format_bytes(used.value_or(0)), format_bytes(used.value_or(0) - allowed));
+          device.name, format_bytes(used), format_bytes(used - allowed));
     }
-    if (used) {
-      devices.push_back(
-          {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", *used}});
-      rows.push_back({device.name, format_bytes(device.peak_bytes), format_bytes(*used)});
-    }
+    devices.push_back(
+        {{"name", device.name}, {"planned_peak_bytes", device.peak_bytes}, {"measured_peak_bytes", used}});
+    rows.push_back({device.name, format_bytes(device.peak_bytes), format_bytes(used)});
   }
   largest = std::max(largest, compare(original._ivalue(), split._ivalue(), tolerance, "the module"));
 

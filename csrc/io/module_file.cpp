@@ -71,7 +71,8 @@ void check_archive(const fs::path& path) {
       fail(
           "{} uses the custom operator {}, which is not loaded\n  load its library with --load-library or "
           "cleave::load_library{}",
-          path.string(), name, name.starts_with("torchvision::") ? "; it is _C.so in the torchvision package" : "");
+          path.string(), name,
+          name.starts_with("torchvision::") ? "; it is _C.so or _C_stable.so in the torchvision package" : "");
     }
   }
   const std::string cause = root_cause(message);

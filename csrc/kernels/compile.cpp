@@ -165,7 +165,10 @@ class Compiler {
       const ScalarType dtype = stays_float ? c10::promoteTypes(type.computed_in, c10::kFloat) : type.computed_in;
       value.operands.push_back(operand(operands[i], dtype));
     }
-    const std::size_t raw = add(std::move(value));
+    std::size_t raw = add(std::move(value));
+    if (c10::elementSize(type.dtype) == 2 && !is_exact(op)) {  // ATen computes in float, also beside doubles.
+      raw = rounded(raw, c10::kFloat);
+    }
     const auto reads_it = [&](const Expression::Term& each) { return std::ranges::count(each.operands, term) > 0; };
     // A store rounds by itself.
     values_of_[term] =

@@ -3,6 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/core/functional.h>
+#include <c10/util/TypeCast.h>
 #include <c10/util/strides.h>
 
 #include <algorithm>
@@ -14,12 +15,13 @@ namespace {
 using Op = Expression::Op;
 using Constants = c10::SmallVector<double, 16>;
 
+/// As this torch does it: some round a double to 16 bits at once, and others by way of a float.
 double rounded(double value, c10::ScalarType dtype) {
   // clang-format off
   switch (dtype) {
     case c10::kFloat: return static_cast<float>(value);
-    case c10::kBFloat16: return c10::BFloat16(static_cast<float>(value));
-    case c10::kHalf: return c10::Half(static_cast<float>(value));
+    case c10::kBFloat16: return c10::convert<c10::BFloat16>(value);
+    case c10::kHalf: return c10::convert<c10::Half>(value);
     case c10::kBool: return value != 0 ? 1 : 0;
     default: return value;
   }

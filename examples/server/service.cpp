@@ -98,8 +98,9 @@ Json parse_head(std::string_view head) {
   }
 }
 
-/// TorchScript's errors end with their cause, after a traceback that shows the model's code.
+/// TorchScript's errors have their cause after a traceback that shows the model's code, and before any C++ frames.
 std::string last_line(std::string_view text) {
+  text = text.substr(0, text.find("\nException raised from"));
   text = text.substr(0, text.find_last_not_of('\n') + 1);
   return std::string(text.substr(text.rfind('\n') + 1));
 }

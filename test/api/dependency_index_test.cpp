@@ -104,11 +104,11 @@ TEST(DependencyIndex, AReservedResultBecomesAnInputAndAReservedWeightStays) {
 TEST(DependencyIndex, SideEffectsCommunicationVisibleWritesAndEarlierDrawsStay) {
   const auto graph = std::make_shared<jit::Graph>();
   jit::parseIR(R"(
-graph(%x : Tensor, %group : str):
+graph(%x : Tensor):
   %none : NoneType = prim::Constant()
   %unused : Tensor = aten::relu(%x)
   %seen : Tensor = aten::neg_(%x)
-  %sent : Tensor = _c10d_functional::all_reduce(%x, %group, %group)
+  %sent : Tensor = _c10d_functional::wait_tensor(%x)
   %first : Tensor = aten::rand_like(%x, %none, %none, %none, %none, %none)
   %last : Tensor = aten::randn_like(%x, %none, %none, %none, %none, %none)
   return (%x))",

@@ -129,7 +129,7 @@ def test_a_custom_operator_needs_its_library(cleave, tmp_path):
     request = ["nms.pt", "--input", "9x4", "--input", "9", "--device", "sim:0"]
     message = cleave.error("plan", *request)
     assert "torchvision::nms" in message and "--load-library" in message
-    library = ["--load-library", Path(torchvision.__file__).with_name("_C.so")]
+    library = ["--load-library", next(Path(torchvision.__file__).parent.glob("_C*.so"))]
     if "libpython" in cleave.run("plan", *request, *library).stderr:  # PyPI's torchvision links to Python.
         python = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
         if ".so" not in python.name or not python.exists():

@@ -30,7 +30,8 @@ def hostile(cleave, tmp_path):
     for name in NAMES:
         model.add_module(name, nn.Linear(64, 64))
     devices = [{"device": f"sim:{at}", "memory": "20KiB", "name": f"</script>{name}"} for at, name in enumerate(NAMES)]
-    (tmp_path / "plan.json").write_text(torch_cleave.plan(model, torch.ones(1, 64), devices=devices).to_json())
+    x = torch.ones(1, 64)
+    (tmp_path / "plan.json").write_text(torch_cleave.plan(torchscript.trace(model, x), x, devices=devices).to_json())
     return cleave("show", "plan.json", "--report", "plan.html", "--dot", "plan.dot", "--trace", "trace.json")
 
 
@@ -116,7 +117,7 @@ def test_names_stay_text_in_json_and_within_80_columns_of_a_terminal(cleave, hos
 
 def test_the_trace_has_letters_as_they_are_and_no_control_character():
     devices = [{"device": "sim:0", "name": "größe\x1b"}]
-    text = torch_cleave.plan(nn.Linear(2, 2), torch.ones(2), devices=devices).to_trace()
+    text = torch_cleave.plan(torchscript.script(nn.Linear(2, 2)), torch.ones(2), devices=devices).to_trace()
     assert "größe" in text and "größe\\x1b" in json.loads(text)["traceEvents"][1]["args"]["name"]
 
 

@@ -83,7 +83,7 @@ def test_python_and_the_command_make_the_same_plan(cleave, tmp_path):
     assert json.loads(plan.to_json()) == expected
 
 
-@pytest.mark.parametrize("make", [scripted, lambda: Net().eval()])
+@pytest.mark.parametrize("make", [scripted, pytest.param(lambda: Net().eval(), marks=pytest.mark.traces)])
 def test_an_example_may_be_keywords(make):
     model, keywords = make(), {"shift": torch.randn(64), "x": torch.randn(2, 64)}
     assert_close(torch_cleave.split(model, keywords, devices=TWO_SIMS)(**keywords), model(**keywords))
@@ -100,6 +100,7 @@ def test_containers_may_be_empty_or_mixed():
     assert_close(torch_cleave.split(model, example, devices=["sim:0"])(*example), model(*example))
 
 
+@pytest.mark.traces
 def test_tracing_leaves_the_module_and_the_generator_alone():
     model, x = nn.Sequential(Net(), nn.Dropout()).train(), torch.randn(2, 64)
     state, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
@@ -143,7 +144,10 @@ def test_gradients_cross_the_devices():
         (lambda x: torch_cleave.plan(scripted(), (x,), devices=3), "must be an array"),
         (lambda x: torch_cleave.plan(scripted(), {"y": x}, devices=["cpu"]), "no argument 'y'"),
         (lambda x: torch_cleave.plan(scripted(), (object(),), devices=["cpu"]), "example"),
-        (lambda x: torch_cleave.plan(Net(), (x[:, :3],), devices=["cpu"]), "cannot trace Net"),
+        (
+            lambda x: torch_cleave.plan(Net(), (x[:, :3],), devices=["cpu"]),
+            "cannot trace Net" if torchscript.IS_PUBLIC else "pass the path of a TorchScript file",
+        ),
         (lambda x: torch_cleave.plan(3, (x,), devices=["cpu"]), "a module or a path"),
         (lambda x: torch_cleave.load("missing.pt"), "missing.pt"),
         (lambda x: torch_cleave.Plan.from_json("{}"), "this is no plan"),
@@ -245,7 +249,7 @@ def test_autocast_is_refused():
 
 
 def test_a_split_inside_another_module_saves(tmp_path):
-    model, x = nn.Linear(2, 2), torch.ones(1, 2)
+    model, x = torchscript.script(nn.Linear(2, 2)), torch.ones(1, 2)
     outer = torchscript.script(nn.Sequential(torch_cleave.split(model, x, devices=["sim:0"]), nn.Tanh()))
     torch_cleave.save(outer, tmp_path / "outer.pt")
     assert torch.equal(torchscript.load(tmp_path / "outer.pt", map_location="cpu")(x), model(x).tanh())

@@ -52,6 +52,7 @@ def test_size_based_gives_the_partitions_and_sizes_of_torch_fx():
     dag = Partitioner().partition_graph(traced, model, config).dag
 
     devices = [f"sim:{at}={memory}" for at, memory in enumerate(memories)]
+    model = torchscript.trace(model, EXAMPLE)
     plan = torch_cleave.plan(model, EXAMPLE, devices=devices, strategy="size_based", memory_model="additive")
     assert [(stage["logical_device_ids"], stage["size_bytes"]) for stage in plan.stages] == [
         (node.logical_device_ids, node.size_bytes) for node in dag.nodes
@@ -70,7 +71,7 @@ def test_three_adds_take_112_bytes():
 
 def test_sparse_nn_spreads_tables_and_copies_the_dense_part():
     model, example = Recommender().eval(), (torch.randn(3, 4), torch.randint(500, (4, 3, 2)))
-    split = torch_cleave.split(model, example, devices=TWO_SIMS, strategy="sparse_nn")
+    split = torch_cleave.split(torchscript.trace(model, example), example, devices=TWO_SIMS, strategy="sparse_nn")
     assert_close(split(*example), model(*example))
     *tables, dense = torch_cleave.plan_of(split).stages
     assert [stage["logical_device_ids"] for stage in tables] == [[0], [1]]

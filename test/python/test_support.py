@@ -14,7 +14,8 @@ def test_a_predicate_judges_each_node_by_its_tensors():
         return node.op != "aten::relu" or node.inputs[0].sizes[1] < 64
 
     devices = [{"device": "sim:0", "supports": narrow, "dtypes": [torch.float32]}, "cpu"]
-    split = torch_cleave.split(model, x, devices=devices, strategy="capability", allows_single_node_partition=True)
+    traced = torchscript.trace(model, x)
+    split = torch_cleave.split(traced, x, devices=devices, strategy="capability", allows_single_node_partition=True)
     plan = torch_cleave.plan_of(split)
     assert [stage["nodes"] for stage in plan.stages if stage["device"] == "cpu"] == [["1/aten::relu"]]
     assert plan.reasons["1/aten::relu"] == "is not supported on sim:0, by its supports"

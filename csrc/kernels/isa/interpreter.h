@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/TypeCast.h>
+
 #include "kernels/code.h"
 #include "kernels/isa/functions.h"
 
@@ -92,7 +94,7 @@ class Accumulator {
       });
     } else if constexpr (!std::is_same_v<Narrow, T>) {
       through_memory(
-          [](T* block) { std::transform(block, block + kSize, block, [](T x) { return static_cast<Narrow>(x); }); });
+          [](T* block) { std::transform(block, block + kSize, block, [](T x) { return c10::convert<Narrow>(x); }); });
     }
   }
 
@@ -112,7 +114,7 @@ class Accumulator {
   template <class From, class To>
   static void convert(const From* __restrict from, To* __restrict to) {
     for (int i = 0; i < kSize; ++i) {
-      to[i] = std::is_same_v<From, std::uint8_t> ? static_cast<To>(from[i] != 0) : static_cast<To>(from[i]);
+      to[i] = std::is_same_v<From, std::uint8_t> ? static_cast<To>(from[i] != 0) : c10::convert<To>(from[i]);
     }
   }
 
