@@ -63,10 +63,11 @@ Shortcut shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices,
     return {};
   }
   const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(groups[from < to ? 0 : 1]);
+  const std::vector<c10::Device> served = group->getDeviceTypes();
   for (std::size_t i = 0; i < devices.size(); ++i) {
     const c10::DeviceType type = devices[i].type();
     // gloo offers itself for CUDA, but its send and receive take host memory only.
-    if (plan.devices[i].rank != to || !group->hasBackendForDeviceType(type) ||
+    if (plan.devices[i].rank != to || std::ranges::count(served, type, &c10::Device::type) == 0 ||
         (type != c10::kCPU && group->getBackend(type)->getBackendName() == "gloo")) {
       continue;
     }
