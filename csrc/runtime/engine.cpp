@@ -151,6 +151,7 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
 
 Engine::~Engine() {   // NOLINT(bugprone-exception-escape): only if memory runs out.
   if (is_forked()) {  // Their destructors would wait for the parent's threads.
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): as above.
     static_cast<void>(new std::pair(std::move(scheduler_), std::move(peers_)));
     return;
   }
