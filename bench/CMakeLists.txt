@@ -31,7 +31,7 @@ target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_
 foreach(name strategy_bench scale_bench)
   add_executable(${name} ${name}.cpp)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/test")
-  target_link_libraries(${name} PRIVATE cleave_partition_objects cleave_report_objects nlohmann_json::nlohmann_json)
+  target_link_libraries(${name} PRIVATE cleave_partition_objects cleave_views_objects nlohmann_json::nlohmann_json)
 endforeach()
 
 get_directory_property(programs BUILDSYSTEM_TARGETS)

@@ -3,7 +3,7 @@
 usage: check_aliases.py
 
 Each operator is called on a few guesses at valid arguments, in a process of its own. Those that alias or write in
-secret are printed unless csrc/analysis/operators.cpp names them. It exits with 1 if any is printed.
+secret are printed unless csrc/alias/operators.cpp names them. It exits with 1 if any is printed.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-KNOWN = (Path(__file__).parents[1] / "csrc/analysis/operators.cpp").read_text()
+KNOWN = (Path(__file__).parents[1] / "csrc/alias/operators.cpp").read_text()
 KNOWN_BY_PATTERN = ("_cast_", "batch_norm")
 # PyTorch's own tests and helpers. `cov` zeroes an input of one weighted observation, which is a fault and no promise.
 LEFT_OUT = re.compile(r"_test_.*|_foobar|_nested_compute_contiguous_strides_offsets|cov")

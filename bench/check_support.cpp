@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <iostream>
 
-#include "analysis/binding.h"
 #include "api/planning.h"
 #include "cli/compare.h"
-#include "core/text.h"
-#include "io/inputs.h"
-#include "support/operator_watch.h"
+#include "frontend/binding.h"
+#include "frontend/inputs.h"
+#include "helpers/operator_watch.h"
+#include "support/text.h"
 
 namespace {
 

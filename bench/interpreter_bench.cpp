@@ -10,8 +10,8 @@
 #include <iostream>
 
 #include "kernels/isa/functions.h"
+#include "kernels/lowering.h"
 #include "kernels/machine.h"
-#include "transform/fuse/lowering.h"
 
 namespace cleave::CPU_CAPABILITY {
 namespace {

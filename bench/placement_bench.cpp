@@ -6,8 +6,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "core/fail.h"
 #include "partition/search/solve.h"
+#include "support/fail.h"
 #include "workload.h"
 
 namespace {

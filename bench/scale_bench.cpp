@@ -8,9 +8,9 @@
 #include <iostream>
 #include <random>
 
-#include "core/verify.h"
+#include "graph/verify.h"
+#include "helpers/graphs.h"
 #include "partition/strategy.h"
-#include "support/graphs.h"
 
 namespace {
 
@@ -77,8 +77,8 @@ int main(int argc, char** argv) try {
 
   const auto start = std::chrono::steady_clock::now();
   const Placed placed = place(graph, devices, argument(2, "auto"), options);
-  const std::vector<Stage> stages = segment(graph, placed.placement);
-  verify(graph, devices, placed.placement, stages, footprint(graph, devices, placed.placement).memory);
+  const std::vector<Stage> stages = cut_into_stages(graph, placed.placement);
+  verify(graph, devices, placed.placement, stages, exact_memory(graph, devices, placed.placement).memory);
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   std::cout << fmt::format("{:.2f} s, {} MiB of which the graph takes {}, {} stages, value {:.6g}, over bound {:.4f}\n",
                            seconds, peak_mib(), before, stages.size(), placed.value, placed.value / placed.lower_bound);

@@ -6,9 +6,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "helpers/graphs.h"
 #include "partition/strategy.h"
-#include "report/stages.h"
-#include "support/graphs.h"
+#include "plan/stages.h"
 
 namespace {
 
@@ -48,7 +48,7 @@ Json run(const TaskGraph& graph, const Devices& devices, const std::string& stra
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::ranges::sort(seconds);
-  const std::vector<Stage> stages = segment(graph, placed.placement);
+  const std::vector<Stage> stages = cut_into_stages(graph, placed.placement);
   const std::vector<Plan::Stage> described = describe_stages(graph, devices, placed.placement, stages);
   Json partitions = Json::array();
   for (std::size_t at = 0; at < stages.size(); ++at) {

@@ -6,7 +6,7 @@
 #include <queue>
 #include <unordered_map>
 
-#include "core/fail.h"
+#include "support/fail.h"
 
 namespace cleave::bench {
 namespace {
@@ -167,7 +167,7 @@ void add_devices(const File& file, Problem& problem) {
     problem.devices.add({.column = 1, .pool = pooled});
   }
   for (std::size_t pair = 0; pair < problem.devices.size() * problem.devices.size(); ++pair) {
-    problem.wires.push_back({.per_byte = pair % problem.devices.size() < file.accelerators ? 1.0 : 0.0});
+    problem.link_costs.push_back({.per_byte = pair % problem.devices.size() < file.accelerators ? 1.0 : 0.0});
   }
 }
 

@@ -9,7 +9,7 @@ function(cleave_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()
 
-cleave_tests(planner_tests core cost partition)
+cleave_tests(planner_tests support graph cost partition)
 target_link_libraries(planner_tests PRIVATE cleave_partition_objects)
 
 # The queues and workers run under ThreadSanitizer, where the compiler has it and the system lets it start.
@@ -17,7 +17,7 @@ include(CheckCXXSourceRuns)
 set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
 check_cxx_source_runs("int main() {}" CLEAVE_HAS_TSAN)
 cleave_tests(scheduler_tests runtime/scheduler)
-target_sources(scheduler_tests PRIVATE ../csrc/runtime/scheduler.cpp ../csrc/core/interrupt.cpp)
+target_sources(scheduler_tests PRIVATE ../csrc/runtime/executor/scheduler.cpp ../csrc/support/interrupt.cpp)
 target_include_directories(scheduler_tests PRIVATE ../csrc ../include)
 target_link_libraries(scheduler_tests PRIVATE cleave_fmt)
 if(CLEAVE_HAS_TSAN AND NOT CLEAVE_SANITIZE)
@@ -25,15 +25,15 @@ if(CLEAVE_HAS_TSAN AND NOT CLEAVE_SANITIZE)
   target_link_options(scheduler_tests PRIVATE -fsanitize=thread)
 endif()
 
-cleave_tests(torch_tests support analysis transform kernels runtime io api sim)
+cleave_tests(torch_tests helpers ir frontend kernels transform archive runtime api sim)
 target_link_libraries(torch_tests PRIVATE GTest::gtest_main cleave_cli_objects cleave_sim)
 cleave_use_torch(torch_tests)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 
 # It links only with libFuzzer. Its sources are listed, as the libraries that hold them take long to instrument.
 if(CLEAVE_SANITIZE MATCHES "fuzzer")
-  file(GLOB sources ../csrc/core/*.cpp ../csrc/io/*json*.cpp ../csrc/io/files.cpp ../csrc/io/inputs.cpp ../csrc/report/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(example_json|describe|figures|resolve|revision|stages)\\.cpp$")
+  file(GLOB sources ../csrc/support/*.cpp ../csrc/graph/*.cpp ../csrc/views/*.cpp ../csrc/plan/*_json.cpp
+    ../csrc/plan/edits.cpp ../csrc/plan/modules.cpp ../csrc/frontend/config_json.cpp ../csrc/frontend/inputs.cpp)
   add_executable(fuzz_parsers fuzz/parsers.cpp ${sources})
   set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD OFF)
   # LibTorch may bring a newer standard library than Clang links with.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/values.h"
 #include "api/accelerate_check.h"
 #include "api/fused_planning.h"
-#include "api/guard.h"
 #include "api/planning.h"
-#include "io/json.h"
-#include "report/overview.h"
+#include "ir/values.h"
+#include "support/guard.h"
+#include "support/json.h"
+#include "views/overview.h"
 
 namespace cleave {
 namespace {

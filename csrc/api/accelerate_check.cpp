@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/device_map.h"
-#include "analysis/values.h"
-#include "core/fail.h"
+#include "frontend/device_map.h"
+#include "ir/values.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/analysis.h"
+#include "frontend/analysis.h"
 
 namespace cleave {
 

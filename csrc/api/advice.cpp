@@ -4,9 +4,9 @@
 #include <map>
 
 #include "api/restrictions.h"
-#include "core/interrupt.h"
-#include "core/progress.h"
-#include "report/overview.h"
+#include "support/interrupt.h"
+#include "support/progress.h"
+#include "views/overview.h"
 
 namespace cleave {
 namespace {

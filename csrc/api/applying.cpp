@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "api/fused_planning.h"
-#include "api/guard.h"
-#include "api/machine.h"
 #include "api/planning.h"
-#include "core/verify.h"
-#include "report/resolve.h"
+#include "frontend/machine.h"
+#include "graph/verify.h"
+#include "plan/resolve.h"
+#include "support/guard.h"
 
 namespace cleave {
 namespace {
@@ -23,7 +23,7 @@ Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices)
   const Devices devices = devices_of(plan);
   Layout layout;
   layout.stages = stages_of(plan, analysis.graph, devices);
-  layout.placement = unsegment(analysis.graph, layout.stages);
+  layout.placement = placement_of(analysis.graph, layout.stages);
   verify(analysis.graph, devices, layout.placement, layout.stages, {});
   for (const DeviceId id : devices.ids()) {
     layout.devices.add(to_torch_device(devices[id].device));

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/selector.h"
-#include "core/constraints.h"
-#include "core/fail.h"
+#include "frontend/selector.h"
+#include "graph/constraints.h"
 #include "kernels/group.h"
+#include "support/fail.h"
 #include "transform/fuse/fuse.h"
 
 namespace cleave {
@@ -44,14 +44,14 @@ Members members_within_constraints(const Analysis& analysis, const SizedGraph& s
   return members;
 }
 
-Successors find_successors(const TaskGraph& before, const TaskGraph& after, const std::vector<Replaced>& groups) {
+Successors find_successors(const TaskGraph& before, const TaskGraph& after, const std::vector<AppliedGroup>& groups) {
   std::unordered_map<std::string_view, TaskId> named;
   for (const TaskId id : after.tasks.ids()) {
     named[after.tasks[id].name] = id;
   }
   Successors successors;
   std::ranges::for_each(before.tasks, [&](const Task& task) { successors.add(named[task.name]); });
-  for (const Replaced& each : groups) {
+  for (const AppliedGroup& each : groups) {
     std::ranges::for_each(each.tasks, [&](TaskId task) { successors[task] = named.at(each.group.name); });
   }
   return successors;
@@ -73,7 +73,7 @@ void carry_constraints(const TaskGraph& before, const Successors& successors, co
   restrict_tasks(after, devices, std::move(restrictions));
 }
 
-void add_unfused_costs(const TaskGraph& before, const Successors& successors, const std::vector<Replaced>& groups,
+void add_unfused_costs(const TaskGraph& before, const Successors& successors, const std::vector<AppliedGroup>& groups,
                        TaskGraph& after) {
   IdVector<TaskId, Bytes> workspace(after.tasks.size());
   IdVector<TaskId, Bytes> moved(before.tasks.size());
@@ -81,8 +81,8 @@ void add_unfused_costs(const TaskGraph& before, const Successors& successors, co
     moved[step.task] = std::max(moved[step.task], bytes_moved(before, step));
     workspace[successors[step.task]] = std::max(workspace[successors[step.task]], step.workspace);
   }
-  std::unordered_map<TaskId, const Replaced*> group_of;
-  std::ranges::for_each(groups, [&](const Replaced& each) { group_of[successors[each.tasks.front()]] = &each; });
+  std::unordered_map<TaskId, const AppliedGroup*> group_of;
+  std::ranges::for_each(groups, [&](const AppliedGroup& each) { group_of[successors[each.tasks.front()]] = &each; });
   for (Step& step : after.steps) {
     if (const auto found = group_of.find(step.task); found != group_of.end()) {
       step.unfused_workspace = std::max<Bytes>(found->second->inner_bytes + workspace[step.task] - step.workspace, 0);
@@ -94,7 +94,7 @@ void add_unfused_costs(const TaskGraph& before, const Successors& successors, co
 }
 
 /// A group takes its members' time, less the share that the roofline says it saves.
-void carry_times(const TaskGraph& before, const Successors& successors, const std::vector<Replaced>& groups,
+void carry_times(const TaskGraph& before, const Successors& successors, const std::vector<AppliedGroup>& groups,
                  const TaskGraph& after, const Devices& devices, Costs& costs) {
   for (const DeviceId device : devices.ids()) {
     if (!costs.has_times(device)) {
@@ -107,7 +107,7 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
     for (const TaskId task : before.tasks.ids()) {
       times[successors[task]] += given[task];
     }
-    for (const Replaced& each : groups) {
+    for (const AppliedGroup& each : groups) {
       Seconds whole = 0;
       std::ranges::for_each(each.tasks, [&](TaskId task) { whole += unfused[task]; });
       const TaskId group = successors[each.tasks.front()];
@@ -117,11 +117,12 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
   }
 }
 
-std::vector<Replaced> fuse_exactly(Analysis& analysis, const std::vector<FusedGroup>& groups, const Members& members) {
+std::vector<AppliedGroup> fuse_exactly(Analysis& analysis, const std::vector<FusedGroup>& groups,
+                                       const Members& members) {
   register_fused_operators();
-  std::vector<Replaced> replaced = fuse_graphs(analysis, members, /*lone_ops=*/false);
+  std::vector<AppliedGroup> replaced = fuse_graphs(analysis, members, /*lone_ops=*/false);
   std::map<std::string, std::vector<std::string>> made;
-  std::ranges::for_each(replaced, [&](const Replaced& each) { made[each.group.name] = each.group.nodes; });
+  std::ranges::for_each(replaced, [&](const AppliedGroup& each) { made[each.group.name] = each.group.nodes; });
   for (const FusedGroup& group : groups) {
     if (made[group.name] != group.nodes) {
       fail(
@@ -140,7 +141,7 @@ std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, Stra
                                      const std::vector<Inputs>& examples, const Devices& devices, const Config& config,
                                      const Labels& homes) {
   register_fused_operators();
-  const std::vector<Replaced> groups = fuse_graphs(
+  const std::vector<AppliedGroup> groups = fuse_graphs(
       analysis, members_within_constraints(analysis, sized, options, config, devices, homes), /*lone_ops=*/false);
   if (groups.empty()) {
     return {};
@@ -154,7 +155,7 @@ std::vector<FusedGroup> fuse_to_plan(Analysis& analysis, SizedGraph& sized, Stra
   for (const auto& [task, partition] : std::exchange(options.node_to_partition, {})) {
     options.node_to_partition[successors[task]] = partition;
   }
-  return c10::fmap(groups, [](const Replaced& each) { return each.group; });
+  return c10::fmap(groups, [](const AppliedGroup& each) { return each.group; });
 }
 
 void fuse_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups) {
@@ -176,7 +177,7 @@ SizedGraph size_as_planned(Analysis& analysis, const std::vector<FusedGroup>& gr
       member->bytes = sized[id].value_or(Member()).bytes;
     }
   }
-  const std::vector<Replaced> made = fuse_exactly(analysis, groups, members);
+  const std::vector<AppliedGroup> made = fuse_exactly(analysis, groups, members);
   SizedGraph after = size_values(analysis, examples);
   add_unfused_costs(before.graph, find_successors(before.graph, after.graph, made), made, after.graph);
   return after;

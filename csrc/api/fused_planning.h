@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cleave/config.h>
-#include "analysis/sizing.h"
+#include "frontend/sizing.h"
 
 #include "partition/strategy.h"
 

@@ -1,14 +1,14 @@
 #include <cleave/cleave.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
-#include "analysis/binding.h"
-#include "analysis/inline_calls.h"
-#include "api/guard.h"
+#include "frontend/binding.h"
+#include "ir/clone_module.h"
+#include "ir/generators.h"
+#include "ir/inline_calls.h"
 #include "kernels/group.h"
+#include "support/guard.h"
 #include "transform/fuse/fuse.h"
-#include "transform/generators.h"
-#include "transform/rewrite.h"
-#include "transform/shell.h"
+#include "transform/split/rewrite.h"
 
 namespace cleave {
 namespace {
@@ -28,10 +28,10 @@ void check_can_fuse(const jit::Module& module) {
   }
 }
 
-c10::IValue to_attribute(const std::vector<Replaced>& groups) {
+c10::IValue to_attribute(const std::vector<AppliedGroup>& groups) {
   c10::impl::GenericList list(
       c10::TupleType::create({c10::StringType::get(), c10::ListType::ofStrings(), c10::IntType::get()}));
-  for (const Replaced& each : groups) {
+  for (const AppliedGroup& each : groups) {
     list.push_back(c10::ivalue::Tuple::create(each.group.name, each.group.nodes, each.group.bytes_saved));
   }
   return list;
@@ -51,7 +51,7 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
 
   Relocator relocator(Relocation::kCopy);
   DeepCopy copy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); });
-  jit::Module fused = make_shell(module, copy);
+  jit::Module fused = clone_module_type(module, copy);
   for (jit::Function* function : functions_of(module)) {
     const std::shared_ptr<jit::Graph> graph =
         function == &method ? analysis.methods[0].program.graph

@@ -3,9 +3,9 @@
 #include <ATen/core/functional.h>
 #include <fmt/ranges.h>
 
-#include "analysis/binding.h"
-#include "analysis/selector.h"
-#include "core/fail.h"
+#include "frontend/binding.h"
+#include "frontend/selector.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {

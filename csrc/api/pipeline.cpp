@@ -3,11 +3,11 @@
 #include <cleave/cleave.h>
 #include <fmt/ranges.h>
 
-#include "api/guard.h"
-#include "api/machine.h"
-#include "report/trace.h"
-#include "runtime/rendezvous.h"
-#include "runtime/share.h"
+#include "frontend/machine.h"
+#include "runtime/transport/rendezvous.h"
+#include "support/guard.h"
+#include "transform/pipeline/rank_shard.h"
+#include "views/trace.h"
 
 namespace cleave {
 

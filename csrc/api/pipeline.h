@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/executor/engine.h"
 
 namespace cleave {
 

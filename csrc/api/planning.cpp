@@ -2,20 +2,20 @@
 
 #include <algorithm>
 
-#include "analysis/binding.h"
-#include "analysis/operators.h"
+#include "alias/operators.h"
 #include "api/advice.h"
-#include "api/device_list.h"
 #include "api/fused_planning.h"
-#include "api/guard.h"
-#include "api/machine.h"
 #include "api/options.h"
 #include "api/restrictions.h"
-#include "core/verify.h"
-#include "partition/several.h"
-#include "report/describe.h"
-#include "report/edits.h"
-#include "transform/rewrite.h"
+#include "frontend/binding.h"
+#include "frontend/device_list.h"
+#include "frontend/machine.h"
+#include "graph/verify.h"
+#include "partition/multi_example.h"
+#include "plan/build.h"
+#include "plan/edits.h"
+#include "support/guard.h"
+#include "transform/split/rewrite.h"
 
 namespace cleave {
 namespace {
@@ -48,8 +48,8 @@ Planned plan_once(Analysis analysis, const Examples& examples, const Config& con
       homes != nullptr ? fuse_to_plan(analysis, sized, options, examples.largest, devices, config, *homes)
                        : std::vector<FusedGroup>();
   const auto [placement, value, lower_bound] = place_for_all(graph, others, devices, config.strategy, options);
-  const std::vector<Stage> stages = segment(graph, placement, config.stage_prefix);
-  const Footprint used = worst_footprint(graph, others, devices, placement);
+  const std::vector<Stage> stages = cut_into_stages(graph, placement, config.stage_prefix);
+  const ExactMemory used = worst_memory(graph, others, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
 
   Plan plan = describe(graph, devices, placement, stages, used, options.model.costs);

@@ -2,9 +2,9 @@
 
 #include <cleave/cleave.h>
 
-#include "analysis/sizing.h"
-#include "api/examples.h"
-#include "transform/rewrite.h"
+#include "frontend/examples.h"
+#include "frontend/sizing.h"
+#include "transform/split/rewrite.h"
 
 /// The steps behind the public functions.
 namespace cleave {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/binding.h"
-#include "analysis/timing.h"
-#include "api/device_list.h"
-#include "api/guard.h"
-#include "api/machine.h"
 #include "api/options.h"
 #include "api/planning.h"
+#include "frontend/binding.h"
+#include "frontend/device_list.h"
+#include "frontend/machine.h"
+#include "frontend/profiler.h"
+#include "support/guard.h"
 
 namespace cleave {
 namespace {

@@ -1,6 +1,6 @@
 #include <cleave/prune.h>
 
-#include "api/guard.h"
+#include "support/guard.h"
 #include "transform/prune/prune.h"
 
 namespace cleave {

@@ -7,14 +7,14 @@
 #include <map>
 #include <set>
 
-#include "analysis/device_map.h"
-#include "analysis/operators.h"
-#include "analysis/selector.h"
-#include "analysis/values.h"
-#include "core/constraints.h"
-#include "core/fail.h"
-#include "core/support.h"
-#include "core/text.h"
+#include "alias/operators.h"
+#include "frontend/device_map.h"
+#include "frontend/selector.h"
+#include "graph/constraints.h"
+#include "graph/operator_support.h"
+#include "ir/values.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 namespace {

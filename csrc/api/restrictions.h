@@ -2,8 +2,8 @@
 
 #include <cleave/config.h>
 
-#include "analysis/sizing.h"
-#include "core/devices.h"
+#include "frontend/sizing.h"
+#include "graph/devices.h"
 
 namespace cleave {
 

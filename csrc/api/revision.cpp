@@ -1,19 +1,19 @@
-#include "report/revision.h"
+#include "plan/follow_edits.h"
 
 #include <algorithm>
 
-#include "analysis/values.h"
 #include "api/fused_planning.h"
-#include "api/guard.h"
-#include "api/machine.h"
 #include "api/options.h"
 #include "api/planning.h"
-#include "core/verify.h"
-#include "io/example_json.h"
-#include "partition/several.h"
-#include "report/describe.h"
-#include "report/edits.h"
-#include "report/resolve.h"
+#include "frontend/example_json.h"
+#include "frontend/machine.h"
+#include "graph/verify.h"
+#include "ir/values.h"
+#include "partition/multi_example.h"
+#include "plan/build.h"
+#include "plan/edits.h"
+#include "plan/resolve.h"
+#include "support/guard.h"
 
 namespace cleave {
 namespace {
@@ -86,9 +86,9 @@ Plan recompute(const Plan& edited, Resized resized) {
     model.costs.times = {};  // They were measured on other shapes.
   }
   auto [placement, stages, reasons] = follow_edits(old, graph, devices);
-  const Footprint used = worst_footprint(graph, resized.others, devices, placement);
+  const ExactMemory used = worst_memory(graph, resized.others, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
-  const Placed placed = appraised(Lowering(graph, devices, model), placement);
+  const Placed placed = evaluate_placement(Lowering(graph, devices, model), placement);
 
   Plan plan = describe(graph, devices, placement, stages, used, model.costs);
   const Edits edits = edits_of(old);

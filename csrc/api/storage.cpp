@@ -1,13 +1,13 @@
 #include "api/storage.h"
 
-#include "api/guard.h"
-#include "api/machine.h"
 #include "api/planning.h"
-#include "api/split_files.h"
-#include "io/module_file.h"
-#include "io/module_writer.h"
+#include "archive/module_file.h"
+#include "archive/module_writer.h"
+#include "archive/split_files.h"
+#include "frontend/machine.h"
 #include "kernels/group.h"
-#include "runtime/share.h"
+#include "support/guard.h"
+#include "transform/pipeline/rank_shard.h"
 
 namespace cleave {
 namespace {
@@ -55,7 +55,7 @@ void save_split(const jit::Module& module, const fs::path& path, const Plan& pla
     }
     check_name_is_free_for_ranks(path);
     std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
-    for_each_share(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& share) {
+    for_each_rank_shard(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& share) {
       files.push_back(draft_module(share, file_of_rank(path, rank)));
     });
     std::ranges::for_each(files, &AtomicFile::commit);

@@ -2,8 +2,8 @@
 
 #include <cleave/plan.h>
 
-#include "analysis/analysis.h"
-#include "io/mapped_module.h"
+#include "archive/mapped_module.h"
+#include "frontend/analysis.h"
 
 namespace cleave {
 

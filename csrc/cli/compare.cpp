@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "analysis/values.h"
-#include "core/fail.h"
+#include "ir/values.h"
+#include "support/fail.h"
 
 namespace cleave::cli {
 namespace {

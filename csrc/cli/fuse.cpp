@@ -5,9 +5,9 @@
 #include <map>
 
 #include "cli/request.h"
-#include "core/text.h"
-#include "io/json.h"
-#include "report/table.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "views/table.h"
 
 namespace cleave::cli {
 namespace {

@@ -4,18 +4,18 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/binding.h"
-#include "api/guard.h"
 #include "api/planning.h"
 #include "api/storage.h"
 #include "cli/request.h"
 #include "cost/memory.h"
-#include "io/json.h"
+#include "frontend/binding.h"
 #include "partition/strategy.h"
-#include "report/explain.h"
-#include "report/plan_text.h"
-#include "report/table.h"
+#include "support/guard.h"
+#include "support/json.h"
 #include "transform/prune/places.h"
+#include "views/explain.h"
+#include "views/plan_text.h"
+#include "views/table.h"
 
 namespace cleave::cli {
 namespace {
@@ -87,13 +87,13 @@ void add_nodes(const TaskGraph& graph, Report& report) {
 void add_memory(const SizedGraph& sized, Report& report) {
   const TaskGraph& graph = sized.graph;
   const Devices one({{.device = "accelerator"}}, "cpu");
-  const MemoryUse use = footprint(graph, one, all_on(graph, one, DeviceId{})).memory[DeviceId{}];
+  const MemoryUse use = exact_memory(graph, one, all_on(graph, one, DeviceId{})).memory[DeviceId{}];
   report.json["sizing"] = sized.sizing.method;
   report.json["workspace_bytes"] = use.workspace;
   report.json["branch_bytes"] = use.branches;
   report.json["peak_bytes"] = use.peak;
 
-  const IdVector<TaskId, Need> needs = needs_alone(graph);
+  const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
   std::vector<TaskId> ranked = graph.top_level;
   std::erase_if(ranked, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue || needs[id].total() == 0; });
   std::ranges::stable_sort(ranked, std::greater{}, [&](TaskId id) { return needs[id].total(); });

@@ -8,8 +8,8 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "core/progress.h"
-#include "core/text.h"
+#include "support/progress.h"
+#include "support/text.h"
 
 namespace {
 

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "cli/request.h"
-#include "core/text.h"
-#include "io/files.h"
-#include "report/table.h"
+#include "support/files.h"
+#include "support/text.h"
+#include "views/table.h"
 
 namespace cleave::cli {
 namespace {

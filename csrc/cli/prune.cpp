@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "analysis/binding.h"
-#include "analysis/program.h"
-#include "analysis/values.h"
 #include "cli/request.h"
-#include "core/text.h"
-#include "io/json.h"
+#include "frontend/binding.h"
+#include "ir/program.h"
+#include "ir/values.h"
+#include "support/json.h"
+#include "support/text.h"
 
 namespace cleave::cli {
 namespace {

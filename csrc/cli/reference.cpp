@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/api/function_impl.h>
 
-#include "analysis/program.h"
+#include "ir/program.h"
 
 namespace cleave::cli {
 namespace {

@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
-#include "analysis/values.h"
-#include "api/machine.h"
 #include "api/pipeline.h"
 #include "cli/request.h"
-#include "core/text.h"
-#include "io/files.h"
-#include "io/json.h"
-#include "runtime/share.h"
+#include "frontend/machine.h"
+#include "ir/values.h"
+#include "support/files.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "transform/pipeline/rank_shard.h"
 
 namespace cleave::cli {
 

@@ -1,11 +1,11 @@
 #include "api/accelerate.h"
 #include "api/planning.h"
 #include "api/storage.h"
+#include "archive/module_file.h"
 #include "cli/request.h"
 #include "cli/views.h"
-#include "io/files.h"
-#include "io/module_file.h"
-#include "runtime/share.h"
+#include "support/files.h"
+#include "transform/pipeline/rank_shard.h"
 
 namespace cleave::cli {
 namespace {

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "analysis/values.h"
-#include "api/machine.h"
 #include "cli/compare.h"
 #include "cli/reference.h"
 #include "cli/request.h"
-#include "core/fail.h"
-#include "core/text.h"
-#include "io/config_json.h"
-#include "io/json.h"
-#include "report/table.h"
+#include "frontend/config_json.h"
+#include "frontend/machine.h"
+#include "ir/values.h"
+#include "support/fail.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "views/table.h"
 
 namespace cleave::cli {
 namespace {

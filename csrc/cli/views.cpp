@@ -5,14 +5,14 @@
 #include <cstdlib>
 
 #include "api/storage.h"
+#include "archive/module_file.h"
 #include "cli/request.h"
-#include "core/fail.h"
-#include "core/progress.h"
-#include "core/text.h"
-#include "io/files.h"
-#include "io/module_file.h"
-#include "report/diff.h"
-#include "report/plan_text.h"
+#include "support/fail.h"
+#include "support/files.h"
+#include "support/progress.h"
+#include "support/text.h"
+#include "views/diff.h"
+#include "views/plan_text.h"
 
 namespace cleave::cli {
 namespace {

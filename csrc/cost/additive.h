@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/placement.h"
+#include "graph/placement.h"
 
 /// torch.fx's accounting. Nothing is ever freed: a set of nodes takes the output of each, each weight and model input
 /// that it reads once, and any other tensor from outside the set once for each node that reads it. A node in a loop

@@ -27,20 +27,20 @@ DeviceUses device_uses(const Problem& problem, const DeviceKinds& kinds) {
   std::size_t stride = 1;
   std::size_t passed = 0;
   for (const std::vector<DeviceId>& kind : kinds) {
-    std::vector<DeviceUses::Step>& steps = uses.steps.emplace_back();
+    std::vector<DeviceUses::Transition>& transitions = uses.transitions.emplace_back();
     if (is_reusable(problem, kind.front())) {
       for (std::size_t state = 0; state < uses.states; ++state) {
-        steps.push_back({state, state, kind.front()});
+        transitions.push_back({state, state, kind.front()});
       }
     } else if (uses.in_sequence) {
       for (const DeviceId id : kind) {
-        steps.push_back({passed, passed + 1, id});
+        transitions.push_back({passed, passed + 1, id});
         ++passed;
       }
     } else {
       for (std::size_t state = 0; state < uses.states; ++state) {
         if (const std::size_t used = state / stride % (kind.size() + 1); used < kind.size()) {
-          steps.push_back({state, state + stride, kind[used]});
+          transitions.push_back({state, state + stride, kind[used]});
         }
       }
       stride *= kind.size() + 1;

@@ -9,14 +9,14 @@ namespace cleave {
 /// Which devices a row of stages has used up, as the states of a dynamic program. State 0 is none, and no step
 /// leads to a lower state.
 struct DeviceUses {
-  struct Step {
+  struct Transition {
     std::size_t from;
     std::size_t to;
     DeviceId device;
   };
 
   std::size_t states = 1;
-  std::vector<std::vector<Step>> steps;  ///< By kind of device.
+  std::vector<std::vector<Transition>> transitions;  ///< By kind of device.
   /// With too many kinds to count each, devices are used in their order, and any may be passed over.
   bool in_sequence = false;
 };

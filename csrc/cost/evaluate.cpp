@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cost/schedule.h"
+#include "cost/staging.h"
 
 namespace cleave {
 namespace {
@@ -68,7 +68,7 @@ Seconds latency(const Problem& problem, const Solution& solution) {
 
 }  // namespace
 
-Seconds dataflow_latency(const Problem& problem, const Solution& solution, const Wire& within) {
+Seconds dataflow_latency(const Problem& problem, const Solution& solution, const LinkCost& within) {
   const Rows<StageId, NodeId> members = members_of(solution);
   IdVector<NodeId, Seconds> depth(problem.nodes.size());
   IdVector<StageId, Seconds> done(members.size());
@@ -95,7 +95,8 @@ Seconds dataflow_latency(const Problem& problem, const Solution& solution, const
           const StageId source = solution.stage[tensor.maker];
           const Seconds so_far = sent[source].first == stage ? sent[source].second : 0;
           const DeviceId home = solution.device[source];
-          sent[source] = {stage, so_far + (home == device ? within : problem.wire(home, device)).time(tensor.bytes)};
+          sent[source] = {stage,
+                          so_far + (home == device ? within : problem.link_cost(home, device)).time(tensor.bytes)};
           start = std::max(start, done[source] + sent[source].second);
         }
       }

@@ -11,7 +11,7 @@ namespace cleave {
 Seconds value_of(const Problem& problem, const Solution& solution);
 
 /// Latency by the dataflow model, whichever the problem has. `within` joins the stages of one device.
-Seconds dataflow_latency(const Problem& problem, const Solution& solution, const Wire& within = {});
+Seconds dataflow_latency(const Problem& problem, const Solution& solution, const LinkCost& within = {});
 
 /// What each device holds, by the nodes' `load` or by their `least`.
 DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which);
@@ -53,7 +53,7 @@ void charge(const Problem& problem, const Solution& solution, TensorId id, const
   for (std::size_t at = 0; at < count; ++at) {
     const DeviceId device = solution.device[payers[at]];
     if (device != home && !problem.devices[device].pool) {
-      pay(payers[at], problem.wire(home, device).time(tensor.bytes));
+      pay(payers[at], problem.link_cost(home, device).time(tensor.bytes));
     }
     if (tensor.held_per_device > 0) {
       hold(device, tensor.held_per_device);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/disjoint_sets.h"
 #include "cost/memory.h"
+#include "support/disjoint_sets.h"
 
 namespace cleave {
 namespace {
@@ -37,7 +37,7 @@ Lowering::Lowering(const TaskGraph& graph, const Devices& devices, const CostMod
   problem.objective = model.objective;
   problem.time_model = model.time_model;
   problem.caller = devices.caller();
-  problem.wires = wires_of(devices, model.costs);
+  problem.link_costs = link_costs_of(devices, model.costs);
   for (const DeviceId id : devices.ids()) {
     problem.devices.add({.capacity = devices.capacity(id),
                          .blocking = !devices[id].asynchronous.value_or(devices[id].device.starts_with("cuda"))});

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/placement.h"
 #include "cost/problem.h"
 #include "cost/time.h"
+#include "graph/placement.h"
 
 namespace cleave {
 

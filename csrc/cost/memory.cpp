@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/fail.h"
 #include "cost/additive.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -31,15 +31,15 @@ Tracked track(const TaskGraph& graph, const Devices& devices, const std::vector<
   return {tracker.mark().totals, tracker.transfers()};
 }
 
-Footprint footprint_of(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order,
-                       const Labels& labels) {
+ExactMemory exact_memory_of(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order,
+                            const Labels& labels) {
   const Tracked taken = track(graph, devices, order, labels, {.workspace = true, .untaken = false});
   if (devices.memory_model() == MemoryModel::kAdditive) {
     return {additive_memory(graph, devices, labels), taken.transfers};
   }
   const Tracked all = track(graph, devices, order, labels, {});
   const Tracked bare = track(graph, devices, order, labels, {.workspace = false, .untaken = false});
-  Footprint result{{}, taken.transfers};
+  ExactMemory result{{}, taken.transfers};
   for (const DeviceId id : devices.ids()) {
     result.memory.add({.weights = all.totals[id].weights,
                        .workspace = taken.totals[id].peak() - bare.totals[id].peak(),
@@ -270,11 +270,11 @@ void MemoryTracker::roll_back(const Mark& mark) {
   transfers_.resize(mark.transfers);
 }
 
-Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
-  Footprint result = footprint_of(graph, devices, placement.order, placement.device);
+ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  ExactMemory result = exact_memory_of(graph, devices, placement.order, placement.device);
   DeviceSet with_copies;
   for (const Labels& copy : placement.copies) {
-    const MemoryUses memory = footprint_of(graph, devices, placement.order, copy).memory;
+    const MemoryUses memory = exact_memory_of(graph, devices, placement.order, copy).memory;
     for (const DeviceId id : devices.ids()) {
       keep_fuller(result.memory[id], memory[id]);
     }
@@ -289,7 +289,7 @@ Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placem
         const auto is_there = [&](const Labels& copy) { return copy[id] == device; };
         all[id] = std::ranges::any_of(placement.copies, is_there) ? device : all[id];
       }
-      keep_fuller(result.memory[device], footprint_of(graph, devices, placement.order, all).memory[device]);
+      keep_fuller(result.memory[device], exact_memory_of(graph, devices, placement.order, all).memory[device]);
     }
   }
   return result;
@@ -309,18 +309,18 @@ IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, 
   return result;
 }
 
-IdVector<TaskId, Need> needs_alone(const TaskGraph& graph) {
-  IdVector<TaskId, Need> needs(graph.tasks.size());
+IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
+  IdVector<TaskId, TaskMemory> needs(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
     if (weight.owner != kNone<TaskId>) {
       needs[graph.top_of(weight.owner)].weights += weight.bytes;
     }
   }
   for (const TaskId task : graph.top_level) {
-    Need most;
+    TaskMemory most;
     for (std::size_t at = graph.tasks[task].first_step; at < graph.tasks[task].last_step; ++at) {
       const Step& step = graph.steps[at];
-      Need here{.workspace = step.workspace};
+      TaskMemory here{.workspace = step.workspace};
       for (const Use& use : step.uses | std::views::filter([](const Use& u) { return u.kind == Use::Kind::kRead; })) {
         const WeightId weight = graph.values[use.value].weight;
         const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/placement.h"
-#include "core/rows.h"
+#include "graph/placement.h"
+#include "support/rows.h"
 
 namespace cleave {
 
@@ -109,19 +109,19 @@ class MemoryTracker {
 };
 
 /// What a placement takes.
-struct Footprint {
+struct ExactMemory {
   MemoryUses memory;
   std::vector<Transfer> transfers;  ///< Those of the example's run.
 };
 
 /// By the devices' memory model. A device holds the weights of all its stages and copies, and runs one call at a time.
-Footprint footprint(const TaskGraph& graph, const Devices& devices, const Placement& placement);
+ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// The peaks of `footprint` alone, for a placement without copies.
 IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// What a task takes on a device of its own. For a region: all its weights, and its largest step.
-struct Need {
+struct TaskMemory {
   Bytes weights = 0;
   Bytes inputs = 0;
   Bytes outputs = 0;
@@ -131,6 +131,6 @@ struct Need {
 };
 
 /// The need of each top-level task. No placement gets a task onto a device with less.
-IdVector<TaskId, Need> needs_alone(const TaskGraph& graph);
+IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph);
 
 }  // namespace cleave

@@ -6,14 +6,15 @@
 namespace cleave {
 namespace {
 
-bool wired_alike(const Problem& problem, DeviceId a, DeviceId b) {
+bool linked_alike(const Problem& problem, DeviceId a, DeviceId b) {
   for (const DeviceId other : problem.devices.ids()) {
     if (other != a && other != b &&
-        (problem.wire(a, other) != problem.wire(b, other) || problem.wire(other, a) != problem.wire(other, b))) {
+        (problem.link_cost(a, other) != problem.link_cost(b, other) ||
+         problem.link_cost(other, a) != problem.link_cost(other, b))) {
       return false;
     }
   }
-  return problem.wire(a, b) == problem.wire(b, a);
+  return problem.link_cost(a, b) == problem.link_cost(b, a);
 }
 
 }  // namespace
@@ -82,14 +83,15 @@ DeviceId Problem::fastest(NodeId node) const {
   return best;
 }
 
-Wire Problem::cheapest_wire(DeviceId to) const {
+LinkCost Problem::cheapest_link(DeviceId to) const {
   if (devices.size() == 1 || devices[to].pool) {
     return {};
   }
-  Wire least{kForever, kForever};
+  LinkCost least{kForever, kForever};
   for (const DeviceId from : devices.ids()) {
     if (from != to) {
-      least = {std::min(least.latency, wire(from, to).latency), std::min(least.per_byte, wire(from, to).per_byte)};
+      least = {std::min(least.latency, link_cost(from, to).latency),
+               std::min(least.per_byte, link_cost(from, to).per_byte)};
     }
   }
   return least;
@@ -116,7 +118,7 @@ DeviceKinds device_kinds(const Problem& problem, const DeviceBytes& room) {
   const bool caller_matters =
       std::ranges::any_of(problem.tensors, [](const Problem::Tensor& each) { return each.maker == kNone<NodeId>; });
   const auto alike = [&](DeviceId a, DeviceId b) {
-    return problem.devices[a] == problem.devices[b] && room[a] == room[b] && wired_alike(problem, a, b) &&
+    return problem.devices[a] == problem.devices[b] && room[a] == room[b] && linked_alike(problem, a, b) &&
            !(caller_matters && (a == problem.caller || b == problem.caller)) &&
            std::ranges::all_of(sets, [&](const DeviceSet& set) { return set[index(a)] == set[index(b)]; });
   };

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/devices.h"
-#include "core/rows.h"
+#include "graph/devices.h"
+#include "support/rows.h"
 
 namespace cleave {
 
@@ -33,11 +33,11 @@ enum class TimeModel : std::uint8_t {
 };
 
 /// What a device pays to receive a tensor.
-struct Wire {
+struct LinkCost {
   Seconds latency = 0;
   Seconds per_byte = 0;
   [[nodiscard]] Seconds time(double bytes) const { return latency + (per_byte * bytes); }
-  bool operator==(const Wire&) const = default;
+  bool operator==(const LinkCost&) const = default;
 };
 
 /// Memory of a node. On a device, `size` adds up and only the largest `working` counts.
@@ -85,7 +85,7 @@ struct Problem {
   bool one_stage_each = false;  ///< No device but a pool runs a second stage.
   DeviceId caller{};
   IdVector<DeviceId, Processor> devices;
-  std::vector<Wire> wires;  ///< By sender, then by receiver.
+  std::vector<LinkCost> link_costs;  ///< By sender, then by receiver.
 
   IdVector<NodeId, Node> nodes;
   std::vector<IdVector<NodeId, Seconds>> times;
@@ -103,8 +103,8 @@ struct Problem {
 
   [[nodiscard]] Seconds time(NodeId node, DeviceId device) const { return times[devices[device].column][node]; }
   [[nodiscard]] bool allows(NodeId node, DeviceId device) const { return nodes[node].allowed[index(device)]; }
-  [[nodiscard]] const Wire& wire(DeviceId from, DeviceId to) const {
-    return wires[(index(from) * devices.size()) + index(to)];
+  [[nodiscard]] const LinkCost& link_cost(DeviceId from, DeviceId to) const {
+    return link_costs[(index(from) * devices.size()) + index(to)];
   }
   [[nodiscard]] DeviceBytes capacities() const;
   /// Whether latency is the plain sum of all times, because stages never overlap.
@@ -112,7 +112,7 @@ struct Problem {
   /// The allowed device on which a node is quickest.
   [[nodiscard]] DeviceId fastest(NodeId node) const;
   /// No wire into `to` is cheaper.
-  [[nodiscard]] Wire cheapest_wire(DeviceId to) const;
+  [[nodiscard]] LinkCost cheapest_link(DeviceId to) const;
 };
 
 /// Stages are numbered as they run, so no node is in an earlier stage than one that comes before it.

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
-#include "core/fail.h"
-#include "core/text.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 namespace {
 
 constexpr Rates kHost{1e11, 2e10, true};
 constexpr Rates kAccelerator{1e13, 5e11};
-constexpr Wire kNominalWire{1e-5, 1 / 1.2e10};
-constexpr Wire kNominalNetwork{1e-4, 1 / 1.2e9};
+constexpr LinkCost kNominalLink{1e-5, 1 / 1.2e10};
+constexpr LinkCost kNominalNetwork{1e-4, 1 / 1.2e9};
 
 Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   if (step.untaken || graph.tasks[step.task].kind != TaskKind::kCompute) {
@@ -36,8 +36,9 @@ DeviceSet ends(const Devices& devices, const std::string& name) {
   return DeviceSet().set(index(id));
 }
 
-void lay(const Devices& devices, const std::vector<Link>& links, std::vector<Wire>& wires) {
-  std::vector<int> firmness(wires.size(), -1);  // Named ends beat `any`, and then the stated way beats the way back.
+void lay(const Devices& devices, const std::vector<Link>& links, std::vector<LinkCost>& link_costs) {
+  std::vector<int> firmness(link_costs.size(),
+                            -1);  // Named ends beat `any`, and then the stated way beats the way back.
   for (const Link& link : links) {
     if (!(link.bandwidth >= 1) || !(link.latency >= 0 && link.latency < kLongestTime)) {
       fail("a link has the bandwidth {} and the latency {}\n  give bytes a second, such as 12e9, and seconds",
@@ -46,13 +47,13 @@ void lay(const Devices& devices, const std::vector<Link>& links, std::vector<Wir
     const DeviceSet senders = ends(devices, link.from);
     const DeviceSet receivers = ends(devices, link.to);
     const int named = (link.from.empty() ? 0 : 2) + (link.to.empty() ? 0 : 2);
-    for (std::size_t pair = 0; pair < wires.size(); ++pair) {
+    for (std::size_t pair = 0; pair < link_costs.size(); ++pair) {
       const std::size_t from = pair / devices.size();
       const std::size_t to = pair % devices.size();
       const int firm = senders[from] && receivers[to] ? named + 1 : senders[to] && receivers[from] ? named : -2;
       if (from != to && firm >= firmness[pair]) {
         firmness[pair] = firm;
-        wires[pair] = {link.latency, 1 / link.bandwidth};
+        link_costs[pair] = {link.latency, 1 / link.bandwidth};
       }
     }
   }
@@ -102,23 +103,23 @@ IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devi
   return times;
 }
 
-std::vector<Wire> wires_of(const Devices& devices, const Costs& costs) {
-  std::vector<Wire> wires;
+std::vector<LinkCost> link_costs_of(const Devices& devices, const Costs& costs) {
+  std::vector<LinkCost> link_costs;
   for (const DeviceId from : devices.ids()) {
     for (const DeviceId to : devices.ids()) {
-      const Wire within_a_rank = devices[from].device == devices[to].device ? Wire() : kNominalWire;
-      wires.push_back(devices[from].rank == devices[to].rank ? within_a_rank : kNominalNetwork);
+      const LinkCost within_a_rank = devices[from].device == devices[to].device ? LinkCost() : kNominalLink;
+      link_costs.push_back(devices[from].rank == devices[to].rank ? within_a_rank : kNominalNetwork);
     }
   }
-  lay(devices, costs.measured_links, wires);
-  lay(devices, costs.links, wires);
-  return wires;
+  lay(devices, costs.measured_links, link_costs);
+  lay(devices, costs.links, link_costs);
+  return link_costs;
 }
 
 Seconds transfer_time(const TaskGraph& graph, const std::vector<Transfer>& transfers) {
   Seconds total = 0;
   for (const Transfer& transfer : transfers) {
-    total += kNominalWire.time(static_cast<double>(graph.values[transfer.value].bytes));
+    total += kNominalLink.time(static_cast<double>(graph.values[transfer.value].bytes));
   }
   return total;
 }

@@ -39,7 +39,7 @@ IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates);
 IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devices, const Costs& costs, DeviceId id);
 
 /// For each sender, for each receiver. Throws for a link that makes no sense.
-std::vector<Wire> wires_of(const Devices& devices, const Costs& costs);
+std::vector<LinkCost> link_costs_of(const Devices& devices, const Costs& costs);
 
 /// The time to make the given copies, at a nominal rate and latency.
 Seconds transfer_time(const TaskGraph& graph, const std::vector<Transfer>& transfers);

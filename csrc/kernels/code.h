@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "transform/fuse/expression.h"
+#include "kernels/expression.h"
 
 namespace cleave {
 

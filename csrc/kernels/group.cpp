@@ -8,21 +8,21 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/fail.h"
 #include "kernels/elementwise.h"
-#include "transform/fuse/lowering.h"
+#include "kernels/lowering.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
 
 using Kind = Recipe::Operand::Kind;
 
-c10::OperatorHandle find_operator(const Recipe::Step& step) {
-  const std::size_t dot = step.op.find('.');
+c10::OperatorHandle find_operator(const Recipe::Operation& operation) {
+  const std::size_t dot = operation.op.find('.');
   const std::optional<c10::OperatorHandle> found = c10::Dispatcher::singleton().findSchema(
-      {step.op.substr(0, dot), dot == std::string::npos ? "" : step.op.substr(dot + 1)});
-  if (!found || found->schema().arguments().size() != step.operands.size()) {
-    fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", step.op);
+      {operation.op.substr(0, dot), dot == std::string::npos ? "" : operation.op.substr(dot + 1)});
+  if (!found || found->schema().arguments().size() != operation.operands.size()) {
+    fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", operation.op);
   }
   return *found;
 }
@@ -48,19 +48,19 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
     std::generate_n(std::back_inserter(values[kind]), recipe.count(kind),
                     [&, own = type] { return graph->addInput()->setType(own); });
   }
-  for (const Recipe::Step& step : recipe.steps) {
-    std::vector<torch::jit::Value*> inputs = c10::fmap(step.operands, [&](const Recipe::Operand& operand) {
+  for (const Recipe::Operation& operation : recipe.operations) {
+    std::vector<torch::jit::Value*> inputs = c10::fmap(operation.operands, [&](const Recipe::Operand& operand) {
       return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal)
                                             : values[operand.kind][operand.index];
     });
-    if (is_in_place(step.op) && step.operands[0].kind == Kind::kTensor) {
+    if (is_in_place(operation.op) && operation.operands[0].kind == Kind::kTensor) {
       inputs[0] = graph->insert(c10::aten::clone, {inputs[0]});
     }
-    const c10::Symbol op = c10::Symbol::fromQualString(step.op.substr(0, step.op.find('.')));
-    values[Kind::kStep].push_back(graph->insertNode(graph->create(op, inputs))->output());
+    const c10::Symbol op = c10::Symbol::fromQualString(operation.op.substr(0, operation.op.find('.')));
+    values[Kind::kResult].push_back(graph->insertNode(graph->create(op, inputs))->output());
   }
   std::ranges::for_each(recipe.outputs,
-                        [&](std::size_t output) { graph->registerOutput(values[Kind::kStep][output]); });
+                        [&](std::size_t output) { graph->registerOutput(values[Kind::kResult][output]); });
   return graph;
 }
 
@@ -85,7 +85,7 @@ void call_fused(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
 FusedKernel::FusedKernel(Recipe recipe)
     : recipe_(std::move(recipe)),
       counts_{recipe_.count(Kind::kTensor), recipe_.count(Kind::kInt), recipe_.count(Kind::kFloat)},
-      last_use_(counts_[0] + recipe_.steps.size(), 0) {
+      last_use_(counts_[0] + recipe_.operations.size(), 0) {
   std::optional<Expression> expression = lower(recipe_);
   if (!expression) {
     fail("a fused group has operators that this Cleave does not fuse\n  upgrade Cleave, or fuse the original again");
@@ -95,11 +95,11 @@ FusedKernel::FusedKernel(Recipe recipe)
   } else {
     elementwise_ = std::make_unique<Compiled>(*std::move(expression));
   }
-  for (std::size_t step = 0; step < recipe_.steps.size(); ++step) {
-    operators_.push_back(find_operator(recipe_.steps[step]));
-    for (const auto& [kind, index, literal] : recipe_.steps[step].operands) {
-      if (kind == Kind::kTensor || kind == Kind::kStep) {
-        last_use_[index + (kind == Kind::kStep ? counts_[0] : 0)] = step;
+  for (std::size_t operation = 0; operation < recipe_.operations.size(); ++operation) {
+    operators_.push_back(find_operator(recipe_.operations[operation]));
+    for (const auto& [kind, index, literal] : recipe_.operations[operation].operands) {
+      if (kind == Kind::kTensor || kind == Kind::kResult) {
+        last_use_[index + (kind == Kind::kResult ? counts_[0] : 0)] = operation;
       }
     }
   }
@@ -143,12 +143,12 @@ std::optional<Tensors> FusedKernel::run_fused(Arguments& arguments, const Machin
 Tensors FusedKernel::run_original(Arguments arguments) const {
   Tensors& values = arguments.tensors;
   torch::jit::Stack stack;
-  for (std::size_t step = 0; step < recipe_.steps.size(); ++step) {
-    for (const auto& [kind, index, literal] : recipe_.steps[step].operands) {
+  for (std::size_t operation = 0; operation < recipe_.operations.size(); ++operation) {
+    for (const auto& [kind, index, literal] : recipe_.operations[operation].operands) {
       // clang-format off
       switch (kind) {
         case Kind::kTensor: stack.emplace_back(values[index]); break;
-        case Kind::kStep: stack.emplace_back(values[counts_[0] + index]); break;
+        case Kind::kResult: stack.emplace_back(values[counts_[0] + index]); break;
         case Kind::kInt: stack.emplace_back(arguments.ints[index]); break;
         case Kind::kFloat: stack.emplace_back(arguments.floats[index]); break;
         case Kind::kLiteral: stack.push_back(literal); break;
@@ -156,16 +156,16 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
       // clang-format on
     }
     for (std::size_t value = 0; value < values.size(); ++value) {
-      if (last_use_[value] == step) {
+      if (last_use_[value] == operation) {
         values[value].reset();
       }
     }
     // The executor no longer sees the write, and may have merged its target with an equal tensor.
-    if (is_in_place(recipe_.steps[step].op) &&
+    if (is_in_place(recipe_.operations[operation].op) &&
         (stack[0].toTensor().use_count() > 1 || stack[0].toTensor().storage().use_count() > 1)) {
       stack[0] = stack[0].toTensor().clone();
     }
-    operators_[step].callBoxed(stack);
+    operators_[operation].callBoxed(stack);
     values.push_back(torch::jit::pop(stack).toTensor());
   }
   Tensors outputs;

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "kernels/norm.h"
-#include "transform/fuse/recipe.h"
+#include "kernels/recipe.h"
 
 namespace cleave {
 
@@ -34,7 +34,7 @@ class FusedKernel {
   Recipe recipe_;
   std::array<std::size_t, 3> counts_;  ///< Of the tensors, the integers and the floats that it takes.
   std::vector<c10::OperatorHandle> operators_;
-  std::vector<std::size_t> last_use_;  ///< For each tensor and then each step, the last step that reads it.
+  std::vector<std::size_t> last_use_;  ///< For each tensor and then each operation, the last operation that reads it.
   std::unique_ptr<Compiled> elementwise_;
   std::unique_ptr<NormKernel> norm_;
   mutable std::once_flag scripted_;

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "core/fail.h"
 #include "cost/bounds/bounds.h"
 #include "cost/evaluate.h"
-#include "partition/classic/classic.h"
+#include "partition/fx/fx.h"
 #include "partition/no_fit.h"
 #include "partition/search/solve.h"
 #include "partition/strategy.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 /// Past this, the search's own starts take the place of the other strategies'.
 constexpr std::size_t kMostTasksForStarts = 50'000;
 constexpr double kSureShare = 0.9;
-constexpr std::size_t kLooseningSteps = 20'000'000;
+constexpr std::size_t kDataflowSteps = 20'000'000;
 
 class Auto {
  public:
@@ -23,18 +23,18 @@ class Auto {
 
   Placed run() {
     if (graph_.tasks.size() <= kMostTasksForStarts) {
-      filled_ = place_by_filling(graph_, devices_);
+      greedy_ = place_greedily(graph_, devices_);
       gather_starts();
     }
     Solved solved = is_overflow_special() ? solve_with_least_overflow() : search();
     if (!solved.solution && graph_.tasks.size() > kMostTasksForStarts &&
         (solved.lower_bound < kForever || is_overflow_special())) {
-      filled_ = place_by_filling(graph_, devices_);
+      greedy_ = place_greedily(graph_, devices_);
     }
-    if (!solved.solution && !filled_) {
+    if (!solved.solution && !greedy_) {
       fail_to_fit(graph_, devices_, [&](const Devices& larger) { return fits_at_first_sight(larger); });
     }
-    Placement placement = solved.solution ? lowering_.raise(*solved.solution) : *std::move(filled_);
+    Placement placement = solved.solution ? lowering_.raise(*solved.solution) : *std::move(greedy_);
     const Seconds value = solved.solution ? solved.value : value_of(lowering_.problem, lowering_.lower(placement));
     const bool by_time = options_.model.objective == Objective::kThroughput || knows_all_costs();
     placement.reason = IdVector<TaskId, Reason>(graph_.tasks.size(), by_time ? Reason::kQuicker : Reason::kNoRoom);
@@ -57,8 +57,8 @@ class Auto {
   }
 
   void gather_starts() {
-    if (filled_) {
-      starts_.push_back(lowering_.lower(*filled_));
+    if (greedy_) {
+      starts_.push_back(lowering_.lower(*greedy_));
     }
     const auto add = [&](const auto& strategy) {
       try {
@@ -82,8 +82,8 @@ class Auto {
     if (solved.solution && problem.time_model == TimeModel::kDataflow && problem.objective == Objective::kLatency) {
       // The search walks by the model of stages, and only judges by this one.
       const DeviceBytes room = problem.capacities();
-      Solution polished =
-          loosen(problem, room, kernighan_lin(problem, room, *solved.solution), kNone<DeviceId>, kLooseningSteps);
+      Solution polished = anneal_dataflow(problem, room, kernighan_lin(problem, room, *solved.solution),
+                                          kNone<DeviceId>, kDataflowSteps);
       const Seconds value = value_of(problem, polished);
       if (is_better(value, solved.value) && obeys_rules(problem, polished) &&
           fits(lowering_.true_memory(polished), room)) {
@@ -101,12 +101,12 @@ class Auto {
       return node.allowed == DeviceSet().set(index(overflow));
     };
     const bool any_confined = std::ranges::any_of(lowering_.problem.nodes, is_confined);
-    const std::optional<Solution> filled = filled_ ? std::optional(lowering_.lower(*filled_)) : std::nullopt;
-    const auto was_there = [&](NodeId node) { return !filled || filled->device_of(node) == overflow; };
+    const std::optional<Solution> greedy = greedy_ ? std::optional(lowering_.lower(*greedy_)) : std::nullopt;
+    const auto was_there = [&](NodeId node) { return !greedy || greedy->device_of(node) == overflow; };
     Solved solved = search_without_overflow(
         [&](NodeId node) { return any_confined && was_there(node) && lowering_.problem.nodes[node].least.size == 0; });
     if (!solved.solution) {
-      const NodeId first = filled || graph_.tasks.size() <= kMostTasksForStarts ? NodeId{} : first_past_the_room();
+      const NodeId first = greedy || graph_.tasks.size() <= kMostTasksForStarts ? NodeId{} : first_past_the_room();
       solved = search_without_overflow([&](NodeId node) { return node >= first && was_there(node); });
       solved.lower_bound = quick_bound(lowering_.problem);
     } else if (any_confined) {
@@ -153,7 +153,7 @@ class Auto {
 
   /// Whether a start would fit, so that `run` is sure to succeed with these devices.
   [[nodiscard]] bool fits_at_first_sight(const Devices& devices) const {
-    if (place_by_filling(graph_, devices)) {
+    if (place_greedily(graph_, devices)) {
       return true;
     }
     if (devices.memory_model() == MemoryModel::kPeak || graph_.tasks.size() > kMostTasksForStarts) {
@@ -171,7 +171,7 @@ class Auto {
   const TaskGraph& graph_;
   const Devices& devices_;
   const StrategyOptions& options_;
-  std::optional<Placement> filled_;
+  std::optional<Placement> greedy_;
   std::vector<Solution> starts_;
 };
 

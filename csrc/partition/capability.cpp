@@ -3,13 +3,13 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "core/constraints.h"
-#include "core/interrupt.h"
-#include "core/support.h"
 #include "cost/memory.h"
+#include "graph/constraints.h"
+#include "graph/operator_support.h"
 #include "partition/grouping.h"
 #include "partition/no_fit.h"
 #include "partition/strategy.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -23,7 +23,7 @@ class Capability {
         devices_(devices),
         options_(options),
         leaders_(together_leaders(graph)),
-        needs_(needs_alone(graph)),
+        needs_(memory_alone(graph)),
         owner_(graph.tasks.size(), kNone<DeviceId>),
         reasons_(graph.tasks.size(), Reason::kFirstChoice),
         settled_{{graph.top_level, false}} {}
@@ -100,7 +100,7 @@ class Capability {
         placement.order.insert(placement.order.end(), group.tasks.begin(), group.tasks.end());
       }
       bool changed = false;
-      for (const Stage& stage : segment(graph_, placement)) {
+      for (const Stage& stage : cut_into_stages(graph_, placement)) {
         if (stage.device == device_) {
           changed = drop_if_small(stage) || (options_.remove_bookend_non_compute_ops && trim(stage)) || changed;
         }
@@ -207,11 +207,11 @@ class Capability {
 
   [[nodiscard]] bool fits(const Placement& placement) const {
     return devices_.capacity(device_) == kUnlimited ||
-           footprint(graph_, devices_, placement).memory[device_].peak <= devices_.capacity(device_);
+           exact_memory(graph_, devices_, placement).memory[device_].peak <= devices_.capacity(device_);
   }
 
   [[nodiscard]] bool fits_everywhere(const Placement& placement) const {
-    return within_memory(devices_, footprint(graph_, devices_, placement).memory);
+    return within_memory(devices_, exact_memory(graph_, devices_, placement).memory);
   }
 
   [[nodiscard]] std::unordered_set<TaskId> find_bound() const {
@@ -227,7 +227,7 @@ class Capability {
   const StrategyOptions& options_;
   IdVector<TaskId, TaskId> leaders_;
   std::unordered_set<TaskId> bound_ = find_bound();
-  IdVector<TaskId, Need> needs_;
+  IdVector<TaskId, TaskMemory> needs_;
   IdVector<TaskId, DeviceId> owner_;  ///< By leader.
   IdVector<TaskId, Reason> reasons_;  ///< By leader: why an earlier device gave it back.
   std::vector<Group> settled_;        ///< The groups of the earlier devices, and what lies between them.

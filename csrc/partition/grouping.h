@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/task_graph.h"
+#include "graph/task_graph.h"
 
 namespace cleave {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/fail.h"
-#include "core/text.h"
 #include "cost/memory.h"
 #include "partition/strategy.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 namespace {
@@ -37,7 +37,7 @@ void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId dev
   if (confined == nullptr || device == devices.caller()) {
     return;
   }
-  if (const Bytes peak = footprint(graph, devices, placement).memory[device].peak; peak > devices.capacity(device)) {
+  if (const Bytes peak = exact_memory(graph, devices, placement).memory[device].peak; peak > devices.capacity(device)) {
     fail("the nodes that can go only on {} need {}, and its memory is {}\n  {} {}\n  lift that, or {}",
          devices[device].name, format_bytes(peak), format_bytes(devices.capacity(device)), confined->name,
          confined->restriction, growth);
@@ -53,7 +53,7 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
     largest = devices.capacity(id) > devices.capacity(largest) ? id : largest;
     offered += std::min(devices.capacity(id), kUnlimited - offered);
   }
-  const MemoryUses whole = footprint(graph, devices, all_on(graph, devices, largest)).memory;
+  const MemoryUses whole = exact_memory(graph, devices, all_on(graph, devices, largest)).memory;
   Bytes needed = 0;
   Bytes enough = 0;
   for (const DeviceId id : devices.ids()) {
@@ -73,10 +73,10 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
          growth);
   }
 
-  const IdVector<TaskId, Need> needs = needs_alone(graph);
+  const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
   const TaskId task = std::ranges::max(
       graph.top_level, {}, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue ? -1 : needs[id].total(); });
-  const Need& need = needs[task];
+  const TaskMemory& need = needs[task];
   const std::string model =
       fmt::format("the model needs {}, and the devices offer {} in all", format_bytes(needed), format_bytes(offered));
   const std::string node = fmt::format("{} needs {}", graph.tasks[task].name, format_bytes(need.total()));

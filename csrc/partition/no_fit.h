@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/placement.h"
+#include "graph/placement.h"
 
 namespace cleave {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "core/fail.h"
-#include "core/text.h"
 #include "cost/memory.h"
 #include "partition/strategy.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 
@@ -20,7 +20,7 @@ Placement place_on_single(const TaskGraph& graph, const Devices& devices, const 
       continue;
     }
     Placement placement = all_on(graph, devices, id);
-    const Bytes peak = footprint(graph, devices, placement).memory[id].peak;
+    const Bytes peak = exact_memory(graph, devices, placement).memory[id].peak;
     if (peak <= devices.capacity(id)) {
       return placement;
     }

@@ -6,11 +6,11 @@
 #include <ranges>
 #include <utility>
 
-#include "core/fail.h"
-#include "core/progress.h"
 #include "cost/bounds/bounds.h"
 #include "cost/evaluate.h"
-#include "partition/classic/classic.h"
+#include "partition/fx/fx.h"
+#include "support/fail.h"
+#include "support/progress.h"
 
 namespace cleave {
 namespace {
@@ -19,14 +19,14 @@ using Strategy = Placed (*)(Lowering& lowering, const StrategyOptions& options);
 
 template <Placement (*choose)(const TaskGraph&, const Devices&, const StrategyOptions&)>
 Placed on_tasks(Lowering& lowering, const StrategyOptions& options) {
-  return appraised(lowering, choose(lowering.graph, lowering.devices, options));
+  return evaluate_placement(lowering, choose(lowering.graph, lowering.devices, options));
 }
 
 template <Placement (*choose)(const Lowering&, const StrategyOptions&)>
-Placed classic(Lowering& lowering, const StrategyOptions& options) {
+Placed fx_strategy(Lowering& lowering, const StrategyOptions& options) {
   Placement placement = choose(lowering, options);
   placement.reason = IdVector<TaskId, Reason>(lowering.graph.tasks.size(), Reason::kStrategy);
-  return appraised(lowering, std::move(placement));
+  return evaluate_placement(lowering, std::move(placement));
 }
 
 Strategy find_strategy(std::string_view name) {
@@ -34,11 +34,11 @@ Strategy find_strategy(std::string_view name) {
       {"auto", place_automatically},
       {"single", on_tasks<place_on_single>},
       {"capability", on_tasks<place_by_capability>},
-      {"size_based", classic<place_by_size>},
-      {"sparse_nn", classic<place_sparse_nn>},
-      {"cost_aware", classic<place_cost_aware>},
-      {"kl_based", classic<place_by_kernighan_lin>},
-      {"aot_based", classic<place_ahead_of_time>},
+      {"size_based", fx_strategy<place_by_size>},
+      {"sparse_nn", fx_strategy<place_sparse_nn>},
+      {"cost_aware", fx_strategy<place_cost_aware>},
+      {"kl_based", fx_strategy<place_by_kernighan_lin>},
+      {"aot_based", fx_strategy<place_ahead_of_time>},
   }};
   for (const auto& [known, strategy] : kStrategies) {
     if (known == name) {
@@ -50,7 +50,7 @@ Strategy find_strategy(std::string_view name) {
 
 }  // namespace
 
-Placed appraised(const Lowering& lowering, Placement placement) {
+Placed evaluate_placement(const Lowering& lowering, Placement placement) {
   const Seconds value = value_of(lowering.problem, lowering.lower(placement));
   return {std::move(placement), value, std::min(value, quick_bound(lowering.problem))};
 }

@@ -37,7 +37,7 @@ void check_strategy(std::string_view name);
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
 
 /// What a placement that no strategy chose is worth.
-Placed appraised(const Lowering& lowering, Placement placement);
+Placed evaluate_placement(const Lowering& lowering, Placement placement);
 
 /// `auto`: the best placement that the search finds, from the other strategies' as starts.
 Placed place_automatically(Lowering& lowering, const StrategyOptions& options);
@@ -50,7 +50,7 @@ Placement place_by_capability(const TaskGraph& graph, const Devices& devices, co
 
 /// Fills the devices in program order up to their true memory, and cuts where little has to move. The overflow device
 /// gets only what the others cannot hold. Nothing, if that does not fit.
-std::optional<Placement> place_by_filling(const TaskGraph& graph, const Devices& devices);
+std::optional<Placement> place_greedily(const TaskGraph& graph, const Devices& devices);
 
 /// The whole program, in its own order, on one device as far as that is allowed, whether or not it fits.
 Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device);

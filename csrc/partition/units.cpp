@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/disjoint_sets.h"
+#include "support/disjoint_sets.h"
 
 namespace cleave {
 namespace {
 
-void join_tied_weights(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs,
+void join_tied_weights(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, TaskMemory>& needs,
                        DisjointSets& sets) {
   for (const Step& step : graph.steps) {
     for (const Use& use : step.uses) {
@@ -33,7 +33,8 @@ bool is_free(const Task& task, const Devices& devices) {
   return false;
 }
 
-Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs, bool join_tied) {
+Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, TaskMemory>& needs,
+                 bool join_tied) {
   DisjointSets sets(graph.tasks.size());
   for (const KeepTogether& group : graph.keep_together) {
     for (const TaskId task : group.tasks) {

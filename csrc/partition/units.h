@@ -33,6 +33,7 @@ bool is_free(const Task& task, const Devices& devices);
 
 /// Joins the top-level tasks that must share a device. With `join_tied`, a task also joins the owner of a weight
 /// that it reads, if sending the weight would cost more than sending the task's own tensors.
-Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, Need>& needs, bool join_tied);
+Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<TaskId, TaskMemory>& needs,
+                 bool join_tied);
 
 }  // namespace cleave

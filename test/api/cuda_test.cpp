@@ -1,7 +1,7 @@
 #include <c10/util/env.h>
 
-#include "api/machine.h"
-#include "support/random_program.h"
+#include "frontend/machine.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

@@ -1,6 +1,6 @@
-#include "analysis/inline_calls.h"
-#include "support/errors.h"
-#include "support/random_program.h"
+#include "helpers/errors.h"
+#include "helpers/random_program.h"
+#include "ir/inline_calls.h"
 
 namespace cleave::test {
 namespace {

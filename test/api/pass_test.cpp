@@ -3,8 +3,8 @@
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/testing/file_check.h>
 
-#include "support/errors.h"
-#include "support/random_program.h"
+#include "helpers/errors.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

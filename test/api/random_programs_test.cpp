@@ -3,12 +3,12 @@
 
 #include <random>
 
-#include "analysis/binding.h"
 #include "api/planning.h"
 #include "cost/evaluate.h"
 #include "cost/lowering.h"
-#include "cost/schedule.h"
-#include "support/random_program.h"
+#include "cost/staging.h"
+#include "frontend/binding.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

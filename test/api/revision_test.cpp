@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "support/errors.h"
-#include "support/random_program.h"
+#include "helpers/errors.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

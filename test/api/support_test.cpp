@@ -2,9 +2,9 @@
 #include <random>
 
 #include "api/planning.h"
-#include "support/errors.h"
-#include "support/operator_watch.h"
-#include "support/random_program.h"
+#include "helpers/errors.h"
+#include "helpers/operator_watch.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cost/bounds/min_cut.h"
-#include "support/problems.h"
+#include "helpers/problems.h"
 
 namespace cleave::test {
 namespace {
@@ -29,7 +29,7 @@ TEST(Bounds, ChargeTheCutsThatMemoryForcesOnAChain) {
   Problem problem;
   problem.one_stage_each = true;
   problem.devices = IdVector<DeviceId, Problem::Processor>(2, {.capacity = 3, .send_per_byte = 1});
-  problem.wires.assign(4, {.per_byte = 1});
+  problem.link_costs.assign(4, {.per_byte = 1});
   problem.nodes = IdVector<NodeId, Problem::Node>(4, {{1}, {1}, DeviceSet(3)});
   problem.times.emplace_back(4, 1.0);
   for (const double bytes : {5, 2, 7}) {

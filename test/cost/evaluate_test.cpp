@@ -9,7 +9,7 @@ namespace {
 Problem diamond(bool blocking) {
   Problem problem;
   problem.devices = IdVector<DeviceId, Problem::Processor>(2, {.blocking = blocking});
-  problem.wires.assign(4, {.latency = 1, .per_byte = 1});
+  problem.link_costs.assign(4, {.latency = 1, .per_byte = 1});
   problem.nodes = IdVector<NodeId, Problem::Node>(4, {.allowed = DeviceSet(3)});
   IdVector<NodeId, Seconds>& times = problem.times.emplace_back();
   for (const Seconds time : {1, 10, 20, 2}) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "support/graphs.h"
+#include "helpers/graphs.h"
 
 namespace cleave::test {
 namespace {
@@ -12,9 +12,9 @@ namespace {
 constexpr DeviceId kFirst{0};
 constexpr DeviceId kSecond{1};
 
-Footprint measure(const TaskGraph& graph, const std::vector<int>& labels) {
+ExactMemory measure(const TaskGraph& graph, const std::vector<int>& labels) {
   const Devices devices = devices_with({kUnlimited, kUnlimited});
-  return footprint(graph, devices, placed(graph, devices, labels));
+  return exact_memory(graph, devices, placed(graph, devices, labels));
 }
 
 TEST(Memory, PeakIsWeightsPlusTheMostThatIsLive) {
@@ -40,7 +40,7 @@ TEST(Memory, AValueGoesToADeviceOnce) {
   GraphBuilder builder(1);
   const ValueId shared = builder.op({GraphBuilder::input()}, 100);
   const ValueId first = builder.op({shared}, 1);
-  const Footprint used = measure(builder.finish({builder.op({shared, first}, 1)}), {0, 1, 1});
+  const ExactMemory used = measure(builder.finish({builder.op({shared, first}, 1)}), {0, 1, 1});
   EXPECT_EQ(std::ranges::count(used.transfers, shared, &Transfer::value), 1);
   EXPECT_EQ(used.memory[kSecond].peak, 102);
 }
@@ -58,7 +58,7 @@ TEST(Memory, CudaRoundsEachAllocationUp) {
   GraphBuilder builder(1);
   const TaskGraph graph = builder.finish({builder.op({GraphBuilder::input()}, 513, /*weight=*/4)});
   const Devices devices({device("cuda:0", "1GiB")}, "cpu");
-  EXPECT_EQ(footprint(graph, devices, placed(graph, devices, {0})).memory[kFirst].peak, 512 + 1024 + 512);
+  EXPECT_EQ(exact_memory(graph, devices, placed(graph, devices, {0})).memory[kFirst].peak, 512 + 1024 + 512);
 }
 
 }  // namespace

@@ -5,14 +5,14 @@
 #include <cstdlib>
 #include <map>
 
-#include "core/device_text.h"
-#include "core/devices.h"
-#include "core/text.h"
-#include "io/config_json.h"
-#include "io/inputs.h"
-#include "report/diff.h"
-#include "report/explain.h"
-#include "report/plan_text.h"
+#include "frontend/config_json.h"
+#include "frontend/inputs.h"
+#include "graph/device_text.h"
+#include "graph/devices.h"
+#include "support/text.h"
+#include "views/diff.h"
+#include "views/explain.h"
+#include "views/plan_text.h"
 
 namespace cleave {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <random>
 
+#include "helpers/errors.h"
+#include "helpers/random_program.h"
 #include "kernels/group.h"
-#include "support/errors.h"
-#include "support/random_program.h"
 
 namespace cleave::test {
 namespace {

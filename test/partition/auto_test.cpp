@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <random>
 
-#include "support/errors.h"
-#include "support/placing.h"
-#include "support/problems.h"
+#include "helpers/errors.h"
+#include "helpers/placing.h"
+#include "helpers/problems.h"
 
 namespace cleave::test {
 namespace {
@@ -79,7 +79,7 @@ TEST(Auto, FitsWheneverSomeTwoCutsOfTheProgramDo) {
         std::vector<int> labels(kOperators, 1);
         std::fill_n(labels.begin(), first, 0);
         std::fill(labels.begin() + second, labels.end(), 2);
-        const MemoryUses memory = footprint(graph, roomy, placed(graph, roomy, labels)).memory;
+        const MemoryUses memory = exact_memory(graph, roomy, placed(graph, roomy, labels)).memory;
         least =
             std::min(least, std::max({memory[DeviceId{0}].peak, memory[DeviceId{1}].peak, memory[DeviceId{2}].peak}));
       }
@@ -156,7 +156,7 @@ std::size_t pipeline_stages(const std::vector<Seconds>& chain_times, Seconds exp
       graph, {{{.device = "cpu", .name = "a", .cores = {0}}, {.device = "cpu", .name = "b", .cores = {1}}}, "cpu"},
       "auto", options);
   EXPECT_NEAR(placed.value, expected_value, 1e-9 * expected_value);
-  return segment(graph, placed.placement).size();
+  return cut_into_stages(graph, placed.placement).size();
 }
 
 TEST(Auto, APipelineReturnsToADeviceOnlyForARealGain) {

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <random>
 
-#include "core/constraints.h"
-#include "core/support.h"
-#include "core/verify.h"
 #include "cost/memory.h"
+#include "graph/constraints.h"
+#include "graph/operator_support.h"
+#include "graph/verify.h"
+#include "helpers/errors.h"
+#include "helpers/graphs.h"
 #include "partition/grouping.h"
 #include "partition/strategy.h"
-#include "support/errors.h"
-#include "support/graphs.h"
 
 namespace cleave::test {
 namespace {
@@ -46,8 +46,8 @@ struct Case {
   /// The verified stages, such as "0:12 1:3" for operators 1 and 2 on device 0, and then 3 on device 1.
   [[nodiscard]] std::string stages(const StrategyOptions& options, std::string_view strategy = "capability") const {
     const Placement placement = place(graph, devices, strategy, options).placement;
-    const std::vector<Stage> all = segment(graph, placement);
-    verify(graph, devices, placement, all, footprint(graph, devices, placement).memory);
+    const std::vector<Stage> all = cut_into_stages(graph, placement);
+    verify(graph, devices, placement, all, exact_memory(graph, devices, placement).memory);
     std::string text;
     for (const Stage& stage : all) {
       text += fmt::format("{}{}:", text.empty() ? "" : " ", index(stage.device));

@@ -1,13 +1,13 @@
 #include <gtest/gtest.h>
 
-#include "cost/contract.h"
-#include "partition/search/board.h"
+#include "cost/coarsen.h"
+#include "helpers/problems.h"
 #include "partition/search/ideals.h"
+#include "partition/search/incremental_evaluator.h"
 #include "partition/search/orders.h"
 #include "partition/search/refine.h"
 #include "partition/search/slices.h"
 #include "partition/search/solve.h"
-#include "support/problems.h"
 
 namespace cleave::test {
 namespace {
@@ -44,7 +44,7 @@ TEST_P(Search, RefinesSlicesIntoValidSolutionsThatAreNoWorse) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     const Problem whole = larger_problem(GetParam(), seed == 0 ? 7000 : 40, seed);
-    const Contraction grouped = contract_groups(whole, whole.one_stage_each ? SIZE_MAX : 4);
+    const Coarsening grouped = coarsen_groups(whole, whole.one_stage_each ? SIZE_MAX : 4);
     const Problem& problem = grouped.problem;
     for (const Solution& start : slice_orders(problem, problem.capacities(), 0)) {
       const auto found = obeys_rules(problem, start) ? refine(problem, problem.capacities(), start,
@@ -67,14 +67,14 @@ TEST_P(Search, GivesTheSameResultEachTime) {
 }
 
 /// The board's solution, with its stages numbered as they run.
-Solution solution_of(const Board& board) {
-  Solution solution = board.solution();
+Solution solution_of(const IncrementalEvaluator& evaluator) {
+  Solution solution = evaluator.solution();
   solution.device = {};
-  for (const StageId stage : board.order()) {
-    solution.device.add(board.solution().device[stage]);
+  for (const StageId stage : evaluator.order()) {
+    solution.device.add(evaluator.solution().device[stage]);
   }
   for (StageId& stage : solution.stage) {
-    stage = static_cast<StageId>(board.rank(stage));
+    stage = static_cast<StageId>(evaluator.rank(stage));
   }
   return solution;
 }
@@ -85,30 +85,30 @@ TEST_P(Search, TheBoardAgreesWithAFreshEvaluation) {
     std::mt19937 random(seed);
     const Problem problem = random_problem(GetParam(), 20, seed);
     const DeviceBytes room = problem.capacities();
-    Board board(problem, room, stages_along(topological_order(problem, seed), NodeLabels(20)));
+    IncrementalEvaluator evaluator(problem, room, stages_along(topological_order(problem, seed), NodeLabels(20)));
     for (int trial = 0; trial < 300; ++trial) {
       const auto node = static_cast<NodeId>(random() % 20);
-      const StageId to = random() % 2 == 0 ? board.order()[random() % board.order().size()]
-                                           : board.open(random() % (board.order().size() + 1),
-                                                        static_cast<DeviceId>(random() % problem.devices.size()));
-      const auto rank = [&](NodeId each) { return board.rank(board.solution().stage[each]); };
-      if (rank(node) != board.rank(to) &&
-          std::ranges::all_of(problem.before[node], [&](NodeId n) { return rank(n) <= board.rank(to); }) &&
-          std::ranges::all_of(problem.after[node], [&](NodeId n) { return rank(n) >= board.rank(to); })) {
-        board.move({&node, 1}, to);
+      const StageId to = random() % 2 == 0 ? evaluator.order()[random() % evaluator.order().size()]
+                                           : evaluator.open(random() % (evaluator.order().size() + 1),
+                                                            static_cast<DeviceId>(random() % problem.devices.size()));
+      const auto rank = [&](NodeId each) { return evaluator.rank(evaluator.solution().stage[each]); };
+      if (rank(node) != evaluator.rank(to) &&
+          std::ranges::all_of(problem.before[node], [&](NodeId n) { return rank(n) <= evaluator.rank(to); }) &&
+          std::ranges::all_of(problem.after[node], [&](NodeId n) { return rank(n) >= evaluator.rank(to); })) {
+        evaluator.move({&node, 1}, to);
       }
-      random() % 3 == 0 ? board.undo() : board.keep();
-      if (const std::size_t first = random() % board.order().size(); first + 1 < board.order().size()) {
-        board.swap_stages(first);
+      random() % 3 == 0 ? evaluator.undo() : evaluator.keep();
+      if (const std::size_t first = random() % evaluator.order().size(); first + 1 < evaluator.order().size()) {
+        evaluator.swap_stages(first);
       }
-      const Solution solution = solution_of(board);
+      const Solution solution = solution_of(evaluator);
       const DeviceBytes memory = memory_of(problem, solution, &Problem::Node::load);
       Bytes excess = 0;
       for (const DeviceId id : room.ids()) {
         excess += std::max<Bytes>(0, memory[id] - room[id]);
       }
-      ASSERT_NEAR(board.score().value, value_of(problem, solution), 1e-7);
-      ASSERT_EQ(board.score().excess, excess);
+      ASSERT_NEAR(evaluator.score().value, value_of(problem, solution), 1e-7);
+      ASSERT_EQ(evaluator.score().excess, excess);
     }
   }
 }
@@ -118,10 +118,10 @@ TEST(Ideals, GiveTheBestPipeline) {
     SCOPED_TRACE(seed);
     const Problem problem = random_problem(Rules::kPipeline, 2 + (seed % 7), seed);
     const Seconds optimum = brute_force(problem);
-    const Contraction grouped = contract_groups(problem, SIZE_MAX);
+    const Coarsening grouped = coarsen_groups(problem, SIZE_MAX);
     const Seconds known = seed % 2 == 0 ? kForever : optimum + 1;
-    EXPECT_LE(search_ideals(contract_leaves(grouped, kUnlimited).problem, known, SIZE_MAX).bound, optimum + 1e-7);
-    if (grouped.problem.groups.size() == 0 && problem.wire(DeviceId{1}, DeviceId{0}) == Wire{0, 1} &&
+    EXPECT_LE(search_ideals(coarsen_leaves(grouped, kUnlimited).problem, known, SIZE_MAX).bound, optimum + 1e-7);
+    if (grouped.problem.groups.size() == 0 && problem.link_cost(DeviceId{1}, DeviceId{0}) == LinkCost{0, 1} &&
         device_kinds(problem, problem.capacities()).front().size() == 2) {
       EXPECT_DOUBLE_EQ(search_ideals(grouped.problem, known, SIZE_MAX).bound, optimum);
     }

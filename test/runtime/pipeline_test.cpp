@@ -8,8 +8,8 @@
 
 #include <condition_variable>
 
-#include "support/errors.h"
-#include "support/modules.h"
+#include "helpers/errors.h"
+#include "helpers/modules.h"
 
 namespace cleave::test {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <random>
 
-#include "analysis/values.h"
-#include "api/machine.h"
-#include "core/text.h"
-#include "runtime/request.h"
-#include "support/random_program.h"
+#include "frontend/machine.h"
+#include "helpers/random_program.h"
+#include "ir/values.h"
+#include "runtime/executor/request.h"
+#include "support/text.h"
 
 namespace cleave::test {
 namespace {
@@ -82,15 +82,15 @@ class Ranks {
  public:
   Ranks(const Module& split, const Plan& plan) {
     for (std::int64_t rank = 0; rank < ranks_of(plan); ++rank) {
-      stations_.push_back(
-          std::make_shared<Stations>(stations_of(reloaded(split), plan, "forward", torch_devices_of(plan), rank)));
-      std::vector<Duty> duties;
-      for (const Course::Step& step : stations_.back()->course.steps) {
-        duties.push_back({step.after,
-                          std::vector<std::size_t>(step.rank == rank && step.graph ? 1 : 0, duties.size() % 2),
-                          step.in_turn});
+      loaded_.push_back(
+          std::make_shared<LoadedPlan>(load_plan(reloaded(split), plan, "forward", torch_devices_of(plan), rank)));
+      std::vector<SegmentRule> rules;
+      for (const ExecutionPlan::Segment& segment : loaded_.back()->execution.segments) {
+        rules.push_back({segment.after,
+                         std::vector<std::size_t>(segment.rank == rank && segment.graph ? 1 : 0, rules.size() % 2),
+                         segment.in_turn});
       }
-      schedulers_.push_back(std::make_unique<Scheduler>(duties, 4, [](std::size_t /*worker*/) {}));
+      schedulers_.push_back(std::make_unique<Scheduler>(rules, 4, [](std::size_t /*worker*/) {}));
     }
   }
 
@@ -98,7 +98,7 @@ class Ranks {
     const auto promise = std::make_shared<std::promise<IValue>>();
     std::future<IValue> future = promise->get_future();
     schedulers_[0]->submit(std::make_shared<Request>(
-        stations_[0], post(), inputs, [promise](const IValue& result, const std::exception_ptr& error) {
+        loaded_[0], post(), inputs, [promise](const IValue& result, const std::exception_ptr& error) {
           error ? promise->set_exception(error) : promise->set_value(result);
         }));
     return future;
@@ -112,23 +112,23 @@ class Ranks {
   }
 
  private:
-  Post post() {
-    return [this](std::int64_t rank, Parcel parcel) {
-      for (at::Tensor& tensor : parcel.tensors) {
+  Send post() {
+    return [this](std::int64_t rank, Message message) {
+      for (at::Tensor& tensor : message.tensors) {
         if (tensor.defined() && !is_hollow(tensor)) {
           const std::scoped_lock lock(mutex_);
           posted_.emplace_back(tensor, tensor.clone());
           tensor = tensor.clone();
         }
       }
-      schedulers_[rank]->arrive(parcel.request, parcel.step, std::make_shared<Request>(stations_[rank], post()),
-                                [&](Job& job) { dynamic_cast<Request&>(job).accept(parcel); });
+      schedulers_[rank]->arrive(message.request, message.segment, std::make_shared<Request>(loaded_[rank], post()),
+                                [&](Job& job) { dynamic_cast<Request&>(job).accept(message); });
     };
   }
 
   std::mutex mutex_;
   std::vector<std::pair<at::Tensor, at::Tensor>> posted_;
-  std::vector<std::shared_ptr<const Stations>> stations_;
+  std::vector<std::shared_ptr<const LoadedPlan>> loaded_;
   std::vector<std::unique_ptr<Scheduler>> schedulers_;
 };
 

@@ -5,8 +5,8 @@
 #include <ATen/ops/zeros.h>
 #include <cleave/sim.h>
 
-#include "support/errors.h"
-#include "support/modules.h"
+#include "helpers/errors.h"
+#include "helpers/modules.h"
 
 namespace cleave::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
-#include "support/errors.h"
-#include "support/random_program.h"
+#include "helpers/errors.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

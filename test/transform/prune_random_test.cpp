@@ -6,7 +6,7 @@
 #include <regex>
 #include <set>
 
-#include "support/random_program.h"
+#include "helpers/random_program.h"
 
 namespace cleave::test {
 namespace {

@@ -3,9 +3,9 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/testing/file_check.h>
 
-#include "analysis/program.h"
-#include "support/errors.h"
-#include "support/modules.h"
+#include "helpers/errors.h"
+#include "helpers/modules.h"
+#include "ir/program.h"
 
 namespace cleave::test {
 namespace {

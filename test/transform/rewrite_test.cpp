@@ -4,9 +4,9 @@
 #include <cctype>
 #include <set>
 
-#include "analysis/program.h"
-#include "support/errors.h"
-#include "support/modules.h"
+#include "helpers/errors.h"
+#include "helpers/modules.h"
+#include "ir/program.h"
 
 namespace cleave::test {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <queue>
 
-#include "core/interrupt.h"
 #include "cost/bounds/bounds.h"
 #include "cost/bounds/stage_cost.h"
 #include "cost/interval_sums.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -15,22 +15,23 @@ constexpr std::size_t kMostKinds = 8;
 /// For each interval of a path, the cost of the nodes and transfers that its stage cannot avoid.
 class Unavoidable {
  public:
-  Unavoidable(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length, DeviceId device)
+  Unavoidable(const Problem& problem, const IdVector<NodeId, PathPosition>& positions, std::size_t length,
+              DeviceId device)
       : length_(length),
         capacity_(static_cast<double>(problem.devices[device].capacity)),
         time_(length),
         size_(length) {
     for (const NodeId node : problem.nodes.ids()) {
-      const Beside at = nearest_of_group(problem, beside, node);
+      const PathPosition at = nearest_of_group(problem, positions, node);
       time_.add(0, at.follows + 1, at.precedes, length, problem.time(node, device));
       size_.add(0, at.follows + 1, at.precedes, length, static_cast<double>(problem.nodes[node].least.size));
     }
-    const Wire wire = problem.cheapest_wire(device);
+    const LinkCost link_cost = problem.cheapest_link(device);
     for (const TensorId id : problem.tensors.ids()) {
       if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
-        std::vector<Beside> readers;
-        std::ranges::for_each(problem.readers[id], [&](NodeId reader) { readers.push_back(beside[reader]); });
-        add_tensor(beside[tensor.maker], std::move(readers), wire.time(tensor.bytes),
+        std::vector<PathPosition> readers;
+        std::ranges::for_each(problem.readers[id], [&](NodeId reader) { readers.push_back(positions[reader]); });
+        add_tensor(positions[tensor.maker], std::move(readers), link_cost.time(tensor.bytes),
                    problem.devices[device].send_per_byte * tensor.bytes);
       }
     }
@@ -43,17 +44,18 @@ class Unavoidable {
   }
 
  private:
-  static Beside nearest_of_group(const Problem& problem, const IdVector<NodeId, Beside>& beside, NodeId node) {
+  static PathPosition nearest_of_group(const Problem& problem, const IdVector<NodeId, PathPosition>& positions,
+                                       NodeId node) {
     const GroupId group = problem.nodes[node].group;
-    const auto width = [&](NodeId each) { return beside[each].precedes - beside[each].follows; };
-    return beside[group == kNone<GroupId> ? node : std::ranges::min(problem.groups[group], {}, width)];
+    const auto width = [&](NodeId each) { return positions[each].precedes - positions[each].follows; };
+    return positions[group == kNone<GroupId> ? node : std::ranges::min(problem.groups[group], {}, width)];
   }
 
-  void add_tensor(Beside maker, std::vector<Beside> readers, Seconds enters, Seconds leaves) {
+  void add_tensor(PathPosition maker, std::vector<PathPosition> readers, Seconds enters, Seconds leaves) {
     if (readers.empty()) {
       return;
     }
-    std::ranges::sort(readers, std::greater{}, &Beside::follows);
+    std::ranges::sort(readers, std::greater{}, &PathPosition::follows);
     time_.add(0, maker.follows + 1, maker.precedes, std::max(readers.front().follows, 0), leaves);
     int nearest = static_cast<int>(length_);
     for (std::size_t i = 0; i < readers.size(); ++i) {
@@ -74,12 +76,12 @@ class Unavoidable {
 class IntervalSearch {
  public:
   IntervalSearch(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path)
-      : problem_(problem), path_(path), beside_(beside_path(problem, path)), rest_(path.size() + 1, kForever) {
+      : problem_(problem), path_(path), positions_(path_positions(problem, path)), rest_(path.size() + 1, kForever) {
     for (const std::vector<DeviceId>& kind : kinds) {
       if (problem.devices[kind.front()].pool) {
         pools_.push_back(kind.front());
       } else {
-        staged_.emplace_back(kind.front(), Unavoidable(problem, beside_, path.size(), kind.front()));
+        staged_.emplace_back(kind.front(), Unavoidable(problem, positions_, path.size(), kind.front()));
       }
     }
     rest_.back() = 0;
@@ -91,7 +93,7 @@ class IntervalSearch {
   }
 
   Seconds run(Seconds known, std::size_t budget) {
-    StageCost stage_cost(problem_, beside_, path_.size());
+    StageCost stage_cost(problem_, positions_, path_.size());
     std::vector<Seconds> reached(path_.size() + 1, kForever);
     std::priority_queue<Way, std::vector<Way>, std::greater<>> ways;
     ways.push({rest_[0], 0, 0, kNone<DeviceId>});
@@ -146,7 +148,7 @@ class IntervalSearch {
 
   const Problem& problem_;
   const std::vector<NodeId>& path_;
-  IdVector<NodeId, Beside> beside_;
+  IdVector<NodeId, PathPosition> positions_;
   std::vector<DeviceId> pools_;
   std::vector<std::pair<DeviceId, Unavoidable>> staged_;
   std::vector<Seconds> rest_;  ///< From each place to the path's end, by unavoidable costs.

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "cost/bounds/bounds.h"
-#include "cost/passed.h"
+#include "cost/edge_traffic.h"
 
 namespace cleave {
 namespace {
@@ -109,14 +109,14 @@ std::vector<std::vector<NodeId>> long_paths(const Problem& problem, const Device
 
 Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path) {
   std::vector<Runs> runs;
-  std::vector<Wire> wires;
+  std::vector<LinkCost> link_costs;
   for (const std::vector<DeviceId>& kind : kinds) {
     runs.emplace_back(problem.devices[kind.front()].capacity);
-    wires.push_back(problem.cheapest_wire(kind.front()));
+    link_costs.push_back(problem.cheapest_link(kind.front()));
   }
   std::vector<Seconds> ends(kinds.size(), 0);
   for (std::size_t at = 0; at < path.size(); ++at) {
-    const Passed in = at == 0 ? Passed() : passed(problem, path[at - 1], path[at]);
+    const EdgeTraffic in = at == 0 ? EdgeTraffic() : edge_traffic(problem, path[at - 1], path[at]);
     std::array<std::pair<Seconds, std::size_t>, 2> leave{{{kForever, 0}, {kForever, 0}}};  // The two cheapest.
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       leave[1] =
@@ -126,7 +126,7 @@ Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       const DeviceId device = kinds[kind].front();
       const Seconds from = at == 0 ? 0 : leave[leave[0].second == kind && kinds[kind].size() == 1 ? 1 : 0].first;
-      ends[kind] = runs[kind].advance(from + in.time(wires[kind]), problem.time(path[at], device),
+      ends[kind] = runs[kind].advance(from + in.time(link_costs[kind]), problem.time(path[at], device),
                                       problem.nodes[path[at]].least, problem.allows(path[at], device));
     }
   }

@@ -9,32 +9,32 @@ constexpr int kMostPrices = 5;
 
 }  // namespace
 
-IdVector<NodeId, Beside> beside_path(const Problem& problem, const std::vector<NodeId>& path) {
-  IdVector<NodeId, Beside> beside(problem.nodes.size(), {-1, static_cast<int>(path.size())});
+IdVector<NodeId, PathPosition> path_positions(const Problem& problem, const std::vector<NodeId>& path) {
+  IdVector<NodeId, PathPosition> positions(problem.nodes.size(), {-1, static_cast<int>(path.size())});
   for (std::size_t at = 0; at < path.size(); ++at) {
-    beside[path[at]] = {static_cast<int>(at), static_cast<int>(at)};
+    positions[path[at]] = {static_cast<int>(at), static_cast<int>(at)};
   }
-  for (const NodeId node : beside.ids()) {
+  for (const NodeId node : positions.ids()) {
     for (const NodeId earlier : problem.before[node]) {
-      beside[node].follows = std::max(beside[node].follows, beside[earlier].follows);
+      positions[node].follows = std::max(positions[node].follows, positions[earlier].follows);
     }
   }
-  for (std::size_t i = beside.size(); i-- > 0;) {
+  for (std::size_t i = positions.size(); i-- > 0;) {
     const auto node = static_cast<NodeId>(i);
     for (const NodeId later : problem.after[node]) {
-      beside[node].precedes = std::min(beside[node].precedes, beside[later].precedes);
+      positions[node].precedes = std::min(positions[node].precedes, positions[later].precedes);
     }
   }
-  return beside;
+  return positions;
 }
 
-StageCost::StageCost(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length)
+StageCost::StageCost(const Problem& problem, const IdVector<NodeId, PathPosition>& positions, std::size_t length)
     : problem_(problem),
-      beside_(beside),
+      positions_(positions),
       by_precedes_(length + 1,
                    [&](const auto& add) {
-                     for (const NodeId node : beside.ids()) {
-                       add(static_cast<std::size_t>(beside[node].precedes), node);
+                     for (const NodeId node : positions.ids()) {
+                       add(static_cast<std::size_t>(positions[node].precedes), node);
                      }
                    }),
       vertices_(problem.nodes.size()),
@@ -47,7 +47,7 @@ std::span<const NodeId> StageCost::with_group(const NodeId& node) const {
 
 bool StageCost::is_barred(NodeId node) const {
   return std::ranges::any_of(with_group(node), [&](NodeId each) {
-    return beside_[each].precedes < first_ || beside_[each].follows > last_ || !problem_.allows(each, device_);
+    return positions_[each].precedes < first_ || positions_[each].follows > last_ || !problem_.allows(each, device_);
   });
 }
 
@@ -71,7 +71,7 @@ void StageCost::add_tensor(TensorId id) {
   }
   const MinCut::Vertex maker = vertex(tensor.maker);
   const std::span<const NodeId> readers = problem_.readers[id];
-  const Seconds enters = wire_.time(tensor.bytes);
+  const Seconds enters = link_cost_.time(tensor.bytes);
   const Seconds leaves = problem_.devices[device_].send_per_byte * tensor.bytes;
   if (readers.size() == 1) {
     network_.add_edge(vertex(readers.front()), maker, enters);
@@ -91,12 +91,12 @@ void StageCost::add_tensor(TensorId id) {
 /// Whatever lies between a node of the stage and its part of the path is in the stage too.
 void StageCost::add_convexity(NodeId node) {
   for (const NodeId later : problem_.after[node]) {
-    if (beside_[later].precedes <= last_) {
+    if (positions_[later].precedes <= last_) {
       network_.add_edge(vertex(node), vertex(later), kForever);
     }
   }
   for (const NodeId earlier : problem_.before[node]) {
-    if (beside_[earlier].follows >= first_) {
+    if (positions_[earlier].follows >= first_) {
       network_.add_edge(vertex(node), vertex(earlier), kForever);
     }
   }
@@ -108,7 +108,7 @@ StageCost::Cut StageCost::cut_at(double byte_price, std::size_t& steps) {
   members_.clear();
   for (int at = first_; at <= last_; ++at) {
     for (const NodeId node : by_precedes_[static_cast<std::size_t>(at)]) {
-      if (beside_[node].follows >= first_ && vertices_[node].first != round_) {
+      if (positions_[node].follows >= first_ && vertices_[node].first != round_) {
         if (is_barred(node)) {
           return {kForever, 0};
         }
@@ -140,7 +140,7 @@ Seconds StageCost::least(int first, int last, DeviceId device, std::size_t& step
   first_ = first;
   last_ = last;
   device_ = device;
-  wire_ = problem_.cheapest_wire(device);
+  link_cost_ = problem_.cheapest_link(device);
   // Each price gives a bound, and each cut a line above all bounds. The next price is where two such lines meet.
   Cut large = cut_at(0, steps);
   Seconds best = large.cost;

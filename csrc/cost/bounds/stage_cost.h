@@ -7,17 +7,17 @@ namespace cleave {
 
 /// Where a node lies beside a path. A stage that holds exactly the path's nodes [first, last] must hold what lies
 /// between two of them, and can hold nothing that comes before an earlier one or after a later one.
-struct Beside {
+struct PathPosition {
   int follows = -1;  ///< The last node of the path that is this one or comes before it.
   int precedes = 0;  ///< The first that is this one or comes after it, or else the path's length.
 };
 
-IdVector<NodeId, Beside> beside_path(const Problem& problem, const std::vector<NodeId>& path);
+IdVector<NodeId, PathPosition> path_positions(const Problem& problem, const std::vector<NodeId>& path);
 
 /// The least time for which a device is busy with a stage that holds a given interval of a path.
 class StageCost {
  public:
-  StageCost(const Problem& problem, const IdVector<NodeId, Beside>& beside, std::size_t length);
+  StageCost(const Problem& problem, const IdVector<NodeId, PathPosition>& positions, std::size_t length);
 
   /// A minimum cut chooses the other nodes. Where those would not fit, their bytes get a price. Forever, if no such
   /// stage exists.
@@ -37,12 +37,12 @@ class StageCost {
   void add_convexity(NodeId node);
 
   const Problem& problem_;
-  const IdVector<NodeId, Beside>& beside_;
+  const IdVector<NodeId, PathPosition>& positions_;
   Rows<std::size_t, NodeId> by_precedes_;
   int first_ = 0;
   int last_ = 0;
   DeviceId device_{};
-  Wire wire_;
+  LinkCost link_cost_;
 
   MinCut network_;
   std::uint32_t round_ = 0;

@@ -8,7 +8,7 @@ namespace cleave {
 namespace {
 
 /// A transfer to or from the caller that depends on one node's device alone, and so is part of that node's time.
-struct Errand {
+struct CallerTransfer {
   NodeId node;
   double bytes;
   bool returns;
@@ -34,11 +34,11 @@ Rows<ValueId, NodeId> readers_of(const Lowering& lowering) {
   return readers;
 }
 
-std::vector<Errand> add_tensors(Lowering& lowering) {
+std::vector<CallerTransfer> add_tensors(Lowering& lowering) {
   const TaskGraph& graph = lowering.graph;
   const bool is_additive = lowering.devices.memory_model() == MemoryModel::kAdditive;
   const Rows<ValueId, NodeId> all = readers_of(lowering);
-  std::vector<Errand> errands;
+  std::vector<CallerTransfer> caller_transfers;
   std::vector<NodeId> readers;
   for (const ValueId id : graph.values.ids()) {
     const Value& value = graph.values[id];
@@ -50,11 +50,11 @@ std::vector<Errand> add_tensors(Lowering& lowering) {
       return reader != kNone<NodeId> && (maker == kNone<NodeId> || reader > maker);
     });
     if (maker != kNone<NodeId> && !all[id].empty() && all[id].back() == kNone<NodeId>) {
-      errands.push_back({maker, bytes, true});
+      caller_transfers.push_back({maker, bytes, true});
     }
     const bool once = is_held_once(graph, id);
     if (maker == kNone<NodeId> && readers.size() == 1 && !is_additive) {
-      errands.push_back({readers.front(), bytes, false});
+      caller_transfers.push_back({readers.front(), bytes, false});
     } else if (!readers.empty()) {
       // What a region holds depends on its trips and its fallbacks, so it is not certain.
       const auto is_region = [&](NodeId node) {
@@ -65,7 +65,7 @@ std::vector<Errand> add_tensors(Lowering& lowering) {
       lowering.problem.readers.add_row(readers);
     }
   }
-  return errands;
+  return caller_transfers;
 }
 
 /// Adds what a region's operators take that `device` lacks: their time elsewhere, and their tensors' way there and
@@ -91,16 +91,17 @@ void add_fallbacks(const Lowering& lowering, const Costs& costs, DeviceId device
     seen[step.task] = true;
     for (const Use& use : step.uses) {
       if (const Value& value = graph.values[use.value]; use.kind == Use::Kind::kRead && value.maker != kNone<TaskId>) {
-        time += lowering.problem.wire(device, other).time(static_cast<double>(value.bytes));
+        time += lowering.problem.link_cost(device, other).time(static_cast<double>(value.bytes));
       }
     }
     for (const ValueId made : step.makes) {
-      time += lowering.problem.wire(other, device).time(static_cast<double>(graph.values[made].bytes));
+      time += lowering.problem.link_cost(other, device).time(static_cast<double>(graph.values[made].bytes));
     }
   }
 }
 
-IdVector<NodeId, Seconds> column_for(const Lowering& lowering, const Costs& costs, const std::vector<Errand>& errands,
+IdVector<NodeId, Seconds> column_for(const Lowering& lowering, const Costs& costs,
+                                     const std::vector<CallerTransfer>& caller_transfers,
                                      const IdVector<TaskId, Seconds>& times, DeviceId device) {
   const DeviceId caller = lowering.devices.caller();
   IdVector<NodeId, Seconds> column(lowering.problem.nodes.size());
@@ -120,9 +121,10 @@ IdVector<NodeId, Seconds> column_for(const Lowering& lowering, const Costs& cost
   if (has_regions) {
     add_fallbacks(lowering, costs, device, column);
   }
-  for (const Errand& errand : errands) {
-    const Wire& wire = errand.returns ? lowering.problem.wire(device, caller) : lowering.problem.wire(caller, device);
-    column[errand.node] += wire.time(errand.bytes);
+  for (const CallerTransfer& transfer : caller_transfers) {
+    const LinkCost& link_cost =
+        transfer.returns ? lowering.problem.link_cost(device, caller) : lowering.problem.link_cost(caller, device);
+    column[transfer.node] += link_cost.time(transfer.bytes);
   }
   return column;
 }
@@ -130,7 +132,7 @@ IdVector<NodeId, Seconds> column_for(const Lowering& lowering, const Costs& cost
 }  // namespace
 
 void add_tensors_and_times(Lowering& lowering, const Costs& costs) {
-  const std::vector<Errand> errands = add_tensors(lowering);
+  const std::vector<CallerTransfer> caller_transfers = add_tensors(lowering);
   Problem& problem = lowering.problem;
   IdVector<TaskId, Seconds> times;
   std::optional<Rates> plain;  // Of `times`, if they are a roofline and nothing else.
@@ -139,7 +141,7 @@ void add_tensors_and_times(Lowering& lowering, const Costs& costs) {
       times = task_times(lowering.graph, lowering.devices, costs, id);
       plain = costs.has_times(id) ? std::nullopt : std::optional(rates);
     }
-    IdVector<NodeId, Seconds> column = column_for(lowering, costs, errands, times, id);
+    IdVector<NodeId, Seconds> column = column_for(lowering, costs, caller_transfers, times, id);
     problem.devices[id].column = std::ranges::find(problem.times, column) - problem.times.begin();
     if (problem.devices[id].column == problem.times.size()) {
       problem.times.push_back(std::move(column));

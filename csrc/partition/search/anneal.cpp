@@ -4,10 +4,10 @@
 #include <cmath>
 #include <random>
 
-#include "core/interrupt.h"
-#include "partition/search/board.h"
+#include "partition/search/incremental_evaluator.h"
 #include "partition/search/node_bag.h"
 #include "partition/search/snapshot.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -21,7 +21,7 @@ class Annealer {
  public:
   Annealer(const Problem& problem, const DeviceBytes& room, const Solution& start, const AnnealOptions& options)
       : problem_(problem),
-        board_(problem, room, start),
+        evaluator_(problem, room, start),
         random_(options.seed),
         width_(start.stage.size()),
         roomiest_(static_cast<DeviceId>(std::ranges::max_element(room) - room.begin())),
@@ -33,9 +33,9 @@ class Annealer {
         border_.add(node);
       }
     }
-    score_ = board_.score();
+    score_ = evaluator_.score();
     scale_ = score_.value / (problem.objective == Objective::kLatency
-                                 ? static_cast<double>(std::min(board_.filled_stages(), problem.devices.size()))
+                                 ? static_cast<double>(std::min(evaluator_.filled_stages(), problem.devices.size()))
                                  : 4);
     stage_price_ = stage_price(problem, start, score_.value);
     byte_price_ = 20 * scale_ / static_cast<double>(std::max<Bytes>(1, *std::ranges::min_element(room)));
@@ -50,7 +50,7 @@ class Annealer {
       check_interrupt();
       temperature_ = heat * scale_ * std::pow(kLastHeatShare, static_cast<double>(round) / kTemperatures);
       std::ptrdiff_t balance = 0;
-      while (board_.steps() + steps_ < steps * round / kTemperatures) {
+      while (evaluator_.steps() + steps_ < steps * round / kTemperatures) {
         try_something();
         balance += score_.excess > 0 ? 1 : -1;
       }
@@ -62,17 +62,17 @@ class Annealer {
 
   /// Offers each node the stages beside its own, and a new one there on the device with the most room.
   std::optional<Solution> sweep(std::size_t steps) {
-    for (std::size_t trial = 0; trial < 4 * problem_.nodes.size() && board_.steps() + steps_ < steps; ++trial) {
+    for (std::size_t trial = 0; trial < 4 * problem_.nodes.size() && evaluator_.steps() + steps_ < steps; ++trial) {
       begin_trial();
       const auto node = static_cast<NodeId>(trial / 4);
-      const std::size_t border = board_.rank(stage_of(node)) + (trial % 2);
+      const std::size_t border = evaluator_.rank(stage_of(node)) + (trial % 2);
       StageId to = kNone<StageId>;
       if (trial % 4 >= 2) {
-        to = is_spare(roomiest_) ? board_.open(border, roomiest_) : to;
-      } else if (border > 0 && border < board_.order().size()) {
-        to = board_.order()[border + (trial % 2) - 1];
+        to = is_spare(roomiest_) ? evaluator_.open(border, roomiest_) : to;
+      } else if (border > 0 && border < evaluator_.order().size()) {
+        to = evaluator_.order()[border + (trial % 2) - 1];
       }
-      to != kNone<StageId>&& gather(node, to) && move(to) && accepts() ? keep() : board_.undo();
+      to != kNone<StageId>&& gather(node, to) && move(to) && accepts() ? keep() : evaluator_.undo();
     }
     return best_.solution();
   }
@@ -80,8 +80,8 @@ class Annealer {
  private:
   std::size_t below(std::size_t count) { return static_cast<std::size_t>((std::uint64_t{random_()} * count) >> 32); }
   NodeId any_node() { return static_cast<NodeId>(first_ + below(width_)); }
-  [[nodiscard]] StageId stage_of(NodeId node) const { return board_.solution().stage[node]; }
-  [[nodiscard]] DeviceId device_of(StageId stage) const { return board_.solution().device[stage]; }
+  [[nodiscard]] StageId stage_of(NodeId node) const { return evaluator_.solution().stage[node]; }
+  [[nodiscard]] DeviceId device_of(StageId stage) const { return evaluator_.solution().device[stage]; }
 
   /// Any neighbour in another stage.
   NodeId foreign_neighbour(NodeId node) {
@@ -100,7 +100,7 @@ class Annealer {
   void begin_trial() {
     steps_ += 6;
     changed_.clear();
-    stages_before_ = board_.filled_stages();
+    stages_before_ = evaluator_.filled_stages();
   }
 
   void try_something() {
@@ -109,16 +109,16 @@ class Annealer {
     if (choice < 4) {
       reorder();
     } else if (choice < 8 ? change_devices() : choice < 28 ? carve() : shift(/*opens=*/choice < 40)) {
-      accepts() ? keep() : board_.undo();
+      accepts() ? keep() : evaluator_.undo();
     } else {
-      board_.undo();
+      evaluator_.undo();
     }
   }
 
   /// Moves a node at or near a border, with all that must then go too, to a neighbour's stage or to a new one.
   bool shift(bool opens) {
     NodeId node = any_node();
-    StageId to = board_.order()[below(board_.order().size())];
+    StageId to = evaluator_.order()[below(evaluator_.order().size())];
     if (!border_.items().empty() && below(32) > 0) {
       const std::size_t at = below(border_.items().size());
       node = border_.items()[at];
@@ -129,14 +129,14 @@ class Annealer {
       }
       to = below(8) > 0 ? stage_of(other) : to;
     }
-    const bool later = to == stage_of(node) ? below(2) == 0 : board_.rank(to) > board_.rank(stage_of(node));
+    const bool later = to == stage_of(node) ? below(2) == 0 : evaluator_.rank(to) > evaluator_.rank(stage_of(node));
     node = step_inwards(node, later ? problem_.before : problem_.after);
     if (opens) {
       const DeviceId device = spare_device();
       if (device == kNone<DeviceId> || !problem_.allows(node, device)) {
         return false;
       }
-      to = board_.open(board_.rank(stage_of(node)) + (later ? 1 : 0), device);
+      to = evaluator_.open(evaluator_.rank(stage_of(node)) + (later ? 1 : 0), device);
     }
     return to != stage_of(node) && gather(node, to) && move(to);
   }
@@ -151,7 +151,7 @@ class Annealer {
       return false;
     }
     const auto split_off = [&](NodeId node, DeviceId target) {
-      const StageId to = board_.open(board_.rank(stage) + 1, target);
+      const StageId to = evaluator_.open(evaluator_.rank(stage) + 1, target);
       return gather(node, to) && move(to);
     };
     // Splitting a stage is dear, so a stretch that would itself take longer is seldom tried.
@@ -160,8 +160,8 @@ class Annealer {
       const auto made = std::ranges::find(tensors, node, [&](TensorId id) { return problem_.tensors[id].maker; });
       return made == tensors.end() ? 0 : problem_.tensors[*made].bytes;
     };
-    const Wire& wire = problem_.wire(device_of(stage), device);
-    Seconds gain = problem_.before[first].empty() ? 0 : -wire.time(bytes_of(problem_.before[first].back()));
+    const LinkCost& link_cost = problem_.link_cost(device_of(stage), device);
+    Seconds gain = problem_.before[first].empty() ? 0 : -link_cost.time(bytes_of(problem_.before[first].back()));
     std::pair<Seconds, NodeId> best{-kForever, first};
     NodeId node = first;
     for (std::size_t left = kLongestStretch; left > 0 && stage_of(node) == stage; --left, steps_ += 3) {
@@ -170,7 +170,7 @@ class Annealer {
         break;
       }
       const NodeId next = problem_.after[node][below(problem_.after[node].size())];
-      best = std::max(best, {gain - wire.time(bytes_of(node)), next});
+      best = std::max(best, {gain - link_cost.time(bytes_of(node)), next});
       node = next;
       left = problem_.before[next].size() > 1 && below(4) > 0 ? 1 : left;
     }
@@ -193,15 +193,15 @@ class Annealer {
     first_ = first - std::min(first, margin);
     width_ = std::min(last + margin, problem_.nodes.size()) - first_;
     if (below(2) == 0 && is_spare(roomiest_) && rehouse(stage, roomiest_) && groups_hold()) {
-      score_ = board_.score();
+      score_ = evaluator_.score();
       keep();
     } else {
-      board_.undo();
+      evaluator_.undo();
     }
   }
 
   [[nodiscard]] bool is_spare(DeviceId device) const {
-    return !problem_.one_stage_each || problem_.devices[device].pool || board_.nodes_on(device) == 0;
+    return !problem_.one_stage_each || problem_.devices[device].pool || evaluator_.nodes_on(device) == 0;
   }
 
   /// Walks a few edges into the node's stage, so that a border can jump over dear cuts.
@@ -217,7 +217,7 @@ class Annealer {
   bool gather(NodeId first, StageId to) {
     moving_.clear();
     moving_.add(first);
-    const std::size_t rank = board_.rank(to);
+    const std::size_t rank = evaluator_.rank(to);
     for (std::size_t i = 0; i < moving_.items().size(); ++i) {
       const NodeId node = moving_.items()[i];
       const auto take = [&](std::span<const NodeId> nodes, const auto& must_go) {
@@ -228,10 +228,10 @@ class Annealer {
         }
         steps_ += 1 + nodes.size();
       };
-      if (board_.rank(stage_of(node)) < rank) {
-        take(problem_.after[node], [&](StageId stage) { return board_.rank(stage) < rank; });
+      if (evaluator_.rank(stage_of(node)) < rank) {
+        take(problem_.after[node], [&](StageId stage) { return evaluator_.rank(stage) < rank; });
       } else {
-        take(problem_.before[node], [&](StageId stage) { return board_.rank(stage) > rank; });
+        take(problem_.before[node], [&](StageId stage) { return evaluator_.rank(stage) > rank; });
       }
       if (const GroupId group = problem_.nodes[node].group; group != kNone<GroupId>) {
         take(problem_.groups[group], [&](StageId stage) { return device_of(stage) != device_of(to); });
@@ -259,8 +259,8 @@ class Annealer {
     if (below(problem_.nodes.size()) > 16) {  // It costs a pass over the nodes.
       return false;
     }
-    const StageId first = board_.order()[below(board_.order().size())];
-    const StageId second = board_.order()[below(board_.order().size())];
+    const StageId first = evaluator_.order()[below(evaluator_.order().size())];
+    const StageId second = evaluator_.order()[below(evaluator_.order().size())];
     if (below(2) == 0) {
       const DeviceId device = spare_device();
       return device != kNone<DeviceId> && rehouse(first, device) && groups_hold();
@@ -279,12 +279,12 @@ class Annealer {
       }
     }
     steps_ += problem_.nodes.size() / 4;
-    return move(board_.open(board_.rank(stage), device));
+    return move(evaluator_.open(evaluator_.rank(stage), device));
   }
 
   void reorder() {
-    if (const std::size_t rank = below(board_.order().size()); rank > 0 && board_.swap_stages(rank - 1)) {
-      accepts() ? keep() : static_cast<void>(board_.swap_stages(rank - 1));
+    if (const std::size_t rank = below(evaluator_.order().size()); rank > 0 && evaluator_.swap_stages(rank - 1)) {
+      accepts() ? keep() : static_cast<void>(evaluator_.swap_stages(rank - 1));
     }
   }
 
@@ -293,7 +293,7 @@ class Annealer {
     if (!std::ranges::all_of(nodes, [&](NodeId node) { return problem_.allows(node, device_of(to)); })) {
       return false;
     }
-    board_.move(nodes, to);
+    evaluator_.move(nodes, to);
     changed_.insert(changed_.end(), nodes.begin(), nodes.end());
     return true;
   }
@@ -309,10 +309,10 @@ class Annealer {
   }
 
   bool accepts() {
-    const Board::Score score = board_.score();
+    const IncrementalEvaluator::Score score = evaluator_.score();
     const double rise =
         score.smooth - score_.smooth + (byte_price_ * static_cast<double>(score.excess - score_.excess)) +
-        (stage_price_ * (static_cast<double>(board_.filled_stages()) - static_cast<double>(stages_before_)));
+        (stage_price_ * (static_cast<double>(evaluator_.filled_stages()) - static_cast<double>(stages_before_)));
     if (rise > 0 && (rise > 20 * temperature_ || random_() > std::exp(-rise / temperature_) * std::mt19937::max())) {
       return false;
     }
@@ -321,7 +321,7 @@ class Annealer {
   }
 
   void keep() {
-    board_.keep();
+    evaluator_.keep();
     for (const NodeId node : changed_) {
       best_.note_move(node);
       border_.add(node);
@@ -332,15 +332,15 @@ class Annealer {
   }
 
   void save_if_best() {
-    const Seconds value = score_.value + (stage_price_ * static_cast<double>(board_.filled_stages()));
+    const Seconds value = score_.value + (stage_price_ * static_cast<double>(evaluator_.filled_stages()));
     if (score_.excess == 0 && is_better(value, best_.value())) {
-      best_.save(board_, value);
-      steps_ += board_.order().size() / 8;
+      best_.save(evaluator_, value);
+      steps_ += evaluator_.order().size() / 8;
     }
   }
 
   const Problem& problem_;
-  Board board_;
+  IncrementalEvaluator evaluator_;
   std::mt19937 random_;
   std::size_t first_ = 0;  ///< Moves start at the `width_` nodes from this one on.
   std::size_t width_;
@@ -351,7 +351,7 @@ class Annealer {
   std::vector<NodeId> changed_;
   std::size_t stages_before_ = 0;
 
-  Board::Score score_;
+  IncrementalEvaluator::Score score_;
   Seconds scale_ = 0;
   Seconds temperature_ = 0;
   Seconds stage_price_ = 0;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/interrupt.h"
 #include "cost/evaluate.h"
-#include "cost/schedule.h"
+#include "cost/staging.h"
 #include "partition/search/orders.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -34,7 +34,7 @@ class BranchAndBound {
     }
   }
 
-  Exhausted run() && {
+  ExactResult run() && {
     if (problem_.one_stage_each || problem_.is_serial() || problem_.objective == Objective::kThroughput) {
       for (const DeviceId id : problem_.devices.ids()) {
         partial_.device.add(id);
@@ -148,7 +148,7 @@ class BranchAndBound {
   DeviceKinds kinds_;
   std::ptrdiff_t steps_left_;
   Seconds best_;
-  Exhausted result_;
+  ExactResult result_;
   NodeLabels labels_;
   IdVector<DeviceId, std::size_t> counts_;
   IdVector<DeviceId, Load> loads_;
@@ -158,8 +158,8 @@ class BranchAndBound {
 
 }  // namespace
 
-Exhausted branch_and_bound(const Problem& problem, Seconds known, const std::function<bool(const Solution&)>& accepts,
-                           std::size_t steps) {
+ExactResult branch_and_bound(const Problem& problem, Seconds known, const std::function<bool(const Solution&)>& accepts,
+                             std::size_t steps) {
   return BranchAndBound(problem, known, accepts, steps).run();
 }
 

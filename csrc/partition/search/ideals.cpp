@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/interrupt.h"
 #include "cost/bounds/knapsack.h"
 #include "cost/device_uses.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -136,21 +136,21 @@ class IdealProgram {
     }
     for (std::size_t state = uses.states; state-- > 0;) {
       for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
-        for (const DeviceUses::Step& step : uses.steps[kind]) {
-          left_[state] = step.from == state ? most_work_[kind] + left_[step.to] : left_[state];
+        for (const DeviceUses::Transition& transition : uses.transitions[kind]) {
+          left_[state] = transition.from == state ? most_work_[kind] + left_[transition.to] : left_[state];
         }
       }
     }
   }
 
-  Exhausted run(std::size_t budget) {
+  ExactResult run(std::size_t budget) {
     cell(0, 0).value = 0;
     for (std::size_t from = 0; from + 1 < ideals_.all().size(); ++from) {
       for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
-        for (const DeviceUses::Step& step : uses_.steps[kind]) {
-          if (cell(from, step.from).value < kForever) {
+        for (const DeviceUses::Transition& transition : uses_.transitions[kind]) {
+          if (cell(from, transition.from).value < kForever) {
             check_interrupt();
-            extend(from, kind, step);
+            extend(from, kind, transition);
           }
         }
       }
@@ -163,7 +163,7 @@ class IdealProgram {
       const Cell& other = cell(ideals_.all().size() - 1, state);
       last = other.value < last->value ? &other : last;
     }
-    return last->value == kForever ? Exhausted{{}, known_} : Exhausted{trace_back(last), last->value};
+    return last->value == kForever ? ExactResult{{}, known_} : ExactResult{trace_back(last), last->value};
   }
 
  private:
@@ -172,27 +172,28 @@ class IdealProgram {
   struct Cell {
     Seconds value = kForever;
     std::size_t from = 0;
-    const DeviceUses::Step* step = nullptr;
+    const DeviceUses::Transition* transition = nullptr;
   };
 
   Cell& cell(std::size_t ideal, std::size_t state) { return table_[(state * ideals_.all().size()) + ideal]; }
 
   /// Tries the ideals that one more stage can reach, and that leave no more work than the other devices can do.
-  void extend(std::size_t from, std::size_t kind, const DeviceUses::Step& step) {
+  void extend(std::size_t from, std::size_t kind, const DeviceUses::Transition& transition) {
     const std::vector<Ideal>& all = ideals_.all();
-    const Seconds so_far = cell(from, step.from).value;
-    const Wire wire = problem_.cheapest_wire(step.device);
-    std::size_t to = std::ranges::lower_bound(all, all.back().work - left_[step.to], {}, &Ideal::work) - all.begin();
+    const Seconds so_far = cell(from, transition.from).value;
+    const LinkCost link_cost = problem_.cheapest_link(transition.device);
+    std::size_t to =
+        std::ranges::lower_bound(all, all.back().work - left_[transition.to], {}, &Ideal::work) - all.begin();
     for (to = std::max(to, from + 1); to < all.size() && all[to].work <= all[from].work + most_work_[kind]; ++to) {
       ++steps_;
-      if (Cell& next = cell(to, step.to); next.value > so_far && ideals_.holds(all[to], all[from])) {
-        const Seconds value = std::max(so_far, busy(all[from], all[to], kind, wire));
-        next = is_better(value, known_) && value < next.value ? Cell{value, from, &step} : next;
+      if (Cell& next = cell(to, transition.to); next.value > so_far && ideals_.holds(all[to], all[from])) {
+        const Seconds value = std::max(so_far, busy(all[from], all[to], kind, link_cost));
+        next = is_better(value, known_) && value < next.value ? Cell{value, from, &transition} : next;
       }
     }
   }
 
-  Seconds busy(const Ideal& from, const Ideal& to, std::size_t kind, const Wire& wire) {
+  Seconds busy(const Ideal& from, const Ideal& to, std::size_t kind, const LinkCost& link_cost) {
     const Problem::Processor& device = problem_.devices[kinds_[kind].front()];
     if (to.size - from.size > device.capacity || ideals_.barred(to, kind) > ideals_.barred(from, kind)) {
       return kForever;
@@ -205,8 +206,9 @@ class IdealProgram {
     }
     for (const TensorId id : ideals_.leaving(from)) {
       const auto inside = [&](NodeId node) { return has(after, node) && !has(before, node); };
-      time += time < known_ && std::ranges::any_of(problem_.readers[id], inside) ? wire.time(problem_.tensors[id].bytes)
-                                                                                 : 0;
+      time += time < known_ && std::ranges::any_of(problem_.readers[id], inside)
+                  ? link_cost.time(problem_.tensors[id].bytes)
+                  : 0;
     }
     steps_ += ideals_.leaving(to).size() + (2 * ideals_.leaving(from).size());
     return time;
@@ -214,8 +216,8 @@ class IdealProgram {
 
   Solution trace_back(const Cell* last) {
     std::vector<std::pair<std::size_t, DeviceId>> stages;
-    for (std::size_t to = ideals_.all().size() - 1; to > 0; to = last->from, last = &cell(to, last->step->from)) {
-      stages.emplace_back(to, last->step->device);
+    for (std::size_t to = ideals_.all().size() - 1; to > 0; to = last->from, last = &cell(to, last->transition->from)) {
+      stages.emplace_back(to, last->transition->device);
     }
     Solution solution{IdVector<NodeId, StageId>(problem_.nodes.size(), kNone<StageId>), {}};
     for (const auto& [ideal, device] : std::views::reverse(stages)) {
@@ -242,7 +244,7 @@ class IdealProgram {
 
 }  // namespace
 
-Exhausted search_ideals(const Problem& problem, Seconds known, std::size_t steps) {
+ExactResult search_ideals(const Problem& problem, Seconds known, std::size_t steps) {
   const DeviceKinds kinds = device_kinds(problem, problem.capacities());
   const DeviceUses uses = device_uses(problem, kinds);
   Ideals ideals(problem, kinds);

@@ -1,13 +1,13 @@
 #include "partition/search/refine.h"
 
-#include "cost/contract.h"
-#include "cost/schedule.h"
+#include "cost/coarsen.h"
+#include "cost/staging.h"
 
 namespace cleave {
 namespace {
 
 constexpr std::size_t kFewestClusters = 500;
-constexpr std::size_t kCoarsening = 12;
+constexpr std::size_t kCoarseningFactor = 12;
 
 /// Runs of up to `length` nodes that follow one another in a stage, and may go on the same devices.
 Clusters runs_of(const Problem& problem, const Solution& solution, std::size_t length) {
@@ -30,13 +30,13 @@ Clusters runs_of(const Problem& problem, const Solution& solution, std::size_t l
 std::optional<Solution> refine(const Problem& problem, const DeviceBytes& room, const Solution& start,
                                AnnealOptions options) {
   std::vector<std::size_t> lengths{1};
-  while (problem.nodes.size() / (lengths.back() * kCoarsening) >= kFewestClusters) {
-    lengths.push_back(lengths.back() * kCoarsening);
+  while (problem.nodes.size() / (lengths.back() * kCoarseningFactor) >= kFewestClusters) {
+    lengths.push_back(lengths.back() * kCoarseningFactor);
   }
   options.steps /= lengths.size();
   std::optional<Solution> best;
-  for (; lengths.back() > 1; lengths.pop_back(), options.heat /= kCoarsening) {
-    const Contraction coarse = contract(problem, runs_of(problem, best ? *best : start, lengths.back()));
+  for (; lengths.back() > 1; lengths.pop_back(), options.heat /= kCoarseningFactor) {
+    const Coarsening coarse = coarsen(problem, runs_of(problem, best ? *best : start, lengths.back()));
     const std::optional<Solution> shrunk = coarse.shrink(best ? *best : start);
     if (const auto found = shrunk ? anneal(coarse.problem, room, *shrunk, options) : std::nullopt) {
       best = coarse.expand(*found);

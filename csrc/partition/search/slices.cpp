@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/interrupt.h"
 #include "cost/device_uses.h"
 #include "cost/interval_sums.h"
-#include "cost/schedule.h"
+#include "cost/staging.h"
 #include "partition/search/orders.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -143,7 +143,7 @@ class Slicer {
   struct Cell {
     Seconds value = kForever;
     std::size_t first = 0;
-    const DeviceUses::Step* step = nullptr;
+    const DeviceUses::Transition* transition = nullptr;
     bool operator<(const Cell& other) const { return is_better(value, other.value); }
   };
 
@@ -171,7 +171,7 @@ class Slicer {
       } else {
         block.time += problem_.time(node, other);
         for (const TensorId tensor : problem_.touched[node]) {
-          block.time += problem_.wire(device, other).time(problem_.tensors[tensor].bytes);
+          block.time += problem_.link_cost(device, other).time(problem_.tensors[tensor].bytes);
         }
       }
     }
@@ -181,14 +181,14 @@ class Slicer {
   /// Tries each slice that starts at `first`, and returns the steps that it took.
   std::size_t extend(std::size_t first, std::size_t kind, const std::vector<Block>& blocks) {
     open_.clear();
-    for (const DeviceUses::Step& step : uses_.steps[kind]) {
-      if (cell(first, step.from).value < kForever) {
-        open_.push_back(&step);
+    for (const DeviceUses::Transition& transition : uses_.transitions[kind]) {
+      if (cell(first, transition.from).value < kForever) {
+        open_.push_back(&transition);
       }
     }
     const DeviceId device = kinds_[kind].front();
     const Problem::Processor& processor = problem_.devices[device];
-    const Wire wire = problem_.cheapest_wire(device);
+    const LinkCost link_cost = problem_.cheapest_link(device);
     Block sum;
     std::size_t last = first;
     for (; last < blocks_ && !blocks[last].barred && !open_.empty(); ++last) {
@@ -197,14 +197,14 @@ class Slicer {
       if (sum.load.total() + static_cast<Bytes>(traffic_.held(first, last)) > room_[device]) {
         break;
       }
-      const Seconds cost = sum.time + (wire.latency * traffic_.tensors_in(first, last)) +
-                           (wire.per_byte * traffic_.bytes_in(first, last)) +
+      const Seconds cost = sum.time + (link_cost.latency * traffic_.tensors_in(first, last)) +
+                           (link_cost.per_byte * traffic_.bytes_in(first, last)) +
                            (processor.send_per_byte * traffic_.bytes_out(first, last));
-      for (const DeviceUses::Step* step : open_) {
-        const Seconds so_far = cell(first, step->from).value;
+      for (const DeviceUses::Transition* transition : open_) {
+        const Seconds so_far = cell(first, transition->from).value;
         const Cell next{problem_.objective == Objective::kLatency ? so_far + cost : std::max(so_far, cost), first,
-                        step};
-        if (Cell& known = cell(last + 1, step->to); next < known) {
+                        transition};
+        if (Cell& known = cell(last + 1, transition->to); next < known) {
           known = next;
         }
       }
@@ -234,10 +234,10 @@ class Slicer {
   Solution trace_back(const Cell& end) {
     NodeLabels labels(order_.size());
     std::size_t past = blocks_;
-    for (const Cell* at = &end; past > 0; past = at->first, at = &cell(at->first, at->step->from)) {
+    for (const Cell* at = &end; past > 0; past = at->first, at = &cell(at->first, at->transition->from)) {
       for (std::size_t i = starts_[at->first]; i < starts_[past]; ++i) {
         const NodeId node = order_[i];
-        labels[node] = problem_.allows(node, at->step->device) ? at->step->device : problem_.fastest(node);
+        labels[node] = problem_.allows(node, at->transition->device) ? at->transition->device : problem_.fastest(node);
       }
     }
     for (const GroupId group : problem_.groups.ids()) {
@@ -258,7 +258,7 @@ class Slicer {
   IdVector<NodeId, std::uint32_t> block_;
   Traffic traffic_;
   std::vector<Cell> best_;
-  std::vector<const DeviceUses::Step*> open_;
+  std::vector<const DeviceUses::Transition*> open_;
   IdVector<NodeId, Seconds> depth_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "partition/search/board.h"
+#include "partition/search/incremental_evaluator.h"
 #include "partition/search/node_bag.h"
 
 namespace cleave {
@@ -13,12 +13,12 @@ class Snapshot {
   [[nodiscard]] Seconds value() const { return value_; }
   void note_move(NodeId node) { unsaved_.add(node); }
 
-  void save(const Board& board, Seconds value) {
+  void save(const IncrementalEvaluator& evaluator, Seconds value) {
     value_ = value;
-    order_ = board.order();
-    saved_.device = board.solution().device;
+    order_ = evaluator.order();
+    saved_.device = evaluator.solution().device;
     for (const NodeId node : unsaved_.items()) {
-      saved_.stage[node] = board.solution().stage[node];
+      saved_.stage[node] = evaluator.solution().stage[node];
     }
     unsaved_.clear();
   }

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "cost/bounds/bounds.h"
-#include "cost/contract.h"
+#include "cost/coarsen.h"
 #include "cost/evaluate.h"
-#include "cost/schedule.h"
+#include "cost/staging.h"
 #include "partition/search/ideals.h"
 #include "partition/search/refine.h"
 #include "partition/search/slices.h"
@@ -21,7 +21,7 @@ constexpr std::size_t kRefiningSteps = 44'000'000;
 constexpr std::size_t kRefiningStepsPerNode = 300'000;
 
 constexpr std::size_t kMostNodesToBranch = 24;
-constexpr std::size_t kMostNodesToContract = 200'000;
+constexpr std::size_t kMostNodesToCoarsen = 200'000;
 constexpr std::size_t kMostNodesToRestart = 5'000;
 constexpr std::size_t kRestarts = 6;
 constexpr unsigned kLocalRuns = 32;
@@ -43,7 +43,7 @@ class Solver {
       offer({});
     }
     if (!is_settled()) {
-      contract_problem();
+      coarsen_problem();
       slice();
     }
     if (!is_settled()) {
@@ -101,10 +101,10 @@ class Solver {
     }
   }
 
-  void contract_problem() {
-    if (problem_.nodes.size() <= kMostNodesToContract) {
-      grouped_ = contract_groups(problem_, problem_.one_stage_each ? SIZE_MAX : kShortSpan);
-      small_ = contract_leaves(*grouped_, *std::ranges::min_element(capacities_) / 64);
+  void coarsen_problem() {
+    if (problem_.nodes.size() <= kMostNodesToCoarsen) {
+      grouped_ = coarsen_groups(problem_, problem_.one_stage_each ? SIZE_MAX : kShortSpan);
+      small_ = coarsen_leaves(*grouped_, *std::ranges::min_element(capacities_) / 64);
     }
   }
 
@@ -123,10 +123,10 @@ class Solver {
 
   void search_exhaustively() {
     if (grouped_ && problem_.one_stage_each && problem_.objective == Objective::kThroughput) {
-      const Contraction& grouped = *grouped_;
-      const Contraction relaxed = contract_leaves(grouped, kUnlimited);
+      const Coarsening& grouped = *grouped_;
+      const Coarsening relaxed = coarsen_leaves(grouped, kUnlimited);
       raise_bound(quick_bound(grouped.problem));
-      const Exhausted result = search_ideals(relaxed.problem, best_.value, kIdealSteps);
+      const ExactResult result = search_ideals(relaxed.problem, best_.value, kIdealSteps);
       raise_bound(result.bound);
       if (result.better) {
         offer(relaxed.expand(*result.better));
@@ -134,7 +134,7 @@ class Solver {
     }
     if (!is_settled() && problem_.nodes.size() <= kMostNodesToBranch) {
       const auto accepts = [&](const Solution& solution) { return fits(memory(solution), capacities_); };
-      const Exhausted result = branch_and_bound(problem_, best_.value, accepts, kBranchingSteps);
+      const ExactResult result = branch_and_bound(problem_, best_.value, accepts, kBranchingSteps);
       raise_bound(result.bound);
       if (result.better && pays_for_its_stages(*result.better)) {
         offer(*result.better);
@@ -203,8 +203,8 @@ class Solver {
   const SolveOptions& options_;
   DeviceBytes capacities_;
   DeviceBytes room_;  ///< What the search may use, by the estimates.
-  std::optional<Contraction> grouped_;
-  std::optional<Contraction> small_;
+  std::optional<Coarsening> grouped_;
+  std::optional<Coarsening> small_;
   std::vector<std::pair<Seconds, Solution>> starts_;  ///< Of the searched problem, best first.
   Solved best_;
 };

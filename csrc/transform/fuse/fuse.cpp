@@ -6,11 +6,11 @@
 #include <map>
 #include <ranges>
 
-#include "analysis/names.h"
-#include "analysis/values.h"
-#include "core/interrupt.h"
+#include "ir/names.h"
+#include "ir/values.h"
+#include "kernels/lowering.h"
+#include "support/interrupt.h"
 #include "transform/fuse/groups.h"
-#include "transform/fuse/lowering.h"
 
 namespace cleave {
 namespace {
@@ -28,7 +28,7 @@ GroupCall call_of(const std::vector<jit::Node*>& nodes) {
   GroupCall call;
   const auto operand = [&](jit::Value* value) -> Recipe::Operand {
     if (const auto maker = std::ranges::find(nodes, value->node()); maker != nodes.end()) {
-      return {Kind::kStep, static_cast<std::size_t>(maker - nodes.begin())};
+      return {Kind::kResult, static_cast<std::size_t>(maker - nodes.begin())};
     }
     const bool is_int = value->type()->kind() == c10::TypeKind::IntType;
     const Kind kind = is_tensor(value->type()) ? Kind::kTensor : is_int ? Kind::kInt : Kind::kFloat;
@@ -40,10 +40,10 @@ GroupCall call_of(const std::vector<jit::Node*>& nodes) {
   for (jit::Node* node : nodes) {
     const auto is_inside = [&](const jit::Use& use) { return std::ranges::count(nodes, use.user) > 0; };
     if (!node->hasUses() || !std::ranges::all_of(node->output()->uses(), is_inside)) {
-      call.recipe.outputs.push_back(call.recipe.steps.size());
+      call.recipe.outputs.push_back(call.recipe.operations.size());
       call.outputs.push_back(node->output());
     }
-    call.recipe.steps.push_back(step_of(node, operand).value_or(Recipe::Step()));
+    call.recipe.operations.push_back(operation_of(node, operand).value_or(Recipe::Operation()));
   }
   return call;
 }
@@ -80,13 +80,13 @@ jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
 
 /// Each read of an inner value, and each write of one that is no output.
 Bytes bytes_saved(const Recipe& recipe, const std::vector<TaskId>& tasks, const Members& members) {
-  const auto bytes = [&](std::size_t step) { return members[tasks[step]].value_or(Member()).bytes; };
+  const auto bytes = [&](std::size_t operation) { return members[tasks[operation]].value_or(Member()).bytes; };
   Bytes saved = 0;
-  for (std::size_t step = 0; step < recipe.steps.size(); ++step) {
-    saved += std::ranges::count(recipe.outputs, step) == 0 ? bytes(step) : 0;
+  for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
+    saved += std::ranges::count(recipe.outputs, operation) == 0 ? bytes(operation) : 0;
     std::set<std::size_t> read;
-    for (const Recipe::Operand& operand : recipe.steps[step].operands) {
-      saved += operand.kind == Kind::kStep && read.insert(operand.index).second ? bytes(operand.index) : 0;
+    for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
+      saved += operand.kind == Kind::kResult && read.insert(operand.index).second ? bytes(operand.index) : 0;
     }
   }
   return saved;
@@ -94,22 +94,22 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<TaskId>& tasks, const 
 
 /// A write in place makes a new tensor only if its target is an input, which the group must not change.
 Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const Members& members) {
-  const auto bytes = [&](std::size_t step) { return members[tasks[step]].value_or(Member()).bytes; };
-  std::vector<std::size_t> last_use(recipe.steps.size());
-  for (std::size_t step = 0; step < recipe.steps.size(); ++step) {
-    for (const Recipe::Operand& operand : recipe.steps[step].operands) {
-      last_use[operand.kind == Kind::kStep ? operand.index : step] = step;
+  const auto bytes = [&](std::size_t operation) { return members[tasks[operation]].value_or(Member()).bytes; };
+  std::vector<std::size_t> last_use(recipe.operations.size());
+  for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
+    for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
+      last_use[operand.kind == Kind::kResult ? operand.index : operation] = operation;
     }
   }
   std::ranges::for_each(recipe.outputs, [&](std::size_t output) { last_use[output] = SIZE_MAX; });
   Bytes live = 0;
   Bytes most = 0;
-  for (std::size_t step = 0; step < recipe.steps.size(); ++step) {
-    const bool reuses = is_in_place(recipe.steps[step].op) && recipe.steps[step].operands[0].kind == Kind::kStep;
-    most = std::max(most, live + (reuses ? 0 : bytes(step)));
-    live += bytes(step);
-    for (std::size_t earlier = 0; earlier < step; ++earlier) {
-      live -= last_use[earlier] == step ? bytes(earlier) : 0;
+  for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
+    const bool reuses = is_in_place(recipe.operations[operation].op) && recipe.operations[operation].operands[0].kind == Kind::kResult;
+    most = std::max(most, live + (reuses ? 0 : bytes(operation)));
+    live += bytes(operation);
+    for (std::size_t earlier = 0; earlier < operation; ++earlier) {
+      live -= last_use[earlier] == operation ? bytes(earlier) : 0;
     }
   }
   return std::max<Bytes>(most - live, 0);
@@ -124,7 +124,7 @@ class Fuser {
     }
   }
 
-  std::vector<Replaced> run() && {
+  std::vector<AppliedGroup> run() && {
     fuse_block(analysis_.graph.top_level);
     for (MethodAnalysis& method : analysis_.methods) {
       method.program.names = names_;
@@ -180,12 +180,12 @@ class Fuser {
   bool lone_ops_;
   NodeNames names_;
   std::map<std::string, int> counts_;
-  std::vector<Replaced> groups_;
+  std::vector<AppliedGroup> groups_;
 };
 
 }  // namespace
 
-std::vector<Replaced> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops) {
+std::vector<AppliedGroup> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops) {
   return Fuser(analysis, members, lone_ops).run();
 }
 

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "core/disjoint_sets.h"
+#include "support/disjoint_sets.h"
 
 namespace cleave {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/values.h"
-#include "transform/fuse/lowering.h"
+#include "ir/values.h"
+#include "kernels/lowering.h"
 
 namespace cleave {
 namespace {
@@ -62,10 +62,10 @@ std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, c
       !has_no_visible_alias(method, effect)) {
     return std::nullopt;
   }
-  const std::optional<Recipe::Step> step = step_of(node, [](const jit::Value* value) {
+  const std::optional<Recipe::Operation> operation = operation_of(node, [](const jit::Value* value) {
     return Recipe::Operand{is_tensor(value->type()) ? Kind::kTensor : Kind::kFloat};
   });
-  const std::optional<Expression> expression = step ? lower({{*step}, {0}}) : std::nullopt;
+  const std::optional<Expression> expression = operation ? lower({{*operation}, {0}}) : std::nullopt;
   if (!expression) {
     return std::nullopt;
   }
@@ -157,28 +157,28 @@ bool mark_pattern(const Analysis& analysis, const SizedGraph& sized, TaskId id, 
 
 }  // namespace
 
-std::optional<Recipe::Step> step_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand) {
+std::optional<Recipe::Operation> operation_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || node->outputs().size() != 1 || !is_tensor(node->output()->type())) {
     return std::nullopt;
   }
-  Recipe::Step step{c10::toString(schema->operator_name())};
+  Recipe::Operation operation{c10::toString(schema->operator_name())};
   for (jit::Value* input : node->inputs()) {
     const c10::TypeKind kind = input->type()->kind();
     if (const std::optional<c10::IValue> literal = literal_of(input)) {
-      step.operands.push_back({.literal = *literal});
+      operation.operands.push_back({.literal = *literal});
     } else if (kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType ||
                kind == c10::TypeKind::FloatType) {
-      step.operands.push_back(operand(input));
+      operation.operands.push_back(operand(input));
     } else {
       return std::nullopt;
     }
   }
-  if (step.op == "aten::to.prim_dtype") {  // TorchScript's own form, which the dispatcher lacks.
-    step.op = "aten::to.dtype";
-    step.operands.emplace_back();
+  if (operation.op == "aten::to.prim_dtype") {  // TorchScript's own form, which the dispatcher lacks.
+    operation.op = "aten::to.dtype";
+    operation.operands.emplace_back();
   }
-  return step;
+  return operation;
 }
 
 Members find_members(const Analysis& analysis, const SizedGraph& sized) {

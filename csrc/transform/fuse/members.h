@@ -2,14 +2,14 @@
 
 #include <optional>
 
-#include "analysis/sizing.h"
-#include "transform/fuse/recipe.h"
+#include "frontend/sizing.h"
+#include "kernels/recipe.h"
 
 namespace cleave {
 
-/// A node as a step of a recipe, if its inputs are of kinds that a recipe has. `operand` gives those that are tensors
+/// A node as a operation of a recipe, if its inputs are of kinds that a recipe has. `operand` gives those that are tensors
 /// or numbers and no literals.
-std::optional<Recipe::Step> step_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand);
+std::optional<Recipe::Operation> operation_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand);
 
 /// What a task may be fused with.
 struct Member {

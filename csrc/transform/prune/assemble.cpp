@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analysis/effects.h"
-#include "analysis/operators.h"
-#include "analysis/values.h"
-#include "core/fail.h"
-#include "transform/generators.h"
-#include "transform/moves.h"
-#include "transform/rewrite.h"
+#include "alias/effects.h"
+#include "alias/operators.h"
+#include "ir/builder.h"
+#include "ir/generators.h"
+#include "ir/values.h"
+#include "support/fail.h"
+#include "transform/split/rewrite.h"
 
 namespace cleave {
 namespace {
@@ -19,14 +19,14 @@ namespace prim = c10::prim;
 /// Keeps the executor from dropping a node that is there for its draw, or for a write that shows only through a
 /// container or through an alias that a loop carries.
 void protect(const Program& program) {
-  const Settings settings = evaluate_settings(program);
+  const KnownConstants constants = propagate_constants(program);
   for (jit::Node* node : all_nodes(*program.graph)) {
     const bool is_used = std::ranges::any_of(node->outputs(), &jit::Value::hasUses);
     if (!is_task(program, node) || !node->blocks().empty() || node->hasSideEffects()) {
       continue;
     }
     std::vector<jit::Value*> values;
-    if (!node->outputs().empty() && draws_randomly(node, settings)) {
+    if (!node->outputs().empty() && draws_randomly(node, constants)) {
       values.push_back(node->output(0));
     }
     for (const Operand& operand : is_used ? std::vector<Operand>() : operands_of(node)) {

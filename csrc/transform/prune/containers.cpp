@@ -5,7 +5,7 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "analysis/lists.h"
+#include "ir/lists.h"
 
 namespace cleave {
 namespace {

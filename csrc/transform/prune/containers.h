@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "analysis/program.h"
+#include "ir/program.h"
 
 namespace cleave {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "transform/moves.h"
+#include "ir/builder.h"
 
 namespace cleave {
 namespace {
@@ -15,30 +15,31 @@ namespace prim = c10::prim;
 /// Copying takes linear time. Destroying the other nodes would not: each searches the uses of its inputs.
 class Extractor {
  public:
-  Extractor(const Study& study, const NeedSet& kept)
-      : study_(study), kept_(kept), last_write_(study.locations.size(), 0) {
+  Extractor(const SliceContext& context, const ItemSet& kept)
+      : context_(context), kept_(kept), last_write_(context.locations.size(), 0) {
     for (const LocationId location : last_write_.ids()) {
-      for (const jit::Node* writer : study.needs.writers[location]) {
-        last_write_[location] = is_kept(writer) ? study.position(writer) : last_write_[location];
+      for (const jit::Node* writer : context.needs.writers[location]) {
+        last_write_[location] = is_kept(writer) ? context.position(writer) : last_write_[location];
       }
     }
   }
 
   Extract run(const std::vector<Call>& calls) && {
-    jit::Graph& source = *study_.program.graph;
-    for (jit::Value* argument : source.inputs().slice(0, study_.marks.inputs.empty() ? source.inputs().size() : 1)) {
+    jit::Graph& source = *context_.program.graph;
+    for (jit::Value* argument :
+         source.inputs().slice(0, context_.criteria.inputs.empty() ? source.inputs().size() : 1)) {
       copies_[argument] = graph_->addInput()->copyMetadata(argument);
     }
-    std::ranges::for_each(study_.marks.inputs, [&](const Mark& mark) { add_input(mark); });
-    for (const Mark& mark : study_.marks.outputs) {
-      std::ranges::for_each(mark.probes, [&](const jit::Node* probe) { outputs_[probe] = &mark; });
-      if (mark.place.pick != 0) {
-        results_[&mark] = graph_->insertNode(graph_->createList(mark.type, {}))->output();
+    std::ranges::for_each(context_.criteria.inputs, [&](const Criterion& criterion) { add_input(criterion); });
+    for (const Criterion& criterion : context_.criteria.outputs) {
+      std::ranges::for_each(criterion.probes, [&](const jit::Node* probe) { outputs_[probe] = &criterion; });
+      if (criterion.place.pick != 0) {
+        results_[&criterion] = graph_->insertNode(graph_->createList(criterion.type, {}))->output();
       }
     }
     copy_nodes(source.block());
-    graph_->registerOutput(
-        emit_pack(*graph_, c10::fmap(study_.marks.outputs, [&](const Mark& mark) { return result(mark); })));
+    graph_->registerOutput(emit_pack(
+        *graph_, c10::fmap(context_.criteria.outputs, [&](const Criterion& criterion) { return result(criterion); })));
     Extract extract{graph_};
     for (const Call& call : calls) {
       if (const auto result = copies_.find(call.result); result != copies_.end() && !call.is_partial) {
@@ -49,28 +50,28 @@ class Extractor {
   }
 
  private:
-  [[nodiscard]] bool is_kept(const void* node_or_value) const { return kept_[study_.id(node_or_value)]; }
+  [[nodiscard]] bool is_kept(const void* node_or_value) const { return kept_[context_.id(node_or_value)]; }
 
   /// Whether a kept node may change `value` after `probe`, in this call or the next.
   [[nodiscard]] bool is_overwritten(const jit::Value* value, const jit::Node* probe) const {
     const jit::Node* loop = outermost_loop(probe);
-    const std::size_t from = study_.position(loop == nullptr ? probe : loop);
-    return std::ranges::any_of(study_.locations.of(value), [&](LocationId location) {
-      return last_write_[location] > (study_.locations.owner(location) == Flow::Root::kState ? 0 : from);
+    const std::size_t from = context_.position(loop == nullptr ? probe : loop);
+    return std::ranges::any_of(context_.locations.of(value), [&](LocationId location) {
+      return last_write_[location] > (context_.locations.owner(location) == PointsToGraph::Root::kState ? 0 : from);
     });
   }
 
-  void add_input(const Mark& mark) {
-    if (mark.is_argument()) {
-      jit::Value* argument = mark.place.sites[0].values[0];
+  void add_input(const Criterion& criterion) {
+    if (criterion.is_argument()) {
+      jit::Value* argument = criterion.place.sites[0].values[0];
       copies_[argument] = graph_->addInput()->copyMetadata(argument);
       return;
     }
-    const std::vector<jit::Value*> fields = emit_fields(graph_->addInput()->setType(mark.type));
-    for (std::size_t site = 0; site < mark.probes.size(); ++site) {
+    const std::vector<jit::Value*> fields = emit_fields(graph_->addInput()->setType(criterion.type));
+    for (std::size_t site = 0; site < criterion.probes.size(); ++site) {
       for (std::size_t i = 0; i < fields.size(); ++i) {
-        if (const jit::Value* stand_in = mark.stand_ins[site][i]) {
-          copies_[stand_in] = is_overwritten(stand_in, mark.probes[site]) ? emit_copy(fields[i]) : fields[i];
+        if (const jit::Value* stand_in = criterion.stand_ins[site][i]) {
+          copies_[stand_in] = is_overwritten(stand_in, criterion.probes[site]) ? emit_copy(fields[i]) : fields[i];
         }
       }
     }
@@ -143,49 +144,49 @@ class Extractor {
   }
 
   /// Under control flow, a list collects the values as they come.
-  void take(const Mark& mark, jit::Value* value) {
-    if (mark.place.pick == 0) {
-      results_[&mark] = value;
+  void take(const Criterion& criterion, jit::Value* value) {
+    if (criterion.place.pick == 0) {
+      results_[&criterion] = value;
       return;
     }
-    jit::Value* list = results_.at(&mark);
-    if (mark.place.repeats && mark.place.pick == -1) {
+    jit::Value* list = results_.at(&criterion);
+    if (criterion.place.repeats && criterion.place.pick == -1) {
       graph_->insert(aten::clear, {list});
     }
     graph_->insert(aten::append, {list, value});
-    if (mark.place.pick > 0) {
+    if (criterion.place.pick > 0) {
       jit::Node* past = graph_->insertNode(graph_->create(
-          prim::If, {graph_->insert(aten::gt, {graph_->insert(aten::len, {list}), mark.place.pick})}, 0));
+          prim::If, {graph_->insert(aten::gt, {graph_->insert(aten::len, {list}), criterion.place.pick})}, 0));
       const jit::WithInsertPoint guard(past->addBlock());
       past->addBlock();
       graph_->insert(aten::pop, {list});
     }
   }
 
-  jit::Value* result(const Mark& mark) {
-    jit::Value* value = results_.at(&mark);
-    const std::int64_t pick = mark.place.pick;
+  jit::Value* result(const Criterion& criterion) {
+    jit::Value* value = results_.at(&criterion);
+    const std::int64_t pick = criterion.place.pick;
     if (pick == 0) {
       return value;
     }
     emit_raise_if(graph_->insert(aten::lt, {graph_->insert(aten::len, {value}), std::abs(pick)}),
-                  fmt::format("there is no {} on these inputs: the model took another path", mark.place.name));
+                  fmt::format("there is no {} on these inputs: the model took another path", criterion.place.name));
     return graph_->insert(aten::__getitem__, {value, pick > 0 ? pick - 1 : pick});
   }
 
-  const Study& study_;
-  const NeedSet& kept_;
+  const SliceContext& context_;
+  const ItemSet& kept_;
   IdVector<LocationId, std::size_t> last_write_;
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
   std::unordered_map<const jit::Value*, jit::Value*> copies_;
-  std::unordered_map<const jit::Node*, const Mark*> outputs_;
-  std::unordered_map<const Mark*, jit::Value*> results_;
+  std::unordered_map<const jit::Node*, const Criterion*> outputs_;
+  std::unordered_map<const Criterion*, jit::Value*> results_;
 };
 
 }  // namespace
 
-Extract extract(const Study& study, const NeedSet& kept, const std::vector<Call>& calls) {
-  return Extractor(study, kept).run(calls);
+Extract extract(const SliceContext& context, const ItemSet& kept, const std::vector<Call>& calls) {
+  return Extractor(context, kept).run(calls);
 }
 
 }  // namespace cleave

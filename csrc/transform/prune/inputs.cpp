@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/fail.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -17,7 +17,7 @@ std::string listed(const std::vector<std::string>& names) {
   return shown == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown);
 }
 
-std::optional<std::string> name_of(const Needs::Item& item, Places& places) {
+std::optional<std::string> name_of(const DependenceGraph::Item& item, Places& places) {
   if (item.value != nullptr) {  // One that is an input from its module's end on is needed from its node on.
     const auto is_cut = [](const jit::Use& use) {
       return use.user->kind() == c10::prim::Print && use.user->hasAttribute(c10::attr::name);
@@ -30,30 +30,31 @@ std::optional<std::string> name_of(const Needs::Item& item, Places& places) {
 }
 
 /// The names of the last values that come from what is missing alone, before they meet what comes from the inputs.
-std::vector<std::string> crossing(const Study& study, const NeedSet& kept, const NeedSet& lost, Places& places) {
-  std::vector<NeedId> starts = study.probes(study.marks.outputs);
-  for (const Mark& mark : study.marks.inputs) {
-    for (const std::vector<jit::Value*>& fields : mark.stand_ins) {
+std::vector<std::string> crossing(const SliceContext& context, const ItemSet& kept, const ItemSet& lost,
+                                  Places& places) {
+  std::vector<ItemId> starts = context.probes(context.criteria.outputs);
+  for (const Criterion& criterion : context.criteria.inputs) {
+    for (const std::vector<jit::Value*>& fields : criterion.stand_ins) {
       for (const jit::Value* field : fields) {
-        starts.insert(starts.end(), field == nullptr ? 0 : 1, field == nullptr ? NeedId{} : study.id(field));
+        starts.insert(starts.end(), field == nullptr ? 0 : 1, field == nullptr ? ItemId{} : context.id(field));
       }
     }
   }
-  NeedSet downstream(kept.size(), false);
-  spread(study.needs.needed_by, starts, downstream);
+  ItemSet downstream(kept.size(), false);
+  spread(context.needs.needed_by, starts, downstream);
 
-  std::vector<NeedId> pending;
-  NeedSet seen = downstream;
-  for (const NeedId id : kept.ids()) {
+  std::vector<ItemId> pending;
+  ItemSet seen = downstream;
+  for (const ItemId id : kept.ids()) {
     pending.insert(pending.end(), kept[id] && downstream[id] ? 1 : 0, id);
   }
   std::vector<std::string> names;
   std::set<std::string> known;
   for (std::size_t next = 0; next < pending.size(); ++next) {
-    for (const NeedId need : study.needs.needs[pending[next]]) {
+    for (const ItemId need : context.needs.needs[pending[next]]) {
       if (lost[need] && !seen[need]) {
         seen[need] = true;
-        if (const std::optional<std::string> name = name_of(study.needs.items[need], places); !name) {
+        if (const std::optional<std::string> name = name_of(context.needs.items[need], places); !name) {
           pending.push_back(need);
         } else if (known.insert(*name).second) {
           names.push_back(*name);
@@ -68,7 +69,7 @@ using LocationSet = std::set<LocationId>;
 
 /// One field of an input.
 struct Cut {
-  const Mark* mark;
+  const Criterion* criterion;
   std::size_t position;
   LocationSet own;
   LocationSet origin;  ///< Where it was in the original.
@@ -79,18 +80,18 @@ bool overlap(const LocationSet& first, const LocationSet& second) {
 }
 
 /// In program order.
-std::vector<Cut> cuts_of(const Study& study) {
+std::vector<Cut> cuts_of(const SliceContext& context) {
   const auto locations = [&](const jit::Value* value) {
-    const std::vector<LocationId> all = study.locations.of(value);
+    const std::vector<LocationId> all = context.locations.of(value);
     return LocationSet(all.begin(), all.end());
   };
   std::vector<Cut> cuts;
-  for (const Mark& mark : study.marks.inputs) {
-    for (std::size_t site = 0; site < mark.probes.size(); ++site) {
-      for (std::size_t field = 0; field < mark.stand_ins[site].size(); ++field) {
-        if (const jit::Value* stand_in = mark.stand_ins[site][field]) {
-          cuts.push_back({&mark, study.position(mark.probes[site]), locations(stand_in),
-                          locations(mark.probes[site]->input(field))});
+  for (const Criterion& criterion : context.criteria.inputs) {
+    for (std::size_t site = 0; site < criterion.probes.size(); ++site) {
+      for (std::size_t field = 0; field < criterion.stand_ins[site].size(); ++field) {
+        if (const jit::Value* stand_in = criterion.stand_ins[site][field]) {
+          cuts.push_back({&criterion, context.position(criterion.probes[site]), locations(stand_in),
+                          locations(criterion.probes[site]->input(field))});
         }
       }
     }
@@ -107,13 +108,13 @@ std::vector<Cut> cuts_of(const Study& study) {
 }
 
 /// For each location, the last position at which a write shows in a node that is kept.
-IdVector<LocationId, std::size_t> last_reads(const Study& study, const NeedSet& kept) {
-  IdVector<LocationId, std::size_t> last(study.locations.size(), 0);
-  for (const jit::Node* node : study.effects.order) {
-    for (const Operand& operand : study.effects.of.at(node).operands) {
-      if (kept[study.id(node)] && node->blocks().empty()) {
-        for (const LocationId location : study.locations.of(operand.value())) {
-          last[location] = std::max(last[location], horizon(study.effects, study.locations, node, operand.value()));
+IdVector<LocationId, std::size_t> last_reads(const SliceContext& context, const ItemSet& kept) {
+  IdVector<LocationId, std::size_t> last(context.locations.size(), 0);
+  for (const jit::Node* node : context.effects.order) {
+    for (const Operand& operand : context.effects.of.at(node).operands) {
+      if (kept[context.id(node)] && node->blocks().empty()) {
+        for (const LocationId location : context.locations.of(operand.value())) {
+          last[location] = std::max(last[location], horizon(context.effects, context.locations, node, operand.value()));
         }
       }
     }
@@ -123,19 +124,19 @@ IdVector<LocationId, std::size_t> last_reads(const Study& study, const NeedSet& 
 
 }  // namespace
 
-void refuse_missing(const Study& study, const NeedSet& kept, std::vector<NeedId> missing, Places& places) {
-  std::erase_if(missing, [&](NeedId id) { return !kept[id]; });
+void refuse_missing(const SliceContext& context, const ItemSet& kept, std::vector<ItemId> missing, Places& places) {
+  std::erase_if(missing, [&](ItemId id) { return !kept[id]; });
   if (missing.empty()) {
     return;
   }
-  NeedSet lost(kept.size(), false);
-  spread(study.needs.needed_by, missing, lost);
-  const std::vector<std::string> sources = c10::fmap(missing, [&](NeedId id) {
-    const Needs::Item& item = study.needs.items[id];
+  ItemSet lost(kept.size(), false);
+  spread(context.needs.needed_by, missing, lost);
+  const std::vector<std::string> sources = c10::fmap(missing, [&](ItemId id) {
+    const DependenceGraph::Item& item = context.needs.items[id];
     const std::string name = name_of(item, places).value_or("a loop");
     return item.value != nullptr ? name : "the random draw of " + name;
   });
-  const std::vector<std::string> names = crossing(study, kept, lost, places);
+  const std::vector<std::string> names = crossing(context, kept, lost, places);
   if (names.empty() || names == sources) {
     fail("the outputs need {}, which the inputs do not give\n  add that to the inputs, or cut earlier",
          listed(sources));
@@ -146,22 +147,22 @@ void refuse_missing(const Study& study, const NeedSet& kept, std::vector<NeedId>
       listed(names), listed(sources));
 }
 
-void refuse_shared_memory(const Study& study, const NeedSet& kept, Places& places) {
-  const std::vector<Cut> cuts = cuts_of(study);
+void refuse_shared_memory(const SliceContext& context, const ItemSet& kept, Places& places) {
+  const std::vector<Cut> cuts = cuts_of(context);
   if (cuts.empty()) {
     return;
   }
-  const IdVector<LocationId, std::size_t> last = last_reads(study, kept);
+  const IdVector<LocationId, std::size_t> last = last_reads(context, kept);
   const auto check = [&](const Cut& cut, const LocationSet& written, const LocationSet& read) {
     std::size_t until = 0;
     std::ranges::for_each(read, [&](LocationId each) { until = std::max(until, last[each]); });
     for (const LocationId location : written) {
-      for (const jit::Node* writer : study.needs.writers[location]) {
-        if (study.position(writer) > cut.position && study.position(writer) <= until) {
+      for (const jit::Node* writer : context.needs.writers[location]) {
+        if (context.position(writer) > cut.position && context.position(writer) <= until) {
           fail(
               "{} cannot be an input: it may share memory with another value, and {} then writes to one of them\n"
               "  cut after that write, or before the two part",
-              cut.mark->place.name, name_of({.node = writer}, places).value_or(writer->kind().toQualString()));
+              cut.criterion->place.name, name_of({.node = writer}, places).value_or(writer->kind().toQualString()));
         }
       }
     }

@@ -6,10 +6,10 @@
 #include <ranges>
 #include <span>
 
-#include "analysis/inline_calls.h"
-#include "core/interrupt.h"
-#include "transform/function.h"
-#include "transform/moves.h"
+#include "ir/builder.h"
+#include "ir/function.h"
+#include "ir/inline_calls.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analysis/names.h"
-#include "core/fail.h"
-#include "core/text.h"
+#include "ir/names.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "analysis/inline_calls.h"
+#include "ir/inline_calls.h"
 
 namespace cleave {
 

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 
-#include "analysis/names.h"
-#include "core/fail.h"
-#include "core/interrupt.h"
-#include "core/text.h"
+#include "ir/names.h"
+#include "support/fail.h"
+#include "support/interrupt.h"
+#include "support/text.h"
 #include "transform/prune/assemble.h"
+#include "transform/prune/backward_slice.h"
 #include "transform/prune/extract.h"
-#include "transform/prune/keep.h"
 
 namespace cleave {
 namespace {
@@ -46,26 +46,26 @@ void refuse_repeats(const std::vector<Place>& inputs) {
   }
 }
 
-Study study(Program program, Marks marks, Places& places) {
+SliceContext make_context(Program program, Criteria criteria, Places& places) {
   Effects effects = find_effects(program);
   Locations locations(program, effects);
   check_interrupt();
   const auto draws =
       std::ranges::count_if(effects.order, [&](const jit::Node* node) { return effects.of.at(node).draws; });
-  Needs needs =
-      find_needs(program, effects, locations, [&](const jit::Node* draw) { return draws < 2 || places.runs(draw); });
-  return {std::move(program), std::move(marks), std::move(effects), std::move(locations), std::move(needs)};
+  DependenceGraph needs = find_dependences(program, effects, locations,
+                                           [&](const jit::Node* draw) { return draws < 2 || places.runs(draw); });
+  return {std::move(program), std::move(criteria), std::move(effects), std::move(locations), std::move(needs)};
 }
 
-std::vector<c10::Argument> arguments_of(const jit::Function& method, const std::vector<Mark>& inputs) {
+std::vector<c10::Argument> arguments_of(const jit::Function& method, const std::vector<Criterion>& inputs) {
   const std::vector<c10::Argument>& original = method.getSchema().arguments();
   if (inputs.empty()) {
     return {original.begin() + 1, original.end()};
   }
   std::vector<c10::Argument> taken = original;
-  return c10::fmap(inputs, [&](const Mark& mark) {
-    return mark.is_argument() ? original[mark.place.sites[0].values[0]->offset()]
-                              : taken.emplace_back(argument_name(mark.place.name, taken), mark.type);
+  return c10::fmap(inputs, [&](const Criterion& criterion) {
+    return criterion.is_argument() ? original[criterion.place.sites[0].values[0]->offset()]
+                                   : taken.emplace_back(argument_name(criterion.place.name, taken), criterion.type);
   });
 }
 
@@ -82,12 +82,12 @@ jit::Module prune_module(const jit::Module& module, const PruneRequest& request)
       find_all(places, request.outputs.empty() ? std::vector<std::string>(1) : request.outputs, "outputs");
   const std::vector<Place> inputs = find_all(places, request.inputs, "inputs");
   refuse_repeats(inputs);
-  Marks marks = mark(inlined.graph, outputs, inputs);
+  Criteria criteria = mark_criteria(inlined.graph, outputs, inputs);
 
-  const Study marked = study({method.name(), inlined.graph, find_attributes(*inlined.graph, module._ivalue())},
-                             std::move(marks), places);
-  const NeedSet kept = choose_kept(marked, places, request.reserved);
-  return assemble(module, extract(marked, kept, inlined.calls), arguments_of(method, marked.marks.inputs),
+  const SliceContext context = make_context(
+      {method.name(), inlined.graph, find_attributes(*inlined.graph, module._ivalue())}, std::move(criteria), places);
+  const ItemSet kept = backward_slice(context, places, request.reserved);
+  return assemble(module, extract(context, kept, inlined.calls), arguments_of(method, context.criteria.inputs),
                   request.reserved);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/program.h"
+#include "ir/program.h"
 
 namespace cleave {
 

@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
-#include "analysis/values.h"
-#include "core/interrupt.h"
-#include "transform/shell.h"
+#include "ir/clone_module.h"
+#include "ir/values.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "analysis/program.h"
+#include "ir/program.h"
 
 namespace cleave {
 

@@ -1,4 +1,4 @@
-#include "runtime/scheduler.h"
+#include "runtime/executor/scheduler.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,19 +6,21 @@
 #include <latch>
 #include <random>
 
-#include "support/errors.h"
+#include "helpers/errors.h"
 
 namespace cleave::test {
 namespace {
 
 constexpr Duration kLong{60};
 
-using Work = std::function<void(std::int64_t request, std::size_t step, std::size_t replica)>;
+using Work = std::function<void(std::int64_t request, std::size_t segment, std::size_t replica)>;
 
 class Scripted final : public Job {
  public:
   explicit Scripted(Work work) : work_(std::move(work)) {}
-  void run(std::int64_t request, std::size_t step, std::size_t replica) override { work_(request, step, replica); }
+  void run(std::int64_t request, std::size_t segment, std::size_t replica) override {
+    work_(request, segment, replica);
+  }
   void cancel(const std::exception_ptr& /*error*/) override { ++cancelled; }
 
   std::atomic<int> cancelled = 0;
@@ -29,65 +31,65 @@ class Scripted final : public Job {
 
 void no_preparation(std::size_t /*worker*/) {}
 
-/// The steps that are in turn follow all before them, and so does the last.
-std::vector<Duty> random_duties(std::mt19937& random) {
-  std::vector<Duty> duties(2 + (random() % 8));
-  for (std::size_t step = 1; step < duties.size(); ++step) {
-    Duty& duty = duties[step];
-    duty.in_turn = random() % 4 == 0;
-    for (std::size_t earlier = 0; earlier < step; ++earlier) {
-      if (earlier == 0 || duty.in_turn || step + 1 == duties.size() || random() % 3 == 0) {
-        duty.after.push_back(earlier);
+/// The segments that are in turn follow all before them, and so does the last.
+std::vector<SegmentRule> random_duties(std::mt19937& random) {
+  std::vector<SegmentRule> rules(2 + (random() % 8));
+  for (std::size_t segment = 1; segment < rules.size(); ++segment) {
+    SegmentRule& rule = rules[segment];
+    rule.in_turn = random() % 4 == 0;
+    for (std::size_t earlier = 0; earlier < segment; ++earlier) {
+      if (earlier == 0 || rule.in_turn || segment + 1 == rules.size() || random() % 3 == 0) {
+        rule.after.push_back(earlier);
       }
     }
-    duty.workers = random() % 3 == 0 ? std::vector<std::size_t>{0, 3} : std::vector<std::size_t>{random() % 3};
+    rule.workers = random() % 3 == 0 ? std::vector<std::size_t>{0, 3} : std::vector<std::size_t>{random() % 3};
   }
-  return duties;
+  return rules;
 }
 
-// What the steps share is not atomic, so that ThreadSanitizer reports any order which the scheduler does not keep.
+// What the segments share is not atomic, so that ThreadSanitizer reports any order which the scheduler does not keep.
 TEST(Scheduler, KeepsOrderTurnsAndItsLimitUnderSeveralSubmitters) {
   constexpr std::size_t kSubmitters = 3;
   constexpr std::size_t kEach = 40;
   for (unsigned seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     std::mt19937 random(seed);
-    const std::vector<Duty> duties = random_duties(random);
+    const std::vector<SegmentRule> rules = random_duties(random);
     const std::int64_t limit = 1 + (random() % 6);
-    std::vector<std::vector<int>> runs(kSubmitters * kEach, std::vector<int>(duties.size()));
+    std::vector<std::vector<int>> runs(kSubmitters * kEach, std::vector<int>(rules.size()));
     std::vector<std::int64_t> turns;
     std::array<std::int64_t, 4> by_worker{};
     std::atomic<std::int64_t> under_way = 0;
-    const Work work = [&](std::int64_t request, std::size_t step, std::size_t replica) {
+    const Work work = [&](std::int64_t request, std::size_t segment, std::size_t replica) {
       EXPECT_TRUE(
-          std::ranges::all_of(duties[step].after, [&](std::size_t earlier) { return runs[request][earlier] == 1; }));
-      ++runs[request][step];
-      if (step == 0) {
+          std::ranges::all_of(rules[segment].after, [&](std::size_t earlier) { return runs[request][earlier] == 1; }));
+      ++runs[request][segment];
+      if (segment == 0) {
         EXPECT_LE(++under_way, limit);
         return;
       }
-      ++by_worker.at(duties[step].workers[replica]);
-      if (duties[step].in_turn) {
+      ++by_worker.at(rules[segment].workers[replica]);
+      if (rules[segment].in_turn) {
         turns.push_back(request);
       }
-      under_way -= step + 1 == duties.size() ? 1 : 0;
+      under_way -= segment + 1 == rules.size() ? 1 : 0;
     };
-    Scheduler scheduler(duties, limit, no_preparation);
+    Scheduler scheduler(rules, limit, no_preparation);
     {
       std::vector<std::jthread> submitters(kSubmitters);
       std::ranges::generate(submitters, [&] {
         return std::jthread([&] {
           for (std::size_t i = 0; i < kEach; ++i) {
             scheduler.submit(std::make_shared<Scripted>(work));
-            EXPECT_LE(scheduler.tallies().back()[0].queued, limit);
+            EXPECT_LE(scheduler.counters().back()[0].queued, limit);
           }
         });
       });
     }
     ASSERT_TRUE(scheduler.drain(kLong));
-    EXPECT_EQ(runs, std::vector(runs.size(), std::vector(duties.size(), 1)));
+    EXPECT_EQ(runs, std::vector(runs.size(), std::vector(rules.size(), 1)));
     EXPECT_TRUE(std::ranges::is_sorted(turns));
-    const std::vector<Tally> last = scheduler.tallies().back();
+    const std::vector<Counters> last = scheduler.counters().back();
     EXPECT_EQ(last[0].requests, runs.size() / last.size());
   }
 }
@@ -98,13 +100,13 @@ TEST(Scheduler, StepsOfTwoProcessesMeetThroughArrivals) {
   std::vector<std::int64_t> turns;
   Scheduler first({{}, {{0}, {}}, {{1}, {0}}}, 4, no_preparation);
   Scheduler second({{}, {{0}, {0, 1}, true}, {{1}, {}}}, 4, no_preparation);
-  const Work on_second = [&](std::int64_t request, std::size_t /*step*/, std::size_t /*replica*/) {
+  const Work on_second = [&](std::int64_t request, std::size_t /*segment*/, std::size_t /*replica*/) {
     turns.push_back(request);
     first.arrive(request, 1, nullptr, [&](Job& /*job*/) { answers[request] = request; });
   };
-  const Work on_first = [&](std::int64_t request, std::size_t step, std::size_t /*replica*/) {
-    step == 0 ? second.arrive(request, 0, std::make_shared<Scripted>(on_second), [](Job& /*job*/) {})
-              : void(answers[request] *= 2);
+  const Work on_first = [&](std::int64_t request, std::size_t segment, std::size_t /*replica*/) {
+    segment == 0 ? second.arrive(request, 0, std::make_shared<Scripted>(on_second), [](Job& /*job*/) {})
+                 : void(answers[request] *= 2);
   };
   for (std::int64_t i = 0; i < kRequests; ++i) {
     first.submit(std::make_shared<Scripted>(on_first));
@@ -124,9 +126,9 @@ TEST(Scheduler, StoppingAtAnyMomentEndsOrCancelsEachRequestAndWakesTheSubmitters
       while (true) {
         const auto ended = std::make_shared<bool>();
         const auto job =
-            std::make_shared<Scripted>([&, ended](std::int64_t request, std::size_t step, std::size_t /*replica*/) {
-              *ended = step == 2;
-              reached.count_down(request == moment / 3 && std::cmp_equal(step, moment % 3) ? 1 : 0);
+            std::make_shared<Scripted>([&, ended](std::int64_t request, std::size_t segment, std::size_t /*replica*/) {
+              *ended = segment == 2;
+              reached.count_down(request == moment / 3 && std::cmp_equal(segment, moment % 3) ? 1 : 0);
             });
         scheduler.submit(job);
         taken.emplace_back(job, ended);
@@ -144,8 +146,8 @@ TEST(Scheduler, StoppingAtAnyMomentEndsOrCancelsEachRequestAndWakesTheSubmitters
 TEST(Scheduler, AStepThatNeverEndsIsFoundAndLeftBehind) {
   std::promise<void> release;
   const auto job = std::make_shared<Scripted>(
-      [gate = release.get_future().share()](std::int64_t /*request*/, std::size_t step, std::size_t /*replica*/) {
-        step == 1 ? gate.wait() : void();
+      [gate = release.get_future().share()](std::int64_t /*request*/, std::size_t segment, std::size_t /*replica*/) {
+        segment == 1 ? gate.wait() : void();
       });
   {
     Scheduler scheduler({{}, {{0}, {0}}}, 1, no_preparation);

@@ -1,0 +1,358 @@
+#include "alias/copy_rules.h"
+
+#include <algorithm>
+#include <map>
+
+#include "alias/operators.h"
+#include "alias/points_to.h"
+#include "alias/shared_results.h"
+#include "ir/values.h"
+#include "support/disjoint_sets.h"
+
+namespace cleave {
+namespace {
+
+namespace prim = c10::prim;
+
+bool any_within(const std::vector<std::size_t>& positions, std::size_t first, std::size_t last) {
+  const auto next = std::ranges::lower_bound(positions, first);
+  return next != positions.end() && *next <= last;
+}
+
+bool outdated_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
+  return any_within(aliases.families[aliases.family_of.at(value)].data_writes, first, last) ||
+         any_within(aliases.autograd_events, first, last);
+}
+
+/// A copy differs from its original in one way: they do not see each other's writes. So a value must be original
+/// if it is written to, or if a view of it is still around when something writes; and then so must all that it may
+/// be a view of.
+class AliasTracer {
+ public:
+  AliasTracer(const Program& program, Effects& effects)
+      : program_(program),
+        effects_(effects),
+        flow_(trace_flow(program, effects)),
+        families_(flow_.points.size()),
+        groups_(flow_.points.size()),
+        original_(flow_.points.size(), false),
+        last_write_(flow_.points.size(), 0) {}
+
+  Aliases run() && {
+    form_families();
+    find_outside_containers();
+    for (jit::Node* node : effects_.order) {
+      note_writes(node);
+    }
+    for (jit::Node* node : effects_.order) {
+      demand_originals(node);
+    }
+    spread_demands();
+    collect_groups();
+    find_first_readers();
+    keep_results_shared(program_, flow_, effects_);
+    return std::move(result_);
+  }
+
+ private:
+  void form_families() {
+    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
+      for (const PointsToGraph::Edge& edge : flow_.points[to].from) {
+        families_.join(edge.point, to);
+      }
+    }
+    result_.families.resize(flow_.points.size());
+    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
+      const PointsToGraph::Root root = flow_.points[point].root;
+      result_.families[families_.find(point)].external |=
+          root == PointsToGraph::Root::kArgument || root == PointsToGraph::Root::kState;
+    }
+    for (const auto& [value, point] : flow_.point_of) {
+      result_.family_of[value] = families_.find(point);
+    }
+  }
+
+  /// Finds the containers that may be the caller's or the module's, or part of one of those.
+  void find_outside_containers() {
+    std::vector<std::vector<std::size_t>> into(flow_.points.size());
+    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
+      for (const PointsToGraph::Edge& edge : flow_.points[to].from) {
+        if (!edge.backward && !flow_.points[to].is_tensor && !flow_.points[edge.point].is_tensor) {
+          into[edge.point].push_back(to);
+        }
+      }
+    }
+    container_roots_.resize(flow_.points.size());
+    for (const PointsToGraph::Root root : {PointsToGraph::Root::kState, PointsToGraph::Root::kArgument}) {
+      for (std::size_t start = 0; start < flow_.points.size(); ++start) {
+        if (flow_.points[start].root == root) {
+          pending_.push_back(start);
+        }
+      }
+      while (!pending_.empty()) {
+        const std::size_t point = pending_.back();
+        pending_.pop_back();
+        if (std::exchange(container_roots_[point], root) != root) {
+          pending_.insert(pending_.end(), into[point].begin(), into[point].end());
+        }
+      }
+    }
+  }
+
+  void note_writes(const jit::Node* node) {
+    const Effect& effect = effects_.of.at(node);
+    if (switches_grad_mode(node) || takes_gradient(node)) {
+      result_.autograd_events.push_back(effect.position);
+    }
+    for (const jit::Value* output : node->outputs()) {
+      if (node->kind() == prim::Loop && result_.family_of.contains(output)) {
+        result_.families[result_.family_of.at(output)].carried = true;
+      }
+    }
+    const jit::Node* loop = outermost_loop(node);
+    const std::size_t repeats_until = loop == nullptr ? effect.position : effects_.of.at(loop).end + 1;
+    for (const Operand& operand : effect.operands) {
+      if (!operand.written) {
+        continue;
+      }
+      const std::size_t family = result_.family_of.at(operand.value());
+      result_.families[family].mutated = true;
+      if (!effect.consumes && (effect.kind == TaskKind::kCompute || is_tensor(operand.value()->type()))) {
+        result_.families[family].data_writes.push_back(effect.position);
+        last_write_[family] = std::max(last_write_[family], repeats_until);
+      }
+    }
+  }
+
+  void demand_originals(jit::Node* node) {
+    Effect& effect = effects_.of.at(node);
+    if (effect.kind != TaskKind::kCompute) {
+      demand_for_host(node, effect);
+      return;
+    }
+    for (Operand& operand : effect.operands) {
+      if (takes_gradient(node) && node->kind() != c10::aten::backward && operand.argument() == 1) {
+        keep_identity(flow_.point_of.at(operand.value()));
+      }
+      const bool outlived = operand.viewed && !effect.consumes && operand.access != Access::kAsItIs &&
+                            last_write_[result_.family_of.at(operand.value())] > effect.position;
+      if (outlived || operand.access == Access::kOriginal) {
+        operand.access = Access::kOriginal;
+        demand(flow_.point_of.at(operand.value()));
+      }
+    }
+  }
+
+  void demand_for_host(jit::Node* node, Effect& effect) {
+    for (const Operand& operand : effect.operands) {
+      const jit::Value* value = operand.value();
+      if (holds_tensors(value->type()) && (depends_on_layout(node) || (operand.written && is_tensor(value->type())))) {
+        demand(flow_.point_of.at(value));
+      }
+      if (holds_tensors(value->type()) && asks_for_identity(node)) {
+        keep_identity(flow_.point_of.at(value));
+      }
+    }
+    const auto target = flow_.stores.find(node);
+    if (target == flow_.stores.end()) {
+      return;
+    }
+    // What the module keeps stays with what it kept before. What the caller gets goes to the caller's device.
+    const PointsToGraph::Root root = container_roots_[target->second];
+    const bool written_later = last_write_[families_.find(target->second)] > effect.position;
+    const bool stores_a_container = std::ranges::any_of(effect.operands, [](const Operand& operand) {
+      return !operand.written && holds_tensors(operand.value()->type()) && !is_one_tensor(operand.value()->type());
+    });
+    if (root == PointsToGraph::Root::kState ||
+        (root == PointsToGraph::Root::kArgument && (written_later || stores_a_container))) {
+      demand(target->second);
+    } else if (root == PointsToGraph::Root::kArgument && effect.kind == TaskKind::kHost) {
+      effect.kind = TaskKind::kCompute;
+      effect.on_caller = true;
+      for (Operand& operand : effect.operands) {
+        operand.access = !operand.written && holds_tensors(operand.value()->type()) ? Access::kCopy : Access::kAsItIs;
+      }
+    }
+  }
+
+  /// An operator that may return its very input must not be given a copy, if the result's identity is asked for.
+  void keep_identity(std::size_t start) {
+    for (std::vector<std::size_t> pending{start}; !pending.empty();) {
+      const std::size_t point = pending.back();
+      pending.pop_back();
+      if (!identified_.insert(point).second) {
+        continue;
+      }
+      for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+        if (edge.operand == nullptr) {
+          pending.push_back(edge.point);
+        } else if (!always_makes_a_view(edge.operand->holder)) {
+          demand(point);
+        }
+      }
+    }
+  }
+
+  void demand(std::size_t point) {
+    if (!original_[point]) {
+      original_[point] = true;
+      pending_.push_back(point);
+    }
+  }
+
+  void spread_demands() {
+    while (!pending_.empty()) {
+      const std::size_t point = pending_.back();
+      pending_.pop_back();
+      for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+        if (edge.operand != nullptr && edge.operand->access != Access::kAsItIs) {
+          edge.operand->access = Access::kOriginal;
+        }
+        groups_.join(edge.point, point);
+        demand(edge.point);
+      }
+    }
+  }
+
+  /// The original values that a compute node takes or makes.
+  std::vector<std::size_t> originals_of(const jit::Node* node) const {
+    std::vector<std::size_t> points;
+    const Effect& effect = effects_.of.at(node);
+    if (effect.kind == TaskKind::kCompute) {
+      for (const Operand& operand : effect.operands) {
+        if (operand.access == Access::kOriginal) {
+          points.push_back(flow_.point_of.at(operand.value()));
+        }
+      }
+      for (const jit::Value* output : node->outputs()) {
+        if (holds_tensors(output->type()) && original_[flow_.point_of.at(output)]) {
+          points.push_back(flow_.point_of.at(output));
+        }
+      }
+    }
+    return points;
+  }
+
+  void collect_groups() {
+    for (const jit::Node* node : effects_.order) {
+      const std::vector<std::size_t> points = originals_of(node);
+      for (const std::size_t point : points) {
+        groups_.join(points.front(), point);
+      }
+    }
+    std::map<std::size_t, Aliases::Group> groups;
+    for (jit::Node* node : effects_.order) {
+      if (const std::vector<std::size_t> points = originals_of(node); !points.empty()) {
+        groups[groups_.find(points.front())].nodes.push_back(node);
+      }
+    }
+    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
+      const auto& [point, name, value, read] = flow_.sources[source];
+      bool is_differentiated = false;  // A lasting copy would get the gradient in its place.
+      for_each_tensor(value, [&](const at::Tensor& tensor) {
+        is_differentiated |= effects_.takes_gradients && tensor.requires_grad();
+      });
+      const bool fixed = read != nullptr && !original_[point] && !is_differentiated &&
+                         (is_one_tensor(read->type()) || !result_.families[families_.find(point)].mutated);
+      result_.sources.push_back({name, value, fixed ? read : nullptr});
+      if (const auto group = groups.find(groups_.find(point)); original_[point] && group != groups.end()) {
+        group->second.sources.push_back(source);
+      }
+    }
+    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
+      const PointsToGraph::Root root = flow_.points[point].root;
+      const auto group = groups.find(groups_.find(point));
+      if (original_[point] && group != groups.end() &&
+          (root == PointsToGraph::Root::kArgument || root == PointsToGraph::Root::kHost)) {
+        group->second.on_caller = true;
+      }
+    }
+    for (auto& [leader, group] : groups) {
+      result_.groups.push_back(std::move(group));
+    }
+  }
+
+  /// Searches back from each operator's inputs, through containers and branches but through no other operator.
+  void find_first_readers() {
+    std::vector<jit::Node*> readers(flow_.points.size(), nullptr);
+    std::vector<jit::Node*> order = effects_.order;
+    std::ranges::stable_partition(order, [&](const jit::Node* node) { return !effects_.is_dormant(node); });
+    for (jit::Node* node : order) {
+      for (const Operand& operand : effects_.of.at(node).operands) {
+        if (operand.access == Access::kCopy || operand.access == Access::kOriginal) {
+          pending_.push_back(flow_.point_of.at(operand.value()));
+        }
+      }
+      while (!pending_.empty()) {
+        const std::size_t point = pending_.back();
+        pending_.pop_back();
+        if (readers[point] == nullptr) {
+          readers[point] = node;
+          for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+            if (edge.operand == nullptr) {
+              pending_.push_back(edge.point);
+            }
+          }
+        }
+      }
+    }
+    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
+      result_.sources[source].first_reader = readers[flow_.sources[source].point];
+    }
+  }
+
+  const Program& program_;
+  Effects& effects_;
+  PointsToGraph flow_;
+  DisjointSets families_;
+  DisjointSets groups_;
+  std::vector<bool> original_;
+  std::vector<std::size_t> last_write_;  ///< By family. A write in a loop comes after all of the loop.
+  std::vector<PointsToGraph::Root> container_roots_;
+  std::vector<std::size_t> pending_;
+  std::unordered_set<std::size_t> identified_;
+  Aliases result_;
+};
+
+}  // namespace
+
+Aliases trace_aliases(const Program& program, Effects& effects) {
+  return AliasTracer(program, effects).run();
+}
+
+bool copy_holds(const Effects& effects, const Aliases& aliases, const jit::Value* value, const jit::Node* made,
+                const jit::Node* user) {
+  const std::size_t first = effects.of.at(made).position;
+  std::size_t last = effects.of.at(user).position - 1;
+  for (const jit::Node* outer = enclosing(user); outer != nullptr && effects.of.at(outer).position >= first;
+       outer = enclosing(outer)) {
+    last = outer->kind() == prim::Loop ? effects.of.at(outer).end : last;
+  }
+  return !outdated_within(aliases, value, first, last);
+}
+
+jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const jit::Value* value, jit::Node* user) {
+  if (!is_one_tensor(value->type()) || value->node()->kind() == prim::Uninitialized || effects.is_dormant(user)) {
+    return user;
+  }
+  // A region's result may be a placeholder on a path that leaves early; only the branch around the user knows.
+  const bool may_be_unset =
+      !value->node()->blocks().empty() || (value->node()->kind() == prim::Param && enclosing(value->node()) != nullptr);
+  jit::Node* point = user;
+  for (jit::Node* inner = user; inner->owningBlock() != value->node()->owningBlock();) {
+    jit::Node* outer = inner->owningBlock()->owningNode();
+    if (outer == nullptr || (outer->kind() == prim::If && may_be_unset)) {
+      break;
+    }
+    if (outer->kind() == prim::Loop) {
+      if (outdated_within(aliases, value, effects.of.at(outer).position, effects.of.at(outer).end)) {
+        break;
+      }
+      point = outer;
+    }
+    inner = outer;
+  }
+  return point;
+}
+
+}  // namespace cleave

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "graph/task_graph.h"
+#include "ir/constant_propagation.h"
+#include "ir/lists.h"
+
+namespace cleave {
+
+/// How a node must get one of its inputs.
+enum class Access : std::uint8_t {
+  kAsItIs,    ///< From any device: it is no tensor, or the node does not compute on it.
+  kCopy,      ///< On the node's device, where a copy will do.
+  kOriginal,  ///< In its own storage. The node runs wherever that is.
+  kHost,      ///< On the host.
+};
+
+/// An input of a node, or an element of one of its argument lists.
+struct Operand {
+  jit::Node* holder;
+  std::size_t offset;
+  Access access = Access::kAsItIs;
+  bool written = false;
+  bool viewed = false;  ///< A result may share its storage.
+
+  [[nodiscard]] jit::Value* value() const { return holder->input(offset); }
+  /// Its place among the node's inputs, or that of the argument list that holds it.
+  [[nodiscard]] std::size_t argument() const {
+    return holder->kind() == c10::prim::ListConstruct ? holder->output()->uses()[0].offset : offset;
+  }
+};
+
+/// What one node reads, writes and disturbs.
+struct Effect {
+  TaskKind kind = TaskKind::kHost;
+  std::vector<Operand> operands{};
+  std::size_t position = 0;  ///< In program order, from 1.
+  std::size_t end = 0;       ///< The position of its last descendant.
+  /// It writes in place to a tensor that nothing else will see, so it is as free as an operator with a new result.
+  bool consumes = false;
+  bool random = false;     ///< It draws random numbers, or would under other settings.
+  bool draws = false;      ///< It does so under the present settings.
+  bool on_caller = false;  ///< It cannot leave the caller's device, whatever the config allows.
+  bool side_effects = false;
+  /// It makes a view that the caller will see beside its base, so it runs where that base is, whatever the plan says.
+  bool follows_base = false;
+  std::vector<const jit::Node*> base_makers{};  ///< With `follows_base`: the operators that may have made that base.
+};
+
+/// The effects of a program's nodes. Constants, attribute reads at the top and argument lists are not among them.
+struct Effects {
+  KnownConstants constants;
+  std::vector<jit::Node*> order;
+  std::unordered_map<const jit::Node*, Effect> of;
+  /// Tensors without dimensions that stay on the host: the sizes of a traced model, and its number literals.
+  std::unordered_set<const jit::Value*> host_scalars;
+  /// Tensors that are on the host in the original too, wherever that runs, such as a packed sequence's batch sizes.
+  std::unordered_set<const jit::Value*> host_tensors;
+  bool takes_gradients = false;  ///< Some node calls `autograd.grad` or `backward`.
+  bool may_overlap = false;      ///< Some tensor may be expanded, or have overlapping elements in another way.
+  bool results_share = false;    ///< Two tensors of the result may share a storage.
+
+  [[nodiscard]] bool is_dormant(const jit::Node* node) const { return constants.dormant.contains(node->owningBlock()); }
+};
+
+/// A node's operands, with what it does to each. Their access is left open.
+std::vector<Operand> operands_of(jit::Node* node);
+
+/// The inputs that name the device on which a compute node makes its results. A stage replaces them with its own.
+std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect);
+
+/// Each node on its own. `trace_aliases` then finds the operands for which a copy will not do.
+Effects find_effects(const Program& program);
+
+}  // namespace cleave

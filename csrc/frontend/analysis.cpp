@@ -1,0 +1,207 @@
+#include "frontend/analysis.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "frontend/dependencies.h"
+#include "ir/names.h"
+#include "ir/values.h"
+#include "support/disjoint_sets.h"
+
+namespace cleave {
+namespace {
+
+class GraphBuilder {
+ public:
+  GraphBuilder(Analysis& analysis, const AnalysisOptions& options) : analysis_(analysis), options_(options) {}
+
+  void add_method(MethodAnalysis& method) {
+    prefix_ = name_prefix(method.program.method);
+    names_ = name_nodes(method.program);
+    method.entry = add_boundary("input");
+    std::vector<TaskId> body = add_block(method, method.program.graph->block(), kNone<TaskId>);
+    body.insert(body.begin(), method.entry);
+    method.exit = body.emplace_back(add_boundary("output"));
+    add_dependencies(method, body, analysis_);
+    graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
+    for (const Aliases::Source& source : method.aliases.sources) {
+      add_weights(source);
+    }
+  }
+
+  /// Groups that write to the same weight, even in different methods, become one.
+  void add_groups() {
+    DisjointSets sets(graph().tasks.size());
+    IdVector<TaskId, bool> grouped(graph().tasks.size(), false);
+    IdVector<WeightId, TaskId> keeper(graph().weights.size(), kNone<TaskId>);
+    for (const MethodAnalysis& method : analysis_.methods) {
+      for (const Aliases::Group& group : method.aliases.groups) {
+        const TaskId first = analysis_.task_of.at(group.nodes.front());
+        graph().tasks[first].on_caller |= group.on_caller || (options_.weights_stay && !group.sources.empty());
+        for (const jit::Node* node : group.nodes) {
+          sets.join(index(first), index(analysis_.task_of.at(node)));
+          grouped[analysis_.task_of.at(node)] = true;
+        }
+        for (const std::size_t source : group.sources) {
+          for_each_weight(method.aliases.sources[source], [&](WeightId weight) {
+            keeper[weight] = std::min(keeper[weight], first);
+            graph().weights[weight].owner = keeper[weight];
+            sets.join(index(first), index(keeper[weight]));
+          });
+        }
+      }
+    }
+    std::map<std::size_t, std::vector<TaskId>> groups;
+    for (const TaskId id : graph().tasks.ids()) {
+      if (grouped[id]) {
+        groups[sets.find(index(id))].push_back(id);
+      }
+    }
+    for (auto& [leader, tasks] : groups) {
+      const bool on_caller = std::ranges::any_of(tasks, [&](TaskId id) { return graph().tasks[id].on_caller; });
+      for (const TaskId id : tasks) {
+        Task& task = graph().tasks[id];
+        task.on_caller = on_caller;
+        if (on_caller && task.restriction.empty()) {
+          task.restriction = "it works in place on a storage that has to be there";
+        }
+      }
+      if (tasks.size() > 1) {
+        graph().keep_together.push_back({std::move(tasks), "they work in place on one storage, and a transfer copies"});
+      }
+    }
+  }
+
+ private:
+  TaskGraph& graph() { return analysis_.graph; }
+
+  TaskId add_task(Task task, jit::Node* node) {
+    analysis_.nodes.add(node);
+    const TaskId id = graph().tasks.add(std::move(task));
+    graph().tasks[id].end = graph().tasks.next_id();
+    return id;
+  }
+
+  TaskId add_boundary(const char* name) {
+    return add_task({.name = prefix_ + name, .kind = TaskKind::kGlue, .on_caller = true}, nullptr);
+  }
+
+  std::vector<TaskId> add_block(const MethodAnalysis& method, jit::Block* block, TaskId parent) {
+    std::vector<TaskId> tasks;
+    for (jit::Node* node : block->nodes()) {
+      const auto effect = method.effects.of.find(node);
+      if (effect == method.effects.of.end()) {
+        continue;
+      }
+      const bool draws = effect->second.draws && !options_.move_random_ops;
+      const c10::FunctionSchema* schema = node->maybeSchema();
+      const TaskId id = add_task(
+          {.name = std::move(names_.at(node)),
+           .op = node->kind().toQualString(),
+           .overload = schema == nullptr || schema->overload_name().empty() ? "default" : schema->overload_name(),
+           .kind = effect->second.kind,
+           .parent = parent,
+           .on_caller = draws || effect->second.on_caller,
+           .restriction = draws                      ? "it draws random numbers"
+                          : effect->second.on_caller ? "it stores into an argument, or has only a host kernel"
+                                                     : ""},
+          node);
+      analysis_.task_of[node] = tasks.emplace_back(id);
+      for (jit::Block* inner : node->blocks()) {
+        std::vector<TaskId> children = add_block(method, inner, id);
+        graph().tasks[id].blocks.push_back(std::move(children));
+      }
+      graph().tasks[id].end = graph().tasks.next_id();
+    }
+    return tasks;
+  }
+
+  void add_weights(const Aliases::Source& source) {
+    const bool stays = source.first_reader == nullptr || (options_.weights_stay && source.copyable == nullptr);
+    const TaskId reader = stays ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      if (!is_plain(tensor)) {
+        return;
+      }
+      const auto [found, is_new] =
+          analysis_.weight_of.try_emplace(tensor.storage().unsafeGetStorageImpl(), graph().weights.next_id());
+      if (is_new) {
+        const bool named = !source.name.empty() || reader == kNone<TaskId>;
+        graph().weights.add({named ? source.name : "constant of " + graph().tasks[reader].name,
+                             static_cast<Bytes>(tensor.storage().nbytes())});
+      }
+      TaskId& owner = graph().weights[found->second].owner;
+      owner = std::min(owner, reader);
+    });
+  }
+
+  template <class Visit>
+  void for_each_weight(const Aliases::Source& source, const Visit& visit) const {
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      if (is_plain(tensor)) {
+        visit(analysis_.weight_of.at(tensor.storage().unsafeGetStorageImpl()));
+      }
+    });
+  }
+
+  Analysis& analysis_;
+  AnalysisOptions options_;
+  std::string prefix_;
+  NodeNames names_;
+};
+
+}  // namespace
+
+Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) {
+  Analysis analysis;
+  analysis.options = options;
+  GraphBuilder builder(analysis, options);
+  analysis.methods.reserve(programs.size());
+  for (Program& program : programs) {
+    Effects effects = find_effects(program);
+    Aliases aliases = trace_aliases(program, effects);
+    analysis.methods.push_back({std::move(program), std::move(effects), std::move(aliases)});
+    builder.add_method(analysis.methods.back());
+  }
+  builder.add_groups();
+  return analysis;
+}
+
+Analysis analyze_again(Analysis stale) {
+  std::vector<Program> programs;
+  programs.reserve(stale.methods.size());
+  for (MethodAnalysis& method : stale.methods) {
+    programs.push_back(std::move(method.program));
+  }
+  return analyze(std::move(programs), stale.options);
+}
+
+std::vector<jit::Value*> free_values(const Effects& effects, jit::Node* node) {
+  std::vector<jit::Value*> values;
+  std::unordered_set<const jit::Value*> seen;
+  const auto use = [&](jit::Value* value) {
+    if (seen.insert(value).second) {
+      values.push_back(value);
+    }
+  };
+  const auto visit = [&](const auto& self, jit::Node* inner) -> void {
+    if (const auto effect = effects.of.find(inner); effect != effects.of.end()) {
+      for (const Operand& operand : effect->second.operands) {
+        use(operand.value());
+      }
+    }
+    for (jit::Block* block : inner->blocks()) {
+      seen.insert(block->inputs().begin(), block->inputs().end());
+      for (jit::Node* child : block->nodes()) {
+        self(self, child);
+        seen.insert(child->outputs().begin(), child->outputs().end());
+      }
+      std::ranges::for_each(block->outputs(), use);
+    }
+  };
+  visit(visit, node);
+  return values;
+}
+
+}  // namespace cleave

@@ -1,0 +1,104 @@
+#include "frontend/device_list.h"
+
+#include <algorithm>
+#include <map>
+
+#include "frontend/machine.h"
+#include "graph/devices.h"
+#include "support/fail.h"
+#include "support/text.h"
+
+namespace cleave {
+namespace {
+
+/// Each accelerator gets the keys of the entry, and the host comes last.
+std::vector<Device> expand_auto(const Device& entry) {
+  if (entry.rank != 0 || !entry.name.empty() || !entry.cores.empty()) {
+    fail(
+        "the device auto has a name, cores or a rank\n  it stands for all the devices of this machine; list them to "
+        "give one such a key");
+  }
+  std::vector<Device> devices;
+  for (const c10::Device found : present_accelerators()) {
+    Device& device = devices.emplace_back(entry);
+    device.device = found.str();
+    const std::optional<Bytes> free = reported_memory(found);
+    device.memory = free && entry.memory ? std::min(free, entry.memory) : std::max(free, entry.memory);
+    if (!entry.reserve && !entry.memory) {
+      device.reserve = usual_reserve(found, free.value_or(0));
+    }
+    if (device.memory && *device.memory <= device.reserve.value_or(0)) {
+      devices.pop_back();
+    }
+  }
+  devices.push_back({.device = "cpu", .memory = free_host_memory()});
+  return devices;
+}
+
+/// accelerate's name for a device, as Cleave's. A number is an accelerator of the type that is listed first.
+std::string from_accelerate(const std::vector<Device>& devices, const std::string& text) {
+  if (lower_case(trimmed(text)) == "disk") {
+    fail("accelerate's disk is no device that a stage can run on\n  put those modules on cpu, or leave them out");
+  }
+  if (!parse_integer(trimmed(text))) {
+    return text;
+  }
+  const auto first =
+      std::ranges::find_if(devices, [](const Device& each) { return canonical_device(each.device) != "cpu"; });
+  const std::string type = first == devices.end() ? "cuda:" : canonical_device(first->device);
+  return type.substr(0, type.find(':') + 1) + std::string(trimmed(text));
+}
+
+auto find_listed(std::vector<Device>& devices, const std::string& text) {
+  const auto named =
+      std::ranges::find(devices, lower_case(text), [](const Device& each) { return lower_case(each.name); });
+  return named != devices.end() ? named : std::ranges::find(devices, canonical_device(text), [](const Device& each) {
+    return canonical_device(each.device);
+  });
+}
+
+/// Accelerators go by their numbers, and before the host.
+void add_device(std::vector<Device>& devices, const std::string& text, std::size_t given) {
+  const auto order = [](const Device& each) {
+    return std::tuple(each.device == "cpu", each.device.size(), each.device);
+  };
+  const Device added{.device = canonical_device(text)};
+  auto place = std::find_if(devices.begin() + static_cast<std::ptrdiff_t>(std::min(given, devices.size())),
+                            devices.end(), [&](const Device& each) { return order(each) > order(added); });
+  place -= place == devices.end() && !devices.empty() && canonical_device(devices.back().device) == "cpu" ? 1 : 0;
+  devices.insert(place, added);
+}
+
+}  // namespace
+
+Config with_devices_listed(Config config) {
+  std::vector<Device> devices;
+  for (const Device& entry : config.devices) {
+    const std::vector<Device> meant =
+        lower_case(trimmed(entry.device)) == "auto" ? expand_auto(entry) : std::vector{entry};
+    devices.insert(devices.end(), meant.begin(), meant.end());
+  }
+  const std::size_t given = devices.size();
+  for (const auto& [key, bytes] : std::exchange(config.max_memory, {})) {
+    const std::string name = from_accelerate(devices, key);
+    if (find_listed(devices, name) == devices.end()) {
+      add_device(devices, name, given);
+    }
+    const auto device = find_listed(devices, name);
+    device->memory = bytes;
+    if (bytes == 0) {  // That is how accelerate's users keep a device out.
+      devices.erase(device);
+    }
+  }
+  const bool lists_none = devices.empty();
+  for (auto& [path, name] : config.device_map) {
+    name = from_accelerate(devices, name);
+    if ((lists_none || lower_case(name) == "cpu") && find_listed(devices, name) == devices.end()) {
+      add_device(devices, name, given);
+    }
+  }
+  config.devices = std::move(devices);
+  return config;
+}
+
+}  // namespace cleave

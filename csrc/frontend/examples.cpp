@@ -1,0 +1,99 @@
+#include "frontend/examples.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+
+#include <algorithm>
+
+#include "frontend/binding.h"
+#include "frontend/example_json.h"
+#include "ir/inline_calls.h"
+#include "ir/values.h"
+
+namespace cleave {
+namespace {
+
+Bytes bytes_of(const Inputs& bound) {
+  Bytes bytes = 0;
+  for (const c10::IValue& argument : c10::ArrayRef(bound).slice(1)) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { bytes += is_plain(tensor) ? dense_bytes(tensor) : 0; });
+  }
+  return bytes;
+}
+
+/// The texts and lists that the model's own code has, as constants or as defaults. They are no secret of the example.
+std::vector<c10::IValue> values_in_code(const jit::Module& module, const std::string& method) {
+  jit::Function& function = find_method(module, method).function();
+  std::vector<c10::IValue> values;
+  bool has_only_tensors = true;
+  for (const c10::Argument& argument : c10::ArrayRef(function.getSchema().arguments()).slice(1)) {
+    values.push_back(argument.default_value().value_or(c10::IValue()));
+    has_only_tensors = has_only_tensors && is_one_tensor(argument.type());
+  }
+  if (has_only_tensors) {
+    return {};
+  }
+  const Inlined inlined = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue());
+  for_each_node(inlined.graph->block(), [&](const jit::Node* node) {
+    if (node->kind() == c10::prim::Constant && node->output()->type()->kind() == c10::TypeKind::StringType) {
+      values.emplace_back(node->s(c10::attr::value));
+    }
+  });
+  return values;
+}
+
+}  // namespace
+
+Examples bind_examples(const torch::jit::Module& module, const std::vector<Method>& methods) {
+  Examples examples;
+  std::vector<std::vector<Inputs>> all;
+  for (const Method& method : methods) {
+    const std::size_t at = std::ranges::find(examples.methods, method.name) - examples.methods.begin();
+    if (at == all.size()) {
+      examples.methods.push_back(method.name);
+      all.emplace_back();
+    }
+    all[at].push_back(bind_example(module, method.name, method.example));
+  }
+  for (std::vector<Inputs>& own : all) {
+    std::ranges::stable_sort(own, std::greater{}, bytes_of);
+    examples.largest.push_back(own.front());
+  }
+  for (std::size_t at = 0; at < all.size(); ++at) {
+    const std::vector<c10::IValue> public_values = values_in_code(module, examples.methods[at]);
+    for (const Inputs& example : all[at]) {
+      examples.outlines.push_back({examples.methods[at], outline_example(example, public_values)});
+      if (&example != &all[at].front()) {
+        examples.others.emplace_back(examples.largest)[at] = example;
+      }
+    }
+  }
+  return examples;
+}
+
+Examples requested_examples(const torch::jit::Module& module, const Inputs& example, const Config& config) {
+  std::vector<Method> methods = config.methods;
+  if (methods.empty() || !example.empty()) {
+    methods.insert(methods.begin(), {"forward", example});
+  }
+  return bind_examples(module, methods);
+}
+
+Program with_argument_forms(Program program, const std::vector<Plan::Example>& outlines) {
+  const c10::ArrayRef<jit::Value*> inputs = program.graph->inputs();
+  for (const Plan::Example& outline : outlines) {
+    const std::vector<ArgumentForm> forms = forms_in(outline.arguments);
+    if (outline.method != program.method || forms.size() > inputs.size()) {
+      continue;
+    }
+    const c10::ArrayRef<jit::Value*> arguments = inputs.slice(inputs.size() - forms.size());  // Without `self`.
+    for (std::size_t i = 0; i < forms.size(); ++i) {
+      program.has_expanded_argument |= forms[i].is_expanded;
+      if (forms[i].is_host_only) {
+        program.host_only_arguments.insert(arguments[i]);
+      }
+    }
+  }
+  return program;
+}
+
+}  // namespace cleave

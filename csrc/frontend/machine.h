@@ -1,0 +1,43 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <cleave/plan.h>
+
+#include <optional>
+#include <string>
+
+#include "support/ids.h"
+
+/// The devices of the machine that Cleave runs on.
+namespace cleave {
+
+/// Loads the simulated devices, from beside Cleave's own library or command, unless they are loaded.
+void load_simulated_devices();
+
+/// The device that a text names, whether or not this machine has it. Naming `sim` loads the simulated devices.
+c10::Device to_torch_device(const std::string& text);
+
+/// One for each of the plan's.
+std::vector<c10::Device> torch_devices_of(const Plan& plan);
+
+bool is_present(c10::Device device);
+
+/// The memory that a device has free, or nothing if it has no limit. Throws if the device is absent.
+std::optional<Bytes> reported_memory(c10::Device device);
+
+/// Those of the types that LibTorch has kernels for. A simulated device counts once it has a cap.
+std::vector<c10::Device> present_accelerators();
+
+/// What this process could still get, by the kernel's estimate and its control group's limit.
+std::optional<Bytes> free_host_memory();
+
+/// The most that tensors have held on a device, or nothing if its allocator does not count.
+std::optional<Bytes> peak_on(c10::Device device);
+
+/// Caps a simulated device.
+void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);
+
+/// The part of an accelerator's free memory to leave for its libraries' workspaces and for fragmentation.
+Bytes usual_reserve(c10::Device device, Bytes free);
+
+}  // namespace cleave

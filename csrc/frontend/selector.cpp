@@ -1,0 +1,41 @@
+#include "frontend/selector.h"
+
+#include <fmt/ranges.h>
+
+#include "support/fail.h"
+#include "support/text.h"
+
+namespace cleave {
+
+Selector::Selector(const Analysis& analysis) {
+  const TaskGraph& graph = analysis.graph;
+  for (const TaskId id : graph.tasks.ids()) {
+    operators_.try_emplace(graph.tasks[id].name);
+    if (analysis.nodes[id] == nullptr || graph.tasks[id].kind != TaskKind::kCompute) {
+      continue;
+    }
+    operators_[""].push_back(id);
+    for (TaskId holder = id; holder != kNone<TaskId>; holder = graph.tasks[holder].parent) {
+      operators_[graph.tasks[holder].name].push_back(id);
+    }
+    const std::string path = module_path(analysis.nodes[id]);
+    for (std::size_t end = 0; end != std::string::npos && !path.empty();) {
+      operators_[path.substr(0, end = path.find('.', end + 1))].push_back(id);
+    }
+  }
+}
+
+const std::vector<TaskId>& Selector::operator()(const std::string& name, std::string_view key, Idle idle) const {
+  const auto found = operators_.find(name);
+  if (found == operators_.end() || (found->second.empty() && idle == Idle::kRefused)) {
+    std::vector<std::string> names;
+    for (const auto& [known, tasks] : operators_) {
+      names.insert(names.end(), known.empty() || tasks.empty() ? 0 : 1, known);
+    }
+    fail("{} has '{}', which is no module or node with operators\n  the nearest are: {}", key, name,
+         fmt::join(nearest(name, names), ", "));
+  }
+  return found->second;
+}
+
+}  // namespace cleave

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "frontend/analysis.h"
+
+namespace cleave {
+
+/// What becomes of a node that exists and has no operators. A key that covers a plan's nodes lists such ones too.
+enum class Idle : std::uint8_t { kRefused, kIgnored };
+
+/// Finds the operators that a config means by a module path or the name of a node.
+class Selector {
+ public:
+  explicit Selector(const Analysis& analysis);
+
+  /// Those of a module and its submodules, or of a node and its blocks. The empty path is the whole model.
+  /// Throws, with the nearest names, if there are none. `key` says where the config has the name.
+  const std::vector<TaskId>& operator()(const std::string& name, std::string_view key,
+                                        Idle idle = Idle::kRefused) const;
+
+ private:
+  std::map<std::string, std::vector<TaskId>> operators_;
+};
+
+/// Each entry of a map with its operators, in an order in which a later one should hold over an earlier one.
+template <class T>
+auto select_widest_first(const Analysis& analysis, const std::map<std::string, T>& entries, std::string_view key,
+                         Idle idle) {
+  std::vector<std::pair<const std::pair<const std::string, T>*, std::vector<TaskId>>> result;
+  if (!entries.empty()) {
+    const Selector select(analysis);
+    for (const auto& entry : entries) {
+      result.emplace_back(&entry, select(entry.first, key, idle));
+    }
+    std::ranges::stable_sort(result, std::greater{}, [](const auto& each) { return each.second.size(); });
+  }
+  return result;
+}
+
+}  // namespace cleave

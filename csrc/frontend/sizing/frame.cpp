@@ -1,0 +1,96 @@
+#include "frontend/sizing/frame.h"
+
+namespace cleave {
+
+Frame::Frame(const Analysis& analysis, const MethodAnalysis& method, bool with_data, Recorder& recorder)
+    : analysis_(analysis),
+      method_(method),
+      recorder_(recorder),
+      with_data_(with_data),
+      mover_([this](const at::Tensor& bytes) {
+        const bool written = written_.contains(bytes.storage().unsafeGetStorageImpl());
+        return with_data_ ? bytes.to(at::kCPU, at::kByte, /*non_blocking=*/false, /*copy=*/written) : to_meta(bytes);
+      }),
+      state_([this](const at::Tensor& tensor) { return stand_in(tensor); }),
+      writes_(method.aliases.families.size()) {
+  for (const Aliases::Group& group : method.aliases.groups) {
+    for (const std::size_t source : group.sources) {
+      for_each_tensor(method.aliases.sources[source].value, [&](const at::Tensor& tensor) {
+        written_.insert(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
+      });
+    }
+  }
+}
+
+at::Tensor Frame::stand_in(const at::Tensor& tensor) {
+  if (!is_plain(tensor)) {
+    return tensor.detach().clone();
+  }
+  at::Tensor result = mover_(tensor).set_requires_grad(method_.effects.takes_gradients && tensor.requires_grad());
+  if (const auto weight = analysis_.weight_of.find(tensor.storage().unsafeGetStorageImpl());
+      weight != analysis_.weight_of.end()) {
+    recorder_.identify_weight(result, weight->second);
+  }
+  return result;
+}
+
+Frame::Binding& Frame::operator[](const jit::Value* value) {
+  const auto [found, is_new] = bindings_.try_emplace(value);
+  if (is_new) {
+    if (const auto attribute = method_.program.attributes.find(value); attribute != method_.program.attributes.end()) {
+      found->second.value = state_(attribute->second.value);
+    } else if (const std::optional<c10::IValue> constant = jit::toIValue(value)) {
+      found->second.value =
+          method_.effects.host_scalars.contains(value) ? constant->toTensor().clone() : state_(*constant);
+    }
+  }
+  return found->second;
+}
+
+void Frame::bind(const jit::Value* value, c10::IValue content, bool bounded) {
+  bindings_[value] = {.value = std::move(content), .bounded = bounded};
+}
+
+void Frame::drop(const jit::Value* value) {
+  if (value->node()->kind() != c10::prim::Constant && !method_.program.attributes.contains(value)) {
+    bindings_.erase(value);
+  }
+}
+
+ValueId Frame::name_to_send(const jit::Value* value) {
+  Binding& binding = (*this)[value];
+  const ValueId root = recorder_.value_of(binding.value.toTensor());
+  const std::size_t writes = writes_[method_.aliases.family_of.at(value)] + autograd_events_;
+  if (binding.sent_root != root || binding.sent_after != writes) {
+    binding.sent = recorder_.rename(binding.value.toTensor());
+    binding.sent_root = root;
+    binding.sent_after = writes;
+  }
+  return binding.sent;
+}
+
+Frame::Bindings Frame::swap_for_shapes(const std::vector<jit::Value*>& values) {
+  DeepCopy copy([&](const at::Tensor& tensor) {
+    const bool keeps_data = !is_plain(tensor) || (tensor.dim() == 0 && !tensor.is_meta());
+    at::Tensor result = keeps_data ? tensor.clone() : to_meta(tensor);
+    recorder_.identify(result, recorder_.value_of(tensor));
+    return result;
+  });
+  Bindings saved;
+  for (const jit::Value* value : values) {
+    if (holds_mutables(value->type()) || is_module(value->type())) {
+      Binding& binding = (*this)[value];
+      saved.emplace_back(value, binding);
+      binding.value = copy(binding.value);
+    }
+  }
+  return saved;
+}
+
+void Frame::restore(Bindings bindings) {
+  for (auto& [value, binding] : bindings) {
+    bindings_[value] = std::move(binding);
+  }
+}
+
+}  // namespace cleave

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "frontend/analysis.h"
+#include "frontend/sizing/recorder.h"
+#include "ir/values.h"
+
+namespace cleave {
+
+/// The values of one method while it is sized. Attributes and constants appear on first use, as private copies.
+class Frame {
+ public:
+  struct Binding {
+    c10::IValue value;
+    /// The name under which its tensor was last sent, with the tensor and the count of writes at that time.
+    ValueId sent = kNone<ValueId>;
+    ValueId sent_root = kNone<ValueId>;
+    std::size_t sent_after = 0;
+    bool bounded = false;  ///< It follows from a size that is only an upper bound.
+  };
+
+  using Bindings = std::vector<std::pair<const jit::Value*, Binding>>;
+
+  /// With `with_data`, weights keep their data, and only those that the method writes to are duplicated.
+  Frame(const Analysis& analysis, const MethodAnalysis& method, bool with_data, Recorder& recorder);
+
+  Binding& operator[](const jit::Value* value);
+  void bind(const jit::Value* value, c10::IValue content, bool bounded);
+  void drop(const jit::Value* value);
+
+  /// The name under which a value's tensor is sent now: the same as last time, unless it was written to since.
+  ValueId name_to_send(const jit::Value* value);
+  void note_write(const jit::Value* value) { ++writes_[method_.aliases.family_of.at(value)]; }
+  void outdate_all_copies() { ++autograd_events_; }
+
+  /// Binds `values` to copies without data, which a branch may do anything to, and returns what they were.
+  Bindings swap_for_shapes(const std::vector<jit::Value*>& values);
+  void restore(Bindings bindings);
+
+ private:
+  at::Tensor stand_in(const at::Tensor& tensor);
+
+  const Analysis& analysis_;
+  const MethodAnalysis& method_;
+  Recorder& recorder_;
+  bool with_data_;
+  std::unordered_set<const c10::StorageImpl*> written_;
+  StorageMover mover_;
+  DeepCopy state_;
+  std::unordered_map<const jit::Value*, Binding> bindings_;
+  std::vector<std::size_t> writes_;  ///< By family.
+  std::size_t autograd_events_ = 0;
+};
+
+}  // namespace cleave

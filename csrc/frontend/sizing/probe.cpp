@@ -1,0 +1,170 @@
+#include "frontend/sizing/probe.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <unordered_set>
+
+#include "alias/operators.h"
+#include "frontend/sizing/kernel_costs.h"
+#include "frontend/sizing/shape_rules.h"
+#include "ir/values.h"
+
+namespace cleave {
+namespace {
+
+using c10::DispatchKey;
+using torch::jit::Stack;
+
+// The one mode key that PyTorch leaves free. It ranks above autograd, so composite operators arrive here whole.
+constexpr DispatchKey kProbeKey = DispatchKey::TESTING_ONLY_GenericMode;
+
+struct Probe {
+  Observation seen;
+  bool with_autograd = false;
+};
+
+thread_local Probe* active_probe = nullptr;
+
+/// The key under which an operator is written in terms of others, unless devices run it as one kernel.
+std::optional<DispatchKey> composite_key(const c10::OperatorHandle& op) {
+  static const std::unordered_set<std::string> kWhole{"aten::copy_",        "aten::convolution",
+                                                      "aten::_convolution", "aten::scaled_dot_product_attention",
+                                                      "aten::lstm",         "aten::gru"};
+  const c10::OperatorName& name = op.operator_name();
+  // A custom operator's body may read its tensors' memory, and meta tensors have none.
+  if (!(name.name.starts_with("aten::") || is_fused(name.name)) || op.hasKernelForDispatchKey(DispatchKey::CPU) ||
+      (kWhole.contains(name.name) && name.overload_name != "out")) {
+    return std::nullopt;
+  }
+  for (const DispatchKey key : {DispatchKey::CompositeExplicitAutogradNonFunctional,
+                                DispatchKey::CompositeExplicitAutograd, DispatchKey::CompositeImplicitAutograd}) {
+    if (op.hasKernelForDispatchKey(key)) {
+      return key;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Returns whether the kernel may have drawn.
+bool run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& stack) {
+  if (!op.hasTag(at::Tag::nondeterministic_seeded)) {
+    op.callBoxed(stack);
+    return false;
+  }
+  if (const std::optional<int> slot = op.schema().argumentIndexWithName("generator")) {
+    stack[*slot] = at::detail::createCPUGenerator();
+    op.callBoxed(stack);
+    return true;
+  }
+  // Attention and recurrent layers take no generator. They seldom draw, and only then is its state put back.
+  at::Generator shared = at::detail::getDefaultCPUGenerator();
+  const auto is_off = [&](const char* name) {
+    const std::optional<int> slot = op.schema().argumentIndexWithName(name);
+    return slot && stack[*slot].isScalar() && stack[*slot].toScalar().toDouble() == 0;
+  };
+  if (is_off("train") || is_off("dropout") || is_off("dropout_p")) {
+    op.callBoxed(stack);
+    return false;
+  }
+  const at::Tensor state = [&] {
+    const std::scoped_lock lock(shared.mutex());
+    return shared.get_state();
+  }();
+  const auto restore = c10::make_scope_exit([&] {
+    const std::scoped_lock lock(shared.mutex());
+    shared.set_state(state);
+  });
+  op.callBoxed(stack);
+  return true;
+}
+
+void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
+  const Stack arguments = stack;
+  bool on_meta = false;
+  bool all_plain = true;
+  std::unordered_map<const c10::StorageImpl*, std::size_t> before;
+  for (const c10::IValue& argument : arguments) {
+    on_meta = on_meta || (argument.isDevice() && argument.toDevice().is_meta());
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      on_meta = on_meta || tensor.is_meta();
+      all_plain = all_plain && is_plain(tensor);
+      if (is_plain(tensor)) {
+        before[tensor.storage().unsafeGetStorageImpl()] = tensor.storage().nbytes();
+      }
+    });
+  }
+  if (on_meta) {
+    probe.seen.upper_bound |= infer_results(op, stack) == Precision::kUpperBound;
+  } else {
+    probe.seen.draws |= run_without_disturbing_the_generator(op, stack);
+  }
+
+  for (const c10::IValue& result : stack) {
+    for_each_tensor(result, [&](const at::Tensor& tensor) {
+      if (is_plain(tensor)) {
+        std::size_t& known = before[tensor.storage().unsafeGetStorageImpl()];
+        if (tensor.storage().nbytes() > known) {
+          known = tensor.storage().nbytes();
+          probe.seen.allocations.emplace_back(tensor.storage().getWeakStorageImpl(), known);
+        }
+      }
+    });
+  }
+  std::erase_if(probe.seen.allocations, [](const auto& allocation) { return allocation.first.expired(); });
+  const KernelCost cost = all_plain ? kernel_cost(op, arguments, stack) : KernelCost();
+  probe.seen.most_allocated = std::max(probe.seen.most_allocated, cost.hidden + live_bytes(probe.seen.allocations));
+  probe.seen.flops += cost.flops;
+}
+
+void intercept(const c10::OperatorHandle& op, Stack* stack) {
+  const auto first = static_cast<std::ptrdiff_t>(stack->size() - op.schema().arguments().size());
+  const bool all_plain = std::all_of(stack->begin() + first, stack->end(), [](const c10::IValue& argument) {
+    return !argument.isTensor() || !argument.toTensor().defined() || is_plain(argument.toTensor());
+  });
+  if (const std::optional<DispatchKey> key = composite_key(op);
+      key && all_plain && (!active_probe->with_autograd || key == DispatchKey::CompositeImplicitAutograd)) {
+    op.callBoxedForDispatchKey(*key, *stack);
+    return;
+  }
+  const c10::impl::ExcludeDispatchKeyGuard inside_kernel(kProbeKey);
+  Stack own(std::make_move_iterator(stack->begin() + first), std::make_move_iterator(stack->end()));
+  stack->resize(first);
+  run_kernel(op, own, *active_probe);
+  stack->insert(stack->end(), std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
+}
+
+void register_probe() {
+  static const torch::Library* const library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kProbeKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<&intercept>());
+    return made;
+  }();
+  static_cast<void>(library);
+}
+
+}  // namespace
+
+Bytes live_bytes(const Allocations& allocations) {
+  Bytes total = 0;
+  for (const auto& [storage, bytes] : allocations) {
+    total += storage.expired() ? 0 : bytes;
+  }
+  return total;
+}
+
+Observation observe(const std::function<void()>& call, bool with_autograd) {
+  register_probe();
+  Probe probe{{}, with_autograd};
+  Probe* const outer = std::exchange(active_probe, &probe);
+  const auto restore = c10::make_scope_exit([&] { active_probe = outer; });
+  const c10::impl::IncludeDispatchKeyGuard probing(kProbeKey);
+  call();
+  return std::move(probe.seen);
+}
+
+}  // namespace cleave

@@ -1,0 +1,334 @@
+#include "frontend/sizing/shape_rules.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/index.h>
+#include <ATen/ops/ones.h>
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+
+#include "ir/values.h"
+
+namespace cleave {
+namespace {
+
+using torch::jit::Stack;
+using Op = c10::OperatorHandle;
+
+at::Tensor blank(c10::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format = at::MemoryFormat::Contiguous) {
+  return at::empty(sizes, at::TensorOptions(dtype).device(at::kMeta), format);
+}
+
+/// Runs the kernel on host tensors that `stand_in` makes, and returns the results without their data.
+Stack run_for_real(const Op& op, const Stack& arguments, const DeepCopy::Replace& stand_in) {
+  DeepCopy to_host(stand_in);
+  Stack stack = c10::fmap(arguments, [&](const c10::IValue& argument) {
+    return argument.isDevice() ? c10::IValue(c10::Device(c10::kCPU)) : to_host(argument);
+  });
+  op.callBoxed(stack);
+  DeepCopy drop_data(to_meta);
+  return c10::fmap(stack, [&](const c10::IValue& result) { return drop_data(result); });
+}
+
+Stack run_on_blanks(const Op& op, const Stack& arguments) {
+  const auto filled_with = [](int number) {
+    return [number](const at::Tensor& tensor) {
+      return tensor.is_meta() ? at::empty_strided(tensor.sizes(), tensor.strides(), tensor.dtype()).fill_(number)
+                              : tensor;
+    };
+  };
+  try {
+    return run_for_real(op, arguments, filled_with(0));  // Zero is a valid index.
+  } catch (const c10::Error&) {
+    return run_for_real(op, arguments, filled_with(1));  // One is a valid divisor.
+  }
+}
+
+/// The shape and the strides of an elementwise result.
+at::Tensor broadcast(c10::ArrayRef<c10::IValue> arguments, at::ScalarType dtype) {
+  std::vector<std::int64_t> sizes;
+  std::vector<at::Tensor> inputs;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      sizes = at::infer_size(sizes, tensor.sizes());
+      inputs.push_back(tensor);
+    });
+  }
+  const auto model = std::ranges::find_if(inputs, [&](const at::Tensor& input) { return input.sizes() == sizes; });
+  return model == inputs.end() ? blank(sizes, dtype)
+                               : at::empty_like(*model, at::TensorOptions(dtype).device(at::kMeta));
+}
+
+Precision elementwise(const Op& op, Stack& stack) {
+  // One element of each input is enough to learn the result's dtype.
+  const Stack samples = run_for_real(op, stack, [](const at::Tensor& tensor) {
+    return tensor.is_meta() ? at::ones(std::vector<std::int64_t>(tensor.dim(), 1), tensor.dtype()) : tensor;
+  });
+  stack = c10::fmap(samples, [&](const c10::IValue& sample) {
+    return c10::IValue(broadcast(stack, sample.toTensor().scalar_type()));
+  });
+  return Precision::kExact;
+}
+
+/// For a kernel that writes its results to its last arguments, and resizes those that are empty.
+Precision with_out_arguments(const Op& op, Stack& stack) {
+  const std::size_t first = stack.size() - op.schema().returns().size();
+  const bool pointwise = op.hasTag(at::Tag::pointwise);
+  const Stack results = pointwise ? Stack() : run_on_blanks(op, stack);
+  for (std::size_t i = first; i < stack.size(); ++i) {
+    const at::Tensor& out = stack[i].toTensor();
+    const at::Tensor result =
+        pointwise ? broadcast(c10::ArrayRef(stack).slice(0, first), out.scalar_type()) : results[i - first].toTensor();
+    if (out.sizes() != result.sizes()) {
+      out.resize_(result.sizes()).as_strided_(result.sizes(), result.strides());
+    }
+  }
+  stack.erase(stack.begin(), stack.begin() + static_cast<std::ptrdiff_t>(first));
+  return Precision::kExact;
+}
+
+Precision convolution(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  const at::Tensor weight = stack[1].toTensor();
+  const bool transposed = stack[6].toBool();
+  const std::int64_t groups = stack[8].toInt();
+  TORCH_CHECK(input.dim() == weight.dim() && input.dim() > 2 && input.dtype() == weight.dtype() &&
+              input.size(1) == (transposed ? weight.size(0) : weight.size(1) * groups));
+  std::vector<std::int64_t> sizes{input.size(0), transposed ? weight.size(1) * groups : weight.size(0)};
+  for (std::int64_t axis = 2; axis < input.dim(); ++axis) {
+    const auto setting = [&](std::size_t argument) {
+      const std::vector<std::int64_t> values = stack[argument].toIntVector();
+      return values.at(values.size() == 1 ? 0 : axis - 2);
+    };
+    const std::int64_t stride = setting(3);
+    const std::int64_t reach = (setting(5) * (weight.size(axis) - 1)) + 1 - (2 * setting(4));
+    TORCH_CHECK(stride > 0 && (transposed || input.size(axis) >= reach));
+    sizes.push_back(transposed ? ((input.size(axis) - 1) * stride) + reach + setting(7)
+                               : ((input.size(axis) - reach) / stride) + 1);
+  }
+  const at::MemoryFormat format = input.suggest_memory_format() == at::MemoryFormat::Contiguous
+                                      ? weight.suggest_memory_format()
+                                      : input.suggest_memory_format();
+  stack = {blank(sizes, input.scalar_type(), format)};
+  return Precision::kExact;
+}
+
+/// A norm's result, then the mean and the inverse deviation that it returns beside it.
+Stack norm_results(const at::Tensor& input, at::MemoryFormat format, c10::IntArrayRef statistics) {
+  TORCH_CHECK(input.is_floating_point());
+  const at::ScalarType dtype = c10::promoteTypes(input.scalar_type(), at::kFloat);
+  return {blank(input.sizes(), input.scalar_type(), format), blank(statistics, dtype), blank(statistics, dtype)};
+}
+
+Precision batch_norm(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  stack = norm_results(input, input.suggest_memory_format(), {input.size(1)});
+  return Precision::kExact;
+}
+
+Precision group_norm(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  stack = norm_results(input, input.suggest_memory_format(), {stack[3].toInt(), stack[6].toInt()});
+  return Precision::kExact;
+}
+
+Precision layer_norm(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  const std::vector<std::int64_t> normalised = stack[1].toIntVector();
+  std::vector<std::int64_t> statistics = input.sizes().vec();
+  TORCH_CHECK(normalised.size() <= statistics.size() &&
+              std::equal(normalised.rbegin(), normalised.rend(), statistics.rbegin()));
+  std::fill_n(statistics.rbegin(), normalised.size(), 1);
+  stack = norm_results(input, at::MemoryFormat::Contiguous, statistics);
+  return Precision::kExact;
+}
+
+Precision index_select(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  const at::Tensor indices = stack[2].toTensor();
+  TORCH_CHECK(indices.dim() <= 1 && (indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt));
+  std::vector<std::int64_t> sizes = input.sizes().vec();
+  if (!sizes.empty()) {
+    sizes[c10::maybe_wrap_dim(stack[1].toInt(), input.dim())] = indices.numel();
+  }
+  stack = {blank(sizes, input.scalar_type())};
+  return Precision::kExact;
+}
+
+/// Blank indices reach only the first row, so the table need not exist.
+Precision embedding_bag(const Op& op, Stack& stack) {
+  const at::Tensor table = stack[0].toTensor();
+  stack[0] = blank({1, table.size(1)}, table.scalar_type());
+  stack.back() = -1;  // padding_idx
+  stack = run_on_blanks(op, stack);
+  return Precision::kExact;
+}
+
+/// The meta kernels accept operands of two dtypes, which no real one does.
+Precision matrix_product(const Op& op, Stack& stack) {
+  TORCH_CHECK(stack[0].toTensor().dtype() == stack[1].toTensor().dtype());
+  op.callBoxed(stack);
+  return Precision::kExact;
+}
+
+Precision attention(const Op& /*op*/, Stack& stack) {
+  const at::Tensor query = stack[0].toTensor();
+  const at::Tensor key = stack[1].toTensor();
+  const at::Tensor value = stack[2].toTensor();
+  TORCH_CHECK(query.dtype() == key.dtype() && query.size(-1) == key.size(-1) && key.size(-2) == value.size(-2));
+  std::vector<std::int64_t> sizes = query.sizes().vec();
+  if (!stack.back().toBool()) {  // Without grouped queries, the batch dimensions broadcast.
+    const auto batch = [](const at::Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 2); };
+    sizes = at::infer_size(at::infer_size(batch(query), batch(key)), batch(value));
+    sizes.insert(sizes.end(), {query.size(-2), 0});
+  }
+  sizes.back() = value.size(-1);
+  // The fused kernels lay their result out like the query.
+  const bool fused = query.dim() == 4 && query.sizes() == sizes && query.stride(-1) == 1 && stack[4].toDouble() == 0;
+  stack = {fused ? at::empty_like(query) : blank(sizes, query.scalar_type())};
+  return Precision::kExact;
+}
+
+Precision multi_head_attention(const Op& /*op*/, Stack& stack) {
+  const at::Tensor query = stack[0].toTensor();
+  TORCH_CHECK(query.dim() == 3 && query.size(2) == stack[3].toInt());
+  std::vector<std::int64_t> scores{query.size(0), query.size(1), query.size(1)};
+  if (!stack[11].toBool()) {  // average_attn_weights
+    scores.insert(scores.begin() + 1, stack[4].toInt());
+  }
+  const bool needs_weights = stack[10].toBool();
+  stack = {blank(query.sizes(), query.scalar_type()),
+           needs_weights ? blank(scores, query.scalar_type()) : at::Tensor()};
+  return Precision::kExact;
+}
+
+/// At most, a mask selects every element.
+Precision index(const Op& /*op*/, Stack& stack) {
+  Precision precision = Precision::kExact;
+  c10::List<std::optional<at::Tensor>> indices;
+  for (const c10::IValue& item : stack[1].toListRef()) {
+    const at::Tensor tensor = item.isTensor() ? item.toTensor() : at::Tensor();
+    if (!tensor.defined()) {
+      indices.push_back(std::nullopt);
+    } else if (tensor.scalar_type() != at::kBool && tensor.scalar_type() != at::kByte) {
+      indices.push_back(tensor);
+    } else {
+      precision = Precision::kUpperBound;
+      for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
+        indices.push_back(blank({tensor.numel()}, at::kLong));
+      }
+    }
+  }
+  stack = {at::index(stack[0].toTensor(), indices)};
+  return precision;
+}
+
+Precision nonzero(const Op& /*op*/, Stack& stack) {
+  stack = {blank({stack[0].toTensor().numel(), stack[0].toTensor().dim()}, at::kLong)};
+  return Precision::kUpperBound;
+}
+
+Precision masked_select(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  stack = {
+      blank({c10::multiply_integers(at::infer_size(input.sizes(), stack[1].toTensor().sizes()))}, input.scalar_type())};
+  return Precision::kUpperBound;
+}
+
+Precision unique(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  stack = {blank({input.numel()}, input.scalar_type()), blank(input.sizes(), at::kLong),
+           blank({input.numel()}, at::kLong)};
+  return Precision::kUpperBound;
+}
+
+Precision nms(const Op& /*op*/, Stack& stack) {
+  stack = {blank({stack[0].toTensor().size(0)}, at::kLong)};
+  return Precision::kUpperBound;
+}
+
+using Rule = Precision (*)(const Op&, Stack&);
+
+Rule find_rule(const Op& op) {
+  static const std::unordered_map<std::string, Rule> kRules{
+      {"aten::convolution", convolution},
+      {"aten::_convolution", convolution},
+      {"aten::_convolution.deprecated", convolution},
+      {"aten::native_batch_norm", batch_norm},
+      {"aten::native_group_norm", group_norm},
+      {"aten::native_layer_norm", layer_norm},
+      {"aten::index_select", index_select},
+      {"aten::_embedding_bag", embedding_bag},
+      {"aten::_embedding_bag_forward_only", embedding_bag},
+      {"aten::mm", matrix_product},
+      {"aten::bmm", matrix_product},
+      {"aten::scaled_dot_product_attention", attention},
+      {"aten::_native_multi_head_attention", multi_head_attention},
+      {"aten::floor_divide", elementwise},
+      {"aten::index.Tensor", index},
+      {"aten::nonzero", nonzero},
+      {"aten::masked_select", masked_select},
+      {"aten::_unique2", unique},
+      {"torchvision::nms", nms},
+  };
+  const auto found = kRules.find(c10::toString(op.operator_name()));
+  return found == kRules.end() ? nullptr : found->second;
+}
+
+bool run_meta_kernel(const Op& op, Stack& stack) {
+  if (!op.hasKernelForDispatchKey(c10::DispatchKey::Meta) && op.operator_name().name != "aten::copy_") {
+    return false;
+  }
+  Stack attempt = stack;
+  try {
+    op.callBoxed(attempt);
+  } catch (const c10::NotImplementedError&) {
+    return false;
+  }
+  stack = std::move(attempt);
+  return true;
+}
+
+}  // namespace
+
+Precision infer_results(const Op& op, Stack& stack) {
+  if (const Rule rule = find_rule(op)) {
+    return rule(op, stack);
+  }
+  if (op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output)) {
+    throw NeedsData();
+  }
+  const std::string& name = op.operator_name().name;
+  const bool is_aten = name.starts_with("aten::");
+  // Every device's kernel turns a mask into indices here, which the meta kernel cannot.
+  const bool takes_masks = name == "aten::_index_put_impl_";
+  if (!takes_masks && run_meta_kernel(op, stack)) {
+    return Precision::kExact;
+  }
+  if (is_aten && name.ends_with('_') && !op.hasTag(at::Tag::inplace_view) && stack[0].isTensor() &&
+      stack[0].toTensor().is_meta() && op.schema().returns().size() == 1) {
+    stack.resize(1);
+    return Precision::kExact;
+  }
+  // Nothing says whether a custom operator's shapes depend on its data.
+  if (!is_aten || name.find("pack") != std::string::npos || name.find("nested") != std::string::npos) {
+    throw NeedsData();
+  }
+  if (op.schema().is_mutable()) {
+    if (!op.schema().arguments().back().is_out() || op.schema().returns().empty()) {
+      throw NeedsData();
+    }
+    return with_out_arguments(op, stack);
+  }
+  if (op.hasTag(at::Tag::pointwise)) {
+    return elementwise(op, stack);
+  }
+  stack = run_on_blanks(op, stack);
+  return Precision::kExact;
+}
+
+}  // namespace cleave

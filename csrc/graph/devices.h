@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cleave/device.h>
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "support/ids.h"
+
+namespace cleave {
+
+inline constexpr std::int64_t kMostInFlight = 4096;
+
+inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
+/// No cost may reach this, so that sums of costs stay finite.
+inline constexpr Seconds kLongestTime = 1e18;
+
+enum class MemoryModel : std::uint8_t {
+  kPeak,      ///< Weights once for each storage, and the most that is live at once.
+  kAdditive,  ///< torch.fx's: weights, every node's output, and what nodes read from elsewhere.
+};
+
+/// The devices of one plan: those that the user offered, then the caller's if it is none of them.
+class Devices {
+ public:
+  /// Checks the list and names the unnamed. `caller` is where the example's inputs are.
+  Devices(std::vector<Device> offered, const std::string& caller, MemoryModel model = MemoryModel::kPeak,
+          std::int64_t in_flight = 1);
+
+  const Device& operator[](DeviceId id) const { return devices_[id]; }
+  [[nodiscard]] std::size_t size() const { return devices_.size(); }
+  [[nodiscard]] IdRange<DeviceId> ids() const { return devices_.ids(); }
+  [[nodiscard]] IdRange<DeviceId> offered() const { return {DeviceId{}, offered_end_}; }
+  [[nodiscard]] bool is_offered(DeviceId id) const { return id < offered_end_; }
+  [[nodiscard]] DeviceId caller() const { return caller_; }
+
+  [[nodiscard]] MemoryModel memory_model() const { return memory_model_; }
+  [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
+
+  /// The device with this name, in any letter case, or else the first that PyTorch writes so, or else none.
+  [[nodiscard]] DeviceId find(std::string_view name) const;
+  [[nodiscard]] std::vector<std::string> offered_names() const;
+
+  /// A `cpu` of rank 0 without a limit or cores that is listed last, after others. It takes only what they cannot.
+  [[nodiscard]] DeviceId overflow() const;
+
+  /// The bytes that a plan may use, or kUnlimited.
+  [[nodiscard]] Bytes capacity(DeviceId id) const;
+
+  /// What the device's allocator takes for a request of `bytes`.
+  [[nodiscard]] Bytes allocation(DeviceId id, Bytes bytes) const {
+    return (bytes + granule_[id] - 1) / granule_[id] * granule_[id];
+  }
+
+  /// The same devices, with `extra` more bytes on each that has a limit.
+  [[nodiscard]] Devices enlarged(Bytes extra) const;
+
+  /// Lowers the capacity of a device that has a limit.
+  void tighten(DeviceId id, Bytes capacity);
+
+ private:
+  IdVector<DeviceId, Device> devices_;
+  IdVector<DeviceId, Bytes> granule_;
+  MemoryModel memory_model_;
+  std::int64_t in_flight_;
+  DeviceId offered_end_{};
+  DeviceId caller_ = kNone<DeviceId>;
+};
+
+/// A device in the one spelling that plans use: "CUDA" is "cuda:0", and "cpu:0" is "cpu".
+std::string canonical_device(std::string_view text);
+
+}  // namespace cleave

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/devices.h"
+#include "graph/task_graph.h"
+
+namespace cleave {
+
+using Labels = IdVector<TaskId, DeviceId>;
+
+/// Why a strategy put a task where it did, beyond the task's own restriction.
+enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend, kQuicker, kStrategy };
+
+/// What a strategy returns.
+struct Placement {
+  Labels device;                      ///< Only the labels of compute tasks mean anything.
+  std::vector<TaskId> order;          ///< The top-level tasks, as they run. Inside a region, program order holds.
+  IdVector<TaskId, Reason> reason{};  ///< May be empty, for kFirstChoice throughout.
+  /// May be empty. A stage ends where this changes, even if the device does not.
+  IdVector<TaskId, std::uint32_t> partition{};
+  /// Other ways to run the same stages, each on devices that hold copies of some of them.
+  std::vector<Labels> copies{};
+};
+
+/// Tasks of one block that run in a row on one device, and become one function.
+struct Stage {
+  std::string name;
+  DeviceId device{};
+  std::vector<TaskId> tasks;
+};
+
+/// A device's memory at its fullest.
+struct MemoryUse {
+  Bytes weights = 0;
+  Bytes workspace = 0;
+  Bytes branches = 0;
+  Bytes peak = 0;     ///< All of the above, the activations, and the requests that wait.
+  Bytes waiting = 0;  ///< The most that one request holds while it waits between two stages.
+};
+
+using MemoryUses = IdVector<DeviceId, MemoryUse>;
+
+bool within_memory(const Devices& devices, const MemoryUses& memory);
+
+/// The one device of a task and its descendants: kNone if they need none, and nothing if no stage can hold them.
+std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root);
+
+/// Labels a task and its descendants with `device`. Those that cannot go there get the first device that they can.
+void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceId device, Labels& labels);
+
+/// Cuts a placement into stages, in the order in which they appear in the program. A region joins a stage whole
+/// when all of it is on one device; otherwise it stays in the method, with stages inside its blocks.
+std::vector<Stage> cut_into_stages(const TaskGraph& graph, const Placement& placement,
+                                   std::string_view prefix = "stage_");
+
+/// The placement that `segment` would have cut into `stages`. Tasks in no stage run as early as the order allows.
+Placement placement_of(const TaskGraph& graph, const std::vector<Stage>& stages);
+
+}  // namespace cleave

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/ids.h"
+
+namespace cleave {
+
+enum class TaskKind : std::uint8_t {
+  kCompute,  ///< Runs on a device, and needs its tensors there.
+  kHost,     ///< Scalars, shapes and containers: needs no device, and joins whichever stage is near.
+  kRegion,   ///< An `If` or a `Loop`.
+  kGlue,     ///< Stays in the method, between stages: its entry and exit, and whatever touches the module.
+};
+
+/// One node of the program. Ids follow program order, so a region's descendants come right after it.
+struct Task {
+  std::string name{};
+  std::string op{};
+  std::string overload{};
+  TaskKind kind = TaskKind::kCompute;
+  TaskId parent = kNone<TaskId>;
+  TaskId end{};                               ///< One past the last descendant.
+  std::vector<std::vector<TaskId>> blocks{};  ///< A region's children.
+  std::vector<TaskId> after{};                ///< Tasks of the same block that must run first.
+  std::vector<TaskId> inputs{};               ///< Those of them whose results it takes.
+  /// Runs where the caller's inputs are: it draws random numbers, or writes to an argument.
+  bool on_caller = false;
+  DeviceSet allowed = DeviceSet().set();  ///< By support and pins. Tasks that stay together have the same.
+  DeviceSet lacking{};                    ///< The devices that do not support it.
+  std::string restriction{};              ///< Why it cannot go just anywhere.
+  /// The steps [first_step, last_step) that a top-level task and its descendants ran.
+  std::size_t first_step = 0;
+  std::size_t last_step = 0;
+
+  [[nodiscard]] bool allows(DeviceId device, DeviceId caller) const {
+    return on_caller ? device == caller : allowed[index(device)];
+  }
+};
+
+/// One storage of the module, however many tensors view it. It lives on its owner's device.
+struct Weight {
+  std::string name{};
+  Bytes bytes = 0;
+  TaskId owner = kNone<TaskId>;  ///< None: no task uses it, and it stays where it is.
+};
+
+/// Tasks that must share a device, because a copy of some storage would not do in its place.
+struct KeepTogether {
+  std::vector<TaskId> tasks;
+  std::string reason;
+};
+
+/// A tensor of the example's run: new storage, a view of `base`, a weight, or a second name for `same_as`.
+struct Value {
+  TaskId maker = kNone<TaskId>;  ///< None for a weight, and for a scalar that the host computes.
+  Bytes bytes = 0;               ///< What a copy on another device takes.
+  Bytes storage = 0;
+  ValueId base = kNone<ValueId>;
+  WeightId weight = kNone<WeightId>;
+  /// A tensor that comes out of a list again, or was written to since its last transfer, is sent anew. So each
+  /// such name is a value with copies of its own, which no step makes.
+  ValueId same_as = kNone<ValueId>;
+  bool retained = false;  ///< The module keeps it for the next call.
+};
+
+struct Use {
+  enum class Kind : std::uint8_t {
+    kRead,    ///< Needed on the step's device, so it is copied there unless it already was.
+    kHold,    ///< Stays alive where it is.
+    kLinger,  ///< Stays alive with its copies: the interpreter frees what a region used only when it ends.
+  };
+  ValueId value;
+  Kind kind;
+};
+
+/// One execution of a task. A task in a loop has many; one in a branch may have none.
+struct Step {
+  TaskId task{};
+  std::vector<Use> uses{};
+  /// A view of a value that this step reads is a view of its copy.
+  std::vector<ValueId> makes{};
+  Bytes workspace = 0;
+  double flops = 0;
+  bool untaken = false;  ///< In a branch that the example did not take, but other inputs may.
+  /// What a fused group holds, and reads and writes, on top where it runs its original operators: off the host.
+  Bytes unfused_workspace = 0;
+  Bytes unfused_traffic = 0;
+};
+
+/// A program as strategies see it. Values and steps are empty until an example has sized it.
+struct TaskGraph {
+  IdVector<TaskId, Task> tasks;
+  std::vector<TaskId> top_level;  ///< Method after method, each between glue for its entry and its exit.
+  IdVector<WeightId, Weight> weights;
+  std::vector<KeepTogether> keep_together;
+  IdVector<ValueId, Value> values;
+  std::vector<Step> steps;
+
+  /// A task and its descendants.
+  [[nodiscard]] IdRange<TaskId> subtree(TaskId task) const { return {task, tasks[task].end}; }
+
+  [[nodiscard]] TaskId top_of(TaskId task) const {
+    while (tasks[task].parent != kNone<TaskId>) {
+      task = tasks[task].parent;
+    }
+    return task;
+  }
+};
+
+}  // namespace cleave

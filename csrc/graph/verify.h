@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/placement.h"
+
+namespace cleave {
+
+/// Throws unless the stages can run as they stand: each compute task is in exactly one, after all that it depends
+/// on, beside all that it must stay with, and within memory. `memory` is empty for a graph that is not sized.
+void verify(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+            const std::vector<Stage>& stages, const MemoryUses& memory);
+
+}  // namespace cleave

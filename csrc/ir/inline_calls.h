@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace cleave {
+
+/// How pruning names the methods that stand for calls of `forward`, and return something else than those did.
+inline constexpr std::string_view kPartialCall = "_pruned_call";
+
+/// A place where one module called another.
+struct Call {
+  std::string path;
+  bool is_forward = false;
+  jit::Value* result = nullptr;
+  jit::Node* last = nullptr;  ///< The call was over after this node, which may be its block's parameter node.
+  jit::ScopePtr scope;
+  bool is_partial = false;
+  /// The result is a tuple that tracing made, of what the caller went on to use and in the order of those uses.
+  bool is_traced_tuple = false;
+};
+
+struct Inlined {
+  std::shared_ptr<jit::Graph> graph;
+  std::vector<Call> calls;  ///< In the order in which they end.
+};
+
+/// A copy of `graph` with every call and forked task inlined. Each call of a module has a scope of its own, inside
+/// its caller's, that is named by the module's path. The executor's profiling nodes are left out, and so are branches
+/// that constants rule out. Two copies number their values alike.
+/// `self` is the object behind the first input, or None for a graph that has no module.
+///
+/// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it
+/// leaves calls through module interfaces in place.
+Inlined inline_calls(jit::Graph& graph, const c10::IValue& self);
+
+/// Whether a method, or anything that it calls, has `autograd.grad` or `backward`.
+bool takes_gradients(const jit::Module& module, const std::string& method);
+
+}  // namespace cleave

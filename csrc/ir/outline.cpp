@@ -1,0 +1,54 @@
+#include "ir/outline.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace cleave {
+
+std::vector<jit::Value*> results_of(const std::vector<jit::Node*>& nodes) {
+  const std::unordered_set<const jit::Node*> members(nodes.begin(), nodes.end());
+  const auto is_outside = [&](const jit::Use& use) {
+    const jit::Node* user = use.user;
+    while (user != nullptr && !members.contains(user)) {
+      user = user->owningBlock()->owningNode();
+    }
+    return user == nullptr;
+  };
+  std::vector<jit::Value*> results;
+  for (jit::Node* node : nodes) {
+    for (jit::Value* output : node->outputs()) {
+      if (std::ranges::any_of(output->uses(), is_outside)) {
+        results.push_back(output);
+      }
+    }
+  }
+  return results;
+}
+
+Outline copy_out(const std::vector<jit::Node*>& nodes, const std::vector<jit::Value*>& results) {
+  Outline outline{std::make_shared<jit::Graph>(), {}};
+  jit::Graph& graph = *outline.graph;
+  std::unordered_map<jit::Value*, jit::Value*> inner;
+  const std::function<jit::Value*(jit::Value*)> resolve = [&](jit::Value* outer) {
+    jit::Value*& own = inner[outer];
+    if (own == nullptr && is_literal(outer->node())) {
+      own = graph.prependNode(graph.createClone(outer->node(), resolve))->output();
+    } else if (own == nullptr) {
+      // Argument names stand in the saved source as they are, where a name like `torch` or `in` would not load, and
+      // one that ends in a digit would be slow to save.
+      own = graph.addInput("input" + std::to_string(outline.arguments.size()) + "_")->setType(outer->type());
+      outline.arguments.push_back(outer);
+    }
+    return own;
+  };
+  for (jit::Node* node : nodes) {
+    jit::Node* copy = graph.appendNode(graph.createClone(node, resolve));
+    for (std::size_t i = 0; i < node->outputs().size(); ++i) {
+      inner[node->output(i)] = copy->output(i);
+    }
+  }
+  std::ranges::for_each(results, [&](jit::Value* result) { graph.registerOutput(resolve(result)); });
+  return outline;
+}
+
+}  // namespace cleave

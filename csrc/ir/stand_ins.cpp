@@ -1,0 +1,92 @@
+#include "ir/stand_ins.h"
+
+#include <map>
+#include <ranges>
+
+namespace cleave {
+namespace {
+
+/// Removing a use of a value takes time linear in all its uses.
+constexpr std::size_t kMostUses = 512;
+
+/// A node of this kind aliases its input, and inlining has left no others.
+constexpr c10::Symbol kStandIn = c10::prim::profile;
+
+/// Moves the reads to a graph apart, and returns them there. A stand-in holds the index of its read.
+std::vector<jit::Node*> take_out(jit::Graph& graph, const Attributes& attributes, jit::Graph& apart) {
+  std::unordered_map<const jit::Value*, jit::Value*> copies{{graph.inputs()[0], apart.addInput()}};
+  std::vector<jit::Node*> originals;
+  std::vector<jit::Node*> reads;
+  for (jit::Node* node : graph.nodes()) {
+    if (node->outputs().size() == 1 && attributes.contains(node->output())) {
+      originals.push_back(node);
+      reads.push_back(apart.appendNode(apart.createClone(node, [&](jit::Value* owner) { return copies.at(owner); })));
+      copies[node->output()] = reads.back()->output();
+    }
+  }
+  std::map<std::string, jit::Value*> any_of_type;
+  for (std::size_t i = reads.size(); i-- > 0;) {
+    if (jit::Value* value = originals[i]->output(); value->hasUses()) {
+      jit::Value*& any = any_of_type[value->type()->annotation_str()];
+      any = any == nullptr || any->uses().size() == kMostUses ? graph.addInput()->setType(value->type()) : any;
+      jit::Node* stand_in = graph.prependNode(graph.create(kStandIn, {any}));
+      stand_in->i_(c10::attr::index, static_cast<std::int64_t>(i));
+      value->replaceAllUsesWith(stand_in->output()->setType(value->type()));
+    }
+    originals[i]->destroy();
+  }
+  return reads;
+}
+
+void put_back(jit::Graph& graph, std::vector<jit::Node*> reads, jit::Graph& apart) {
+  std::vector<jit::Node*> stand_ins(reads.size());  // The passes have removed the dead ones.
+  for (jit::Node* node : graph.nodes()) {
+    if (node->kind() == kStandIn) {
+      stand_ins[node->i(c10::attr::index)] = node;
+    }
+  }
+  for (std::size_t i = reads.size(); i-- > 0;) {
+    if (!reads[i]->hasUses() && stand_ins[i] == nullptr) {
+      std::exchange(reads[i], nullptr)->destroy();
+    }
+  }
+  std::unordered_map<const jit::Value*, jit::Value*> values{{apart.inputs()[0], graph.inputs()[0]}};
+  std::vector<jit::Node*> nodes;
+  for (std::size_t i = 0; i < reads.size(); ++i) {
+    if (reads[i] != nullptr) {
+      nodes.push_back(graph.createClone(reads[i], [&](jit::Value* owner) { return values.at(owner); }));
+      values[reads[i]->output()] = nodes.back()->output();
+    }
+    if (stand_ins[i] != nullptr) {
+      stand_ins[i]->replaceAllUsesWith(nodes.back());
+      stand_ins[i]->destroy();
+    }
+  }
+  for (jit::Node* node : std::views::reverse(nodes)) {
+    graph.prependNode(node);
+  }
+}
+
+}  // namespace
+
+void with_stand_ins(jit::Graph& graph, const Attributes& attributes, const std::function<void()>& passes) {
+  if (attributes.empty()) {
+    passes();
+    return;
+  }
+  const std::size_t inputs = graph.inputs().size();
+  jit::Graph apart;
+  std::vector<jit::Node*> reads = take_out(graph, attributes, apart);
+  // An AliasDb also tracks each class within an input's type, and each module of a trace has one of its own.
+  jit::Value* self = graph.inputs()[0];
+  const c10::TypePtr type = self->type();
+  self->setType(self->hasUses() ? type : c10::NoneType::get());
+  passes();
+  self->setType(type);
+  put_back(graph, std::move(reads), apart);
+  while (graph.inputs().size() > inputs) {
+    graph.eraseInput(graph.inputs().size() - 1);
+  }
+}
+
+}  // namespace cleave

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cleave {
+
+/// The operators of a fused group, as the model had them. A fused module's code holds it as text.
+struct Recipe {
+  struct Operand {
+    /// The first three are the group's inputs, each kind counted from 0. The letters are those of the text.
+    enum class Kind : char { kTensor = 't', kInt = 'i', kFloat = 'f', kResult = 's', kLiteral = 'l' };
+
+    Kind kind = Kind::kLiteral;
+    std::size_t index = 0;
+    c10::IValue literal{};  ///< None, a number, a word, or a list of integers.
+  };
+
+  struct Operation {
+    std::string op;  ///< With its overload: "aten::add.Tensor".
+    std::vector<Operand> operands{};
+  };
+
+  std::vector<Operation> operations;
+  std::vector<std::size_t> outputs;
+
+  /// "1;aten::add.Tensor t0 t1 1;aten::relu s0;return s1", where the first number is the format's.
+  [[nodiscard]] std::string text() const;
+
+  /// Throws for a text that is damaged, or of a newer format.
+  static Recipe parse(std::string_view text);
+
+  /// How many inputs of a kind it takes.
+  [[nodiscard]] std::size_t count(Operand::Kind kind) const;
+};
+
+}  // namespace cleave

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+
+#include "partition/strategy.h"
+
+/// The strategies of torch.fx's accelerator partitioner. Each throws, with the reason, where it finds no placement.
+/// All but `aot_based` put a model that fits one device on the first such device.
+namespace cleave {
+
+/// `size_based`: fills the smallest device that fits, in program order, then packs the leftover nodes one by one.
+Placement place_by_size(const Lowering& lowering, const StrategyOptions& options);
+
+/// `sparse_nn`: packs the embedding tables on devices of one size, and gives each of those a copy of the dense part.
+Placement place_sparse_nn(const Lowering& lowering, const StrategyOptions& options);
+
+/// `cost_aware`: from one node a partition, merges the pair that most lowers the critical path, while any fits.
+Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& options);
+
+/// `kl_based`: `size_based`, then `kernighan_lin`.
+Placement place_by_kernighan_lin(const Lowering& lowering, const StrategyOptions& options);
+
+/// `aot_based`: the user's partitions and devices, checked.
+Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& options);
+
+/// Adds a copy of all stages for each further set of idle devices that can hold them. The host is shared.
+void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& placement);
+
+// What they share.
+
+/// A problem in which nodes that must share a device are one node, and the memory that a strategy may use.
+struct FxJob {
+  const Problem& problem;
+  const DeviceBytes& room;
+  DeviceId overflow;                     ///< Or none.
+  const IdVector<NodeId, TaskId>& task;  ///< For each node, the task in it that takes the most memory.
+};
+
+/// Refuses what torch.fx refuses, and runs `partition` with less and less room until its result truly fits. Stages
+/// that follow one another on a device are joined, unless it `keeps_stages` or the time model sets them apart.
+Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
+                          const std::function<std::optional<Solution>(const FxJob&)>& partition,
+                          bool keeps_stages = false);
+
+void refuse_without_operators(const Lowering& lowering, std::string_view name);
+
+std::optional<Solution> partition_by_size(const FxJob& job);
+
+/// Moves and swaps nodes between stages while the critical path of the dataflow model falls.
+Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution solution,
+                       DeviceId overflow = kNone<DeviceId>);
+
+/// Where the problem has the dataflow model, partitions on one device run side by side. So this parts them into single
+/// nodes, moves those for about `steps` steps, and merges what then can be at no cost. The result is no worse,
+/// unless the start is over `room`.
+Solution anneal_dataflow(const Problem& problem, const DeviceBytes& room, Solution solution, DeviceId overflow,
+                         std::size_t steps);
+
+}  // namespace cleave

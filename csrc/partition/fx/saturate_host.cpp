@@ -1,0 +1,51 @@
+#include <algorithm>
+
+#include "cost/memory.h"
+#include "partition/fx/fx.h"
+
+namespace cleave {
+
+void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& placement) {
+  DeviceSet busy;
+  IdVector<DeviceId, DeviceSet> may_replace(devices.size(), DeviceSet().set());
+  for (const TaskId id : graph.tasks.ids()) {
+    if (const Task& task = graph.tasks[id]; task.kind == TaskKind::kCompute) {
+      busy.set(index(placement.device[id]));
+      may_replace[placement.device[id]] &= task.on_caller ? DeviceSet() : task.allowed;
+      std::ranges::for_each(placement.copies, [&](const Labels& copy) { busy.set(index(copy[id])); });
+    }
+  }
+  std::vector<DeviceId> originals;
+  std::vector<DeviceId> idle;
+  for (const DeviceId id : devices.offered()) {
+    if (id != devices.overflow()) {
+      (busy[index(id)] ? originals : idle).push_back(id);
+    }
+  }
+  const DeviceBytes held = peaks(graph, devices, placement);
+  std::ranges::stable_sort(originals, std::greater{}, [&](DeviceId id) { return held[id]; });
+  std::ranges::stable_sort(idle, {}, [&](DeviceId id) { return devices.capacity(id); });
+
+  while (!originals.empty()) {
+    Placement copy{placement.device, placement.order};
+    for (const DeviceId original : originals) {
+      const auto found = std::ranges::find_if(idle, [&](DeviceId id) {
+        return may_replace[original][index(id)] && held[original] <= devices.capacity(id);
+      });
+      if (found == idle.end()) {
+        return;
+      }
+      for (const TaskId id : graph.tasks.ids()) {
+        const bool moves = placement.device[id] == original && !graph.tasks[id].on_caller;
+        copy.device[id] = moves ? *found : copy.device[id];
+      }
+      idle.erase(found);
+    }
+    // Another kind of device may round its allocations up further.
+    if (within_memory(devices, exact_memory(graph, devices, copy).memory)) {
+      placement.copies.push_back(std::move(copy.device));
+    }
+  }
+}
+
+}  // namespace cleave

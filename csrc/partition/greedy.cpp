@@ -1,0 +1,333 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "cost/memory.h"
+#include "cost/time.h"
+#include "partition/strategy.h"
+#include "partition/units.h"
+#include "support/interrupt.h"
+
+namespace cleave {
+namespace {
+
+/// A transfer's latency, as the bytes that would cross in that time.
+constexpr Bytes kBytesPerTransfer = 128 << 10;
+
+/// For each place in the top-level order, what a cut just before it would send.
+std::vector<Bytes> cut_costs(const TaskGraph& graph) {
+  IdVector<TaskId, std::size_t> position(graph.tasks.size());
+  for (std::size_t i = 0; i < graph.top_level.size(); ++i) {
+    for (const TaskId id : graph.subtree(graph.top_level[i])) {
+      position[id] = i;
+    }
+  }
+  IdVector<ValueId, std::size_t> last_read(graph.values.size());
+  for (const Step& step : graph.steps) {
+    for (const Use& use : step.uses) {
+      last_read[use.value] = use.kind == Use::Kind::kRead ? position[step.task] : last_read[use.value];
+    }
+  }
+  std::vector<Bytes> costs(graph.top_level.size() + 1);
+  for (const ValueId id : graph.values.ids()) {
+    const Value& value = graph.values[id];
+    if (value.maker != kNone<TaskId> && last_read[id] > position[value.maker]) {
+      costs[position[value.maker] + 1] += value.bytes + kBytesPerTransfer;
+      costs[last_read[id] + 1] -= value.bytes + kBytesPerTransfer;
+    }
+  }
+  std::partial_sum(costs.begin(), costs.end(), costs.begin());
+  return costs;
+}
+
+/// One walk over the program, which gives each stretch to the device that takes the longest one.
+class Walk {
+ public:
+  /// A stretch may end early, at a cheaper cut, by giving up the share `slack` of its weights.
+  Walk(const TaskGraph& graph, const Devices& devices, const Units& units, const std::vector<Bytes>& cuts, double slack)
+      : graph_(graph),
+        devices_(devices),
+        units_(units),
+        cuts_(cuts),
+        slack_(slack),
+        tracker_(graph, devices, graph.top_level, {}),
+        labels_(graph.tasks.size(), kNone<DeviceId>),
+        unit_device_(units.all.size(), kNone<DeviceId>),
+        booked_(devices.size()),
+        retry_at_(devices.size()),
+        weights_before_(1) {
+    for (const TaskId task : graph.top_level) {
+      Bytes bytes = 0;
+      for (const WeightId id : tracker_.weights_of(task)) {
+        bytes += is_free(graph.tasks[graph.weights[id].owner], devices) ? graph.weights[id].bytes : 0;
+      }
+      weights_before_.push_back(weights_before_.back() + bytes);
+    }
+    for (std::size_t unit = 0; unit < units.all.size(); ++unit) {
+      for (const DeviceId id : devices.offered()) {
+        if (units.all[unit].allowed == DeviceSet().set(index(id)) && devices.is_offered(DeviceId{1})) {
+          book(unit, id);  // It has no choice, so its room is set aside before anything else takes it.
+        }
+      }
+    }
+  }
+
+  /// Settles the heavy units beforehand, heaviest first, each in the first device with room. Program order cannot
+  /// pack a few large tables tightly.
+  void pack_heavy_units() {
+    std::vector<std::size_t> order(units_.all.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](std::size_t unit) { return units_.all[unit].weights; });
+    for (const std::size_t unit : order) {
+      const Unit& heavy = units_.all[unit];
+      for (const DeviceId id : devices_.offered()) {
+        const Bytes room = devices_.capacity(id) - booked_[id].weights;
+        if (id != devices_.overflow() && heavy.allowed[index(id)] && unit_device_[unit] == kNone<DeviceId> &&
+            heavy.weights > devices_.capacity(id) / 32 &&
+            heavy.weights + std::max(heavy.activations, booked_[id].activations) <= room) {
+          book(unit, id);
+          break;
+        }
+      }
+    }
+  }
+
+  std::optional<Placement> finish() && {
+    DeviceId previous = kNone<DeviceId>;
+    for (std::size_t at = 0; at < graph_.top_level.size();) {
+      check_interrupt();
+      const Stretch stretch = choose(at, previous);
+      if (stretch.end == at || advance(at, stretch.end, stretch.device) < stretch.end) {
+        return std::nullopt;
+      }
+      previous = places_anything(at, stretch.end) ? stretch.device : previous;
+      at = stretch.end;
+    }
+    return Placement{std::move(labels_), graph_.top_level};
+  }
+
+ private:
+  struct Stretch {
+    DeviceId device;
+    std::size_t end;
+  };
+
+  /// What a device has promised to the tasks of its units that are still to come.
+  struct Booking {
+    Bytes weights = 0;
+    Bytes activations = 0;
+    bool used = false;
+  };
+
+  /// Trying a refused stretch again from each of its tasks would take quadratic time.
+  static constexpr std::size_t kRetriesInAStretch = 64;
+
+  [[nodiscard]] bool is_booked(std::size_t at, DeviceId device) const {
+    const TaskId task = graph_.top_level[at];
+    return units_.of[task] != nullptr && unit_device_[units_.index_of(task)] == device;
+  }
+
+  Stretch choose(std::size_t at, DeviceId previous) {
+    Stretch best{devices_.overflow(), at};
+    for (const DeviceId id : devices_.offered()) {
+      if (id == devices_.overflow() || (previous == devices_.overflow() && at < retry_at_[id] && !is_booked(at, id))) {
+        continue;
+      }
+      if (const std::size_t end = reach(at, id); !is_worth_a_stage(at, {id, end}, previous)) {
+        retry_at_[id] = at + (end - at) / kRetriesInAStretch;
+      } else if (end > best.end) {
+        best = {id, end};
+      }
+    }
+    if (best.device == devices_.overflow()) {
+      return {best.device, best.device == kNone<DeviceId> ? at : at + 1};
+    }
+    return {best.device, cheapest_cut(at, best.end)};
+  }
+
+  /// Without this, every small operator between two that overflow would go to a device and come back.
+  [[nodiscard]] bool is_worth_a_stage(std::size_t at, Stretch stretch, DeviceId previous) const {
+    if (devices_.overflow() == kNone<DeviceId> || previous == kNone<DeviceId> || is_booked(at, stretch.device)) {
+      return true;
+    }
+    const Bytes weights = weights_before_[stretch.end] - weights_before_[at];
+    if (stretch.end == graph_.top_level.size() && previous != devices_.overflow()) {
+      return true;
+    }
+    return booked_[stretch.device].used ? weights >= cuts_[at] + cuts_[stretch.end] : weights > 0;
+  }
+
+  [[nodiscard]] std::size_t cheapest_cut(std::size_t at, std::size_t end) const {
+    if (end == graph_.top_level.size() || is_settled(graph_.top_level[end])) {
+      return end;
+    }
+    const auto spare = static_cast<Bytes>(slack_ * static_cast<double>(weights_before_[end] - weights_before_[at]));
+    const std::size_t earliest = weights_before_[end] == weights_before_[at] ? (at + end + 1) / 2 : at + 1;
+    std::size_t best = end;
+    for (std::size_t cut = end; cut >= earliest && weights_before_[end] - weights_before_[cut] <= spare; --cut) {
+      best = cuts_[cut] < cuts_[best] && !is_settled(graph_.top_level[cut]) ? cut : best;
+    }
+    return places_anything(at, best) ? best : end;
+  }
+
+  /// How far `device` would get from `at`.
+  std::size_t reach(std::size_t at, DeviceId device) {
+    const MemoryTracker::Mark mark = tracker_.mark();
+    const IdVector<DeviceId, Booking> booked = booked_;
+    newly_booked_.clear();
+    const std::size_t end = advance(at, graph_.top_level.size(), device);
+    tracker_.roll_back(mark);
+    booked_ = booked;
+    for (const std::size_t unit : newly_booked_) {
+      unit_device_[unit] = kNone<DeviceId>;
+    }
+    return end;
+  }
+
+  /// Runs tasks on `device` up to `end`, or up to the first that cannot go there, and says where it stopped.
+  std::size_t advance(std::size_t at, std::size_t end, DeviceId device) {
+    for (; at < end; ++at) {
+      const TaskId task = graph_.top_level[at];
+      if (units_.of[task] != nullptr) {
+        const std::size_t unit = units_.index_of(task);
+        if (unit_device_[unit] == kNone<DeviceId> && units_.all[unit].allowed[index(device)]) {
+          book(unit, device);
+        } else if (unit_device_[unit] != device) {
+          break;
+        }
+        booked_[device].weights -= weights_before_[at + 1] - weights_before_[at];
+        booked_[device].used = true;
+      }
+      assign(graph_, devices_, task, device, labels_);
+      tracker_.run(task, labels_);
+      if (!fits_everywhere()) {
+        break;
+      }
+    }
+    return at;
+  }
+
+  void book(std::size_t unit, DeviceId device) {
+    unit_device_[unit] = device;
+    newly_booked_.push_back(unit);
+    booked_[device].weights += units_.all[unit].weights;
+    if (units_.all[unit].tasks.size() > 1) {
+      booked_[device].activations = std::max(booked_[device].activations, units_.all[unit].activations);
+    }
+  }
+
+  [[nodiscard]] bool fits_everywhere() const {
+    for (const DeviceId id : devices_.ids()) {
+      MemoryTracker::Totals totals = tracker_.totals(id);
+      totals.weights += booked_[id].weights;
+      totals.most_live = std::max(totals.most_live, booked_[id].activations);
+      if (totals.peak() > devices_.capacity(id)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool is_settled(TaskId task) const {
+    return units_.of[task] != nullptr && unit_device_[units_.index_of(task)] != kNone<DeviceId>;
+  }
+
+  [[nodiscard]] bool places_anything(std::size_t at, std::size_t end) const {
+    for (; at < end && units_.of[graph_.top_level[at]] == nullptr; ++at) {
+    }
+    return at < end;
+  }
+
+  const TaskGraph& graph_;
+  const Devices& devices_;
+  const Units& units_;
+  const std::vector<Bytes>& cuts_;
+  double slack_;
+  MemoryTracker tracker_;
+  Labels labels_;
+  std::vector<DeviceId> unit_device_;
+  std::vector<std::size_t> newly_booked_;
+  IdVector<DeviceId, Booking> booked_;
+  IdVector<DeviceId, std::size_t> retry_at_;
+  std::vector<Bytes> weights_before_;
+};
+
+/// Tries a fixed set of walks, and keeps the one with the least overflow, then the cheapest transfers.
+class Search {
+ public:
+  Search(const TaskGraph& graph, const Devices& devices) : graph_(graph), cuts_(cut_costs(graph)) {
+    const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
+    units_.push_back(find_units(graph, devices, needs, /*join_tied=*/true));
+    if (Units loose = find_units(graph, devices, needs, /*join_tied=*/false); loose.all.size() > units_[0].all.size()) {
+      units_.push_back(std::move(loose));
+    }
+  }
+
+  [[nodiscard]] std::optional<Placement> best(const Devices& devices) const {
+    std::optional<Placement> best;
+    std::pair<Bytes, Seconds> best_score;
+    const auto consider = [&](std::optional<Placement> placement) {
+      if (!placement) {
+        return;
+      }
+      const ExactMemory used = exact_memory(graph_, devices, *placement);
+      if (!within_memory(devices, used.memory)) {
+        return;
+      }
+      const DeviceId overflow = devices.overflow();
+      const std::pair score{overflow == kNone<DeviceId> ? 0 : used.memory[overflow].weights + sent_weights(used),
+                            transfer_time(graph_, used.transfers)};
+      if (!best || score < best_score) {
+        best = std::move(placement);
+        best_score = score;
+      }
+    };
+
+    for (const DeviceId id : devices.offered()) {
+      if (id != devices.overflow()) {
+        consider(all_on(graph_, devices, id));
+      }
+    }
+    if (best) {
+      return best;
+    }
+    for (const Units& units : units_) {
+      for (const double slack : std::array{0.0, 0.05, 0.2, 0.5}) {
+        consider(Walk(graph_, devices, units, cuts_, slack).finish());
+      }
+      if (devices.overflow() == kNone<DeviceId>) {
+        Walk packed(graph_, devices, units, cuts_, 0);
+        packed.pack_heavy_units();
+        consider(std::move(packed).finish());
+      }
+    }
+    if (!best && devices.overflow() != kNone<DeviceId>) {
+      consider(all_on(graph_, devices, devices.overflow()));
+    }
+    return best;
+  }
+
+ private:
+  /// A weight that is sent on every call is no better off than one that overflows.
+  [[nodiscard]] Bytes sent_weights(const ExactMemory& used) const {
+    Bytes bytes = 0;
+    for (const Transfer& transfer : used.transfers) {
+      bytes += graph_.values[transfer.value].weight == kNone<WeightId> ? 0 : graph_.values[transfer.value].bytes;
+    }
+    return bytes;
+  }
+
+  const TaskGraph& graph_;
+  std::vector<Bytes> cuts_;
+  std::vector<Units> units_;
+};
+
+}  // namespace
+
+std::optional<Placement> place_greedily(const TaskGraph& graph, const Devices& devices) {
+  return Search(graph, devices).best(devices);
+}
+
+}  // namespace cleave

@@ -1,0 +1,298 @@
+#include "partition/search/incremental_evaluator.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <ranges>
+
+#include "cost/evaluate.h"
+
+namespace cleave {
+namespace {
+
+constexpr double kShareOfAllWork = 0.03;
+
+}  // namespace
+
+IncrementalEvaluator::IncrementalEvaluator(const Problem& problem, const DeviceBytes& room, const Solution& start)
+    : problem_(problem),
+      room_(room),
+      serial_(problem.is_serial()),
+      overlaps_(problem.objective == Objective::kLatency && !serial_),
+      solution_(start),
+      stages_(start.device.size()),
+      devices_(problem.devices.size()),
+      single_done_(problem.nodes.size()),
+      marked_(problem.tensors.size(), false) {
+  for (const StageId stage : stages_.ids()) {
+    order_.push_back(stage);
+  }
+  renumber();
+  rank_working_sizes();
+  for (const NodeId node : problem.nodes.ids()) {
+    count_node(node, 1);
+    for (const NodeId earlier : problem.before[node]) {
+      count_edge(start.stage[earlier], start.stage[node], 1);
+    }
+  }
+  for (const TensorId tensor : problem.tensors.ids()) {
+    charge_tensor(tensor, 1);
+  }
+  keep();
+  steps_ = 0;
+}
+
+void IncrementalEvaluator::rank_working_sizes() {
+  std::vector<Bytes> sizes;
+  for (const Problem::Node& node : problem_.nodes) {
+    if (sizes.empty() || sizes.back() != node.load.working) {
+      sizes.push_back(node.load.working);
+    }
+  }
+  std::ranges::sort(sizes);
+  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
+  const std::size_t count = std::min(sizes.size(), kLevels);
+  for (std::size_t level = 1; level <= count; ++level) {
+    level_sizes_.push_back(sizes[(level * sizes.size() / count) - 1]);
+  }
+  for (const Problem::Node& node : problem_.nodes) {
+    level_.add(
+        static_cast<std::uint8_t>(std::ranges::lower_bound(level_sizes_, node.load.working) - level_sizes_.begin()));
+  }
+}
+
+void IncrementalEvaluator::charge_tensor(TensorId tensor, int sign) {
+  steps_ += 1 + problem_.readers[tensor].size();
+  charge(
+      problem_, solution_, tensor, [&](StageId stage) { return stages_[stage].rank; },
+      [&](StageId stage, Seconds time) {
+        stages_[stage].busy += sign * time;
+        devices_[solution_.device[stage]].busy += sign * time;
+        paid_.push_back({stage, sign * time});
+      },
+      [&](DeviceId device, Bytes bytes) {
+        devices_[device].size += sign * bytes;
+        held_.push_back({device, sign * bytes});
+      });
+}
+
+void IncrementalEvaluator::count_node(NodeId node, int sign) {
+  Stage& stage = stages_[solution_.stage[node]];
+  const DeviceId id = solution_.device_of(node);
+  Device& device = devices_[id];
+  filled_ -= stage.nodes > 0 ? 1 : 0;
+  stage.nodes += sign;
+  filled_ += stage.nodes > 0 ? 1 : 0;
+  stage.busy += sign * problem_.time(node, id);
+  device.nodes += sign;
+  device.busy += sign * problem_.time(node, id);
+  device.size += sign * problem_.nodes[node].load.size;
+  const std::uint64_t bit = std::uint64_t{1} << level_[node];
+  device.levels = (device.working[level_[node]] += sign) > 0 ? device.levels | bit : device.levels & ~bit;
+  if (problem_.devices[id].pool) {
+    const auto place = std::ranges::lower_bound(stage.singles, node);
+    sign > 0 ? stage.singles.insert(place, node) : stage.singles.erase(place);
+  }
+}
+
+void IncrementalEvaluator::count_edge(StageId from, StageId to, int sign) {
+  if (from == to || !overlaps_ || is_pool(from) || is_pool(to)) {
+    return;
+  }
+  std::vector<std::pair<StageId, int>>& sources = stages_[to].sources;
+  const auto found = std::ranges::find(sources, from, &std::pair<StageId, int>::first);
+  if (found == sources.end()) {
+    sources.emplace_back(from, sign);
+    return;
+  }
+  found->second += sign;
+  if (found->second == 0) {
+    *found = sources.back();
+    sources.pop_back();
+  }
+}
+
+void IncrementalEvaluator::relabel(NodeId node, StageId to) {
+  const StageId from = solution_.stage[node];
+  count_node(node, -1);
+  solution_.stage[node] = to;
+  count_node(node, 1);
+  steps_ += 4;
+  if (overlaps_) {
+    for (const NodeId earlier : problem_.before[node]) {
+      count_edge(solution_.stage[earlier], from, -1);
+      count_edge(solution_.stage[earlier], to, 1);
+    }
+    for (const NodeId later : problem_.after[node]) {
+      count_edge(from, solution_.stage[later], -1);
+      count_edge(to, solution_.stage[later], 1);
+    }
+    steps_ += problem_.before[node].size() + problem_.after[node].size();
+  }
+}
+
+StageId IncrementalEvaluator::open(std::size_t rank, DeviceId device) {
+  if (spare_.empty()) {
+    spare_.push_back(stages_.add({}));
+    solution_.device.add(device);
+  }
+  const StageId stage = spare_.back();
+  spare_.pop_back();
+  solution_.device[stage] = device;
+  stages_[stage].busy = 0;
+  order_.insert(order_.begin() + static_cast<std::ptrdiff_t>(rank), stage);
+  renumber();
+  return stage;
+}
+
+void IncrementalEvaluator::move(std::span<const NodeId> nodes, StageId to) {
+  affected_.clear();
+  for (const NodeId node : nodes) {
+    for (const TensorId tensor : problem_.touched[node]) {
+      if (!marked_[tensor]) {
+        marked_[tensor] = true;
+        affected_.push_back(tensor);
+        charge_tensor(tensor, -1);
+      }
+    }
+  }
+  for (const NodeId node : nodes) {
+    moved_.push_back({node, solution_.stage[node]});
+    relabel(node, to);
+  }
+  for (const TensorId tensor : affected_) {
+    marked_[tensor] = false;
+    charge_tensor(tensor, 1);
+  }
+}
+
+bool IncrementalEvaluator::swap_stages(std::size_t rank) {
+  const StageId first = order_[rank];
+  const StageId second = order_[rank + 1];
+  const auto leads_to = [&](StageId pool, const Rows<NodeId, NodeId>& edges, StageId other) {
+    steps_ += stages_[pool].singles.size();
+    return std::ranges::any_of(stages_[pool].singles, [&](NodeId node) {
+      return std::ranges::any_of(edges[node], [&](NodeId next) { return solution_.stage[next] == other; });
+    });
+  };
+  // On one device, the order decides which of the two pays for a tensor.
+  if (!overlaps_ || (solution_.device[first] == solution_.device[second] && !is_pool(first)) ||
+      std::ranges::count(stages_[second].sources, first, &std::pair<StageId, int>::first) > 0 ||
+      leads_to(first, problem_.after, second) || leads_to(second, problem_.before, first)) {
+    return false;
+  }
+  std::swap(order_[rank], order_[rank + 1]);
+  std::swap(stages_[first].rank, stages_[second].rank);
+  return true;
+}
+
+Seconds IncrementalEvaluator::run_singles(StageId stage, Seconds thread) {
+  Seconds last = 0;
+  for (const NodeId node : stages_[stage].singles) {
+    Seconds start = thread;
+    for (const NodeId earlier : problem_.before[node]) {
+      const StageId source = solution_.stage[earlier];
+      start = std::max(start, is_pool(source) ? single_done_[earlier] : stages_[source].done);
+    }
+    last = std::max(last, single_done_[node] = start + problem_.time(node, solution_.device[stage]));
+    for (const NodeId later : problem_.after[node]) {
+      Seconds& ready = stages_[solution_.stage[later]].done;  // Until that stage runs, this is when it may start.
+      ready = std::max(ready, single_done_[node]);
+    }
+    steps_ += 1 + problem_.before[node].size() + problem_.after[node].size();
+  }
+  return last;
+}
+
+Seconds IncrementalEvaluator::latency() {
+  for (const StageId stage : order_) {
+    stages_[stage].done = 0;
+  }
+  Seconds thread = 0;
+  Seconds last = 0;
+  for (const StageId id : order_) {
+    Stage& stage = stages_[id];
+    if (is_pool(id)) {
+      last = std::max(last, run_singles(id, thread));
+    } else if (stage.nodes > 0) {
+      Device& device = devices_[solution_.device[id]];
+      Seconds start = std::max({stage.done, thread, device.free});
+      for (const auto& [source, edges] : stage.sources) {
+        start = std::max(start, stages_[source].done);
+      }
+      last = std::max(last, device.free = stage.done = start + stage.busy);
+      thread = problem_.devices[solution_.device[id]].blocking ? stage.done : thread;
+    }
+  }
+  steps_ += order_.size();
+  return last;
+}
+
+IncrementalEvaluator::Score IncrementalEvaluator::score() {
+  Score score;
+  Seconds all = 0;
+  Seconds most = 0;
+  for (const DeviceId id : devices_.ids()) {
+    Device& device = devices_[id];
+    const Bytes working = device.levels == 0 ? 0 : level_sizes_[std::bit_width(device.levels) - 1];
+    score.excess += std::max<Bytes>(0, device.size + working - room_[id]);
+    all += problem_.devices[id].pool ? 0 : device.busy;
+    most = std::max(most, device.busy);
+    device.free = 0;
+  }
+  steps_ += 4 + (devices_.size() / 2);
+  if (problem_.objective == Objective::kLatency) {
+    score.value = serial_ ? all : latency();
+    score.smooth = score.value + (kShareOfAllWork * all);
+    return score;
+  }
+  double powers = 0;  // The 16-norm.
+  for (const Device& device : devices_) {
+    double power = most > 0 ? device.busy / most : 0;
+    for (int i = 0; i < 4; ++i) {
+      power *= power;
+    }
+    powers += power;
+  }
+  score.value = most;
+  score.smooth = most * std::sqrt(std::sqrt(std::sqrt(std::sqrt(powers))));
+  return score;
+}
+
+void IncrementalEvaluator::keep() {
+  moved_.clear();
+  paid_.clear();
+  held_.clear();
+  drop_empty_stages();
+}
+
+void IncrementalEvaluator::undo() {
+  for (const auto& [node, stage] : std::views::reverse(moved_)) {
+    relabel(node, stage);
+  }
+  for (const auto& [stage, time] : paid_) {
+    stages_[stage].busy -= time;
+    devices_[solution_.device[stage]].busy -= time;
+  }
+  for (const auto& [device, bytes] : held_) {
+    devices_[device].size -= bytes;
+  }
+  keep();
+}
+
+void IncrementalEvaluator::drop_empty_stages() {
+  if (filled_ < order_.size()) {
+    std::ranges::copy_if(order_, std::back_inserter(spare_), [&](StageId id) { return stages_[id].nodes == 0; });
+    std::erase_if(order_, [&](StageId id) { return stages_[id].nodes == 0; });
+    renumber();
+  }
+}
+
+void IncrementalEvaluator::renumber() {
+  for (std::size_t rank = 0; rank < order_.size(); ++rank) {
+    stages_[order_[rank]].rank = rank;
+  }
+  steps_ += order_.size() / 2;
+}
+
+}  // namespace cleave

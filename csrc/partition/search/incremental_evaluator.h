@@ -1,0 +1,101 @@
+#pragma once
+
+#include <span>
+
+#include "cost/problem.h"
+
+namespace cleave {
+
+/// A solution that keeps its costs up to date while nodes move, and can take a trial back. A move costs time in
+/// proportion to the edges of the nodes that move. Stages keep their ids, so `order` says how they run.
+class IncrementalEvaluator {
+ public:
+  struct Score {
+    Seconds value = 0;
+    Seconds smooth = 0;  ///< Near the value, and also lower when work off the critical path or device is less.
+    Bytes excess = 0;    ///< Memory over the room, summed over the devices.
+  };
+
+  IncrementalEvaluator(const Problem& problem, const DeviceBytes& room, const Solution& start);
+
+  [[nodiscard]] const Solution& solution() const { return solution_; }
+  [[nodiscard]] const std::vector<StageId>& order() const { return order_; }
+  [[nodiscard]] std::size_t rank(StageId stage) const { return stages_[stage].rank; }
+  [[nodiscard]] std::size_t nodes_on(DeviceId device) const { return devices_[device].nodes; }
+  [[nodiscard]] std::size_t filled_stages() const { return filled_; }
+  /// The work done so far.
+  [[nodiscard]] std::size_t steps() const { return steps_; }
+
+  /// Inserts an empty stage. It goes again when the trial ends, unless it has nodes by then.
+  StageId open(std::size_t rank, DeviceId device);
+  /// Moves nodes that are not in `to`. The caller keeps to the order of the edges and to the rules.
+  void move(std::span<const NodeId> nodes, StageId to);
+  /// Lets the stages at `rank` and just after it change places, if nothing ties them. Call it again to undo it.
+  bool swap_stages(std::size_t rank);
+
+  Score score();
+  void keep();
+  void undo();
+
+ private:
+  static constexpr std::size_t kLevels = 64;
+
+  struct Stage {
+    std::size_t rank = 0;
+    std::size_t nodes = 0;
+    Seconds busy = 0;
+    Seconds done = 0;
+    std::vector<std::pair<StageId, int>> sources{};  ///< With the number of edges from each. Pools are left out.
+    std::vector<NodeId> singles{};                   ///< A pool's nodes, sorted.
+  };
+
+  struct Device {
+    std::size_t nodes = 0;
+    Seconds busy = 0;
+    Seconds free = 0;
+    Bytes size = 0;
+    std::uint64_t levels = 0;  ///< Those for which `working` is not zero.
+    std::array<std::uint32_t, kLevels> working{};
+  };
+
+  /// One entry of a trial's journal.
+  template <class Id, class Amount>
+  struct Change {
+    Id id;
+    Amount amount;
+  };
+
+  void rank_working_sizes();
+  void charge_tensor(TensorId tensor, int sign);
+  void count_node(NodeId node, int sign);
+  void count_edge(StageId from, StageId to, int sign);
+  void relabel(NodeId node, StageId to);
+  void drop_empty_stages();
+  void renumber();
+  [[nodiscard]] bool is_pool(StageId stage) const { return problem_.devices[solution_.device[stage]].pool; }
+  Seconds latency();
+  Seconds run_singles(StageId stage, Seconds thread);
+
+  const Problem& problem_;
+  const DeviceBytes& room_;
+  bool serial_;
+  bool overlaps_;  ///< Whether the value depends on the edges between stages.
+  Solution solution_;
+  IdVector<StageId, Stage> stages_;
+  IdVector<DeviceId, Device> devices_;
+  std::vector<StageId> order_;
+  std::vector<StageId> spare_;
+  std::size_t filled_ = 0;
+  std::size_t steps_ = 0;
+
+  std::vector<Bytes> level_sizes_;  ///< Working sizes are rounded up to these, so that their maximum can fall again.
+  IdVector<NodeId, std::uint8_t> level_;
+  IdVector<NodeId, Seconds> single_done_;
+  IdVector<TensorId, bool> marked_;
+  std::vector<TensorId> affected_;
+  std::vector<Change<NodeId, StageId>> moved_;
+  std::vector<Change<StageId, Seconds>> paid_;
+  std::vector<Change<DeviceId, Bytes>> held_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,130 @@
+#include "plan/build.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "plan/figures.h"
+#include "plan/stages.h"
+
+namespace cleave {
+namespace {
+
+/// One entry for each value and pair of stages. Those of a loop add up over its trips.
+std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Devices& devices, const Labels& labels,
+                                               const IdVector<TaskId, std::string>& stage_of,
+                                               const std::vector<Transfer>& transfers, const Costs& costs) {
+  const std::vector<LinkCost> link_costs = link_costs_of(devices, costs);
+  std::vector<Plan::Transfer> result;
+  std::map<std::tuple<std::string, std::string, std::string>, std::size_t> seen;
+  for (const Transfer& transfer : transfers) {
+    const Value& value = graph.values[transfer.value];
+    Plan::Transfer entry{"scalar", "input", stage_of[transfer.to].empty() ? "output" : stage_of[transfer.to], 0};
+    if (value.weight != kNone<WeightId>) {
+      entry.value = graph.weights[value.weight].name;
+      entry.from = "weights";
+    } else if (value.maker != kNone<TaskId>) {
+      entry.value = graph.tasks[value.maker].name;
+      entry.from = stage_of[value.maker].empty() ? "input" : stage_of[value.maker];
+    }
+    const auto [found, is_new] = seen.try_emplace({entry.value, entry.from, entry.to}, result.size());
+    if (is_new) {
+      result.push_back(entry);
+    }
+    const LinkCost& link_cost = link_costs[(index(transfer.from) * devices.size()) + index(labels[transfer.to])];
+    result[found->second].bytes += value.bytes;
+    result[found->second].time += link_cost.time(static_cast<double>(value.bytes));
+  }
+  return result;
+}
+
+std::string reason_for(const TaskGraph& graph, const Devices& devices, const Placement& placement, TaskId id) {
+  const Task& task = graph.tasks[id];
+  if (task.kind != TaskKind::kCompute) {
+    return task.kind == TaskKind::kRegion ? "goes where the operators in its blocks go" : "needs no device";
+  }
+  const DeviceId label = placement.device[id];
+  bool had_a_choice = false;  // Whether an earlier device could have taken it.
+  for (const DeviceId earlier : IdRange(DeviceId{}, label)) {
+    had_a_choice = had_a_choice || task.allows(earlier, devices.caller());
+  }
+  if (!had_a_choice) {
+    const bool explains = !task.restriction.empty() && (label != DeviceId{} || task.allowed.count() == 1);
+    return explains ? task.restriction : "is on the first device, which supports it and has room";
+  }
+  switch (placement.reason.size() == 0 ? Reason::kNoRoom : placement.reason[id]) {
+    case Reason::kSmallGroup:
+      return "was in too small a group on an earlier device";
+    case Reason::kBookend:
+      return "does not compute, and was at the edge of its group on an earlier device";
+    case Reason::kQuicker:
+      return "is where the search found the plan to be quickest, within memory";
+    case Reason::kStrategy:
+      return "is in a partition that the strategy put on this device";
+    default:
+      return "is on a later device: an earlier one had no room for it, or only at the price of more transfers";
+  }
+}
+
+}  // namespace
+
+std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::function<std::string(TaskId)>& why) {
+  std::vector<Plan::Reason> reasons;
+  std::unordered_map<std::string, std::size_t> seen;
+  for (const TaskId id : graph.tasks.ids()) {
+    if (!graph.tasks[id].op.empty()) {
+      const auto [found, is_new] = seen.try_emplace(why(id), reasons.size());
+      if (is_new) {
+        reasons.push_back({found->first, {}});
+      }
+      reasons[found->second].nodes.push_back(graph.tasks[id].name);
+    }
+  }
+  return reasons;
+}
+
+Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+              const std::vector<Stage>& stages, const ExactMemory& used, const Costs& costs) {
+  Plan plan;
+  plan.caller = devices[devices.caller()].device;
+  plan.in_flight = devices.in_flight();
+  plan.memory_model = devices.memory_model() == MemoryModel::kPeak ? "peak" : "additive";
+  for (const DeviceId id : devices.ids()) {
+    if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
+      const Device& device = devices[id];
+      const MemoryUse& use = used.memory[id];
+      plan.devices.push_back({device.name, device.device, device.memory, device.reserve.value_or(0), use.weights,
+                              use.workspace, use.branches, use.peak, use.waiting, device.cores, device.rank,
+                              device.flops, device.bandwidth, device.asynchronous});
+    }
+  }
+
+  plan.stages = describe_stages(graph, devices, placement, stages);
+  IdVector<TaskId, std::string> stage_of(graph.tasks.size());
+  for (const Stage& stage : stages) {
+    for (const TaskId task : stage.tasks) {
+      for (const TaskId id : graph.subtree(task)) {
+        stage_of[id] = stage.name;
+      }
+    }
+  }
+  for (const Task& task : graph.tasks) {
+    if (task.kind == TaskKind::kRegion && !stages.empty()) {
+      Plan::Region& region = plan.regions.emplace_back(Plan::Region{task.name, {}});
+      for (const std::vector<TaskId>& block : task.blocks) {
+        region.blocks.push_back(names_of(graph, block));
+      }
+    }
+  }
+  plan.transfers = describe_transfers(graph, devices, placement.device, stage_of, used.transfers, costs);
+  if (!stages.empty()) {
+    plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, placement, id); });
+  }
+  plan.nodes = describe_nodes(graph, devices, placement, costs);
+  plan.links = describe_links(devices, costs);
+  schedule_stages(plan);
+  return plan;
+}
+
+}  // namespace cleave

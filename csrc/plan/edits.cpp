@@ -1,0 +1,93 @@
+#include "plan/edits.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "support/fail.h"
+#include "support/hash.h"
+#include "support/text.h"
+
+namespace cleave {
+namespace {
+
+std::array<std::string, 3> checksums_of(const Plan& plan) {
+  Hash stages;
+  for (const Plan::Stage& stage : plan.stages) {
+    stages.add(fmt::format("{} {} {}", stage.name, lower_case(stage.device), stage.logical_device_ids));
+    std::ranges::for_each(stage.nodes, [&](const std::string& node) { stages.add(node); });
+  }
+  Hash modules;
+  for (const auto& [name, device] : std::map(plan.modules.begin(), plan.modules.end())) {
+    modules.add(name);
+    modules.add(lower_case(device));
+  }
+  Hash rest;
+  rest.add(fmt::format("{} {} {} {} {}", plan.objective.name, plan.memory_model, plan.time_model, plan.caller,
+                       plan.in_flight));
+  for (const Plan::Device& each : plan.devices) {
+    rest.add(fmt::format("{} {} {} {} {} {} {:.9e} {:.9e} {}", lower_case(each.name), each.device,
+                         each.memory.value_or(-1), each.reserve, each.cores, each.rank, each.flops.value_or(0),
+                         each.bandwidth.value_or(0), each.asynchronous ? static_cast<int>(*each.asynchronous) : -1));
+  }
+  for (const Link& link : plan.links) {
+    rest.add(lower_case(fmt::format("{} {} {:.9e} {:.9e}", link.from, link.to, link.bandwidth, link.latency)));
+  }
+  for (const Plan::Example& each : plan.examples) {  // Editors turn 2.0 into 2, and 2 into 2.0.
+    rest.add(each.method + replaced(replaced(each.arguments, ".0,", ","), ".0]", "]"));
+  }
+  return {stages.text(), modules.text(), rest.text()};
+}
+
+}  // namespace
+
+void seal(Plan& plan) {
+  plan.modules.clear();
+  for (const auto& [name, device] : cover(by_device(plan, locate(plan).leaves))) {
+    plan.modules.emplace_back(name, plan.devices.at(device).name);
+  }
+  plan.checksum = fmt::to_string(fmt::join(checksums_of(plan), "-"));
+}
+
+Edits edits_of(const Plan& plan) {
+  if (plan.checksum.empty() && plan.examples.empty()) {
+    return {};
+  }
+  const auto [stages, modules, rest] = checksums_of(plan);
+  return {!plan.checksum.starts_with(stages), plan.checksum.find("-" + modules + "-") == std::string::npos,
+          !plan.checksum.ends_with(rest)};
+}
+
+std::vector<Move> moves_of(const Plan& plan, const std::vector<Leaf>& leaves) {
+  std::set<std::pair<std::string_view, std::string_view>> derived;
+  for (const auto& [name, device] : cover(leaves)) {
+    derived.emplace(name, device < plan.devices.size() ? std::string_view(plan.devices[device].name) : "");
+  }
+  std::map<std::string_view, std::vector<std::size_t>> held;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    held[""].push_back(i);
+    std::ranges::for_each(leaves[i].holders, [&](std::string_view holder) { held[holder].push_back(i); });
+  }
+  std::vector<Move> moves;
+  for (const auto& [name, device] : plan.modules) {
+    if (!held.contains(name)) {
+      std::vector<std::string> known;
+      for (const auto& each : held) {
+        known.insert(known.end(), each.first.empty() ? 0 : 1, std::string(each.first));
+      }
+      fail("modules has '{}', which is no module or node with operators\n  the nearest are: {}", name,
+           fmt::join(nearest(name, known), ", "));
+    }
+    if (!derived.contains({name, device})) {
+      moves.push_back({name, device, held.at(name)});
+    }
+  }
+  // A module may hold no more than its one child does.
+  std::ranges::sort(moves, {}, [](const Move& move) { return std::pair(-std::ssize(move.leaves), move.name); });
+  return moves;
+}
+
+}  // namespace cleave

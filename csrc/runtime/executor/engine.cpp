@@ -1,0 +1,333 @@
+#include "runtime/executor/engine.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <set>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+
+#include "frontend/binding.h"
+#include "graph/devices.h"
+#include "runtime/executor/batches.h"
+#include "runtime/executor/cores.h"
+#include "runtime/transport/peers.h"
+#include "runtime/transport/rendezvous.h"
+#include "support/fail.h"
+#include "support/text.h"
+
+namespace cleave {
+namespace {
+
+void check_options(const PipelineOptions& options) {
+  constexpr double kLongestTimeout = 1e7;
+  if (options.in_flight.value_or(1) < 1 || options.micro_batches < 1) {
+    fail("in_flight is {} and micro_batches is {}\n  give numbers from 1", options.in_flight.value_or(1),
+         options.micro_batches);
+  }
+  if (options.in_flight.value_or(1) > kMostInFlight) {
+    fail("in_flight is {}\n  give a number of requests from 1 to {}", options.in_flight.value_or(1), kMostInFlight);
+  }
+  if (!(options.timeout > 0 && options.timeout <= kLongestTimeout)) {
+    fail("the timeout is {}\n  give seconds, above 0 and up to {}", options.timeout, kLongestTimeout);
+  }
+  if (!options.process_groups.empty() && options.process_groups.size() != 2) {
+    fail("process_groups has {}\n  give two, or none", count_of(options.process_groups.size(), "name"));
+  }
+}
+
+/// Enough to keep all devices busy, if the plan has room for that many.
+std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
+  std::set<std::size_t> used;
+  std::ranges::for_each(execution.segments, [&](const ExecutionPlan::Segment& segment) {
+    used.insert(segment.devices.begin(), segment.devices.end());
+  });
+  std::int64_t count = requests_to_fill(plan, std::ssize(used));
+  for (const Plan::Device& device : plan.devices) {
+    if (device.memory && device.waiting_bytes > 0) {
+      const Bytes spare = std::max<Bytes>(*device.memory - device.reserve - device.peak_bytes, 0);
+      count = std::min(count, plan.in_flight + (spare / device.waiting_bytes));
+    }
+  }
+  if (count < std::ssize(used)) {
+    TORCH_WARN("the plan has room for ", count_of(count, "request"), " in flight, so not all of its ", used.size(),
+               " devices can work at once\n  plan with in_flight set to ", used.size(), " or more");
+  }
+  return std::max<std::int64_t>(count, 1);
+}
+
+/// A group's communicator between two ranks keeps one order for both ways, so each way has a group of its own.
+DeviceBackend shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices,
+                           const std::vector<std::string>& groups, int from, int to) {
+  if (groups.empty()) {
+    return {};
+  }
+  const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(groups[from < to ? 0 : 1]);
+  const std::vector<c10::Device> served = group->getDeviceTypes();
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    const c10::DeviceType type = devices[i].type();
+    // gloo offers itself for CUDA, but its send and receive take host memory only.
+    if (plan.devices[i].rank != to || std::ranges::count(served, type, &c10::Device::type) == 0 ||
+        (type != c10::kCPU && group->getBackend(type)->getBackendName() == "gloo")) {
+      continue;
+    }
+    for (std::size_t own = 0; own < devices.size(); ++own) {
+      if (plan.devices[own].rank == from && devices[own].type() == type) {
+        return {group->getBackend(type), devices[own], devices[i]};
+      }
+    }
+  }
+  return {};
+}
+
+/// The micro-batches of one request. The last to end replies.
+struct Gathering {
+  std::mutex mutex;
+  Reply reply;
+  std::vector<std::int64_t> rows;
+  std::vector<c10::IValue> results;
+  std::vector<std::exception_ptr> errors;
+  Streams callers;
+  std::vector<c10::Device> with_streams;
+  std::size_t ended = 0;
+
+  void note(std::size_t part, c10::IValue result, const std::exception_ptr& error) {
+    std::unique_lock lock(mutex);
+    results[part] = std::move(result);
+    errors[part] = error;
+    if (++ended < rows.size()) {
+      return;
+    }
+    lock.unlock();
+    std::erase(errors, nullptr);
+    c10::IValue whole;
+    try {
+      whole = errors.empty() ? join_batches(results, rows) : c10::IValue();
+      callers.hold(whole);
+      Streams::current(with_streams).finish();
+    } catch (...) {
+      errors.push_back(std::current_exception());
+    }
+    reply(std::move(whole), errors.empty() ? nullptr : errors.front());
+  }
+};
+
+}  // namespace
+
+Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options)
+    : plan_(std::move(plan)), options_(std::move(options)) {
+  check_options(options_);
+  const c10::IValue share = split.attr(kRankAttribute, c10::IValue());
+  std::optional<std::int64_t> rank;
+  if (ranks_of(plan_) > 1 && (share.isInt() || rank_from_environment())) {
+    const auto gloo =
+        meet_ranks({plan_.to_json(), share.toOptional<std::int64_t>(), ranks_of(plan_)}, Duration(options_.timeout));
+    rank = gloo->getRank();
+    const auto device_backend = [&](int from, int to) {
+      return shortcut_for(plan_, devices, options_.process_groups, from, to);
+    };
+    peers_ = std::make_shared<Peers>(gloo, device_backend, Duration(options_.timeout));
+    post_ = [peers = peers_](std::int64_t to, Message message) { peers->send(to, std::move(message)); };
+  }
+  loaded_ = std::make_shared<LoadedPlan>(load_plan(split, plan_, options_.method, devices, rank));
+  if (options_.micro_batches > 1 &&
+      std::ranges::any_of(loaded_->execution.segments, &ExecutionPlan::Segment::in_turn)) {
+    fail(
+        "{} draws random numbers, prints, or changes its state or its arguments, which micro-batches would repeat\n  "
+        "leave micro_batches at 1",
+        options_.method);
+  }
+  in_flight_ = options_.in_flight ? *options_.in_flight : in_flight_for(plan_, loaded_->execution);
+  start_workers();
+  if (peers_) {
+    start_peers();
+  } else {
+    scheduler_->stop_if_stalled(Duration(options_.timeout), [this](std::size_t segment) {
+      return std::make_exception_ptr(Error(
+          fmt::format("{} has not ended after {}, so the pipeline has stopped\n  make a new one, with a longer timeout",
+                      name_of_segment(segment), format_seconds(options_.timeout))));
+    });
+  }
+}
+
+Engine::~Engine() {   // NOLINT(bugprone-exception-escape): only if memory runs out.
+  if (is_forked()) {  // Their destructors would wait for the parent's threads.
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): as above.
+    static_cast<void>(new std::pair(std::move(scheduler_), std::move(peers_)));
+    return;
+  }
+  cancel();
+}
+
+void Engine::refuse_if_forked() const {
+  if (is_forked()) {
+    fail("the pipeline was made before this process was forked, and its workers stayed behind\n  make a new one here");
+  }
+}
+
+std::string Engine::name_of_segment(std::size_t segment) const {
+  const std::string& stage = loaded_->execution.segments[segment].stage;
+  return stage.empty() ? options_.method : stage;
+}
+
+void Engine::start_workers() {
+  const std::vector<std::size_t> between_stages{plan_.devices.size()};
+  std::vector<SegmentRule> rules;
+  for (const ExecutionPlan::Segment& segment : loaded_->execution.segments) {
+    const bool is_here = segment.rank == rank() && segment.graph;
+    rules.push_back({segment.after,
+                     !is_here                  ? std::vector<std::size_t>()
+                     : segment.devices.empty() ? between_stages
+                                               : segment.devices,
+                     segment.in_turn});
+  }
+  const bool has_cores =
+      std::ranges::any_of(plan_.devices, [](const Plan::Device& each) { return !each.cores.empty(); });
+  const int threads = at::get_num_threads();
+  const auto restore = c10::make_scope_exit([&] { has_cores ? at::set_num_threads(threads) : void(); });
+  scheduler_ = std::make_unique<Scheduler>(std::move(rules), in_flight_, [&](std::size_t worker) {
+    if (worker < plan_.devices.size() && !plan_.devices[worker].cores.empty()) {
+      take_cores(plan_.devices[worker]);
+    }
+  });
+}
+
+void Engine::start_peers() {
+  const auto segment = [this](const Message& message) {
+    scheduler_->arrive(message.request, message.segment, std::make_shared<Request>(loaded_, post_),
+                       [&](Job& job) { dynamic_cast<Request&>(job).accept(message); });
+  };
+  const auto fault = [this](const std::string& text) { scheduler_->stop(std::make_exception_ptr(Error(text))); };
+  const auto stall = [this] {
+    const std::optional<std::size_t> stalled = scheduler_->stalled(Duration(options_.timeout));
+    return stalled ? "it has been in " + name_of_segment(*stalled) : "";
+  };
+  peers_->start({segment, fault, stall});
+}
+
+void Engine::submit(const Inputs& inputs, Reply reply) {
+  refuse_if_forked();
+  if (rank() != 0) {
+    fail("rank {} takes no requests\n  submit on rank 0; on the others, just close the pipeline, which waits for that",
+         rank());
+  }
+  if (peers_ && (at::autocast::is_autocast_enabled(at::kCPU) || at::autocast::is_autocast_enabled(at::kCUDA))) {
+    fail("autocast is on, and would not reach the other ranks\n  trace the model under it, which writes the casts out");
+  }
+  Inputs arguments = bind_example(loaded_->split, options_.method, inputs);
+  arguments.erase(arguments.begin());
+  if (options_.micro_batches > 1) {
+    submit_in_batches(arguments, std::move(reply));
+  } else {
+    scheduler_->submit(std::make_shared<Request>(loaded_, post_, std::move(arguments), std::move(reply)));
+  }
+}
+
+void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
+  const std::optional<BatchMask> mask = batch_finder_.find(arguments, [&](const Inputs& trial) {
+    const auto promise = std::make_shared<std::promise<c10::IValue>>();
+    scheduler_->submit(std::make_shared<Request>(loaded_, post_, trial, reply_to(promise)));
+    return promise->get_future().get();
+  });
+  if (!mask) {
+    scheduler_->submit(std::make_shared<Request>(loaded_, post_, arguments, std::move(reply)));
+    return;
+  }
+  Batches batches = cut_batch(arguments, *mask, options_.micro_batches);
+  const auto gathering = std::make_shared<Gathering>();
+  gathering->reply = std::move(reply);
+  gathering->with_streams = loaded_->with_streams;
+  gathering->callers = Streams::current(loaded_->with_streams);
+  gathering->results.resize(batches.rows.size());
+  gathering->errors.resize(batches.rows.size());
+  gathering->rows = std::move(batches.rows);
+  for (std::size_t part = 0; part < batches.inputs.size(); ++part) {
+    const auto note = [gathering, part](c10::IValue result, const std::exception_ptr& error) {
+      gathering->note(part, std::move(result), error);
+    };
+    scheduler_->submit(std::make_shared<Request>(loaded_, post_, std::move(batches.inputs[part]), note));
+  }
+}
+
+void Engine::close() {
+  if (is_forked()) {
+    return;
+  }
+  bool drained = true;
+  if (rank() == 0) {
+    drained = scheduler_->drain(Duration(options_.timeout));
+  } else {
+    peers_->wait_for_the_end();
+  }
+  const std::string stuck = fmt::format(
+      "no stage ended for {} while the pipeline was closing, so its requests were cancelled\n  give a longer timeout",
+      format_seconds(options_.timeout));
+  const std::string fault =
+      shut_down(drained ? "the pipeline is closed\n  make a new one" : stuck, Duration(drained ? options_.timeout : 0));
+  if (const std::exception_ptr stall = scheduler_->take_stall()) {
+    std::rethrow_exception(stall);
+  }
+  if (!fault.empty() || !drained) {
+    throw Error(fault.empty() ? stuck : fault);
+  }
+}
+
+void Engine::cancel() {
+  // A stage cannot be stopped. Most end within this time, and a longer one is left to end by itself.
+  constexpr Duration kGrace{1};
+  if (is_forked()) {
+    return;
+  }
+  if (rank() != 0) {
+    peers_->report(
+        fmt::format("rank {} has left the pipeline\n  see its own output, and start all ranks again", rank()));
+  }
+  shut_down("the pipeline was cancelled\n  make a new one", kGrace);
+}
+
+std::string Engine::shut_down(const std::string& why, Duration patience) {
+  scheduler_->stop(std::make_exception_ptr(Error(why)));
+  const std::scoped_lock lock(closing_);
+  std::string fault = peers_ ? peers_->close() : "";
+  scheduler_->join(scheduler_->stalled(Duration(options_.timeout)) ? Duration() : patience);
+  return fault;
+}
+
+std::vector<StageCounters> Engine::counters() const {
+  refuse_if_forked();
+  std::vector<StageCounters> counters;
+  const std::vector<std::vector<Counters>> by_segment = scheduler_->counters();
+  for (std::size_t number = 0; number < by_segment.size(); ++number) {
+    const ExecutionPlan::Segment& segment = loaded_->execution.segments[number];
+    const std::size_t copies = std::min(segment.devices.size(), by_segment[number].size());
+    if (counters.empty() || counters.back().stage != segment.stage) {
+      counters.resize(counters.size() + copies);
+    }
+    for (std::size_t replica = 0; replica < copies; ++replica) {
+      const Counters& own = by_segment[number][replica];
+      StageCounters& sum = counters[counters.size() - copies + replica];
+      sum = {segment.stage,
+             plan_.devices[segment.devices[replica]].name,
+             own.requests,
+             sum.busy_seconds + own.busy.count(),
+             sum.queued + own.queued,
+             std::max(sum.most_queued, own.most_queued)};
+    }
+  }
+  return counters;
+}
+
+std::vector<StageRun> Engine::latest_runs() const {
+  refuse_if_forked();
+  std::vector<StageRun> runs;
+  for (const SegmentRun& run : scheduler_->latest_runs()) {
+    if (const ExecutionPlan::Segment& segment = loaded_->execution.segments[run.segment];
+        run.replica < segment.devices.size()) {
+      runs.push_back({segment.stage, segment.devices[run.replica], run.request, run.start.count(), run.end.count()});
+    }
+  }
+  return runs;
+}
+
+}  // namespace cleave

@@ -1,0 +1,96 @@
+#include "runtime/executor/loaded_plan.h"
+
+#include <algorithm>
+
+#include "transform/split/relocate.h"
+
+namespace cleave {
+namespace {
+
+std::map<std::int64_t, LoadedPlan::Delivery> deliveries_of(const ExecutionPlan& execution, std::size_t number) {
+  const ExecutionPlan::Segment& segment = execution.segments[number];
+  std::map<std::int64_t, std::map<std::size_t, bool>> wanted;  // By rank and output: whether a hollow one will do.
+  for (const ExecutionPlan::Segment& later : execution.segments) {
+    if (later.rank == segment.rank || std::ranges::count(later.after, number) == 0) {
+      continue;
+    }
+    std::map<std::size_t, bool>& outputs = wanted[later.rank];
+    for (std::size_t i = 0; i < later.inputs.size(); ++i) {
+      if (const auto output = std::ranges::find(segment.outputs, later.inputs[i]); output != segment.outputs.end()) {
+        outputs.try_emplace(output - segment.outputs.begin(), true).first->second &= later.only_looks_at(i);
+      }
+    }
+  }
+  std::map<std::int64_t, LoadedPlan::Delivery> deliveries;
+  for (const auto& [rank, outputs] : wanted) {
+    LoadedPlan::Delivery& delivery = deliveries[rank];
+    for (const auto& [output, hollow] : outputs) {
+      delivery.outputs.push_back(output);
+      delivery.hollow.push_back(hollow);
+    }
+  }
+  return deliveries;
+}
+
+}  // namespace
+
+LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::string& method,
+                     const std::vector<c10::Device>& devices, std::optional<std::int64_t> rank) {
+  LoadedPlan loaded{split, make_execution_plan(split, plan, method, rank.has_value()), rank.value_or(0)};
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    if (plan.devices[i].rank == rank.value_or(plan.devices[i].rank)) {
+      loaded.devices.push_back(devices[i]);
+    }
+  }
+  // The module may have been loaded with a map location, so its tensors say which devices are in use.
+  const auto note = [&](c10::Device device) {
+    if (device.is_cuda() && std::ranges::count(loaded.with_streams, device) == 0) {
+      loaded.with_streams.push_back(device);
+    }
+  };
+  for_each_tensor(split._ivalue(), [&](const at::Tensor& tensor) { note(tensor.device()); });
+
+  const ExecutionPlan& execution = loaded.execution;
+  std::map<std::size_t, Relocator> copiers;  // By device, so that the stages on one share their copies.
+  loaded.readers.resize(execution.slots.size());
+  for (std::size_t number = 0; number < execution.segments.size(); ++number) {
+    const ExecutionPlan::Segment& segment = execution.segments[number];
+    loaded.deliveries.push_back(deliveries_of(execution, number));
+    std::vector<LoadedPlan::Replica>& replicas = loaded.replicas.emplace_back();
+    if (segment.rank != loaded.rank || number == 0) {
+      continue;
+    }
+    std::ranges::for_each(segment.inputs, [&](std::size_t slot) { ++loaded.readers[slot]; });
+    const jit::Stack fixed = c10::fmap(
+        segment.inputs, [&](std::size_t slot) { return execution.slots[slot].fixed.value_or(c10::IValue()); });
+    replicas.push_back({std::make_unique<jit::GraphExecutor>(segment.graph, segment.stage), fixed, {}});
+    for (std::size_t copy = 1; copy < segment.devices.size(); ++copy) {
+      const c10::Device from = devices[segment.devices[0]];
+      const c10::Device to = devices[segment.devices[copy]];
+      Relocator& copier = copiers.try_emplace(segment.devices[copy], Relocation::kCopy).first->second;
+      DeepCopy move([&](const at::Tensor& tensor) {
+        const at::Tensor own = tensor.device() == from && from != to ? copier(tensor, to) : tensor;
+        note(own.device());
+        return own;
+      });
+      replicas.push_back({std::make_unique<jit::GraphExecutor>(segment.graph, segment.stage),
+                          c10::fmap(fixed, [&](const c10::IValue& each) { return move(each); }),
+                          {}});
+    }
+  }
+  Streams::current(loaded.with_streams).finish();
+  // A worker's stages share its streams: the allocator reuses a block only on its own, and cuBLAS has a workspace for
+  // each.
+  std::map<std::size_t, Streams> by_worker;
+  for (std::size_t number = 0; number < execution.segments.size(); ++number) {
+    const std::vector<std::size_t>& workers = execution.segments[number].devices;
+    for (std::size_t copy = 0; copy < loaded.replicas[number].size(); ++copy) {
+      const auto [streams, is_new] = by_worker.try_emplace(workers.empty() ? SIZE_MAX : workers[copy]);
+      streams->second = is_new ? Streams::fresh(loaded.with_streams) : streams->second;
+      loaded.replicas[number][copy].streams = streams->second;
+    }
+  }
+  return loaded;
+}
+
+}  // namespace cleave

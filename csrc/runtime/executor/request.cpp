@@ -1,0 +1,194 @@
+#include "runtime/executor/request.h"
+
+#include <ATen/core/grad_mode.h>
+#include <c10/core/StreamGuard.h>
+
+#include <algorithm>
+
+#include "ir/values.h"
+
+namespace cleave {
+
+Reply reply_to(std::shared_ptr<std::promise<c10::IValue>> promise) {
+  return [promise = std::move(promise)](c10::IValue result, const std::exception_ptr& error) {
+    if (error) {
+      promise->set_exception(error);
+    } else {
+      promise->set_value(std::move(result));
+    }
+  };
+}
+
+Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post)
+    : loaded_(std::move(loaded)),
+      post_(std::move(post)),
+      values_(loaded_->readers.size()),
+      readers_(loaded_->readers),
+      outcomes_(loaded_->execution.segments.size()) {}
+
+Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Reply reply)
+    : Request(std::move(loaded), std::move(post)) {
+  arguments_ = std::move(arguments);
+  reply_ = std::move(reply);
+  settings_.emplace();
+  grad_mode_ = at::GradMode::is_enabled();
+  std::vector<c10::Device> devices = loaded_->with_streams;
+  for (const c10::IValue& argument : arguments_) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (tensor.is_cuda() && std::ranges::count(devices, tensor.device()) == 0) {
+        Streams::current({tensor.device()}).finish();  // No segment has a stream there that could wait.
+      }
+    });
+  }
+  callers_ = Streams::current(devices);
+}
+
+Failure Request::gather(std::size_t segment, const Streams& streams, jit::Stack& stack) {
+  const ExecutionPlan& execution = loaded_->execution;
+  const std::scoped_lock lock(mutex_);
+  Failure first;
+  for (const std::size_t earlier : execution.segments[segment].after) {
+    first = outcomes_[earlier].failure.segment < first.segment ? outcomes_[earlier].failure : first;
+    streams.wait_for(outcomes_[earlier].events);
+  }
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (const std::size_t slot = execution.segments[segment].inputs[i]; !execution.slots[slot].fixed) {
+      stack[i] = --readers_[slot] == 0 ? std::move(values_[slot]) : c10::IValue(values_[slot]);
+      streams.hold(stack[i]);
+    }
+  }
+  return first;
+}
+
+void Request::execute(std::size_t segment, const LoadedPlan::Replica& replica, jit::Stack& stack) {
+  std::optional<at::ThreadLocalStateGuard> settings;
+  if (settings_) {
+    settings.emplace(*settings_);
+  }
+  const bool takes_gradients = loaded_->execution.takes_gradients;
+  const at::AutoGradMode grad_mode(takes_gradients && grad_mode_);
+  const c10::MultiStreamGuard streams(replica.streams.all());
+  try {
+    replica.executor->run(stack);
+  } catch (...) {
+    replica.streams.finish();  // What it has queued must not overlap with the next request's.
+    throw;
+  }
+  if (takes_gradients) {
+    grad_mode_ = at::GradMode::is_enabled();
+  }
+  if (loaded_->execution.segments[segment].in_turn) {
+    replica.streams.finish();  // The next request has no mark to wait for.
+  }
+}
+
+std::map<std::int64_t, Message> Request::messages_of(std::size_t segment, const jit::Stack& outputs) const {
+  const at::NoGradGuard no_grad;
+  std::map<std::int64_t, Message> messages;
+  for (const auto& [rank, delivery] : loaded_->deliveries[segment]) {
+    jit::Stack values;
+    for (std::size_t i = 0; i < delivery.outputs.size(); ++i) {
+      c10::IValue& value = values.emplace_back(outputs[delivery.outputs[i]]);
+      if (delivery.hollow[i] && value.isTensor() && is_plain(value.toTensor())) {
+        const at::Tensor tensor = value.toTensor();
+        value = hollow(tensor.sizes(), tensor.scalar_type(), tensor.device());
+      }
+    }
+    messages[rank] = pack(std::move(values));
+    if (loaded_->execution.segments[segment].outputs_change) {  // The message may not have left by then.
+      for (at::Tensor& tensor : messages[rank].tensors) {
+        tensor = tensor.defined() && !is_hollow(tensor) ? tensor.clone() : tensor;
+      }
+    }
+  }
+  return messages;
+}
+
+void Request::run(std::int64_t request, std::size_t segment, std::size_t replica) {
+  const bool is_exit = segment + 1 == outcomes_.size();
+  const LoadedPlan::Replica* const own = segment == 0 ? nullptr : &loaded_->replicas[segment][replica];
+  const Streams& streams = own == nullptr ? callers_ : own->streams;
+  jit::Stack stack = own == nullptr ? std::move(arguments_) : jit::Stack(own->fixed);
+  Outcome outcome;
+  std::map<std::int64_t, Message> messages;
+  try {
+    outcome.failure = own == nullptr ? Failure() : gather(segment, streams, stack);
+    if (own != nullptr && !outcome.failure.error) {
+      execute(segment, *own, stack);
+    }
+    if (!outcome.failure.error && (is_exit || !loaded_->deliveries[segment].empty())) {
+      const c10::MultiStreamGuard current(streams.all());
+      messages = messages_of(segment, stack);
+      callers_.hold(is_exit ? stack.front() : c10::IValue());
+      streams.finish();
+    }
+    outcome.events = streams.mark();
+  } catch (...) {
+    outcome.failure = {segment, std::current_exception()};
+  }
+  if (is_exit) {
+    answer(outcome.failure.error ? c10::IValue() : std::move(stack.front()), outcome.failure.error);
+    return;
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    outcomes_[segment] = outcome;
+    for (std::size_t i = 0; !outcome.failure.error && i < stack.size(); ++i) {
+      keep(loaded_->execution.segments[segment].outputs[i], stack[i]);
+    }
+  }
+  for (const auto& [rank, delivery] : loaded_->deliveries[segment]) {
+    Message message = outcome.failure.error ? pack(outcome.failure) : std::move(messages[rank]);
+    message.request = request;
+    message.segment = segment;
+    post_(rank, std::move(message));
+  }
+}
+
+void Request::keep(std::size_t slot, c10::IValue& value) {
+  if (readers_[slot] > 0) {
+    values_[slot] = std::move(value);
+  }
+}
+
+void Request::accept(Message message) {
+  Failure failure;
+  jit::Stack values;
+  try {
+    // A tensor may only have passed through the other rank, and the code takes it to be where it was.
+    for (std::size_t i = 0; i < message.tensors.size(); ++i) {
+      if (at::Tensor& tensor = message.tensors[i];
+          tensor.defined() && !is_hollow(tensor) && std::ranges::count(loaded_->devices, message.origins[i]) > 0) {
+        const at::Tensor arrived = std::exchange(tensor, tensor.to(message.origins[i]));
+        if (arrived.is_cuda() && tensor.is_cuda() && !arrived.is_same(tensor)) {
+          Streams::current({tensor.device()}).finish();  // A copy between two GPUs returns before it has ended.
+        }
+      }
+    }
+    failure = message.failed_segment == SIZE_MAX ? Failure() : unpack_failure(message);
+    values = failure.error ? jit::Stack() : unpack_values(message, loaded_->split._ivalue()->compilation_unit());
+  } catch (...) {
+    failure = {message.segment, std::current_exception()};
+  }
+  const std::vector<std::size_t>& places = loaded_->deliveries[message.segment].at(loaded_->rank).outputs;
+  const std::scoped_lock lock(mutex_);
+  outcomes_[message.segment].failure = failure;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    keep(loaded_->execution.segments[message.segment].outputs[places[i]], values[i]);
+  }
+}
+
+void Request::cancel(const std::exception_ptr& error) {
+  answer({}, error);
+}
+
+void Request::answer(c10::IValue result, const std::exception_ptr& error) {
+  std::unique_lock lock(mutex_);
+  const Reply reply = std::exchange(reply_, nullptr);
+  lock.unlock();
+  if (reply) {
+    reply(std::move(result), error);
+  }
+}
+
+}  // namespace cleave

@@ -1,0 +1,317 @@
+#include "runtime/executor/scheduler.h"
+
+#include <cleave/error.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "support/interrupt.h"
+
+namespace cleave {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kBetweenInterrupts{50};
+constexpr std::size_t kMostLaps = 4096;
+constexpr int kLooksInATimeout = 10;
+
+std::exception_ptr closed() {
+  return std::make_exception_ptr(Error("the pipeline is closed\n  make a new one"));
+}
+
+}  // namespace
+
+/// No job runs or is freed under the mutex: freeing a tensor may take Python's lock.
+struct Scheduler::State {
+  struct Request {
+    std::shared_ptr<Job> job;
+    std::vector<std::size_t> missing;     ///< For each segment, how many that it follows have yet to end.
+    std::size_t left;                     ///< The segments of this process that have yet to end.
+    std::optional<std::size_t> parked{};  ///< A segment that waits for nothing but its turn.
+  };
+
+  struct Worker {
+    std::set<std::pair<std::int64_t, std::size_t>> ready;
+    std::condition_variable wake;
+    std::optional<std::size_t> running;
+    Clock::time_point since;
+  };
+
+  State(std::vector<SegmentRule> all, std::int64_t most) : rules(std::move(all)), in_flight(most), next(rules.size()) {
+    for (std::size_t segment = 0; segment < rules.size(); ++segment) {
+      const SegmentRule& rule = rules[segment];
+      std::ranges::for_each(rule.workers, [&](std::size_t worker) { workers.try_emplace(worker); });
+      counters.emplace_back(rule.workers.size());
+      missing.push_back(rule.after.size());
+      if (!rule.workers.empty()) {
+        std::ranges::for_each(rule.after, [&](std::size_t earlier) { next[earlier].push_back(segment); });
+        last_in_turn = rule.in_turn ? segment : last_in_turn;
+        ++own_segments;
+      }
+    }
+  }
+
+  [[nodiscard]] std::size_t replica_of(std::int64_t request, std::size_t segment) const {
+    return static_cast<std::size_t>(request) % rules[segment].workers.size();
+  }
+
+  void enqueue(std::int64_t request, std::size_t segment) {
+    Worker& worker = workers.at(rules[segment].workers[replica_of(request, segment)]);
+    worker.ready.emplace(request, segment);
+    worker.wake.notify_one();
+  }
+
+  /// The caller holds the request's job, which is thus not freed here.
+  void complete(std::int64_t number, std::size_t segment) {
+    const auto found = requests.find(number);
+    if (found == requests.end()) {
+      return;
+    }
+    Request& request = found->second;
+    for (const std::size_t later : next[segment]) {
+      if (--request.missing[later] > 0) {
+        continue;
+      }
+      Counters& own = counters[later][replica_of(number, later)];
+      own.most_queued = std::max(own.most_queued, ++own.queued);
+      if (rules[later].in_turn && number != turn) {
+        request.parked = later;
+      } else {
+        enqueue(number, later);
+      }
+    }
+    if (segment == last_in_turn) {
+      pass_turn();
+    }
+    progress = Clock::now();
+    if (!rules[segment].workers.empty() && --request.left == 0) {
+      requests.erase(found);
+      changed.notify_all();
+    }
+  }
+
+  void pass_turn() {
+    if (const auto waiting = requests.find(++turn); waiting != requests.end()) {
+      if (const std::optional<std::size_t> segment = std::exchange(waiting->second.parked, std::nullopt)) {
+        enqueue(turn, *segment);
+      }
+    }
+  }
+
+  void work(Worker& worker) {
+    std::unique_lock lock(mutex);
+    while (true) {
+      worker.wake.wait(lock, [&] { return stopped || !worker.ready.empty(); });
+      if (stopped) {
+        return;
+      }
+      const auto [request, segment] = worker.ready.extract(worker.ready.begin()).value();
+      std::shared_ptr<Job> job = requests.at(request).job;
+      Counters& own = counters[segment][replica_of(request, segment)];
+      --own.queued;
+      worker.running = segment;
+      worker.since = Clock::now();
+      lock.unlock();
+      job->run(request, segment, replica_of(request, segment));
+      lock.lock();
+      const Clock::time_point now = Clock::now();
+      own.busy += now - worker.since;
+      latest_runs.push_back({request, segment, replica_of(request, segment), worker.since - started, now - started});
+      if (latest_runs.size() > kMostLaps) {
+        latest_runs.pop_front();
+      }
+      ++own.requests;
+      worker.running.reset();
+      complete(request, segment);
+      if (stopped) {
+        changed.notify_all();
+      }
+      lock.unlock();
+      job.reset();
+      lock.lock();
+    }
+  }
+
+  std::vector<SegmentRule> rules;
+  std::int64_t in_flight;
+  std::vector<std::vector<std::size_t>> next;  ///< For each segment, those of this process that follow it.
+  std::vector<std::size_t> missing;
+  std::size_t own_segments = 0;
+  std::size_t last_in_turn = SIZE_MAX;
+
+  std::mutex mutex;
+  std::condition_variable changed;  ///< A request has left, or no more are taken.
+  std::map<std::size_t, Worker> workers;
+  std::map<std::int64_t, Request> requests;
+  std::vector<std::vector<Counters>> counters;
+  std::deque<SegmentRun> latest_runs;
+  Clock::time_point started = Clock::now();
+  std::int64_t submitted = 0;
+  std::int64_t turn = 0;
+  Clock::time_point progress;
+  std::exception_ptr refusal;
+  std::exception_ptr stall;
+  std::condition_variable stopping;
+  bool stopped = false;
+};
+
+Scheduler::Scheduler(std::vector<SegmentRule> rules, std::int64_t in_flight,
+                     const std::function<void(std::size_t)>& prepare)
+    : state_(std::make_shared<State>(std::move(rules), in_flight)) {
+  try {
+    for (auto& [number, worker] : state_->workers) {
+      std::packaged_task<void(std::size_t)> start(prepare);
+      std::future<void> started = start.get_future();
+      threads_.emplace_back([state = state_, start = std::move(start), own = number]() mutable {
+        start(own);
+        state->work(state->workers.at(own));
+      });
+      started.get();
+    }
+  } catch (...) {
+    join({});
+    throw;
+  }
+}
+
+Scheduler::~Scheduler() {
+  join({});
+}
+
+void Scheduler::submit(const std::shared_ptr<Job>& job) {
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  state.changed.wait(lock, [&] { return state.refusal || std::ssize(state.requests) < state.in_flight; });
+  if (state.refusal) {
+    std::rethrow_exception(state.refusal);
+  }
+  const std::int64_t request = state.submitted++;
+  state.requests.emplace(request, State::Request{job, state.missing, state.own_segments});
+  lock.unlock();
+  job->run(request, 0, 0);
+  lock.lock();
+  state.complete(request, 0);
+}
+
+void Scheduler::arrive(std::int64_t request, std::size_t segment, std::shared_ptr<Job> fresh,
+                       const std::function<void(Job&)>& deliver) {
+  State& state = *state_;
+  std::shared_ptr<Job> job;
+  std::unique_lock lock(state.mutex);
+  if (state.stopped) {
+    return;
+  }
+  if (!state.requests.contains(request)) {
+    state.requests.emplace(request, State::Request{std::move(fresh), state.missing, state.own_segments});
+  }
+  job = state.requests.at(request).job;
+  lock.unlock();
+  deliver(*job);
+  lock.lock();
+  state.complete(request, segment);
+}
+
+bool Scheduler::drain(Duration patience) {
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  state.refusal = state.refusal ? state.refusal : closed();
+  state.changed.notify_all();
+  state.progress = Clock::now();
+  while (!state.requests.empty() && Clock::now() - state.progress < patience) {
+    check_interrupt();
+    state.changed.wait_for(lock, kBetweenInterrupts);
+  }
+  return state.requests.empty();
+}
+
+void Scheduler::stop(const std::exception_ptr& error) {
+  State& state = *state_;
+  std::map<std::int64_t, State::Request> cancelled;
+  {
+    const std::scoped_lock lock(state.mutex);
+    if (std::exchange(state.stopped, true)) {
+      return;
+    }
+    state.refusal = error;
+    cancelled.swap(state.requests);
+    for (std::vector<Counters>& segment : state.counters) {
+      std::ranges::for_each(segment, [](Counters& own) { own.queued = 0; });
+    }
+    std::ranges::for_each(state.workers, [](auto& each) { each.second.wake.notify_one(); });
+    state.stopping.notify_all();
+    state.changed.notify_all();
+  }
+  std::ranges::for_each(cancelled, [&](const auto& each) { each.second.job->cancel(error); });
+}
+
+void Scheduler::join(Duration patience) {
+  stop(closed());
+  if (watchdog_.joinable()) {
+    watchdog_.join();
+  }
+  if (threads_.empty()) {
+    return;
+  }
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  const auto is_idle = [](const auto& each) { return !each.second.running; };
+  state.changed.wait_for(lock, patience, [&] { return std::ranges::all_of(state.workers, is_idle); });
+  std::vector<bool> idle;
+  std::ranges::transform(state.workers, std::back_inserter(idle), is_idle);
+  std::vector<std::thread> threads = std::exchange(threads_, {});
+  lock.unlock();
+  for (std::size_t i = 0; i < threads.size(); ++i) {
+    idle[i] ? threads[i].join() : threads[i].detach();
+  }
+}
+
+std::vector<std::vector<Counters>> Scheduler::counters() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->counters;
+}
+
+std::vector<SegmentRun> Scheduler::latest_runs() const {
+  const std::scoped_lock lock(state_->mutex);
+  return {state_->latest_runs.begin(), state_->latest_runs.end()};
+}
+
+std::optional<std::size_t> Scheduler::stalled(Duration patience) const {
+  const std::scoped_lock lock(state_->mutex);
+  for (const auto& [number, worker] : state_->workers) {
+    if (worker.running && Clock::now() - worker.since > patience) {
+      return worker.running;
+    }
+  }
+  return std::nullopt;
+}
+
+void Scheduler::stop_if_stalled(Duration patience, std::function<std::exception_ptr(std::size_t)> describe) {
+  watchdog_ = std::thread([this, patience, describe = std::move(describe)] {
+    std::unique_lock lock(state_->mutex);
+    while (!state_->stopping.wait_for(lock, patience / kLooksInATimeout, [&] { return state_->stopped; })) {
+      lock.unlock();
+      if (const std::optional<std::size_t> segment = stalled(patience)) {
+        const std::exception_ptr error = describe(*segment);
+        lock.lock();
+        state_->stall = error;
+        lock.unlock();
+        stop(error);
+      }
+      lock.lock();
+    }
+  });
+}
+
+std::exception_ptr Scheduler::take_stall() {
+  const std::scoped_lock lock(state_->mutex);
+  return std::exchange(state_->stall, nullptr);
+}
+
+}  // namespace cleave

@@ -1,0 +1,58 @@
+#include "runtime/executor/streams.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+#include "ir/values.h"
+
+namespace cleave {
+
+Streams Streams::fresh(const std::vector<c10::Device>& devices, bool urgent) {
+  Streams result;
+  for (const c10::Device device : devices) {
+    result.streams_.push_back(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, urgent));
+  }
+  return result;
+}
+
+Streams Streams::current(const std::vector<c10::Device>& devices) {
+  Streams result;
+  for (const c10::Device device : devices) {
+    result.streams_.push_back(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+  }
+  return result;
+}
+
+void Streams::wait_for(const Events& events) const {
+  for (std::size_t i = 0; events && i < events->size(); ++i) {
+    std::ranges::for_each(streams_, [&](const c10::Stream& stream) { (*events)[i].block(stream); });
+  }
+}
+
+void Streams::hold(const c10::IValue& value) const {
+  for (const c10::Stream& stream : streams_) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      if (is_plain(tensor) && tensor.storage().device() == stream.device()) {
+        c10::impl::VirtualGuardImpl(stream.device_type()).recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
+      }
+    });
+  }
+}
+
+Events Streams::mark() const {
+  if (streams_.empty()) {
+    return nullptr;
+  }
+  const auto events = std::make_shared<std::vector<c10::Event>>();
+  for (const c10::Stream& stream : streams_) {
+    events->emplace_back(stream.device_type()).record(stream);
+  }
+  return events;
+}
+
+void Streams::finish() const {
+  std::ranges::for_each(streams_, &c10::Stream::synchronize);
+}
+
+}  // namespace cleave

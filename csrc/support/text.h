@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/ids.h"
+
+namespace cleave {
+
+/// "9.4 MiB".
+std::string format_bytes(Bytes bytes);
+
+/// "12.3 ms".
+std::string format_seconds(Seconds time);
+
+/// Reads "8GiB", "2.5 mb" or "8e9". KiB, MiB, GiB and TiB count in 1024s; KB, MB, GB and TB in 1000s.
+Bytes parse_bytes(std::string_view text);
+
+/// "1 stage", "2 stages".
+std::string count_of(std::size_t count, std::string_view noun);
+
+/// The whole of `text` as a decimal integer, perhaps with a minus sign.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+bool is_identifier(const std::string& name);
+
+std::string replaced(std::string_view text, std::string_view old, std::string_view with);
+
+/// Valid UTF-8 with control characters other than line ends escaped, so that a terminal shows them and obeys none.
+std::string printable(std::string_view text);
+/// The same for a name, whose line ends are escaped too.
+std::string one_line(std::string_view text);
+
+/// The one line of a LibTorch error that says what went wrong, without its C++ or TorchScript backtrace.
+std::string root_cause(std::string_view message);
+
+/// Up to three candidates that are closest to `word` by edit distance in any letter case, closest first.
+std::vector<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates);
+
+}  // namespace cleave

@@ -1,0 +1,204 @@
+#include "transform/pipeline/ordering.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "support/fail.h"
+#include "transform/pipeline/mod_ref.h"
+
+namespace cleave {
+namespace {
+
+class WriteCarrier {
+ public:
+  WriteCarrier(ExecutionPlan& execution, const ModRefSummary& mod_ref) : execution_(execution), mod_ref_(mod_ref) {}
+
+  void run() {
+    for (std::size_t number = 1; number < execution_.segments.size(); ++number) {
+      const ExecutionPlan::Segment& segment = execution_.segments[number];
+      for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
+        if (!segment.only_looks_at(i) && is_foreign(segment.inputs[i], segment.rank)) {
+          arrivals_.emplace(segment.inputs[i], segment.rank);
+        }
+      }
+      for (const auto& [family, changed] : mod_ref_.segments[number].changed) {
+        carry(number, family, changed);
+      }
+    }
+    for (const auto& [family, writer] : writers_) {
+      check_lasting(family, writer);
+    }
+  }
+
+ private:
+  using Values = std::set<const jit::Value*>;
+
+  [[noreturn]] void refuse(std::size_t number) const {
+    const std::string& stage = execution_.segments[number].stage;
+    fail(
+        "{} writes in place to a tensor or a list that another rank uses too, and ranks hold copies\n  keep those "
+        "operators on one rank, with keep_together or pin",
+        stage.empty() ? "the method" : stage);
+  }
+
+  [[nodiscard]] bool is_foreign(std::size_t slot, std::int64_t rank) const {
+    return !execution_.slots[slot].fixed && execution_.segments[execution_.slots[slot].maker].rank != rank;
+  }
+
+  /// The slots of these values that segments from `first` on read, and that are there before it.
+  [[nodiscard]] std::set<std::size_t> live_at(std::size_t first, const Values& values) const {
+    std::set<std::size_t> live;
+    for (const ExecutionPlan::Segment& segment : execution_.segments | std::views::drop(first)) {
+      for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
+        const ExecutionPlan::Slot& slot = execution_.slots[segment.inputs[i]];
+        if (values.contains(slot.value) && slot.maker < first && !segment.only_looks_at(i)) {
+          live.insert(segment.inputs[i]);
+        }
+      }
+    }
+    return live;
+  }
+
+  void carry(std::size_t number, std::size_t family, const Values& changed) {
+    const std::int64_t rank = execution_.segments[number].rank;
+    const std::set<std::size_t> live = live_at(number, changed);
+    const auto matters = [&](const auto& arrival) {
+      return arrival.second == rank && changed.contains(execution_.slots[arrival.first].value);
+    };
+    // Values that shared memory no longer do once they have travelled. One that came alone is safe with its own views.
+    const auto came = std::ranges::count_if(arrivals_, matters);
+    const auto left = std::ranges::count_if(arrivals_, [&](const auto& arrival) {
+      return changed.contains(execution_.slots[arrival.first].value) && !is_foreign(arrival.first, rank);
+    });
+    const bool may_be_apart = came > 1 || (came == 1 && left > 0) ||
+                              std::ranges::any_of(live, [&](std::size_t slot) { return is_foreign(slot, rank); });
+    // The caller and the next request see only the original, and one that went away and came back is a copy.
+    const bool is_lost =
+        mod_ref_.lasting.contains(family) &&
+        (came > 0 || execution_.segments[writers_.try_emplace(family, number).first->second].rank != rank);
+    if ((live.size() > 1 && may_be_apart) || is_lost) {
+      refuse(number);
+    }
+    std::ranges::for_each(live, [&](std::size_t slot) { hand_on(number, slot); });
+  }
+
+  void hand_on(std::size_t number, std::size_t slot) {
+    const std::size_t renamed = execution_.slots.size();
+    bool is_read_later = false;
+    for (ExecutionPlan::Segment& later : execution_.segments | std::views::drop(number + 1)) {
+      is_read_later = is_read_later || std::ranges::count(later.inputs, slot) > 0;
+      std::ranges::replace(later.inputs, slot, renamed);
+    }
+    if (!is_read_later) {
+      return;
+    }
+    ExecutionPlan::Segment& segment = execution_.segments[number];
+    const std::size_t place = std::ranges::find(segment.inputs, slot) - segment.inputs.begin();
+    if (place == segment.inputs.size()) {
+      segment.inputs.push_back(slot);
+      segment.graph->addInput()->setType(c10::unshapedType(execution_.slots[slot].value->type()));
+    }
+    segment.graph->registerOutput(segment.graph->inputs()[place]);
+    segment.outputs.push_back(renamed);
+    execution_.slots.push_back({execution_.slots[slot].value, number});
+  }
+
+  /// The module's state is right only on the rank that writes to it, and an argument is rank 0's.
+  void check_lasting(std::size_t family, std::size_t writer) const {
+    const std::int64_t rank = execution_.segments[writer].rank;
+    for (const ExecutionPlan::Segment& segment : execution_.segments) {
+      for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
+        const ExecutionPlan::Slot& slot = execution_.slots[segment.inputs[i]];
+        const auto own = mod_ref_.family_of.find(slot.value);
+        if (own != mod_ref_.family_of.end() && own->second == family && slot.maker == 0 && !segment.only_looks_at(i) &&
+            (slot.fixed ? segment.rank : 0) != rank) {
+          refuse(writer);
+        }
+      }
+    }
+    if (rank != 0 && std::ranges::any_of(mod_ref_.segments, [&](const ModRefSummary::Segment& segment) {
+          return segment.uses_module && segment.families.contains(family);
+        })) {
+      refuse(writer);
+    }
+  }
+
+  ExecutionPlan& execution_;
+  const ModRefSummary& mod_ref_;
+  std::set<std::pair<std::size_t, std::int64_t>> arrivals_;  ///< Slots, and the ranks that have got them so far.
+  std::map<std::size_t, std::size_t> writers_;               ///< The first of each lasting family.
+};
+
+void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
+  struct History {
+    std::size_t writer = 0;
+    std::vector<std::size_t> readers;
+  };
+  std::map<std::size_t, History> histories;
+  std::set<std::size_t> loose_ends{0};  // Whatever follows these follows all segments so far.
+  for (std::size_t number = 1; number < execution.segments.size(); ++number) {
+    ExecutionPlan::Segment& segment = execution.segments[number];
+    std::set<std::size_t> after;
+    for (const std::size_t slot : segment.inputs) {
+      if (!execution.slots[slot].fixed) {
+        after.insert(execution.slots[slot].maker);
+      }
+    }
+    segment.in_turn = mod_ref.segments[number].is_observable;
+    for (const auto& [family, is_written] : mod_ref.segments[number].families) {
+      History& history = histories[family];
+      after.insert(history.writer);
+      if (!is_written) {
+        history.readers.push_back(number);
+      } else {
+        after.insert(history.readers.begin(), history.readers.end());
+        history = {number, {}};
+      }
+      segment.in_turn = segment.in_turn || mod_ref.lasting.contains(family);
+    }
+    // What can be seen from outside must not happen if an earlier segment raises.
+    if (segment.in_turn || execution.takes_gradients || number + 1 == execution.segments.size()) {
+      after.insert(loose_ends.begin(), loose_ends.end());
+    }
+    segment.after = after.empty() ? std::vector<std::size_t>{0} : std::vector(after.begin(), after.end());
+    std::ranges::for_each(segment.after, [&](std::size_t earlier) { loose_ends.erase(earlier); });
+    loose_ends.insert(number);
+  }
+}
+
+void mark_changing_outputs(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
+  std::set<std::pair<std::int64_t, std::size_t>> written;  // Families, by rank.
+  for (std::size_t number = execution.segments.size(); number-- > 0;) {
+    ExecutionPlan::Segment& segment = execution.segments[number];
+    segment.outputs_change = std::ranges::any_of(segment.outputs, [&](std::size_t slot) {
+      const auto family = mod_ref.family_of.find(execution.slots[slot].value);
+      return family != mod_ref.family_of.end() &&
+             (mod_ref.lasting.contains(family->second) || written.contains({segment.rank, family->second}));
+    });
+    for (const auto& [family, is_written] : mod_ref.segments[number].families) {
+      if (is_written) {
+        written.emplace(segment.rank, family);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void order_segments(ExecutionPlan& execution, const jit::Module& split) {
+  const ModRefSummary mod_ref = summarize_mod_ref(execution, split);
+  if (std::ranges::any_of(execution.segments,
+                          [](const ExecutionPlan::Segment& segment) { return segment.rank != 0; })) {
+    WriteCarrier(execution, mod_ref).run();
+  }
+  add_edges(execution, mod_ref);
+  mark_changing_outputs(execution, mod_ref);
+  if (std::ranges::any_of(execution.segments,
+                          &ExecutionPlan::Segment::in_turn)) {  // Copies would each have a state of their own.
+    std::ranges::for_each(execution.segments, [](ExecutionPlan::Segment& segment) {
+      segment.devices.resize(std::min<std::size_t>(segment.devices.size(), 1));
+    });
+  }
+}
+
+}  // namespace cleave

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "alias/dependence_graph.h"
+#include "transform/prune/criteria.h"
+
+namespace cleave {
+
+/// A marked program, and what its nodes need.
+struct SliceContext {
+  Program program;
+  Criteria criteria;
+  Effects effects;
+  Locations locations;
+  DependenceGraph needs;
+
+  [[nodiscard]] ItemId id(const void* node_or_value) const { return needs.id_of.at(node_or_value); }
+  [[nodiscard]] std::size_t position(const jit::Node* node) const { return effects.of.at(node).position; }
+
+  [[nodiscard]] std::vector<ItemId> probes(const std::vector<Criterion>& of) const {
+    std::vector<ItemId> ids;
+    for (const Criterion& criterion : of) {
+      for (const jit::Node* probe : criterion.probes) {
+        ids.push_back(id(probe));
+      }
+    }
+    return ids;
+  }
+};
+
+}  // namespace cleave

@@ -1,0 +1,52 @@
+#include "transform/split/relocate.h"
+
+#include "support/interrupt.h"
+
+namespace cleave {
+namespace {
+
+/// The pickler takes a storage's location from the tensor, and its bytes from the storage.
+class LabelledTensor final : public c10::TensorImpl {
+ public:
+  LabelledTensor(const at::Tensor& host, c10::Device label)
+      : TensorImpl(c10::Storage(host.storage()), host.key_set(), host.dtype()) {
+    set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+    device_opt_ = label;
+  }
+};
+
+}  // namespace
+
+Relocator::Relocator(Relocation how)
+    : how_(how), mover_([this](const at::Tensor& bytes) {
+        return how_ == Relocation::kLabel ? bytes.cpu() : bytes.to(target_, at::kByte, false, /*copy=*/true);
+      }) {}
+
+at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
+  check_interrupt();
+  if (!is_plain(tensor)) {
+    return how_ == Relocation::kLabel ? tensor : tensor.detach().clone().set_requires_grad(tensor.requires_grad());
+  }
+  target_ = device;
+  const at::Tensor moved = mover_(tensor);
+  const at::Tensor result = how_ == Relocation::kLabel ? claim_device(moved, label_of(device)) : moved;
+  return result.set_requires_grad(tensor.requires_grad());
+}
+
+c10::Device label_of(c10::Device device) {
+  return is_simulated(device) ? c10::Device(kSimStandIn, device.index()) : device;
+}
+
+at::Tensor claim_device(const at::Tensor& host, c10::Device device) {
+  return at::detail::make_tensor<LabelledTensor>(host, device);
+}
+
+bool only_claims_its_device(const at::Tensor& tensor) {
+  return dynamic_cast<const LabelledTensor*>(tensor.unsafeGetTensorImpl()) != nullptr;
+}
+
+bool is_simulated(c10::Device device) {
+  return device.type() == c10::kPrivateUse1 && c10::get_privateuse1_backend() == "sim";
+}
+
+}  // namespace cleave

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <unordered_map>
+
+#include "ir/values.h"
+
+namespace cleave {
+
+/// Stands for the simulated devices in a file while it is written. See `draft_module`.
+inline constexpr c10::DeviceType kSimStandIn = c10::DeviceType::IDEEP;
+
+enum class Relocation : std::uint8_t {
+  kCopy,   ///< Tensors are copied to their devices.
+  kLabel,  ///< Tensors stay on the host, and only claim their devices. They are good for saving, and nothing else.
+};
+
+/// Puts tensors on devices storage by storage, so that views and tied weights stay so.
+class Relocator {
+ public:
+  explicit Relocator(Relocation how);
+  Relocator(const Relocator&) = delete;
+  Relocator& operator=(const Relocator&) = delete;
+  Relocator(Relocator&&) = delete;
+  Relocator& operator=(Relocator&&) = delete;
+  ~Relocator() = default;
+
+  /// All tensors of one storage must be given the same device.
+  at::Tensor operator()(const at::Tensor& tensor, c10::Device device);
+
+ private:
+  Relocation how_;
+  c10::Device target_ = c10::kCPU;
+  StorageMover mover_;
+};
+
+/// What a tensor that was relocated by label gives as its device.
+c10::Device label_of(c10::Device device);
+
+/// A tensor in host memory that gives `device` as its own. No operator may compute on it.
+at::Tensor claim_device(const at::Tensor& host, c10::Device device);
+bool only_claims_its_device(const at::Tensor& tensor);
+
+bool is_simulated(c10::Device device);
+
+}  // namespace cleave

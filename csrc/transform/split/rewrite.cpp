@@ -1,0 +1,220 @@
+#include "transform/split/rewrite.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <algorithm>
+#include <map>
+
+#include "ir/builder.h"
+#include "ir/clone_module.h"
+#include "ir/generators.h"
+#include "support/fail.h"
+#include "transform/split/stages.h"
+#include "transform/split/transfers.h"
+
+namespace cleave {
+namespace {
+
+using Path = std::vector<std::string>;
+
+/// A constant of the class, because freezing drops the attributes, and inlines the stages.
+constexpr const char* kSplitMark = "_cleave_split";
+
+class Rewriter {
+ public:
+  Rewriter(const jit::Module& module, const Analysis& analysis, const Layout& layout, Relocation relocation)
+      : module_(module),
+        layout_(layout),
+        relocator_(relocation),
+        copy_([this](const at::Tensor& tensor) {
+          const DeviceId device = device_of(tensor);
+          return relocator_(tensor, device == kNone<DeviceId> ? tensor.device() : layout_.devices[device]);
+        }),
+        rebound_(rebound_attributes(module)),
+        device_anchors_(layout.devices.size()) {
+    for (const auto& [storage, weight] : analysis.weight_of) {
+      if (const TaskId owner = analysis.graph.weights[weight].owner; owner != kNone<TaskId>) {
+        homes_[storage] = layout.placement.device[owner];
+      }
+    }
+    clone_ = clone_module_type(module, copy_);
+    find_anchors(module, {});
+  }
+
+  jit::Module run(const Analysis& analysis) && {
+    for (jit::Function* function : functions_of(module_)) {
+      const auto planned = std::ranges::find(analysis.methods, function->name(),
+                                             [](const MethodAnalysis& method) { return method.program.method; });
+      if (planned != analysis.methods.end()) {
+        reorder(analysis, *planned, layout_.placement.order);
+        const jit::Node* prologue_end = place(analysis, *planned, layout_.placement.device);
+        outline_stages(analysis, *planned, layout_.stages, prologue_end, *clone_._ivalue()->compilation_unit());
+        finish(*function, *planned);
+        continue;
+      }
+      const Analysis other = analyze({prepare(module_, *function)}, {});
+      reorder(other, other.methods[0], other.graph.top_level);
+      place(other, other.methods[0], follow_weights(other));
+      finish(*function, other.methods[0]);
+    }
+    add_properties(clone_, module_);
+    clone_.type()->addConstant(kSplitMark, true);
+    return clone_;
+  }
+
+ private:
+  [[nodiscard]] DeviceId device_of(const at::Tensor& tensor) const {
+    const auto found = homes_.find(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
+    return found == homes_.end() ? kNone<DeviceId> : found->second;
+  }
+
+  /// The one device of all the tensors in a value, or none.
+  [[nodiscard]] DeviceId device_of(const c10::IValue& value) const {
+    std::optional<DeviceId> common;
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      common = !common || *common == device_of(tensor) ? device_of(tensor) : kNone<DeviceId>;
+    });
+    return common.value_or(kNone<DeviceId>);
+  }
+
+  /// Parameters and buffers make the best anchors: `to` moves them, and the code then follows.
+  void find_anchors(const jit::Module& module, const Path& path) {
+    const c10::ClassTypePtr type = module.type();
+    for (std::size_t slot = 0; slot < type->numAttributes(); ++slot) {
+      const c10::IValue& value = module._ivalue()->getSlot(slot);
+      Path inner = path;
+      inner.push_back(type->getAttributeName(slot));
+      if (value.isModule() && type->getAttribute(slot)->kind() == c10::TypeKind::ClassType) {
+        find_anchors(value.toModule(), inner);
+      } else if ((type->is_parameter(slot) || type->is_buffer(slot)) && !rebound_.contains(inner.back())) {
+        const DeviceId device = device_of(value);
+        registered_.insert(fmt::format("{}", fmt::join(inner, ".")));
+        if (device != kNone<DeviceId> && device_anchors_[device].path.empty() && is_tensor(type->getAttribute(slot))) {
+          device_anchors_[device] = {inner, true};
+        }
+      }
+    }
+  }
+
+  /// Runs each operator beside its weights, and the others wherever the one before ran.
+  Labels follow_weights(const Analysis& analysis) const {
+    Labels labels(analysis.graph.tasks.size(), kNone<DeviceId>);
+    std::map<TaskId, DeviceId> wanted;
+    for (const Aliases::Source& source : analysis.methods[0].aliases.sources) {
+      if (source.first_reader != nullptr) {
+        wanted.emplace(analysis.task_of.at(source.first_reader), device_of(source.value));
+      }
+    }
+    DeviceId current = kNone<DeviceId>;
+    for (const TaskId id : labels.ids()) {
+      labels[id] = current = wanted.contains(id) ? wanted.at(id) : current;
+    }
+    return labels;
+  }
+
+  /// Inserts a method's transfers, and returns the last node of the code that they all rely on.
+  const jit::Node* place(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels) {
+    jit::Graph& graph = *method.program.graph;
+    graph.inputs()[0]->setType(clone_.type());
+    DeviceAnchors anchors(analysis, method, [&](DeviceId device) {
+      jit::Value* anchor = graph.inputs()[0];
+      for (const std::string& name : anchor_of(device)) {
+        anchor = graph.insertGetAttr(anchor, name);
+      }
+      return anchor;
+    });
+    for (const auto& [value, attribute] : method.program.attributes) {
+      if (registered_.contains(attribute.path) && device_of(attribute.value) != kNone<DeviceId>) {
+        anchors.settle(value, device_of(attribute.value));
+      }
+    }
+    const std::vector<std::pair<jit::Value*, jit::Value*>> hoisted = hoist_constants(method, anchors);
+    insert_transfers(analysis, method, labels, anchors);
+    for (const auto& [constant, attribute] : hoisted) {
+      constant->replaceAllUsesWith(attribute);
+    }
+    unfold_generators(graph);
+    return anchors.prologue_end();
+  }
+
+  /// Weights that are constants become attributes, or the executor would fold their devices into the code.
+  /// Returns each constant with the value that is to replace it.
+  std::vector<std::pair<jit::Value*, jit::Value*>> hoist_constants(const MethodAnalysis& method,
+                                                                   DeviceAnchors& anchors) {
+    jit::Graph& graph = *method.program.graph;
+    std::vector<jit::Value*> constants;
+    for_each_node(graph.block(), [&](jit::Node* node) {
+      if (node->kind() == c10::prim::Constant && holds_tensors(node->output()->type()) &&
+          !method.effects.host_scalars.contains(node->output()) && !node->output()->mustBeNone()) {
+        constants.push_back(node->output());
+      }
+    });
+    std::vector<std::pair<jit::Value*, jit::Value*>> hoisted;
+    for (jit::Value* constant : constants) {
+      const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
+      const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
+      clone_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
+      // Only at a block's ends is there room for many nodes.
+      hoisted.emplace_back(constant, graph.prependNode(graph.createGetAttr(graph.inputs()[0], name))->output());
+      if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !device_anchors_[device].registered) {
+        anchors.settle(constant, device);
+      }
+    }
+    return hoisted;
+  }
+
+  const Path& anchor_of(DeviceId device) {
+    if (device_anchors_[device].path.empty()) {
+      device_anchors_[device].path = {fmt::format("_cleave_anchor_{}", index(device))};
+      clone_.register_attribute(
+          device_anchors_[device].path[0], c10::TensorType::get(),
+          relocator_(constants_.emplace_back(at::empty({0})).toTensor(), layout_.devices[device]));
+    }
+    return device_anchors_[device].path;
+  }
+
+  void finish(const jit::Function& original, const MethodAnalysis& method) {
+    // Given the graph, the pass builds an AliasDb, which is quadratic in the arguments of the stages.
+    jit::EliminateDeadCode(method.program.graph->block());
+    add_function(clone_, module_, original, method.program.graph);
+  }
+
+  struct Anchor {
+    Path path;
+    bool registered = false;  ///< It is a parameter or a buffer.
+  };
+
+  const jit::Module& module_;
+  const Layout& layout_;
+  Relocator relocator_;
+  DeepCopy copy_;
+  std::unordered_set<std::string> rebound_;
+  std::unordered_set<std::string> registered_;  ///< The paths of the parameters and buffers that stay put.
+  std::unordered_map<const c10::StorageImpl*, DeviceId> homes_;
+  IdVector<DeviceId, Anchor> device_anchors_;
+  std::vector<c10::IValue> constants_;  ///< Kept alive, as the copies know them by address.
+  jit::Module clone_;
+};
+
+}  // namespace
+
+bool is_split(const c10::ClassType& type) {
+  return type.hasConstant(kSplitMark) || std::ranges::any_of(type.containedTypes(), [](const c10::TypePtr& each) {
+           return is_module(each) && each->kind() == c10::TypeKind::ClassType &&
+                  is_split(each->expectRef<c10::ClassType>());
+         });
+}
+
+jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation) {
+  if (module.find_method("__getstate__")) {
+    fail(
+        "cannot split a module that defines __getstate__: its saved state would lack the devices' anchors\n"
+        "  wrap it in another module, and split that");
+  }
+  const Analysis consumed = std::move(analysis);
+  return Rewriter(module, consumed, layout, relocation).run(consumed);
+}
+
+}  // namespace cleave

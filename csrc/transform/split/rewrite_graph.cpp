@@ -1,0 +1,49 @@
+#include "transform/split/rewrite_graph.h"
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include "transform/split/stages.h"
+#include "transform/split/transfers.h"
+#include "transform/split/weight_cache.h"
+
+namespace cleave {
+
+std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layout, jit::CompilationUnit& unit) {
+  const Analysis consumed = std::move(analysis);
+  const MethodAnalysis& method = consumed.methods.front();
+  jit::Graph& graph = *method.program.graph;
+  reorder(consumed, method, layout.placement.order);
+  DeviceAnchors anchors(consumed, method, [&](DeviceId device) {
+    return emit_cached_weight(graph.insertConstant(at::empty({0})), layout.devices[device]);
+  });
+
+  std::vector<std::pair<jit::Value*, DeviceId>> weights;
+  for (const Aliases::Source& source : method.aliases.sources) {
+    DeviceId device = kNone<DeviceId>;
+    for_each_tensor(source.value, [&](const at::Tensor& tensor) {
+      const TaskId owner =
+          is_plain(tensor)
+              ? consumed.graph.weights[consumed.weight_of.at(tensor.storage().unsafeGetStorageImpl())].owner
+              : kNone<TaskId>;
+      device = owner == kNone<TaskId> ? device : layout.placement.device[owner];
+    });
+    if (source.copyable != nullptr && device != kNone<DeviceId>) {
+      anchors.settle(source.copyable, device);
+      weights.emplace_back(source.copyable, device);
+    }
+  }
+  insert_transfers(consumed, method, layout.placement.device, anchors);
+  for (const auto& [weight, device] : weights) {
+    const jit::WithInsertPoint guard(anchors.prologue_end());
+    jit::Value* copy = emit_cached_weight(weight, layout.devices[device]);
+    weight->replaceAllUsesAfterNodeWith(copy->node(), copy);
+  }
+
+  outline_stages(consumed, method, layout.stages, anchors.prologue_end(), unit);
+  jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.
+  graph.lint();
+  return method.program.graph;
+}
+
+}  // namespace cleave

@@ -1,0 +1,332 @@
+#include "transform/split/transfers.h"
+
+#include <algorithm>
+#include <map>
+
+#include "alias/operators.h"
+#include "ir/builder.h"
+#include "ir/values.h"
+#include "transform/split/results.h"
+
+namespace cleave {
+namespace {
+
+bool is_within(const jit::Node* node, const jit::Block* block) {
+  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
+    if (node->owningBlock() == block) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class TransferInserter {
+ public:
+  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, DeviceAnchors& anchors)
+      : analysis_(analysis), method_(method), labels_(labels), anchors_(anchors), graph_(*method.program.graph) {
+    places_[anchors.caller()] = anchors.caller();
+  }
+
+  void run() {
+    visit(graph_.block());
+    bypass_casts_of_none();
+    const jit::WithInsertPoint guard(graph_.return_node());
+    for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
+      if (method_.effects.results_share) {
+        move_results_together(graph_.outputs()[i]);
+      }
+      graph_.return_node()->replaceInput(i, result_on_caller(graph_.outputs()[i]));
+    }
+  }
+
+ private:
+  struct Copy {
+    jit::Value* value;
+    const jit::Node* made_before;
+  };
+
+  void visit(jit::Block* block) {
+    const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
+    for (jit::Node* node : nodes) {
+      const auto effect = method_.effects.of.find(node);
+      if (effect == method_.effects.of.end()) {
+        continue;
+      }
+      if (effect->second.kind == TaskKind::kCompute) {
+        place_operator(node, effect->second);
+      } else if (effect->second.kind == TaskKind::kRegion) {
+        std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { visit(inner); });
+        follow_branches(node);
+      } else if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
+        // The original had everything on one device, and may compare devices or branch on them.
+        node->replaceInput(0, anchors_.caller());
+      } else {
+        follow_host(node, effect->second);
+      }
+      protect(node, effect->second);
+    }
+  }
+
+  /// An attribute that is None is cast only in a branch that never runs. The executor cannot tell that if the condition
+  /// comes from another stage, and would then fold the cast into a tensor constant without a value.
+  void bypass_casts_of_none() {
+    for (jit::Node* node : method_.effects.order) {
+      if (node->kind() == c10::prim::unchecked_cast && node->input()->mustBeNone()) {
+        node->output()->replaceAllUsesWith(
+            graph_.createUninitialized(node->output()->type())->insertBefore(node)->output());
+      }
+    }
+  }
+
+  /// Keeps the executor from dropping a node that it wrongly takes for dead: a draw, which shifts the numbers of all
+  /// later ones, or a write that shows only through a container, or through an alias that a loop carries.
+  void protect(jit::Node* node, const Effect& effect) const {
+    const jit::WithInsertPoint after(node->next());
+    if (effect.kind == TaskKind::kCompute) {
+      keep_autograd_eager();
+    }
+    if (effect.draws && !node->outputs().empty()) {
+      emit_keep_alive(node->output(0));
+    }
+    for (const Operand& operand : effect.operands) {
+      if (operand.written && !effect.consumes && !method_.effects.is_dormant(node) &&
+          !secretly_writes(node, operand.offset)) {
+        emit_keep_alive(operand.value());
+      }
+    }
+  }
+
+  /// The executor would differentiate runs of operators as one. Such a run holds its tensors for longer than the plan
+  /// says, and computes the gradients of weights that nobody asked for. No run spans a side effect.
+  void keep_autograd_eager() const {
+    if (method_.effects.takes_gradients) {
+      jit::Value* mode = graph_.insert(c10::Symbol::aten("is_grad_enabled"), {});
+      graph_.insertNode(graph_.create(c10::Symbol::aten("set_grad_enabled"), {mode}, /*num_outputs=*/0));
+    }
+  }
+
+  void place_operator(jit::Node* node, const Effect& effect) {
+    const TaskId task = analysis_.task_of.at(node);
+    const bool on_caller = analysis_.graph.tasks[task].on_caller;
+    jit::Value* const planned = on_caller ? anchors_.caller() : anchors_.anchor(labels_[task]);
+    const jit::WithInsertPoint guard(start_of(node));
+    jit::Value* const anchor = anchor_for(effect, planned);
+    bool on_anchor = returns_on_its_device(node) && !effect.on_caller;
+
+    for (const std::size_t input : device_inputs(node, effect)) {
+      // A random operator keeps its generator, so only an accelerator that tracing baked in is replaced.
+      const c10::IValue baked = jit::toIValue(node->input(input)).value_or(c10::IValue());
+      if (effect.on_caller || (effect.draws && on_caller && (!baked.isDevice() || baked.toDevice().is_cpu()))) {
+        on_anchor = false;
+      } else {
+        node->replaceInput(input, emit_device_of(anchor));
+      }
+    }
+    for (const Operand& operand : effect.operands) {
+      jit::Value* value = operand.value();
+      if (operand.access == Access::kHost) {
+        operand.holder->replaceInput(operand.offset, emit_move(value, graph_.insertConstant(c10::Device(c10::kCPU))));
+      } else if (operand.access == Access::kCopy && place_of(value) != anchor) {
+        operand.holder->replaceInput(operand.offset,
+                                     anchor == planned ? copy_for(node, value, anchor) : move(value, anchor));
+      }
+    }
+    if (on_anchor && anchor == planned) {
+      settle(node, anchor);
+    }
+    if (method_.effects.may_overlap && !effect.operands.empty() && effect.operands[0].access == Access::kCopy) {
+      allow_view(node);
+    }
+  }
+
+  /// A copy of an expanded tensor has other strides, and so has what is computed from it. They may not allow a `view`
+  /// that the original's did, so the tensor is first reshaped. That copies only if it has to.
+  void allow_view(jit::Node* node) {
+    const bool by_sizes = node->kind() == c10::aten::view && node->input(1)->type()->kind() == c10::TypeKind::ListType;
+    if (by_sizes || node->kind() == c10::aten::view_as) {
+      const jit::WithInsertPoint guard(node);
+      node->replaceInput(
+          0, graph_.insert(by_sizes ? c10::aten::reshape : c10::aten::reshape_as, {node->input(0), node->input(1)}));
+    }
+  }
+
+  jit::Value* move(jit::Value* value, jit::Value* anchor) const {
+    const Aliases::Family& family = method_.aliases.families[method_.aliases.family_of.at(value)];
+    const bool must_be_fresh =
+        (family.carried && !family.data_writes.empty()) || !method_.aliases.autograd_events.empty();
+    jit::Value* moved = (must_be_fresh ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
+    keep_autograd_eager();
+    return moved;
+  }
+
+  /// The planned anchor, or an operand that cannot move and may be elsewhere.
+  jit::Value* anchor_for(const Effect& effect, jit::Value* planned) {
+    for (const Operand& operand : effect.operands) {
+      if (operand.access == Access::kOriginal && place_of(operand.value()) != planned) {
+        return emit_first_tensor({operand.value()}, [&] { return planned; });
+      }
+    }
+    return planned;
+  }
+
+  jit::Value* copy_for(jit::Node* user, jit::Value* value, jit::Value* anchor) {
+    if (!is_one_tensor(value->type())) {
+      return move(value, anchor);
+    }
+    std::vector<Copy>& copies = copies_[{value, anchor}];
+    std::erase_if(copies, [&](const Copy& copy) { return !is_within(user, copy.made_before->owningBlock()); });
+    if (copies.empty() || !copy_holds(method_.effects, method_.aliases, value, copies.back().made_before, user)) {
+      jit::Node* point = transfer_point(method_.effects, method_.aliases, value, user);
+      const jit::WithInsertPoint guard(start_of(point));
+      copies.push_back({move(value, anchor), point});
+    }
+    return copies.back().value;
+  }
+
+  bool must_go_to_caller(const jit::Value* result) {
+    return holds_tensors(result->type()) && place_of(result) != anchors_.caller() &&
+           !method_.effects.host_tensors.contains(result);
+  }
+
+  /// Moves the fields of a result in one go, for `result_on_caller` to find.
+  void move_results_together(jit::Value* result) {
+    std::vector<jit::Value*> fields;
+    for (std::vector<jit::Value*> pending{result}; !pending.empty();) {
+      jit::Value* value = pending.back();
+      pending.pop_back();
+      if (value->node()->kind() == c10::prim::TupleConstruct) {
+        pending.insert(pending.end(), value->node()->inputs().begin(), value->node()->inputs().end());
+      } else if (must_go_to_caller(value) && results_.emplace(value, nullptr).second) {
+        fields.push_back(value);
+      }
+    }
+    if (fields.empty() || (fields.size() == 1 && is_one_tensor(fields[0]->type()))) {
+      return;
+    }
+    jit::Value* packed = emit_move_keeping_views(emit_pack(graph_, fields), emit_device_of(anchors_.caller()));
+    const std::vector<jit::Value*> moved = emit_unpack(packed, fields.size());
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      results_[fields[i]] = moved[i];
+    }
+  }
+
+  /// A tuple is moved field by field, so that a tensor that it holds twice is still one tensor.
+  jit::Value* result_on_caller(jit::Value* value) {
+    if (!must_go_to_caller(value)) {
+      return value;
+    }
+    jit::Value*& moved = results_[value];
+    if (moved == nullptr && value->node()->kind() == c10::prim::TupleConstruct) {
+      const auto move_field = [&](jit::Value* field) { return result_on_caller(field); };
+      moved = graph_.insertNode(graph_.createClone(value->node(), move_field))->output();
+    } else if (moved == nullptr) {
+      moved = emit_move(value, emit_device_of(anchors_.caller()));
+    }
+    return moved;
+  }
+
+  /// Host work passes tensors on as they are.
+  void follow_host(const jit::Node* node, const Effect& effect) {
+    std::optional<jit::Value*> common;
+    for (const Operand& operand : effect.operands) {
+      if (holds_tensors(operand.value()->type())) {
+        jit::Value* place = place_of(operand.value());
+        common = !common || *common == place ? place : nullptr;
+      }
+    }
+    if (common && *common != nullptr && effect.kind == TaskKind::kHost && node->kind() != c10::prim::CallMethod) {
+      settle(node, *common);
+    }
+  }
+
+  void follow_branches(const jit::Node* node) {
+    for (std::size_t i = 0; node->kind() == c10::prim::If && i < node->outputs().size(); ++i) {
+      const jit::Value* yes = node->blocks()[0]->outputs()[i];
+      const jit::Value* no = node->blocks()[1]->outputs()[i];
+      const auto is_empty = [](const jit::Value* value) {
+        return value->mustBeNone() || value->node()->kind() == c10::prim::Uninitialized;
+      };
+      if (is_empty(yes) || is_empty(no) || place_of(yes) == place_of(no)) {
+        settle(node->output(i), place_of(is_empty(yes) ? no : yes));
+      }
+    }
+  }
+
+  void settle(const jit::Node* node, jit::Value* anchor) {
+    for (const jit::Value* output : node->outputs()) {
+      settle(output, anchor);
+    }
+  }
+
+  /// A container that is written to may come to hold tensors from anywhere.
+  void settle(const jit::Value* value, jit::Value* anchor) {
+    if (holds_tensors(value->type()) && !method_.effects.host_tensors.contains(value) &&
+        (is_one_tensor(value->type()) || !method_.aliases.families[method_.aliases.family_of.at(value)].mutated)) {
+      places_[value] = anchor;
+    }
+  }
+
+  /// The anchor of the device that a value's tensors are sure to be on, or null.
+  jit::Value* place_of(const jit::Value* value) {
+    if (jit::Value* anchor = anchors_.anchor_of(value)) {
+      return anchor;
+    }
+    const auto found = places_.find(value);
+    return found == places_.end() ? nullptr : found->second;
+  }
+
+  /// The first of a node's argument lists, or else the node.
+  jit::Node* start_of(jit::Node* node) const {
+    const std::vector<Operand>& operands = method_.effects.of.at(node).operands;
+    jit::Node* start = node;
+    for (const Operand& operand : operands) {
+      start = operand.holder->isBefore(start) ? operand.holder : start;
+    }
+    return start;
+  }
+
+  const Analysis& analysis_;
+  const MethodAnalysis& method_;
+  const Labels& labels_;
+  DeviceAnchors& anchors_;
+  jit::Graph& graph_;
+  std::unordered_map<const jit::Value*, jit::Value*> places_;
+  std::map<std::pair<const jit::Value*, const jit::Value*>, std::vector<Copy>> copies_;
+  std::unordered_map<const jit::Value*, jit::Value*> results_;
+};
+
+}  // namespace
+
+DeviceAnchors::DeviceAnchors(const Analysis& analysis, const MethodAnalysis& method,
+                             std::function<jit::Value*(DeviceId)> emit_anchor)
+    : emit_anchor_(std::move(emit_anchor)), prologue_end_(method.program.graph->create(c10::prim::Uninitialized, 0)) {
+  jit::Graph& graph = *method.program.graph;
+  jit::Node* body = graph.return_node();
+  while (body != graph.nodes().front() && (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {
+    body = body->prev();
+  }
+  const jit::WithInsertPoint guard(prologue_end_->insertBefore(body));
+  by_device_[kNone<DeviceId>] = emit_first_tensor(
+      graph.inputs(), [&] { return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output(); });
+}
+
+jit::Value* DeviceAnchors::anchor(DeviceId device) {
+  jit::Value*& anchor = by_device_[device];
+  if (anchor == nullptr) {
+    const jit::WithInsertPoint guard(prologue_end_);
+    anchor = emit_anchor_(device);
+  }
+  return anchor;
+}
+
+jit::Value* DeviceAnchors::anchor_of(const jit::Value* weight) {
+  const auto found = weights_.find(weight);
+  return found == weights_.end() ? nullptr : anchor(found->second);
+}
+
+void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                      DeviceAnchors& anchors) {
+  TransferInserter(analysis, method, labels, anchors).run();
+}
+
+}  // namespace cleave

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "frontend/analysis.h"
+#include "graph/placement.h"
+
+namespace cleave {
+
+/// How a method's code learns where things are. A device is known by a tensor on it, its anchor, never by name.
+///
+/// The anchors are defined in a prologue, after the constants and attribute reads. So `reorder` comes first.
+class DeviceAnchors {
+ public:
+  /// `emit_anchor` is called at most once for each device, with the insertion point in the prologue.
+  DeviceAnchors(const Analysis& analysis, const MethodAnalysis& method,
+                std::function<jit::Value*(DeviceId)> emit_anchor);
+
+  /// For no device, the caller's: the first tensor among the arguments.
+  jit::Value* anchor(DeviceId device);
+  jit::Value* caller() { return anchor(kNone<DeviceId>); }
+
+  /// A placeholder that dead-code elimination removes. What is inserted before it is part of the prologue.
+  [[nodiscard]] jit::Node* prologue_end() const { return prologue_end_; }
+
+  /// Notes that an attribute or a constant is sure to be on a device.
+  void settle(const jit::Value* weight, DeviceId device) { weights_[weight] = device; }
+  /// The anchor of that device, or null.
+  jit::Value* anchor_of(const jit::Value* weight);
+
+ private:
+  std::function<jit::Value*(DeviceId)> emit_anchor_;
+  jit::Node* prologue_end_;
+  std::map<DeviceId, jit::Value*> by_device_;
+  std::unordered_map<const jit::Value*, DeviceId> weights_;
+};
+
+/// Makes each operator of a method run on its device, by moving its inputs there and replacing its device arguments,
+/// and moves the results to the caller. A value is sent to a device once, unless it is written to in between.
+///
+/// An operator that needs a tensor's own storage runs wherever that tensor is. So any labels give the original's
+/// results; the planner's constraints only make that place the planned one.
+void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                      DeviceAnchors& anchors);
+
+}  // namespace cleave

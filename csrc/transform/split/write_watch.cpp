@@ -1,0 +1,57 @@
+#include "transform/split/write_watch.h"
+
+#include <c10/core/impl/COW.h>
+
+#include <algorithm>
+
+namespace cleave {
+namespace {
+
+namespace cow = c10::impl::cow;
+
+std::int64_t version_of(c10::TensorImpl& tensor) {
+  return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
+}
+
+}  // namespace
+
+WriteWatch::~WriteWatch() {
+  if (const auto storage = storage_.lock(); storage && cow::is_cow_data_ptr(storage->data_ptr())) {
+    storage->mutable_data();  // Takes the mark off.
+  }
+}
+
+/// Returns whether any has changed.
+bool WriteWatch::update_versions(const at::Tensor& tensor) {
+  bool has_changed = std::erase_if(viewers_, [](const Viewer& each) { return each.tensor.expired(); }) > 0;
+  c10::TensorImpl* const own = tensor.unsafeGetTensorImpl();
+  if (std::ranges::none_of(viewers_, [&](const Viewer& each) { return each.tensor._unsafe_get_target() == own; })) {
+    viewers_.push_back({WeakTensor(tensor.getIntrusivePtr()), version_of(*own)});
+  }
+  for (Viewer& viewer : viewers_) {
+    if (const auto alive = viewer.tensor.lock(); alive && version_of(*alive) != viewer.version) {
+      viewer.version = version_of(*alive);
+      has_changed = true;
+    }
+  }
+  return has_changed;
+}
+
+std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
+  const std::scoped_lock lock(mutex_);
+  const c10::Storage& storage = tensor.storage();
+  if (update_versions(tensor) || !cow::is_cow_data_ptr(storage.data_ptr())) {
+    ++generation_;
+  }
+  // `numpy()` forbids resizing, and its array keeps a tensor of its own on the storage.
+  const bool may_be_exported = !storage.resizable() && storage.use_count() > viewers_.size();
+  if (may_be_exported) {
+    ++generation_;
+    return std::nullopt;
+  }
+  const bool is_marked =
+      cow::is_cow_data_ptr(storage.data_ptr()) || cow::lazy_clone_storage(*storage.unsafeGetStorageImpl());
+  return is_marked ? std::optional(generation_) : std::nullopt;
+}
+
+}  // namespace cleave

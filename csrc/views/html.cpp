@@ -1,0 +1,80 @@
+#include <algorithm>
+
+#include "page.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "views/explain.h"
+#include "views/overview.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kPageModulesWidth = 110;
+
+Json device_rows(const Plan& plan) {
+  Json devices = Json::array();
+  for (const Plan::Device& device : plan.devices) {
+    devices.push_back({{"name", one_line(device.name)},
+                       {"label", one_line(label_of(device))},
+                       {"colour", colour_of(devices.size())},
+                       {"capacity", capacity_of(device).value_or(0)},
+                       {"weights", device.weight_bytes},
+                       {"workspace", device.workspace_bytes},
+                       {"peak", device.peak_bytes}});
+  }
+  return devices;
+}
+
+Json stage_rows(const Plan& plan, const Located& located) {
+  std::unordered_map<std::size_t, std::string> modules = summaries(located.leaves, kPageModulesWidth);
+  Json stages = Json::array();
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const Plan::Stage& stage = plan.stages[i];
+    stages.push_back({{"name", one_line(stage.name)},
+                      {"device", device_of(plan, i)},
+                      {"start", stage.start},
+                      {"time", stage.time},
+                      {"modules", modules[i]}});
+  }
+  return stages;
+}
+
+/// Rows, in the order in which the page takes them apart.
+void add_nodes(const Plan& plan, const Located& located, Json& data) {
+  Json reasons = Json::array({""});
+  std::unordered_map<std::string_view, std::size_t> reason_of;
+  for (const Plan::Reason& reason : plan.reasons) {
+    std::ranges::for_each(reason.nodes, [&](const std::string& node) { reason_of[node] = reasons.size(); });
+    reasons.push_back(one_line(reason.why));
+  }
+  const std::vector<Seconds> starts = starts_of(plan, located);
+  Json nodes = Json::array();
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    const Plan::Node& node = *located.nodes[i];
+    nodes.push_back(
+        Json::array({one_line(node.name), one_line(module_of(node.name, plan.methods)), located.leaves[i].label,
+                     starts[i], node.time, node.weight_bytes, node.memory_bytes, reason_of[node.name]}));
+  }
+  data["reasons"] = std::move(reasons);
+  data["nodes"] = std::move(nodes);
+}
+
+}  // namespace
+
+std::string Plan::to_html() const {
+  const Located located = locate(*this);
+  std::vector<std::string> lines = findings(*this);
+  std::ranges::for_each(advice, [&](const Advice& each) { lines.push_back(describe_advice(*this, each)); });
+  std::ranges::transform(lines, lines.begin(), one_line);
+  Json edges = Json::array();
+  for (const auto& [ends, bytes] : edges_of(*this)) {
+    edges.push_back(Json::array({ends.first, ends.second, bytes}));
+  }
+  Json data{{"strategy", one_line(strategy)},       {"findings", lines},       {"devices", device_rows(*this)},
+            {"stages", stage_rows(*this, located)}, {"terminals", kTerminals}, {"edges", std::move(edges)}};
+  add_nodes(*this, located, data);
+  // Without a "<", no text can end the script that holds it.
+  return replaced(kPage, "{data}", replaced(data.dump(-1, ' ', /*ensure_ascii=*/true), "<", "\\u003c"));
+}
+
+}  // namespace cleave

@@ -1,0 +1,177 @@
+#include "views/overview.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "plan/edits.h"
+#include "support/text.h"
+#include "views/table.h"
+
+namespace cleave {
+namespace {
+
+/// As many names from the start as fit beside the last.
+std::string abridged(const std::vector<std::string_view>& names, std::size_t width) {
+  const std::string last = one_line(names.back());
+  std::string text = one_line(names.front());
+  std::size_t shown = 1;
+  for (; shown + 1 < names.size(); ++shown) {
+    const std::string longer = text + ", " + one_line(names[shown]);
+    if (width_of(longer) + width_of(last) + 5 > width) {
+      break;
+    }
+    text = longer;
+  }
+  if (names.size() == 1) {
+    return elided(text, width);
+  }
+  const std::string_view joint = shown + 1 == names.size() ? ", " : " ... ";
+  const std::size_t room = width - joint.size();
+  text = elided(text, room - std::min(width_of(last), room / 2));
+  return fmt::format("{}{}{}", text, joint, elided(last, room - width_of(text)));
+}
+
+double percent(double part, double whole) {
+  return whole > 0 ? 100 * part / whole : 0;
+}
+
+std::string bottleneck(const Plan& plan) {
+  std::vector<Seconds> busy(plan.devices.size() + 1);
+  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    busy[device_of(plan, stage)] += plan.stages[stage].time;
+  }
+  const std::size_t busiest = std::ranges::max_element(busy) - busy.begin();
+  const Located located = locate(plan);
+  std::pair<Seconds, std::string> slowest;
+  for (std::size_t i = 0; i < located.nodes.size(); ++i) {
+    if (device_of(plan, located.leaves[i].label) == busiest && located.nodes[i]->time > slowest.first) {
+      slowest = {located.nodes[i]->time, located.nodes[i]->name};
+    }
+  }
+  if (busiest == plan.devices.size() || slowest.second.empty()) {
+    return "";
+  }
+  return fmt::format("bottleneck: {}, with {:.0f}% of the work; its slowest node is {}, at {}",
+                     plan.devices[busiest].name, percent(busy[busiest], std::accumulate(busy.begin(), busy.end(), 0.0)),
+                     slowest.second, format_seconds(slowest.first));
+}
+
+std::string distance(const Plan& plan) {
+  constexpr double kClose = 1e-6;
+  const Plan::Objective& objective = plan.objective;
+  const std::string value = fmt::format("estimated {} {}", objective_label(plan), format_seconds(objective.value));
+  if (objective.lower_bound >= objective.value * (1 - kClose)) {
+    return value + ", the least possible";
+  }
+  if (objective.lower_bound <= 0) {
+    return value + ", with no lower bound known";
+  }
+  const double ratio = objective.value / objective.lower_bound;
+  return fmt::format("{}, {} the lower bound of {}", value,
+                     ratio < 2 ? fmt::format("{:.1f}% above", 100 * (ratio - 1)) : fmt::format("{:.1f} times", ratio),
+                     format_seconds(objective.lower_bound));
+}
+
+}  // namespace
+
+std::string_view colour_of(std::size_t device) {
+  constexpr std::array kColours{"#7db8e8", "#f5b35c", "#74cba4", "#e09ac4", "#e3da6b", "#ab9fe6", "#ee9484", "#b5bec7"};
+  return kColours[device % kColours.size()];
+}
+
+std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width) {
+  std::unordered_set<std::string_view> is_leaf;
+  std::unordered_map<std::size_t, std::size_t> counts;
+  for (const Leaf& leaf : leaves) {
+    is_leaf.insert(leaf.name());
+    ++counts[leaf.label];
+  }
+  std::unordered_map<std::size_t, std::vector<std::string_view>> modules;
+  std::unordered_map<std::size_t, std::vector<std::string_view>> all;
+  for (const auto& [name, label] : cover(leaves)) {
+    all[label].push_back(name);
+    if (!is_leaf.contains(name)) {
+      modules[label].push_back(name);
+    }
+  }
+  std::unordered_map<std::size_t, std::string> result;
+  for (const auto& [label, names] : all) {
+    const bool modules_hold_most = 2 * (names.size() - modules[label].size()) < counts[label];
+    result[label] = abridged(modules_hold_most ? modules[label] : names, width);
+  }
+  return result;
+}
+
+std::string label_of(const Plan::Device& device) {
+  return device.name.starts_with(device.device) ? device.name : fmt::format("{} ({})", device.name, device.device);
+}
+
+std::string_view objective_label(const Plan& plan) {
+  return plan.objective.name == "throughput" ? "time of the busiest device" : "latency";
+}
+
+std::vector<std::string> findings(const Plan& plan) {
+  Bytes sent = 0;
+  Seconds sending = 0;
+  for (const Plan::Transfer& transfer : plan.transfers) {
+    sent += std::min(transfer.bytes, INT64_MAX - sent);
+    sending += transfer.time;
+  }
+  std::vector<std::string> lines{
+      fmt::format("{}, {} of {} and {} in all", count_of(plan.stages.size(), "stage"),
+                  count_of(plan.transfers.size(), "transfer"), format_bytes(sent), format_seconds(sending)),
+      bottleneck(plan), distance(plan)};
+  if (!plan.groups.empty()) {
+    lines.push_back(count_of(plan.groups.size(), "fused group") + ", so the split loads only with Cleave's library");
+  }
+  if (!plan.sizing.nodes.empty()) {
+    lines.push_back(fmt::format("sizes {}: {} needs data",
+                                plan.sizing.method == "upper_bound" ? "are upper bounds" : "are those of the example",
+                                plan.sizing.nodes.front()));
+  }
+  if (edits_of(plan).any()) {
+    lines.emplace_back(
+        "the plan was edited, and these figures are from before; cleave plan MODEL --plan FILE computes them anew");
+  }
+  std::erase(lines, "");
+  return lines;
+}
+
+Edges edges_of(const Plan& plan) {
+  std::unordered_map<std::string_view, std::size_t> numbers;
+  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    numbers[plan.stages[stage].name] = stage;
+  }
+  for (std::size_t i = 0; i < kTerminals.size(); ++i) {
+    numbers.try_emplace(kTerminals[i], plan.stages.size() + i);
+  }
+  Edges edges;
+  const auto add = [&](std::string_view from, std::string_view to, Bytes bytes) {
+    if (numbers.contains(from) && numbers.contains(to) && from != to) {
+      Bytes& sum = edges[{numbers[from], numbers[to]}];
+      sum += std::min(bytes, INT64_MAX - sum);
+    }
+  };
+  std::ranges::for_each(plan.transfers, [&](const Plan::Transfer& each) { add(each.from, each.to, each.bytes); });
+  for (const Plan::Stage& stage : plan.stages) {
+    std::ranges::for_each(stage.after, [&](const std::string& earlier) { add(earlier, stage.name, 0); });
+  }
+  return edges;
+}
+
+std::vector<Seconds> starts_of(const Plan& plan, const Located& located) {
+  std::vector<Seconds> ends;
+  std::ranges::transform(plan.stages, std::back_inserter(ends),
+                         [](const Plan::Stage& each) { return each.start + each.time; });
+  std::vector<Seconds> starts(located.nodes.size());
+  for (std::size_t i = starts.size(); i-- > 0;) {
+    const std::size_t stage = located.leaves[i].label;
+    starts[i] = ends[stage] = std::max(ends[stage] - located.nodes[i]->time, plan.stages[stage].start);
+  }
+  return starts;
+}
+
+}  // namespace cleave

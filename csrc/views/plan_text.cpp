@@ -1,0 +1,116 @@
+#include "views/plan_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <ostream>
+
+#include "support/text.h"
+#include "views/overview.h"
+#include "views/table.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::size_t kWidestName = 14;
+constexpr std::size_t kBesideTheBar = 32;
+constexpr std::size_t kMostStages = 24;
+constexpr std::size_t kMostTransfers = 5;
+constexpr std::size_t kBesideModules = 36;
+
+std::string memory_bars(const Plan& plan, bool in_colour) {
+  std::size_t indent = 0;
+  Bytes largest = 1;
+  for (const Plan::Device& device : plan.devices) {
+    indent = std::max(indent, std::min(width_of(one_line(device.name)), kWidestName));
+    largest = std::max({largest, device.peak_bytes, capacity_of(device).value_or(0)});
+  }
+  const std::size_t cells = kColumns - indent - kBesideTheBar;
+  std::string text;
+  for (const Plan::Device& device : plan.devices) {
+    struct Part {
+      char mark;
+      int colour;
+      const char* name;
+      Bytes bytes;
+    };
+    const std::optional<Bytes> capacity = capacity_of(device);
+    const Bytes activations = std::max<Bytes>(device.peak_bytes - device.weight_bytes - device.workspace_bytes, 0);
+    std::string bar;
+    std::string legend;
+    std::size_t filled = 0;
+    double share = 0;
+    for (const Part& part : {Part{'#', 34, "weights", device.weight_bytes}, Part{'=', 32, "activations", activations},
+                             Part{'+', 33, "workspace", device.workspace_bytes}}) {
+      const auto paint = [&](const std::string& marks) {
+        return in_colour ? fmt::format("\x1b[{}m{}\x1b[0m", part.colour, marks) : marks;
+      };
+      share += static_cast<double>(part.bytes) / static_cast<double>(capacity.value_or(largest));
+      const auto end = static_cast<std::size_t>(std::lround(std::min(share, 1.0) * static_cast<double>(cells)));
+      bar += paint(std::string(end - filled, part.mark));
+      legend += fmt::format("  {} {} {}", paint({part.mark}), part.name, format_bytes(part.bytes));
+      filled = end;
+    }
+    text += fmt::format("{:<{}} [{}{:<{}}{} {}{}\n", elided(one_line(device.name), indent), indent, bar, "",
+                        cells - filled, capacity ? ']' : ' ', format_bytes(device.peak_bytes),
+                        capacity ? fmt::format(" of {} {:.0f}%", format_bytes(*capacity), 100 * share) : ", no limit");
+    text += fmt::format("{:<{}}{}\n", "", std::min<std::size_t>(indent, 8), legend);
+  }
+  return text;
+}
+
+/// The places of the `count` largest, in their own order.
+template <class T, class Size>
+std::vector<std::size_t> largest(const std::vector<T>& items, std::size_t count, const Size& size) {
+  std::vector<std::size_t> places(items.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::stable_sort(places, std::greater{}, [&](std::size_t at) { return std::invoke(size, items[at]); });
+  places.resize(std::min(count, places.size()));
+  std::ranges::sort(places);
+  return places;
+}
+
+std::string stage_table(const Plan& plan) {
+  const std::vector<Leaf> leaves = locate(plan).leaves;
+  std::unordered_map<std::size_t, std::string> modules = summaries(leaves, kColumns - kBesideModules);
+  std::vector<std::vector<std::string>> rows{{"stage", "device", "nodes", "time", "modules"}};
+  for (const std::size_t at : largest(plan.stages, kMostStages, &Plan::Stage::time)) {
+    const Plan::Stage& stage = plan.stages[at];
+    const std::size_t ways = stage.logical_device_ids.size();
+    rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device,
+                    std::to_string(std::ranges::count(leaves, at, &Leaf::label)), format_seconds(stage.time),
+                    modules[at]});
+  }
+  const std::size_t rest = plan.stages.size() + 1 - rows.size();
+  return format_table("llrrl", rows) + (rest > 0 ? fmt::format("and {}\n", count_of(rest, "quicker stage")) : "");
+}
+
+std::string transfer_table(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows{{"transfer", "from", "to", "size", "time"}};
+  for (const std::size_t at : largest(plan.transfers, kMostTransfers, &Plan::Transfer::bytes)) {
+    const Plan::Transfer& each = plan.transfers[at];
+    rows.push_back({each.value, each.from, each.to, format_bytes(each.bytes), format_seconds(each.time)});
+  }
+  const std::size_t rest = plan.transfers.size() + 1 - rows.size();
+  return format_table("lllrr", rows) + (rest > 0 ? fmt::format("and {}\n", count_of(rest, "smaller transfer")) : "");
+}
+
+}  // namespace
+
+std::string format_plan(const Plan& plan, bool in_colour) {
+  if (plan.stages.empty()) {
+    return "no stages: the module has no operators\n";
+  }
+  std::string text = memory_bars(plan, in_colour) + "\n" + stage_table(plan) + "\n";
+  text += plan.transfers.empty() ? "" : transfer_table(plan) + "\n";
+  std::ranges::for_each(findings(plan), [&](const std::string& line) { text += wrapped(line); });
+  return text;
+}
+
+std::ostream& operator<<(std::ostream& out, const Plan& plan) {
+  return out << format_plan(plan, /*in_colour=*/false);
+}
+
+}  // namespace cleave

@@ -1,0 +1,93 @@
+#include "views/trace.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/json.h"
+#include "support/text.h"
+#include "views/overview.h"
+
+namespace cleave {
+namespace {
+
+class Process {
+ public:
+  Process(Json& events, int id, const char* name, const Plan& plan) : events_(events), id_(id) {
+    events.push_back({{"ph", "M"}, {"name", "process_name"}, {"pid", id}, {"args", {{"name", name}}}});
+    for (std::size_t device = 0; device < plan.devices.size(); ++device) {
+      events.push_back({{"ph", "M"},
+                        {"name", "thread_name"},
+                        {"pid", id},
+                        {"tid", thread_of(device)},
+                        {"args", {{"name", one_line(label_of(plan.devices[device]))}}}});
+    }
+  }
+
+  /// Both ends are rounded to nanoseconds as the reader will round them, so that slices nest and do not overlap.
+  void add(std::string_view name, const char* kind, std::size_t device, Seconds start, Seconds end, Json arguments) {
+    const double first = std::round(start * 1e9);
+    const double last = std::round(end * 1e9);
+    if (last > first) {
+      events_.push_back({{"ph", "X"},
+                         {"name", one_line(name)},
+                         {"cat", kind},
+                         {"pid", id_},
+                         {"tid", thread_of(device)},
+                         {"ts", first / 1e3},
+                         {"dur", (last - first) / 1e3},
+                         {"args", std::move(arguments)}});
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t thread_of(std::size_t device) const { return (std::size_t{1000} * id_) + device; }
+
+  Json& events_;
+  int id_;
+};
+
+void add_prediction(const Plan& plan, Process process) {
+  const Located located = locate(plan);
+  const std::vector<Seconds> starts = starts_of(plan, located);
+  std::vector<Seconds> ends;
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const Plan::Stage& stage = plan.stages[i];
+    ends.push_back(stage.start + stage.time);
+    process.add(stage.name, "stage", device_of(plan, i), stage.start, ends[i], {{"nodes", stage.nodes.size()}});
+  }
+  for (std::size_t i = starts.size(); i-- > 0;) {
+    const Plan::Node& node = *located.nodes[i];
+    const std::size_t stage = located.leaves[i].label;
+    process.add(node.name, "node", device_of(plan, stage), starts[i], std::exchange(ends[stage], starts[i]),
+                {{"weight_bytes", node.weight_bytes}, {"memory_bytes", node.memory_bytes}});
+  }
+  std::unordered_map<std::string_view, Bytes> received;
+  std::ranges::for_each(plan.transfers, [&](const Plan::Transfer& each) { received[each.to] += each.bytes; });
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const Plan::Stage& stage = plan.stages[i];
+    process.add("transfers", "transfer", device_of(plan, i), stage.start, ends[i], {{"bytes", received[stage.name]}});
+  }
+}
+
+}  // namespace
+
+std::string trace_of(const Plan& plan, const std::vector<StageRun>& runs) {
+  Json events = Json::array();
+  add_prediction(plan, {events, 1, "predicted", plan});
+  if (!runs.empty()) {
+    Process measured(events, 2, "measured", plan);
+    const Seconds first = std::ranges::min(runs, {}, &StageRun::start).start;
+    for (const StageRun& run : runs) {
+      measured.add(run.stage, "stage", run.device, run.start - first, run.end - first, {{"request", run.request}});
+    }
+  }
+  // Perfetto would show a letter's escape, not the letter.
+  return format_json(object_of({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}), {"traceEvents"},
+                     /*in_ascii=*/false);
+}
+
+std::string Plan::to_trace() const {
+  return trace_of(*this, {});
+}
+
+}  // namespace cleave
