@@ -66,7 +66,9 @@ void measure(std::size_t wanted) {
     std::size_t count = 0;
     for (torch::jit::Node* node : index.nodes()) {
       ++count;
-      std::ranges::for_each(index.blocks(node), [&](const auto& block) { count += block.nodes().size(); });
+      for (const auto& block : index.blocks(node)) {
+        count += block.nodes().size();
+      }
     }
     return count;
   };

@@ -176,7 +176,9 @@ void add_devices(const File& file, Problem& problem) {
 Workload read_workload(std::istream& stream, Objective objective) {
   const File file = parse(stream);
   const Rows<std::size_t, FileEdge> outgoing(file.nodes.size(), [&](const auto& add) {
-    std::ranges::for_each(file.edges, [&](const FileEdge& edge) { add(edge.source, edge); });
+    for (const FileEdge& edge : file.edges) {
+      add(edge.source, edge);
+    }
   });
   const std::vector<std::size_t> order = topological_order(file, outgoing);
 
@@ -202,7 +204,9 @@ Workload read_workload(std::istream& stream, Objective objective) {
   std::vector<NodeId> readers;
   for (const std::size_t at : order) {
     readers.clear();
-    std::ranges::for_each(outgoing[at], [&](const FileEdge& edge) { readers.push_back(id_of[edge.target]); });
+    for (const FileEdge& edge : outgoing[at]) {
+      readers.push_back(id_of[edge.target]);
+    }
     if (!readers.empty()) {
       problem.tensors.add({id_of[at], outgoing[at].back().cost});
       problem.readers.add_row(readers);

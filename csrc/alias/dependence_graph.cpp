@@ -26,7 +26,9 @@ class DependenceFinder {
   }
 
   DependenceGraph run(const std::function<bool(const jit::Node*)>& counts) && {
-    std::ranges::for_each(program_.graph->inputs(), [&](const jit::Value* input) { id(input); });
+    for (const jit::Value* input : program_.graph->inputs()) {
+      id(input);
+    }
     add_block(program_.graph->block());
     for (const jit::Node* node : effects_.order) {
       add_writes(node);
@@ -34,12 +36,18 @@ class DependenceFinder {
         result_.draws.push_back({node, extend(draws_, node)});
       }
     }
-    std::ranges::for_each(effects_.order, [&](const jit::Node* node) { add_reads(node); });
+    for (const jit::Node* node : effects_.order) {
+      add_reads(node);
+    }
     result_.needs = {result_.items.size(), [&](const auto& add) {
-                       std::ranges::for_each(edges_, [&](const auto& edge) { add(edge.first, edge.second); });
+                       for (const auto& edge : edges_) {
+                         add(edge.first, edge.second);
+                       }
                      }};
     result_.needed_by = {result_.items.size(), [&](const auto& add) {
-                           std::ranges::for_each(edges_, [&](const auto& edge) { add(edge.second, edge.first); });
+                           for (const auto& edge : edges_) {
+                             add(edge.second, edge.first);
+                           }
                          }};
     return std::move(result_);
   }

@@ -55,7 +55,9 @@ class EffectFinder {
         effects_.order.push_back(node);
         Effect effect = effect_of(node);
         effect.position = effects_.order.size();
-        std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { visit(inner); });
+        for (jit::Block* inner : node->blocks()) {
+          visit(inner);
+        }
         effect.end = effects_.order.size();
         effects_.of[node] = std::move(effect);
         spread_host_only(node);

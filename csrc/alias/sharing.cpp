@@ -37,7 +37,9 @@ class Search {
       for (const jit::Use& use : value->uses()) {
         open(use.user);
         if (is_argument_list(use.user)) {
-          std::ranges::for_each(use.user->output()->uses(), [&](const jit::Use& each) { open(each.user); });
+          for (const jit::Use& each : use.user->output()->uses()) {
+            open(each.user);
+          }
         }
       }
       for (jit::Value* other : edges[value]) {

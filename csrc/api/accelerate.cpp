@@ -45,7 +45,9 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
         "the plan places no parameter or buffer by its name, as in a frozen model\n  plan the model as it was before "
         "freezing");
   }
-  std::ranges::for_each(homes, [&](auto& home) { home.second = home.second == kUnused ? first : home.second; });
+  for (auto& home : homes) {
+    home.second = home.second == kUnused ? first : home.second;
+  }
   return homes;
 }
 

@@ -20,7 +20,9 @@ constexpr Bytes kPlenty = Bytes{1} << 56;
 std::vector<std::size_t> fullest_devices(const Plan& plan) {
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < plan.devices.size(); ++at) {
-    places.insert(places.end(), plan.devices[at].memory ? 1 : 0, at);
+    if (plan.devices[at].memory) {
+      places.push_back(at);
+    }
   }
   std::ranges::stable_sort(places, std::greater{}, [&](std::size_t at) {
     return static_cast<double>(plan.devices[at].peak_bytes) /
@@ -32,7 +34,9 @@ std::vector<std::size_t> fullest_devices(const Plan& plan) {
 
 std::vector<std::string> frequent_fallbacks(const Plan& plan) {
   std::unordered_map<std::string_view, const FusedGroup*> groups;
-  std::ranges::for_each(plan.groups, [&](const FusedGroup& group) { groups[group.name] = &group; });
+  for (const FusedGroup& group : plan.groups) {
+    groups[group.name] = &group;
+  }
   std::map<std::string, std::size_t> counts;
   for (const Plan::Node& node : plan.nodes) {
     if (!node.unsupported_on.empty()) {

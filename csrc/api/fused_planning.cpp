@@ -20,7 +20,9 @@ Members members_within_constraints(const Analysis& analysis, const SizedGraph& s
   IdVector<TaskId, std::vector<std::string>> kept_with(sized.graph.tasks.size());
   const Selector select(analysis);
   for (const std::string& name : config.keep_together) {
-    std::ranges::for_each(select(name, "keep_together"), [&](TaskId task) { kept_with[task].push_back(name); });
+    for (const TaskId task : select(name, "keep_together")) {
+      kept_with[task].push_back(name);
+    }
   }
   Members members = find_members(analysis, sized);
   std::map<std::tuple<std::string, bool, DeviceId, std::int64_t, std::vector<std::string>>, std::size_t> realms;
@@ -50,9 +52,13 @@ Successors find_successors(const TaskGraph& before, const TaskGraph& after, cons
     named[after.tasks[id].name] = id;
   }
   Successors successors;
-  std::ranges::for_each(before.tasks, [&](const Task& task) { successors.add(named[task.name]); });
+  for (const Task& task : before.tasks) {
+    successors.add(named[task.name]);
+  }
   for (const AppliedGroup& each : groups) {
-    std::ranges::for_each(each.tasks, [&](TaskId task) { successors[task] = named.at(each.group.name); });
+    for (const TaskId task : each.tasks) {
+      successors[task] = named.at(each.group.name);
+    }
   }
   return successors;
 }
@@ -82,12 +88,16 @@ void add_unfused_costs(const TaskGraph& before, const Successors& successors, co
     workspace[successors[step.task]] = std::max(workspace[successors[step.task]], step.workspace);
   }
   std::unordered_map<TaskId, const AppliedGroup*> group_of;
-  std::ranges::for_each(groups, [&](const AppliedGroup& each) { group_of[successors[each.tasks.front()]] = &each; });
+  for (const AppliedGroup& each : groups) {
+    group_of[successors[each.tasks.front()]] = &each;
+  }
   for (Step& step : after.steps) {
     if (const auto found = group_of.find(step.task); found != group_of.end()) {
       step.unfused_workspace = std::max<Bytes>(found->second->inner_bytes + workspace[step.task] - step.workspace, 0);
       Bytes traffic = 0;
-      std::ranges::for_each(found->second->tasks, [&](TaskId member) { traffic += moved[member]; });
+      for (const TaskId member : found->second->tasks) {
+        traffic += moved[member];
+      }
       step.unfused_traffic = std::max<Bytes>(traffic - bytes_moved(after, step), 0);
     }
   }
@@ -109,7 +119,9 @@ void carry_times(const TaskGraph& before, const Successors& successors, const st
     }
     for (const AppliedGroup& each : groups) {
       Seconds whole = 0;
-      std::ranges::for_each(each.tasks, [&](TaskId task) { whole += unfused[task]; });
+      for (const TaskId task : each.tasks) {
+        whole += unfused[task];
+      }
       const TaskId group = successors[each.tasks.front()];
       times[group] *= fused[group] < whole ? fused[group] / whole : 1;
     }
@@ -122,7 +134,9 @@ std::vector<AppliedGroup> fuse_exactly(Analysis& analysis, const std::vector<Fus
   register_fused_operators();
   std::vector<AppliedGroup> replaced = fuse_graphs(analysis, members, /*lone_ops=*/false);
   std::map<std::string, std::vector<std::string>> made;
-  std::ranges::for_each(replaced, [&](const AppliedGroup& each) { made[each.group.name] = each.group.nodes; });
+  for (const AppliedGroup& each : replaced) {
+    made[each.group.name] = each.group.nodes;
+  }
   for (const FusedGroup& group : groups) {
     if (made[group.name] != group.nodes) {
       fail(

@@ -95,7 +95,11 @@ void add_table(const Analysis& analysis, const TaskGraph& graph, const Devices& 
     Seconds shares = 0;
     const auto share_of = [&](TaskId task) { return before[task] + 1e-30; };
     for (const TaskId task : entry->second) {
-      given[task] ? left -= times[task] : shares += share_of(task);
+      if (given[task]) {
+        left -= times[task];
+      } else {
+        shares += share_of(task);
+      }
     }
     for (const TaskId task : entry->second) {
       times[task] = given[task] ? times[task] : std::max(left, 0.0) * (share_of(task) / shares);

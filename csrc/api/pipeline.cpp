@@ -50,7 +50,11 @@ Pipeline::Pipeline(const std::filesystem::path& path, const PipelineOptions& opt
 
 Pipeline::~Pipeline() {
   try {
-    std::uncaught_exceptions() > 0 ? cancel() : close();
+    if (std::uncaught_exceptions() > 0) {
+      cancel();
+    } else {
+      close();
+    }
   } catch (...) {  // NOLINT(bugprone-empty-catch): each request has its own error.
   }
 }

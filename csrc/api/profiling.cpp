@@ -46,7 +46,11 @@ void pool_like_devices(const std::vector<c10::Device>& devices, std::vector<IdVe
       return devices[kind.front()].type() == devices[at].type() &&
              std::abs(total(kind.front()) - total(at)) <= kMostDifference * total(at);
     });
-    (found == kinds.end() ? kinds.emplace_back() : *found).push_back(at);
+    if (found == kinds.end()) {
+      kinds.push_back({at});
+    } else {
+      found->push_back(at);
+    }
   }
   for (const std::vector<std::size_t>& kind : kinds) {
     for (const TaskId task : times.front().ids()) {
@@ -56,7 +60,9 @@ void pool_like_devices(const std::vector<c10::Device>& devices, std::vector<IdVe
         sum += std::max(times[at][task], 0.0);
         count += times[at][task] >= 0 ? 1 : 0;
       }
-      std::ranges::for_each(kind, [&](std::size_t at) { times[at][task] = count > 0 ? sum / count : -1; });
+      for (const std::size_t at : kind) {
+        times[at][task] = count > 0 ? sum / count : -1;
+      }
     }
   }
 }

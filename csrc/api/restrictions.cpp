@@ -140,7 +140,9 @@ void keep_regions_on_one_rank(TaskGraph& graph, const Devices& devices, std::vec
     return;
   }
   IdVector<TaskId, DeviceSet> allowed(graph.tasks.size(), DeviceSet().set());
-  std::ranges::for_each(restrictions, [&](const Restriction& each) { allowed[each.task] &= each.allowed; });
+  for (const Restriction& each : restrictions) {
+    allowed[each.task] &= each.allowed;
+  }
   int open_blocks = 0;
   for (const TaskId top : graph.top_level) {
     open_blocks += graph.tasks[top].op == "prim::Enter" ? 1 : graph.tasks[top].op == "prim::Exit" ? -1 : 0;

@@ -133,7 +133,9 @@ jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
   const auto offer = [&](const Storages& storages) {
     std::destroy_at(context.get());  // It has no other way to forget.
     std::construct_at(context.get());
-    std::ranges::for_each(storages, [&](const auto& each) { context->addStorage(each.first, each.second); });
+    for (const auto& each : storages) {
+      context->addStorage(each.first, each.second);
+    }
   };
   // The constants and the attributes both number their storages from zero, and the loader reads them in that order.
   const Storages attributes = storages_in("data/", file);

@@ -144,7 +144,9 @@ void protect_inputs(const Options& options, const std::string& replaceable) {
                                                          {"the config", options.config},
                                                          {"the profile", options.profile},
                                                          {"the device map", options.device_map}};
-  std::ranges::for_each(options.inputs, [&](const std::string& path) { taken.emplace_back("the inputs", path); });
+  for (const std::string& path : options.inputs) {
+    taken.emplace_back("the inputs", path);
+  }
   for (const auto& [flag, path] :
        {std::pair("-o", options.output), std::pair("--report", options.report), std::pair("--dot", options.dot),
         std::pair("--trace", options.trace), std::pair("--export-device-map", options.export_device_map)}) {

@@ -24,10 +24,12 @@ std::string plan(const Options& options) {
   protect_inputs(options, options.plan.empty() || is_archive(options.plan) ? "" : options.plan);
   const torch::jit::Module module = load_mapped(options.model);
   const Plan plan = plan_for(module, options);
+  std::vector<std::string> written;
   if (!options.output.empty()) {
     write_file(options.output, plan.to_json());
+    written.push_back(options.output);
   }
-  return export_and_present(module, plan, options, std::vector(options.output.empty() ? 0 : 1, options.output));
+  return export_and_present(module, plan, options, written);
 }
 
 std::string split(const Options& options) {

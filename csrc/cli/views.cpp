@@ -50,7 +50,9 @@ std::string present(const Plan& plan, const Options& options, std::vector<std::s
     return plan.to_json();
   }
   std::string text = format_plan(plan, takes_colour());
-  std::ranges::for_each(written, [&](const std::string& path) { text += "wrote " + one_line(path) + "\n"; });
+  for (const std::string& path : written) {
+    text += "wrote " + one_line(path) + "\n";
+  }
   return text;
 }
 

@@ -35,7 +35,9 @@ std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<Tas
   for (std::size_t at = 0; at < graph.steps.size(); ++at) {
     const Step& step = graph.steps[at];
     const std::size_t own = counted[at] ? set(step.task) : count;
-    std::ranges::for_each(step.makes, [&](ValueId made) { sizes[own].peak += graph.values[made].bytes; });
+    for (const ValueId made : step.makes) {
+      sizes[own].peak += graph.values[made].bytes;
+    }
     for (auto use = step.uses.begin(); use != step.uses.end() && own < count; ++use) {
       const Value& value = graph.values[use->value];
       const bool once = is_held_once(graph, use->value);

@@ -233,7 +233,9 @@ Coarsening coarsen_leaves(const Coarsening& groups, Bytes size) {
     }
     NodeId host = node;
     for (const auto* side : {&problem.before, &problem.after}) {
-      std::ranges::for_each((*side)[node], [&](NodeId other) { host = leader[other] == other ? other : host; });
+      for (const NodeId other : (*side)[node]) {
+        host = leader[other] == other ? other : host;
+      }
     }
     if ((problem.nodes[host].allowed & ~problem.nodes[node].allowed).none()) {
       leader[node] = host;

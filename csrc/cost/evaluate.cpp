@@ -46,7 +46,9 @@ Seconds latency(const Problem& problem, const Solution& solution) {
     const DeviceId device = solution.device[stage];
     const auto ready = [&](NodeId node) {
       Seconds time = thread;
-      std::ranges::for_each(problem.before[node], [&](NodeId earlier) { time = std::max(time, done[earlier]); });
+      for (const NodeId earlier : problem.before[node]) {
+        time = std::max(time, done[earlier]);
+      }
       return time;
     };
     for (const NodeId node : members[stage]) {
@@ -59,7 +61,9 @@ Seconds latency(const Problem& problem, const Solution& solution) {
     }
     if (!problem.devices[device].pool) {
       free[device] += busy[stage];
-      std::ranges::for_each(members[stage], [&](NodeId node) { done[node] = free[device]; });
+      for (const NodeId node : members[stage]) {
+        done[node] = free[device];
+      }
       thread = problem.devices[device].blocking ? free[device] : thread;
     }
   }

@@ -54,7 +54,9 @@ std::vector<std::pair<NodeId, NodeId>> Lowering::add_nodes() {
   const DeviceSet offered = offered_set(devices);
   for (const TaskId task : std::views::reverse(graph.top_level)) {
     if (is_needed[task] || devices_for(graph, devices.caller(), offered, task).any()) {
-      std::ranges::for_each(graph.tasks[task].after, [&](TaskId earlier) { is_needed[earlier] = true; });
+      for (const TaskId earlier : graph.tasks[task].after) {
+        is_needed[earlier] = true;
+      }
     }
   }
   std::vector<std::pair<NodeId, NodeId>> order;
@@ -87,7 +89,9 @@ std::vector<std::pair<NodeId, NodeId>> Lowering::add_nodes() {
     for (const TaskId id : graph.subtree(task)) {
       node_of[id] = node;
     }
-    std::ranges::for_each(sources, [&](NodeId source) { order.emplace_back(source, node); });
+    for (const NodeId source : sources) {
+      order.emplace_back(source, node);
+    }
   }
   return order;
 }
@@ -138,7 +142,9 @@ Placement Lowering::raise(const Solution& solution) const {
   for (const TaskId task : graph.top_level) {
     if (node_of[task] == kNone<NodeId>) {
       StageId wanted = previous;
-      std::ranges::for_each(graph.tasks[task].after, [&](TaskId each) { wanted = std::max(wanted, stage[each]); });
+      for (const TaskId each : graph.tasks[task].after) {
+        wanted = std::max(wanted, stage[each]);
+      }
       stage[task] = std::min(stage[task], wanted);
     }
     previous = stage[task];

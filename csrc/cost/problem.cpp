@@ -35,7 +35,9 @@ void Problem::connect(const std::vector<std::pair<NodeId, NodeId>>& order) {
   before.sort_unique();
   after = {nodes.size(), [&](const auto& add) {
              for (const NodeId node : nodes.ids()) {
-               std::ranges::for_each(before[node], [&](NodeId earlier) { add(earlier, node); });
+               for (const NodeId earlier : before[node]) {
+                 add(earlier, node);
+               }
              }
            }};
   touched = {nodes.size(), [&](const auto& add) {
@@ -43,7 +45,9 @@ void Problem::connect(const std::vector<std::pair<NodeId, NodeId>>& order) {
                  if (tensors[tensor].maker != kNone<NodeId>) {
                    add(tensors[tensor].maker, tensor);
                  }
-                 std::ranges::for_each(readers[tensor], [&](NodeId reader) { add(reader, tensor); });
+                 for (const NodeId reader : readers[tensor]) {
+                   add(reader, tensor);
+                 }
                }
              }};
   touched.sort_unique();
@@ -126,7 +130,11 @@ DeviceKinds device_kinds(const Problem& problem, const DeviceBytes& room) {
   for (const DeviceId id : problem.devices.ids()) {
     if (usable[index(id)]) {
       const auto found = std::ranges::find_if(kinds, [&](const auto& kind) { return alike(kind.front(), id); });
-      (found == kinds.end() ? kinds.emplace_back() : *found).push_back(id);
+      if (found == kinds.end()) {
+        kinds.push_back({id});
+      } else {
+        found->push_back(id);
+      }
     }
   }
   return kinds;

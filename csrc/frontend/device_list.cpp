@@ -65,7 +65,9 @@ void add_device(std::vector<Device>& devices, const std::string& text, std::size
   const Device added{.device = canonical_device(text)};
   auto place = std::find_if(devices.begin() + static_cast<std::ptrdiff_t>(std::min(given, devices.size())),
                             devices.end(), [&](const Device& each) { return order(each) > order(added); });
-  place -= place == devices.end() && !devices.empty() && canonical_device(devices.back().device) == "cpu" ? 1 : 0;
+  if (place == devices.end() && !devices.empty() && canonical_device(devices.back().device) == "cpu") {
+    --place;
+  }
   devices.insert(place, added);
 }
 

@@ -87,7 +87,9 @@ Shape parse_shape(std::string_view specification) {
 
 void require_room(std::string_view what, const Shape& shape) {
   auto bytes = static_cast<double>(c10::elementSize(shape.dtype));
-  std::ranges::for_each(shape.sizes, [&](std::int64_t size) { bytes *= static_cast<double>(size); });
+  for (const std::int64_t size : shape.sizes) {
+    bytes *= static_cast<double>(size);
+  }
   if (bytes > static_cast<double>(host_memory()) / 2) {
     fail("the input {} is too large for this machine's memory\n  check its sizes", what);
   }

@@ -65,7 +65,9 @@ class Stopwatch {
  public:
   Stopwatch(const Analysis& analysis, const std::vector<c10::Device>& devices)
       : devices_(devices), times_(devices.size(), IdVector<TaskId, Seconds>(analysis.graph.tasks.size(), -1)) {
-    std::ranges::for_each(devices, [&](c10::Device device) { clocks_.emplace_back(device); });
+    for (const c10::Device device : devices) {
+      clocks_.emplace_back(device);
+    }
   }
 
   /// An operator that may draw runs under the probe, so that the user's generator stays as it was.

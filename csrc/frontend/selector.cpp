@@ -30,7 +30,9 @@ const std::vector<TaskId>& Selector::operator()(const std::string& name, std::st
   if (found == operators_.end() || (found->second.empty() && idle == Idle::kRefused)) {
     std::vector<std::string> names;
     for (const auto& [known, tasks] : operators_) {
-      names.insert(names.end(), known.empty() || tasks.empty() ? 0 : 1, known);
+      if (!known.empty() && !tasks.empty()) {
+        names.push_back(known);
+      }
     }
     fail("{} has '{}', which is no module or node with operators\n  the nearest are: {}", key, name,
          fmt::join(nearest(name, names), ", "));

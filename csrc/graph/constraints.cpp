@@ -34,7 +34,9 @@ void keep_weight_views_with_readers(TaskGraph& graph, const std::vector<Restrict
   }
   IdVector<TaskId, bool> bound(graph.tasks.size(), false);
   for (const KeepTogether& group : graph.keep_together) {
-    std::ranges::for_each(group.tasks, [&](TaskId id) { bound[id] = true; });
+    for (const TaskId id : group.tasks) {
+      bound[id] = true;
+    }
   }
   IdVector<TaskId, bool> views_a_weight(graph.tasks.size(), false);
   for (const Step& step : graph.steps) {

@@ -43,9 +43,15 @@ std::string argument_name(const std::string& value, const std::vector<c10::Argum
   std::string name;
   for (const char letter : value + "_out") {  // The ending avoids keywords, and the names that saved code relies on.
     const bool is_plain = letter > 0 && std::isalnum(letter) != 0;
-    name.append(is_plain || !name.ends_with('_') ? 1 : 0, is_plain ? letter : '_');
+    if (is_plain) {
+      name += letter;
+    } else if (!name.ends_with('_')) {
+      name += '_';
+    }
   }
-  name.insert(0, is_identifier(name) ? 0 : 1, '_');
+  if (!is_identifier(name)) {
+    name.insert(0, "_");
+  }
   while (std::ranges::count(taken, name, &c10::Argument::name) > 0) {
     name += '_';
   }

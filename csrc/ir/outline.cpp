@@ -47,7 +47,9 @@ Outline copy_out(const std::vector<jit::Node*>& nodes, const std::vector<jit::Va
       inner[node->output(i)] = copy->output(i);
     }
   }
-  std::ranges::for_each(results, [&](jit::Value* result) { graph.registerOutput(resolve(result)); });
+  for (jit::Value* result : results) {
+    graph.registerOutput(resolve(result));
+  }
   return outline;
 }
 

@@ -130,7 +130,9 @@ Compiled::Strides strides_of(const Expression& expression, const Tensors& tensor
       at::Tensor result;
       at::TensorIteratorConfig config;
       config.set_check_mem_overlap(false).add_output(result);
-      std::ranges::for_each(term.operands, [&](std::size_t each) { config.add_const_input(layouts[each]); });
+      for (const std::size_t each : term.operands) {
+        config.add_const_input(layouts[each]);
+      }
       result = config.build().output();
       layouts.push_back(result);
     }
@@ -178,7 +180,11 @@ void execute(const Code& code, const Constants& constants, const Tensors& output
   at::TensorIteratorConfig config;
   config.set_check_mem_overlap(false).check_all_same_dtype(false).resize_outputs(false);
   for (std::size_t i = 0; i < streams.size(); ++i) {
-    i < code.outputs ? config.add_output(*streams[i]) : config.add_const_input(*streams[i]);
+    if (i < code.outputs) {
+      config.add_output(*streams[i]);
+    } else {
+      config.add_const_input(*streams[i]);
+    }
   }
   config.build().for_each(
       [&](char** data, const std::int64_t* strides, std::int64_t columns, std::int64_t rows) {

@@ -59,8 +59,9 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
     const c10::Symbol op = c10::Symbol::fromQualString(operation.op.substr(0, operation.op.find('.')));
     values[Kind::kResult].push_back(graph->insertNode(graph->create(op, inputs))->output());
   }
-  std::ranges::for_each(recipe.outputs,
-                        [&](std::size_t output) { graph->registerOutput(values[Kind::kResult][output]); });
+  for (const std::size_t output : recipe.outputs) {
+    graph->registerOutput(values[Kind::kResult][output]);
+  }
   return graph;
 }
 
@@ -69,9 +70,12 @@ void call_fused(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
   Arguments arguments;
   const c10::IValue floats = torch::jit::pop(*stack);
   const c10::IValue ints = torch::jit::pop(*stack);
-  std::ranges::for_each(floats.toListRef(),
-                        [&](const c10::IValue& each) { arguments.floats.push_back(each.toDouble()); });
-  std::ranges::for_each(ints.toListRef(), [&](const c10::IValue& each) { arguments.ints.push_back(each.toInt()); });
+  for (const c10::IValue& each : floats.toListRef()) {
+    arguments.floats.push_back(each.toDouble());
+  }
+  for (const c10::IValue& each : ints.toListRef()) {
+    arguments.ints.push_back(each.toInt());
+  }
   for (const c10::IValue& each : stack->back().toListRef()) {
     arguments.tensors.push_back(each.toTensor());
   }
@@ -103,7 +107,9 @@ FusedKernel::FusedKernel(Recipe recipe)
       }
     }
   }
-  std::ranges::for_each(recipe_.outputs, [&](std::size_t output) { last_use_[counts_[0] + output] = SIZE_MAX; });
+  for (const std::size_t output : recipe_.outputs) {
+    last_use_[counts_[0] + output] = SIZE_MAX;
+  }
 }
 
 const FusedKernel& FusedKernel::of(const std::string& text) {
@@ -169,7 +175,9 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
     values.push_back(torch::jit::pop(stack).toTensor());
   }
   Tensors outputs;
-  std::ranges::for_each(recipe_.outputs, [&](std::size_t output) { outputs.push_back(values[counts_[0] + output]); });
+  for (const std::size_t output : recipe_.outputs) {
+    outputs.push_back(values[counts_[0] + output]);
+  }
   return outputs;
 }
 
@@ -182,7 +190,9 @@ Tensors FusedKernel::run_as_script(Arguments arguments) const {
   stack.insert(stack.end(), arguments.floats.begin(), arguments.floats.end());
   script_->run(stack);
   Tensors outputs;
-  std::ranges::for_each(stack, [&](const c10::IValue& output) { outputs.push_back(output.toTensor()); });
+  for (const c10::IValue& output : stack) {
+    outputs.push_back(output.toTensor());
+  }
   return outputs;
 }
 

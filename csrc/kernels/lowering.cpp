@@ -36,7 +36,8 @@ class Lowerer {
   std::optional<Expression> run(const Recipe& recipe) && {
     for (const Recipe::Operation& operation : recipe.operations) {
       const bool has_out = operation.op.find("out", operation.op.find('.')) != std::string::npos;
-      const std::size_t term = has_out || operation.operands.empty() ? refuse() : lower(bare_name(operation.op), operation.operands);
+      const std::size_t term =
+          has_out || operation.operands.empty() ? refuse() : lower(bare_name(operation.op), operation.operands);
       if (is_in_place(operation.op) && lowers_) {
         const std::size_t target = value(operation.operands[0]);
         result_.terms[term].overwrites = target;
@@ -78,7 +79,9 @@ class Lowerer {
 
   std::size_t apply(Op op, Operands operands) {
     std::vector<std::size_t> terms;
-    std::ranges::for_each(operands, [&](const Recipe::Operand& each) { terms.push_back(value(each)); });
+    for (const Recipe::Operand& each : operands) {
+      terms.push_back(value(each));
+    }
     return std::ranges::any_of(operands, is_tensor_operand) ? result_.add({op, std::move(terms)}) : refuse();
   }
 

@@ -145,9 +145,13 @@ class Auto {
         barred.push_back(id);
       }
     }
-    std::ranges::for_each(barred, [&](NodeId id) { problem.nodes[id].allowed.reset(overflow); });
+    for (const NodeId id : barred) {
+      problem.nodes[id].allowed.reset(overflow);
+    }
     Solved solved = search();
-    std::ranges::for_each(barred, [&](NodeId id) { problem.nodes[id].allowed.set(overflow); });
+    for (const NodeId id : barred) {
+      problem.nodes[id].allowed.set(overflow);
+    }
     return solved;
   }
 

@@ -80,7 +80,11 @@ class Capability {
     std::size_t fitting = 0;
     for (std::size_t too_many = optional.size(); too_many - fitting > 1;) {
       const std::size_t middle = fitting + ((too_many - fitting) / 2);
-      (fits(keep_first(middle)) ? fitting : too_many) = middle;
+      if (fits(keep_first(middle))) {
+        fitting = middle;
+      } else {
+        too_many = middle;
+      }
     }
     return keep_first(fitting);
   }
@@ -130,7 +134,9 @@ class Capability {
     if (!too_small || std::ranges::any_of(operators, [&](TaskId id) { return next_device(id) == kNone<DeviceId>; })) {
       return false;
     }
-    std::ranges::for_each(operators, [&](TaskId id) { give_back(id, Reason::kSmallGroup); });
+    for (const TaskId id : operators) {
+      give_back(id, Reason::kSmallGroup);
+    }
     return true;
   }
 

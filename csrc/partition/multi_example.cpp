@@ -56,7 +56,9 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
     }
   }
   // An example that fits nowhere by itself has the better message.
-  std::ranges::for_each(others, [&](const TaskGraph& other) { place(other, devices, "auto", {}); });
+  for (const TaskGraph& other : others) {
+    place(other, devices, "auto", {});
+  }
   fail(
       "no placement was found that fits all the examples\n  on the last that was tried, {}\n  give the devices more "
       "memory, or make a plan for each example",

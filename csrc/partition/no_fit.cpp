@@ -17,7 +17,11 @@ Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)
                 std::size_t tries) {
   for (Bytes too_little = 0; enough - too_little > 1 && tries-- > 0;) {
     const Bytes middle = too_little + (enough - too_little) / 2;
-    (fits(devices.enlarged(middle)) ? enough : too_little) = middle;
+    if (fits(devices.enlarged(middle))) {
+      enough = middle;
+    } else {
+      too_little = middle;
+    }
   }
   return enough;
 }

@@ -18,7 +18,9 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
   Hash stages;
   for (const Plan::Stage& stage : plan.stages) {
     stages.add(fmt::format("{} {} {}", stage.name, lower_case(stage.device), stage.logical_device_ids));
-    std::ranges::for_each(stage.nodes, [&](const std::string& node) { stages.add(node); });
+    for (const std::string& node : stage.nodes) {
+      stages.add(node);
+    }
   }
   Hash modules;
   for (const auto& [name, device] : std::map(plan.modules.begin(), plan.modules.end())) {
@@ -69,14 +71,18 @@ std::vector<Move> moves_of(const Plan& plan, const std::vector<Leaf>& leaves) {
   std::map<std::string_view, std::vector<std::size_t>> held;
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     held[""].push_back(i);
-    std::ranges::for_each(leaves[i].holders, [&](std::string_view holder) { held[holder].push_back(i); });
+    for (const std::string_view holder : leaves[i].holders) {
+      held[holder].push_back(i);
+    }
   }
   std::vector<Move> moves;
   for (const auto& [name, device] : plan.modules) {
     if (!held.contains(name)) {
       std::vector<std::string> known;
       for (const auto& each : held) {
-        known.insert(known.end(), each.first.empty() ? 0 : 1, std::string(each.first));
+        if (!each.first.empty()) {
+          known.emplace_back(each.first);
+        }
       }
       fail("modules has '{}', which is no module or node with operators\n  the nearest are: {}", name,
            fmt::join(nearest(name, known), ", "));

@@ -48,7 +48,9 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
   IdVector<TaskId, Bytes> outputs(graph.tasks.size());
   for (const Step& step : graph.steps) {
     Bytes made = 0;
-    std::ranges::for_each(step.makes, [&](ValueId value) { made += graph.values[value].storage; });
+    for (const ValueId value : step.makes) {
+      made += graph.values[value].storage;
+    }
     outputs[step.task] = std::max(outputs[step.task], made);
   }
   std::map<DeviceId, IdVector<TaskId, Seconds>> times;
@@ -103,7 +105,9 @@ void schedule_stages(Plan& plan) {
     plan.stages[located.leaves[i].label].time += located.nodes[i]->time;
   }
   std::unordered_map<std::string_view, Seconds> receiving;
-  std::ranges::for_each(plan.transfers, [&](const Plan::Transfer& each) { receiving[each.to] += each.time; });
+  for (const Plan::Transfer& each : plan.transfers) {
+    receiving[each.to] += each.time;
+  }
   std::unordered_map<std::string_view, Seconds> ends;
   std::vector<Seconds> free(plan.devices.size());
   Seconds thread = 0;
@@ -112,8 +116,9 @@ void schedule_stages(Plan& plan) {
     const std::size_t at = device_of(plan, number);
     stage.time += receiving[stage.name];
     stage.start = std::max(thread, free[at]);
-    std::ranges::for_each(stage.after,
-                          [&](const std::string& each) { stage.start = std::max(stage.start, ends[each]); });
+    for (const std::string& each : stage.after) {
+      stage.start = std::max(stage.start, ends[each]);
+    }
     ends[stage.name] = free[at] = stage.start + stage.time;
     const Plan::Device& device = plan.devices[at];
     thread = device.asynchronous.value_or(device.device.starts_with("cuda")) ? thread : free[at];

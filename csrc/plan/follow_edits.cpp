@@ -20,7 +20,9 @@ constexpr const char* kEdited = "was put there by an edit of the plan";
 template <class Visit>
 void for_each_recorded(const Plan& plan, const TaskGraph& graph, const Visit& visit) {
   std::unordered_map<std::string_view, const Plan::Node*> nodes;
-  std::ranges::for_each(plan.nodes, [&](const Plan::Node& node) { nodes[node.name] = &node; });
+  for (const Plan::Node& node : plan.nodes) {
+    nodes[node.name] = &node;
+  }
   for (const TaskId id : graph.tasks.ids()) {
     if (const auto found = nodes.find(graph.tasks[id].name); found != nodes.end()) {
       visit(id, *found->second);
@@ -42,7 +44,9 @@ class Editor {
         leaves_.emplace_back(module_of(task.name, plan.methods), task.name, index(placement_.device[id]));
       }
     }
-    std::ranges::for_each(plan.modules, [&](const auto& entry) { entries_.insert(entry.first); });
+    for (const auto& entry : plan.modules) {
+      entries_.insert(entry.first);
+    }
   }
 
   Revision run() && {
@@ -59,7 +63,9 @@ class Editor {
     }
     std::unordered_map<std::string_view, std::string_view> old;
     for (const Plan::Reason& reason : plan_.reasons) {
-      std::ranges::for_each(reason.nodes, [&](const std::string& node) { old[node] = reason.why; });
+      for (const std::string& node : reason.nodes) {
+        old[node] = reason.why;
+      }
     }
     const auto why = [&](TaskId id) {
       const auto found = old.find(graph_.tasks[id].name);

@@ -61,12 +61,16 @@ Cover cover(const std::vector<Leaf>& leaves) {
 Located locate(const Plan& plan) {
   std::unordered_map<std::string_view, std::size_t> stage_of;
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
-    std::ranges::for_each(plan.stages[stage].nodes, [&](const std::string& node) { stage_of[node] = stage; });
+    for (const std::string& node : plan.stages[stage].nodes) {
+      stage_of[node] = stage;
+    }
   }
   for (const Plan::Region& region : plan.regions) {  // Each comes before those inside it.
     if (const auto found = stage_of.find(region.node); found != stage_of.end()) {
       for (const std::size_t stage = found->second; const std::vector<std::string>& block : region.blocks) {
-        std::ranges::for_each(block, [&](const std::string& node) { stage_of[node] = stage; });
+        for (const std::string& node : block) {
+          stage_of[node] = stage;
+        }
       }
     }
   }
@@ -89,7 +93,9 @@ std::optional<Bytes> capacity_of(const Plan::Device& device) {
 }
 
 std::vector<Leaf> by_device(const Plan& plan, std::vector<Leaf> leaves) {
-  std::ranges::for_each(leaves, [&](Leaf& leaf) { leaf.label = device_of(plan, leaf.label); });
+  for (Leaf& leaf : leaves) {
+    leaf.label = device_of(plan, leaf.label);
+  }
   return leaves;
 }
 

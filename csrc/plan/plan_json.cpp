@@ -258,8 +258,12 @@ Plan Plan::from_json(std::string_view text) {
   fields.read("groups", plan.groups, list_of(read_group));
   fields.read("nodes", plan.nodes, list_of(read_node));
   fields.finish();
-  std::ranges::for_each(plan.stages, [&](Stage& stage) { respell(plan.devices, stage.device); });
-  std::ranges::for_each(plan.modules, [&](auto& entry) { respell(plan.devices, entry.second); });
+  for (Stage& stage : plan.stages) {
+    respell(plan.devices, stage.device);
+  }
+  for (auto& entry : plan.modules) {
+    respell(plan.devices, entry.second);
+  }
   return plan;
 }
 

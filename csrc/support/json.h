@@ -101,7 +101,9 @@ class Fields {
   /// A key that is misspelled is reported as that, and not as the one that is then missing.
   void finish() const {
     json_.allow_only(keys_);
-    std::ranges::for_each(required_, [&](const std::string& key) { static_cast<void>(json_[key]); });
+    for (const std::string& key : required_) {
+      static_cast<void>(json_[key]);
+    }
   }
 
  private:

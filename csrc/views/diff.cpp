@@ -19,7 +19,9 @@ using Table = std::vector<std::vector<std::string>>;
 /// Each node's device, by name.
 std::unordered_map<std::string_view, std::string> homes_of(const Plan& plan, const Located& located) {
   std::unordered_map<std::string_view, std::string> homes;
-  std::ranges::for_each(located.leaves, [&](const Leaf& leaf) { homes[leaf.name()] = plan.stages[leaf.label].device; });
+  for (const Leaf& leaf : located.leaves) {
+    homes[leaf.name()] = plan.stages[leaf.label].device;
+  }
   if (edits_of(plan).modules) {
     for (const Move& move : moves_of(plan, by_device(plan, located.leaves))) {
       for (const std::size_t leaf : move.leaves) {
@@ -54,14 +56,18 @@ void add_figures(const Plan& before, const Plan& after, Report& report) {
   add("transfers", [](const Plan& plan) { return plan.transfers.size(); }, number);
   const auto sent = [](const Plan& plan) {
     Bytes bytes = 0;
-    std::ranges::for_each(edges_of(plan), [&](const auto& edge) { bytes += std::min(edge.second, INT64_MAX - bytes); });
+    for (const auto& edge : edges_of(plan)) {
+      bytes += std::min(edge.second, INT64_MAX - bytes);
+    }
     return bytes;
   };
   add("transferred", sent, format_bytes);
   std::vector<std::string> names;
   for (const Plan* plan : {&before, &after}) {
     for (const Plan::Device& device : plan->devices) {
-      names.insert(names.end(), std::ranges::count(names, device.name) == 0 ? 1 : 0, device.name);
+      if (std::ranges::count(names, device.name) == 0) {
+        names.push_back(device.name);
+      }
     }
   }
   for (const std::string& name : names) {
@@ -91,7 +97,9 @@ void add_moves(const Plan& before, const Plan& after, Report& report) {
     const std::pair route(old.at(leaf.name()), now[leaf.name()]);
     const bool stays = route.second.empty() || lower_case(route.first) == lower_case(route.second);
     leaf.label = stays ? 0 : std::ranges::find(routes, route) - routes.begin();
-    routes.insert(routes.end(), leaf.label == routes.size() ? 1 : 0, route);
+    if (leaf.label == routes.size()) {
+      routes.push_back(route);
+    }
   }
   Table rows{{"moved", "from", "to"}};
   for (const auto& [name, route] : cover(located.leaves)) {

@@ -35,7 +35,9 @@ bool is_meant(const Leaf& leaf, const std::string& name) {
 [[noreturn]] void fail_for_name(const Located& located, const std::string& name) {
   std::set<std::string> known;
   for (const Leaf& leaf : located.leaves) {
-    std::ranges::for_each(leaf.holders, [&](std::string_view each) { known.emplace(each); });
+    for (const std::string_view each : leaf.holders) {
+      known.emplace(each);
+    }
   }
   fail("the plan has no module, node or operator '{}' that runs on a device\n  the nearest are: {}", name,
        fmt::join(nearest(name, {known.begin(), known.end()}), ", "));
@@ -133,10 +135,14 @@ Report explain(const Plan& plan, const std::vector<std::string>& names) {
   const Located located = locate(plan);
   Reasons reasons;
   for (const Plan::Reason& reason : plan.reasons) {
-    std::ranges::for_each(reason.nodes, [&](const std::string& node) { reasons[node] = reason.why; });
+    for (const std::string& node : reason.nodes) {
+      reasons[node] = reason.why;
+    }
   }
   Report report{{{"places", Json::array()}, {"fallbacks", Json::array()}, {"advice", Json::array()}}, {}};
-  std::ranges::for_each(names, [&](const std::string& name) { add_places(plan, located, reasons, name, report); });
+  for (const std::string& name : names) {
+    add_places(plan, located, reasons, name, report);
+  }
   if (names.empty()) {
     add_places(plan, located, reasons, "", report);
     add_fallbacks(plan, located, report);

@@ -44,7 +44,9 @@ void add_nodes(const Plan& plan, const Located& located, Json& data) {
   Json reasons = Json::array({""});
   std::unordered_map<std::string_view, std::size_t> reason_of;
   for (const Plan::Reason& reason : plan.reasons) {
-    std::ranges::for_each(reason.nodes, [&](const std::string& node) { reason_of[node] = reasons.size(); });
+    for (const std::string& node : reason.nodes) {
+      reason_of[node] = reasons.size();
+    }
     reasons.push_back(one_line(reason.why));
   }
   const std::vector<Seconds> starts = starts_of(plan, located);
@@ -64,7 +66,9 @@ void add_nodes(const Plan& plan, const Located& located, Json& data) {
 std::string Plan::to_html() const {
   const Located located = locate(*this);
   std::vector<std::string> lines = findings(*this);
-  std::ranges::for_each(advice, [&](const Advice& each) { lines.push_back(describe_advice(*this, each)); });
+  for (const Advice& each : advice) {
+    lines.push_back(describe_advice(*this, each));
+  }
   std::ranges::transform(lines, lines.begin(), one_line);
   Json edges = Json::array();
   for (const auto& [ends, bytes] : edges_of(*this)) {

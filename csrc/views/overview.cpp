@@ -155,9 +155,13 @@ Edges edges_of(const Plan& plan) {
       sum += std::min(bytes, INT64_MAX - sum);
     }
   };
-  std::ranges::for_each(plan.transfers, [&](const Plan::Transfer& each) { add(each.from, each.to, each.bytes); });
+  for (const Plan::Transfer& each : plan.transfers) {
+    add(each.from, each.to, each.bytes);
+  }
   for (const Plan::Stage& stage : plan.stages) {
-    std::ranges::for_each(stage.after, [&](const std::string& earlier) { add(earlier, stage.name, 0); });
+    for (const std::string& earlier : stage.after) {
+      add(earlier, stage.name, 0);
+    }
   }
   return edges;
 }

@@ -105,7 +105,9 @@ std::string format_plan(const Plan& plan, bool in_colour) {
   }
   std::string text = memory_bars(plan, in_colour) + "\n" + stage_table(plan) + "\n";
   text += plan.transfers.empty() ? "" : transfer_table(plan) + "\n";
-  std::ranges::for_each(findings(plan), [&](const std::string& line) { text += wrapped(line); });
+  for (const std::string& line : findings(plan)) {
+    text += wrapped(line);
+  }
   return text;
 }
 

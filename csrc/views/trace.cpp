@@ -62,7 +62,9 @@ void add_prediction(const Plan& plan, Process process) {
                 {{"weight_bytes", node.weight_bytes}, {"memory_bytes", node.memory_bytes}});
   }
   std::unordered_map<std::string_view, Bytes> received;
-  std::ranges::for_each(plan.transfers, [&](const Plan::Transfer& each) { received[each.to] += each.bytes; });
+  for (const Plan::Transfer& each : plan.transfers) {
+    received[each.to] += each.bytes;
+  }
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     const Plan::Stage& stage = plan.stages[i];
     process.add("transfers", "transfer", device_of(plan, i), stage.start, ends[i], {{"bytes", received[stage.name]}});

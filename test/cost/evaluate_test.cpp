@@ -25,8 +25,12 @@ Problem diamond(bool blocking) {
 
 Solution solution(const std::vector<std::uint32_t>& stages, const std::vector<std::uint32_t>& devices) {
   Solution result;
-  std::ranges::for_each(stages, [&](std::uint32_t stage) { result.stage.add(StageId{stage}); });
-  std::ranges::for_each(devices, [&](std::uint32_t device) { result.device.add(DeviceId{device}); });
+  for (const std::uint32_t stage : stages) {
+    result.stage.add(StageId{stage});
+  }
+  for (const std::uint32_t device : devices) {
+    result.device.add(DeviceId{device});
+  }
   return result;
 }
 

@@ -31,7 +31,9 @@ inline TaskGraph random_graph(std::size_t operators, unsigned seed) {
     if (builder.last_weight() != kNone<ValueId> && below(10) == 0) {
       reads.push_back(builder.last_weight());
     }
-    std::ranges::for_each(reads, [&](ValueId read) { std::erase(unread, read); });
+    for (const ValueId read : reads) {
+      std::erase(unread, read);
+    }
     const Bytes output = 1 + below(20);
     const Bytes weight = below(100);
     unread.push_back(values.emplace_back(builder.op(reads, output, weight, below(5))));

@@ -136,7 +136,9 @@ class RandomExpression {
     std::vector<std::size_t> outputs;
     while (steps.size() < count) {
       add_step(steps);
-      outputs.insert(outputs.end(), below(4) == 0 || steps.size() >= count ? 1 : 0, steps.size() - 1);
+      if (below(4) == 0 || steps.size() >= count) {
+        outputs.push_back(steps.size() - 1);
+      }
     }
     text = fmt::format("1;{};return s{}", fmt::join(steps, ";"), fmt::join(outputs, " s"));
   }
@@ -148,7 +150,9 @@ class RandomExpression {
   std::size_t below(std::size_t limit) { return random_() % limit; }
 
   at::Tensor tensor(std::vector<std::int64_t> shape, c10::ScalarType dtype, bool is_whole) {
-    std::ranges::for_each(shape, [&](std::int64_t& size) { size = is_whole || below(3) > 0 ? size : 1; });
+    for (std::int64_t& size : shape) {
+      size = is_whole || below(3) > 0 ? size : 1;
+    }
     shape.erase(shape.begin(), shape.begin() + (is_whole || below(3) > 0 ? 0 : below(shape.size() + 1)));
     at::Tensor x = normal(shape, static_cast<int>(below(1000)));
     for (const double special : {0.0, -0.0, kInfinity, -kInfinity, std::nan(""), 6e4, 1e-7}) {

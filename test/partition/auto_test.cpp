@@ -95,7 +95,9 @@ Seconds brute_force_placement(const TaskGraph& graph, const Devices& devices, co
   NodeLabels labels(lowering.problem.nodes.size());
   for_each_choice(labels, devices.offered_names().size(), [&] {
     std::vector<int> numbers;
-    std::ranges::for_each(labels, [&](DeviceId id) { numbers.push_back(static_cast<int>(id)); });
+    for (const DeviceId id : labels) {
+      numbers.push_back(static_cast<int>(id));
+    }
     const Placement placement = placed(graph, devices, numbers);
     const Solution solution = lowering.lower(placement);
     if (const Seconds value = value_of(lowering.problem, solution);
@@ -136,7 +138,9 @@ TEST(Auto, BalancesAPipelineForThroughput) {
   StrategyOptions options;
   options.model.objective = Objective::kThroughput;
   IdVector<TaskId, Seconds> times;
-  std::ranges::for_each(std::array{0, 4, 1, 1, 2, 0}, [&](int time) { times.add(time); });
+  for (const int time : std::array{0, 4, 1, 1, 2, 0}) {
+    times.add(time);
+  }
   options.model.costs.times = IdVector<DeviceId, IdVector<TaskId, Seconds>>(2, times);
   const TaskGraph graph = chain({{1, 1}, {1, 1}, {1, 1}, {1, 1}});
   EXPECT_EQ(fill(graph, devices_with({99 * kMiB, 99 * kMiB}), options), (std::vector{0, 1, 1, 1}));
@@ -146,7 +150,9 @@ TEST(Auto, BalancesAPipelineForThroughput) {
 std::size_t pipeline_stages(const std::vector<Seconds>& chain_times, Seconds expected_value,
                             bool are_profiled = false) {
   IdVector<TaskId, Seconds> times(1);
-  std::ranges::for_each(chain_times, [&](Seconds time) { times.add(time); });
+  for (const Seconds time : chain_times) {
+    times.add(time);
+  }
   times.add(0);
   StrategyOptions options;
   options.model = {.objective = Objective::kThroughput, .costs = {IdVector<DeviceId, decltype(times)>(2, times)}};

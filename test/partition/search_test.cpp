@@ -97,7 +97,11 @@ TEST_P(Search, TheBoardAgreesWithAFreshEvaluation) {
           std::ranges::all_of(problem.after[node], [&](NodeId n) { return rank(n) >= evaluator.rank(to); })) {
         evaluator.move({&node, 1}, to);
       }
-      random() % 3 == 0 ? evaluator.undo() : evaluator.keep();
+      if (random() % 3 == 0) {
+        evaluator.undo();
+      } else {
+        evaluator.keep();
+      }
       if (const std::size_t first = random() % evaluator.order().size(); first + 1 < evaluator.order().size()) {
         evaluator.swap_stages(first);
       }

@@ -105,7 +105,9 @@ class Ranks {
   }
 
   void close() {
-    std::ranges::for_each(schedulers_, [](const auto& each) { each->join(Duration(60)); });
+    for (const auto& each : schedulers_) {
+      each->join(Duration(60));
+    }
     for (const auto& [now, then] : posted_) {  // A real channel reads them at any later time.
       EXPECT_TRUE(same(then, now));
     }
@@ -138,8 +140,9 @@ Plan plan_on_three_ranks(const RandomProgram& program, unsigned seed) {
   Config config{.devices = {{.device = "cpu"}, {.device = "cpu", .rank = 1}, {.device = "cpu", .rank = 2}}};
   Plan best = plan(program.module(), program.calls[0], config);
   std::vector<std::string> nodes;
-  std::ranges::for_each(best.reasons,
-                        [&](const Plan::Reason& each) { std::ranges::copy(each.nodes, std::back_inserter(nodes)); });
+  for (const Plan::Reason& each : best.reasons) {
+    std::ranges::copy(each.nodes, std::back_inserter(nodes));
+  }
   for (int tries = 0; tries < 10 && !nodes.empty(); ++tries) {
     Config pinned = config;
     pinned.pin[nodes[random() % nodes.size()]] = tries % 2 == 0 ? "cpu@1" : "cpu@2";

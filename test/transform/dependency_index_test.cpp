@@ -128,7 +128,9 @@ graph(%x : Tensor):
 void for_each_block(const DependencyIndex& index, const std::function<void(DependencyIndex)>& visit) {
   visit(index);
   for (Node* node : index.nodes()) {
-    std::ranges::for_each(index.blocks(node), [&](const DependencyIndex& inner) { for_each_block(inner, visit); });
+    for (const DependencyIndex& inner : index.blocks(node)) {
+      for_each_block(inner, visit);
+    }
   }
 }
 
@@ -165,7 +167,9 @@ void expect_same_index(const DependencyIndex& edited, const DependencyIndex& fre
 std::vector<std::string> edit_at_random(const DependencyIndex& whole, std::mt19937& random) {
   std::vector<std::pair<DependencyIndex, Node*>> all;
   for_each_block(whole, [&](const DependencyIndex& block) {
-    std::ranges::for_each(block.nodes(), [&](Node* node) { all.emplace_back(block, node); });
+    for (Node* node : block.nodes()) {
+      all.emplace_back(block, node);
+    }
   });
   if (all.empty()) {
     return {};
@@ -225,8 +229,9 @@ std::size_t remove_what_should_go(DependencyIndex index) {
         index.crop_output(node, made);
       }
     }
-    std::ranges::for_each(index.blocks(node),
-                          [&](const DependencyIndex& inner) { removed += remove_what_should_go(inner); });
+    for (const DependencyIndex& inner : index.blocks(node)) {
+      removed += remove_what_should_go(inner);
+    }
   }
   return removed;
 }

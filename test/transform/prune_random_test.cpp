@@ -153,7 +153,9 @@ TEST(PruneRandomPrograms, AHeadAndATailEqualTheWholeOrTheCutIsRefused) {
     std::mt19937 random(seed);
     std::vector<std::string> cut;
     for (const Tapped::Tap& tap : tapped.taps) {
-      cut.insert(cut.end(), !tap.is_nested && (cut.empty() || random() % 4 == 0) ? 1 : 0, tap.name);
+      if (!tap.is_nested && (cut.empty() || random() % 4 == 0)) {
+        cut.push_back(tap.name);
+      }
     }
     cut.erase(cut.begin(), cut.begin() + (cut.size() > 1 ? 1 : 0));
     const std::vector<Wanted> outputs = choose_outputs(tapped, random);

@@ -72,7 +72,9 @@ Plan plan_methods(const IValue& module, const IValue& methods, const std::string
   const Inputs refused = to_inputs(masks);
   for (std::size_t i = 0; i < std::min(refused.size(), config.devices.size()); ++i) {
     const auto names = std::make_shared<std::set<std::string>>();
-    std::ranges::for_each(to_inputs(refused[i]), [&](const IValue& name) { names->insert(name.toStringRef()); });
+    for (const IValue& name : to_inputs(refused[i])) {
+      names->insert(name.toStringRef());
+    }
     config.devices[i].supports = [names](const NodeInfo& node) { return !names->contains(node.name); };
   }
   return plan(to_module(module), {}, config);
@@ -148,7 +150,11 @@ void define_private(torch::Library& library) {
   });
   library.def("_save(Any module, str path, str? plan) -> ()",
               [](const IValue& module, const std::string& path, const std::optional<std::string>& plan) {
-                plan ? save(to_module(module), path, Plan::from_json(*plan)) : save(to_module(module), path);
+                if (plan) {
+                  save(to_module(module), path, Plan::from_json(*plan));
+                } else {
+                  save(to_module(module), path);
+                }
               });
   library.def("_plan_of(Any module) -> str?", [](const IValue& module) {
     const std::optional<Plan> plan = plan_of(to_module(module));

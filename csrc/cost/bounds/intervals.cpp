@@ -30,7 +30,9 @@ class Unavoidable {
     for (const TensorId id : problem.tensors.ids()) {
       if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
         std::vector<PathPosition> readers;
-        std::ranges::for_each(problem.readers[id], [&](NodeId reader) { readers.push_back(positions[reader]); });
+        for (const NodeId reader : problem.readers[id]) {
+          readers.push_back(positions[reader]);
+        }
         add_tensor(positions[tensor.maker], std::move(readers), link_cost.time(tensor.bytes),
                    problem.devices[device].send_per_byte * tensor.bytes);
       }

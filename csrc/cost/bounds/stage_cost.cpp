@@ -124,7 +124,9 @@ StageCost::Cut StageCost::cut_at(double byte_price, std::size_t& steps) {
     const NodeId node = members_[done++];
     const auto size = static_cast<double>(problem_.nodes[node].least.size);
     network_.add_edge(vertex(node), MinCut::kSink, problem_.time(node, device_) + (byte_price * size));
-    std::ranges::for_each(problem_.touched[node], [&](TensorId tensor) { add_tensor(tensor); });
+    for (const TensorId tensor : problem_.touched[node]) {
+      add_tensor(tensor);
+    }
     add_convexity(node);
     steps += 4 * (1 + problem_.touched[node].size());
   }
@@ -153,7 +155,11 @@ Seconds StageCost::least(int first, int last, DeviceId device, std::size_t& step
     const Cut cut = cut_at(price, steps);
     best = std::max(best, cut.cost);
     const Cut line{cut.cost - (price * cut.over), cut.over};
-    cut.over > 0 ? large = line : small.emplace(line);
+    if (cut.over > 0) {
+      large = line;
+    } else {
+      small.emplace(line);
+    }
     const double next = small ? (small->cost - large.cost) / (large.over - small->over) : 8 * price;
     if (next <= 0 || (small && !is_better(best, large.cost + (next * large.over)))) {
       break;

@@ -85,7 +85,11 @@ void add_loads(Lowering& lowering) {
       node.least.size += weight.bytes;
     }
   }
-  is_additive ? add_additive_loads(lowering) : add_peak_loads(lowering, first);
+  if (is_additive) {
+    add_additive_loads(lowering);
+  } else {
+    add_peak_loads(lowering, first);
+  }
 }
 
 }  // namespace cleave

@@ -101,7 +101,9 @@ class Interpreter {
         recorder_.step().workspace += method_.effects.results_share ? shared_bytes(frame_[output].value) : 0;
       }
       tape_.hold_saved();
-      std::ranges::for_each(held, [&](const c10::IValue& input) { recorder_.hold(input); });
+      for (const c10::IValue& input : held) {
+        recorder_.hold(input);
+      }
       if (!code.inputs().empty() && method_.program.attributes.contains(code.inputs()[0])) {
         recorder_.retain(frame_[code.inputs()[0]].value);
       }
@@ -143,7 +145,9 @@ class Interpreter {
       run_leaf(node, effect);
     }
     if (const auto dead = liveness_.dead_after.find(node); dead != liveness_.dead_after.end()) {
-      std::ranges::for_each(dead->second, [&](const jit::Value* value) { frame_.drop(value); });
+      for (const jit::Value* value : dead->second) {
+        frame_.drop(value);
+      }
     }
   }
 

@@ -29,9 +29,9 @@ class Relabeller {
         inputs_(start.size(),
                 [&](const auto& add) {
                   for (const NodeId node : start.ids()) {
-                    std::ranges::for_each(problem.before[node], [&](NodeId from) {
+                    for (const NodeId from : problem.before[node]) {
                       add(node, Input{from, edge_traffic(problem, from, node)});
-                    });
+                    }
                   }
                 }),
         best_cost_(critical_path()) {

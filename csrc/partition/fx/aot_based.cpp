@@ -70,7 +70,9 @@ std::vector<Partition> running_order(const Problem& problem, const IdVector<Node
   std::vector<Partition> order;
   for (auto& [partition, sources] : needs) {
     sources.erase(partition);
-    std::ranges::for_each(sources, [&, user = partition](Partition source) { users[source].push_back(user); });
+    for (const Partition source : sources) {
+      users[source].push_back(partition);
+    }
     if (sources.empty()) {
       order.push_back(partition);
     }

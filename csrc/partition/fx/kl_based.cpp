@@ -83,7 +83,9 @@ class KernighanLin {
       solution_.device.add(device);
     }
     const auto send = [&](Moves& moves, StageId stage, StageId to) {
-      std::ranges::for_each(members[stage], [&](NodeId node) { moves.emplace_back(node, to); });
+      for (const NodeId node : members[stage]) {
+        moves.emplace_back(node, to);
+      }
     };
     for (std::size_t pair = 0; pair < count * solution_.device.size() && steps_left_ > 0; ++pair, --steps_left_) {
       const auto stage = static_cast<StageId>(pair / solution_.device.size());
@@ -134,7 +136,9 @@ class KernighanLin {
         }
       }
     }
-    std::ranges::for_each(moves, [&](const auto& move) { taken_[move.first] = false; });
+    for (const auto& move : moves) {
+      taken_[move.first] = false;
+    }
     return size / 2 <= free ? moves : Moves();
   }
 
@@ -149,7 +153,9 @@ class KernighanLin {
     }
     steps_left_ -= static_cast<std::ptrdiff_t>(40 + (2 * problem_.nodes.size()) + problem_.before.total());
     Solution trial = solution_;
-    std::ranges::for_each(moves, [&](const auto& move) { trial.stage[move.first] = move.second; });
+    for (const auto& move : moves) {
+      trial.stage[move.first] = move.second;
+    }
     std::optional<Solution> ordered = in_running_order(problem_, std::move(trial));
     if (const Seconds cost = ordered ? dataflow_latency(problem_, *ordered) : kForever;
         ordered && is_better(cost, cost_) && fits(memory_of(problem_, *ordered, &Problem::Node::load), room_)) {

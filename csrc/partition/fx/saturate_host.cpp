@@ -12,14 +12,17 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
     if (const Task& task = graph.tasks[id]; task.kind == TaskKind::kCompute) {
       busy.set(index(placement.device[id]));
       may_replace[placement.device[id]] &= task.on_caller ? DeviceSet() : task.allowed;
-      std::ranges::for_each(placement.copies, [&](const Labels& copy) { busy.set(index(copy[id])); });
+      for (const Labels& copy : placement.copies) {
+        busy.set(index(copy[id]));
+      }
     }
   }
   std::vector<DeviceId> originals;
   std::vector<DeviceId> idle;
   for (const DeviceId id : devices.offered()) {
     if (id != devices.overflow()) {
-      (busy[index(id)] ? originals : idle).push_back(id);
+      std::vector<DeviceId>& list = busy[index(id)] ? originals : idle;
+      list.push_back(id);
     }
   }
   const DeviceBytes held = peaks(graph, devices, placement);

@@ -80,7 +80,9 @@ class Packer {
     for (const NodeId node : job.problem.nodes.ids()) {
       if (served[node] != kNone<NodeId>) {
         parts_[served[node]].push_back(node);
-        tables_.insert(tables_.end(), served[node] == node ? 1 : 0, node);
+        if (served[node] == node) {
+          tables_.push_back(node);
+        }
       } else if (job.problem.allows(node, devices_.front())) {
         labels_[node] = dense_;
         with_dense_.add(node);
@@ -117,7 +119,9 @@ class Packer {
 
  private:
   void label(NodeId table, DeviceId device) {
-    std::ranges::for_each(parts_[table], [&](NodeId node) { labels_[node] = device; });
+    for (const NodeId node : parts_[table]) {
+      labels_[node] = device;
+    }
   }
 
   /// Each table goes to the first device with room.
@@ -126,11 +130,15 @@ class Packer {
     for (const NodeId table : tables_) {
       std::size_t at = 0;
       for (; at < devices_.size(); ++at) {
-        std::ranges::for_each(parts_[table], [&](NodeId node) { estimates[at].add(node); });
+        for (const NodeId node : parts_[table]) {
+          estimates[at].add(node);
+        }
         if (job_.problem.allows(table, devices_[at]) && estimates[at].bytes() <= job_.room[devices_[at]]) {
           break;
         }
-        std::ranges::for_each(parts_[table], [&](NodeId node) { estimates[at].remove(node); });
+        for (const NodeId node : parts_[table]) {
+          estimates[at].remove(node);
+        }
       }
       if (at == devices_.size() && (job_.overflow == kNone<DeviceId> || !job_.problem.allows(table, job_.overflow))) {
         return;

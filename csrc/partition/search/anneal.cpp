@@ -72,7 +72,7 @@ class Annealer {
       } else if (border > 0 && border < evaluator_.order().size()) {
         to = evaluator_.order()[border + (trial % 2) - 1];
       }
-      to != kNone<StageId>&& gather(node, to) && move(to) && accepts() ? keep() : evaluator_.undo();
+      end_trial(to != kNone<StageId> && gather(node, to) && move(to));
     }
     return best_.solution();
   }
@@ -108,8 +108,19 @@ class Annealer {
     const std::size_t choice = below(100);
     if (choice < 4) {
       reorder();
-    } else if (choice < 8 ? change_devices() : choice < 28 ? carve() : shift(/*opens=*/choice < 40)) {
-      accepts() ? keep() : evaluator_.undo();
+    } else if (choice < 8) {
+      end_trial(change_devices());
+    } else if (choice < 28) {
+      end_trial(carve());
+    } else {
+      end_trial(shift(/*opens=*/choice < 40));
+    }
+  }
+
+  /// Keeps a move that could be made and that the temperature allows, and takes any other back.
+  void end_trial(bool was_made) {
+    if (was_made && accepts()) {
+      keep();
     } else {
       evaluator_.undo();
     }
@@ -284,7 +295,11 @@ class Annealer {
 
   void reorder() {
     if (const std::size_t rank = below(evaluator_.order().size()); rank > 0 && evaluator_.swap_stages(rank - 1)) {
-      accepts() ? keep() : static_cast<void>(evaluator_.swap_stages(rank - 1));
+      if (accepts()) {
+        keep();
+      } else {
+        evaluator_.swap_stages(rank - 1);
+      }
     }
   }
 
@@ -325,8 +340,12 @@ class Annealer {
     for (const NodeId node : changed_) {
       best_.note_move(node);
       border_.add(node);
-      std::ranges::for_each(problem_.before[node], [&](NodeId other) { border_.add(other); });
-      std::ranges::for_each(problem_.after[node], [&](NodeId other) { border_.add(other); });
+      for (const NodeId other : problem_.before[node]) {
+        border_.add(other);
+      }
+      for (const NodeId other : problem_.after[node]) {
+        border_.add(other);
+      }
     }
     save_if_best();
   }

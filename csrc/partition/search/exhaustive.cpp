@@ -101,7 +101,9 @@ class BranchAndBound {
   void for_each_device(NodeId node, const Visit& visit) {
     DeviceId forced = kNone<DeviceId>;
     if (const GroupId group = problem_.nodes[node].group; group != kNone<GroupId>) {
-      std::ranges::for_each(problem_.groups[group], [&](NodeId other) { forced = std::min(forced, labels_[other]); });
+      for (const NodeId other : problem_.groups[group]) {
+        forced = std::min(forced, labels_[other]);
+      }
     }
     for (const std::vector<DeviceId>& kind : kinds_) {
       for (std::size_t i = 0; i < kind.size() && (i == 0 || counts_[kind[i - 1]] > 0) && steps_left_ >= 0; ++i) {

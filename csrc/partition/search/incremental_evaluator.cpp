@@ -91,7 +91,11 @@ void IncrementalEvaluator::count_node(NodeId node, int sign) {
   device.levels = (device.working[level_[node]] += sign) > 0 ? device.levels | bit : device.levels & ~bit;
   if (problem_.devices[id].pool) {
     const auto place = std::ranges::lower_bound(stage.singles, node);
-    sign > 0 ? stage.singles.insert(place, node) : stage.singles.erase(place);
+    if (sign > 0) {
+      stage.singles.insert(place, node);
+    } else {
+      stage.singles.erase(place);
+    }
   }
 }
 

@@ -23,7 +23,9 @@ class NodeBag {
     items_.pop_back();
   }
   void clear() {
-    std::ranges::for_each(items_, [&](NodeId node) { has_[node] = false; });
+    for (const NodeId node : items_) {
+      has_[node] = false;
+    }
     items_.clear();
   }
   [[nodiscard]] const std::vector<NodeId>& items() const { return items_; }

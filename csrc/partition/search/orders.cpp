@@ -38,7 +38,11 @@ std::vector<NodeId> topological_order(const Problem& problem, std::size_t number
   while (!ready.empty()) {
     const bool oldest = random() % 100 < levelling;
     order.push_back(oldest ? ready.front() : ready.back());
-    oldest ? ready.pop_front() : ready.pop_back();
+    if (oldest) {
+      ready.pop_front();
+    } else {
+      ready.pop_back();
+    }
     std::size_t newcomers = 0;
     for (const NodeId next : to[order.back()]) {
       if (--waiting[next] == 0) {

@@ -24,7 +24,9 @@ std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeI
   for (const TensorId id : problem.tensors.ids()) {
     if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
       std::uint32_t last = position[tensor.maker];
-      std::ranges::for_each(problem.readers[id], [&](NodeId reader) { last = std::max(last, position[reader]); });
+      for (const NodeId reader : problem.readers[id]) {
+        last = std::max(last, position[reader]);
+      }
       across[position[tensor.maker] + 1] += tensor.bytes;
       across[last + 1] -= tensor.bytes;
     }
@@ -76,7 +78,9 @@ struct Traffic {
     for (const TensorId id : problem.tensors.ids()) {
       const Problem::Tensor& tensor = problem.tensors[id];
       readers.clear();
-      std::ranges::for_each(problem.readers[id], [&](NodeId reader) { readers.push_back(block[reader]); });
+      for (const NodeId reader : problem.readers[id]) {
+        readers.push_back(block[reader]);
+      }
       std::ranges::sort(readers);
       const std::size_t past_maker = tensor.maker == kNone<NodeId> ? 0 : block[tensor.maker] + 1;
       std::size_t past = past_maker;

@@ -38,7 +38,9 @@ class Solver {
 
   Solved run() && {
     best_.lower_bound = quick_bound(problem_);
-    std::ranges::for_each(options_.starts, [&](const Solution& start) { offer(start); });
+    for (const Solution& start : options_.starts) {
+      offer(start);
+    }
     if (problem_.nodes.size() == 0) {
       offer({});
     }

@@ -30,7 +30,9 @@ IValue with_contents(const IValue& like, std::vector<IValue> items) {
   }
   if (like.isList()) {
     c10::impl::GenericList list(like.toList().elementType());
-    std::ranges::for_each(items, [&](const IValue& item) { list.push_back(item); });
+    for (const IValue& item : items) {
+      list.push_back(item);
+    }
     return list;
   }
   const c10::impl::GenericDict dict = like.toGenericDict().copy();

@@ -40,9 +40,9 @@ void check_options(const PipelineOptions& options) {
 /// Enough to keep all devices busy, if the plan has room for that many.
 std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
   std::set<std::size_t> used;
-  std::ranges::for_each(execution.segments, [&](const ExecutionPlan::Segment& segment) {
+  for (const ExecutionPlan::Segment& segment : execution.segments) {
     used.insert(segment.devices.begin(), segment.devices.end());
-  });
+  }
   std::int64_t count = requests_to_fill(plan, std::ssize(used));
   for (const Plan::Device& device : plan.devices) {
     if (device.memory && device.waiting_bytes > 0) {

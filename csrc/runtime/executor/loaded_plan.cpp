@@ -60,7 +60,9 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
     if (segment.rank != loaded.rank || number == 0) {
       continue;
     }
-    std::ranges::for_each(segment.inputs, [&](std::size_t slot) { ++loaded.readers[slot]; });
+    for (const std::size_t slot : segment.inputs) {
+      ++loaded.readers[slot];
+    }
     const jit::Stack fixed = c10::fmap(
         segment.inputs, [&](std::size_t slot) { return execution.slots[slot].fixed.value_or(c10::IValue()); });
     replicas.push_back({std::make_unique<jit::GraphExecutor>(segment.graph, segment.stage), fixed, {}});

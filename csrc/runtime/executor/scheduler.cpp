@@ -47,11 +47,15 @@ struct Scheduler::State {
   State(std::vector<SegmentRule> all, std::int64_t most) : rules(std::move(all)), in_flight(most), next(rules.size()) {
     for (std::size_t segment = 0; segment < rules.size(); ++segment) {
       const SegmentRule& rule = rules[segment];
-      std::ranges::for_each(rule.workers, [&](std::size_t worker) { workers.try_emplace(worker); });
+      for (const std::size_t worker : rule.workers) {
+        workers.try_emplace(worker);
+      }
       counters.emplace_back(rule.workers.size());
       missing.push_back(rule.after.size());
       if (!rule.workers.empty()) {
-        std::ranges::for_each(rule.after, [&](std::size_t earlier) { next[earlier].push_back(segment); });
+        for (const std::size_t earlier : rule.after) {
+          next[earlier].push_back(segment);
+        }
         last_in_turn = rule.in_turn ? segment : last_in_turn;
         ++own_segments;
       }
@@ -242,13 +246,19 @@ void Scheduler::stop(const std::exception_ptr& error) {
     state.refusal = error;
     cancelled.swap(state.requests);
     for (std::vector<Counters>& segment : state.counters) {
-      std::ranges::for_each(segment, [](Counters& own) { own.queued = 0; });
+      for (Counters& own : segment) {
+        own.queued = 0;
+      }
     }
-    std::ranges::for_each(state.workers, [](auto& each) { each.second.wake.notify_one(); });
+    for (auto& each : state.workers) {
+      each.second.wake.notify_one();
+    }
     state.stopping.notify_all();
     state.changed.notify_all();
   }
-  std::ranges::for_each(cancelled, [&](const auto& each) { each.second.job->cancel(error); });
+  for (const auto& each : cancelled) {
+    each.second.job->cancel(error);
+  }
 }
 
 void Scheduler::join(Duration patience) {

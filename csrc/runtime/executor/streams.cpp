@@ -26,7 +26,9 @@ Streams Streams::current(const std::vector<c10::Device>& devices) {
 
 void Streams::wait_for(const Events& events) const {
   for (std::size_t i = 0; events && i < events->size(); ++i) {
-    std::ranges::for_each(streams_, [&](const c10::Stream& stream) { (*events)[i].block(stream); });
+    for (const c10::Stream& stream : streams_) {
+      (*events)[i].block(stream);
+    }
   }
 }
 

@@ -101,11 +101,14 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const 
       last_use[operand.kind == Kind::kResult ? operand.index : operation] = operation;
     }
   }
-  std::ranges::for_each(recipe.outputs, [&](std::size_t output) { last_use[output] = SIZE_MAX; });
+  for (const std::size_t output : recipe.outputs) {
+    last_use[output] = SIZE_MAX;
+  }
   Bytes live = 0;
   Bytes most = 0;
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
-    const bool reuses = is_in_place(recipe.operations[operation].op) && recipe.operations[operation].operands[0].kind == Kind::kResult;
+    const bool reuses =
+        is_in_place(recipe.operations[operation].op) && recipe.operations[operation].operands[0].kind == Kind::kResult;
     most = std::max(most, live + (reuses ? 0 : bytes(operation)));
     live += bytes(operation);
     for (std::size_t earlier = 0; earlier < operation; ++earlier) {
@@ -147,7 +150,9 @@ class Fuser {
       }
     }
     for (const std::vector<TaskId>& tasks : grouping) {
-      std::ranges::for_each(analysis_.graph.tasks[tasks.front()].blocks, [&](const auto& inner) { fuse_block(inner); });
+      for (const auto& inner : analysis_.graph.tasks[tasks.front()].blocks) {
+        fuse_block(inner);
+      }
       if (is_worth_a_kernel(tasks)) {
         fuse_group(tasks);
       }

@@ -157,7 +157,8 @@ bool mark_pattern(const Analysis& analysis, const SizedGraph& sized, TaskId id, 
 
 }  // namespace
 
-std::optional<Recipe::Operation> operation_of(jit::Node* node, const std::function<Recipe::Operand(jit::Value*)>& operand) {
+std::optional<Recipe::Operation> operation_of(jit::Node* node,
+                                              const std::function<Recipe::Operand(jit::Value*)>& operand) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || node->outputs().size() != 1 || !is_tensor(node->output()->type())) {
     return std::nullopt;
@@ -202,7 +203,9 @@ Members find_members(const Analysis& analysis, const SizedGraph& sized) {
 Members members_of(const Analysis& analysis, const std::vector<FusedGroup>& groups) {
   std::unordered_map<std::string_view, std::size_t> realms;
   for (std::size_t realm = 0; realm < groups.size(); ++realm) {
-    std::ranges::for_each(groups[realm].nodes, [&](const std::string& node) { realms[node] = realm; });
+    for (const std::string& node : groups[realm].nodes) {
+      realms[node] = realm;
+    }
   }
   Members members(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {

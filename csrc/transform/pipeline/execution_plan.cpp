@@ -44,7 +44,9 @@ class Cutter {
         by_rank_(by_rank),
         graph_(*jit::toGraphFunction(find_method(split, method).function()).graph()),
         attributes_(find_attributes(graph_, split._ivalue())) {
-    std::ranges::for_each(plan.stages, [&](const Plan::Stage& stage) { stages_[stage.name] = &stage; });
+    for (const Plan::Stage& stage : plan.stages) {
+      stages_[stage.name] = &stage;
+    }
   }
 
   ExecutionPlan run() && {
@@ -93,7 +95,9 @@ class Cutter {
     const auto visit = [&](const jit::Node* node) { stages.push_back(stage_of(node)); };
     for (jit::Node* node : nodes) {
       visit(node);
-      std::ranges::for_each(node->blocks(), [&](jit::Block* block) { for_each_node(block, visit); });
+      for (jit::Block* block : node->blocks()) {
+        for_each_node(block, visit);
+      }
     }
     std::erase(stages, nullptr);
     return stages;
@@ -256,7 +260,9 @@ bool ExecutionPlan::Segment::only_looks_at(std::size_t input) const {
 
 std::int64_t ranks_of(const Plan& plan) {
   std::int64_t count = 1;
-  std::ranges::for_each(plan.devices, [&](const Plan::Device& device) { count = std::max(count, device.rank + 1); });
+  for (const Plan::Device& device : plan.devices) {
+    count = std::max(count, device.rank + 1);
+  }
   return count;
 }
 

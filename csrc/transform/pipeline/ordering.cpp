@@ -79,7 +79,9 @@ class WriteCarrier {
     if ((live.size() > 1 && may_be_apart) || is_lost) {
       refuse(number);
     }
-    std::ranges::for_each(live, [&](std::size_t slot) { hand_on(number, slot); });
+    for (const std::size_t slot : live) {
+      hand_on(number, slot);
+    }
   }
 
   void hand_on(std::size_t number, std::size_t slot) {
@@ -161,7 +163,9 @@ void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
       after.insert(loose_ends.begin(), loose_ends.end());
     }
     segment.after = after.empty() ? std::vector<std::size_t>{0} : std::vector(after.begin(), after.end());
-    std::ranges::for_each(segment.after, [&](std::size_t earlier) { loose_ends.erase(earlier); });
+    for (const std::size_t earlier : segment.after) {
+      loose_ends.erase(earlier);
+    }
     loose_ends.insert(number);
   }
 }
@@ -195,9 +199,9 @@ void order_segments(ExecutionPlan& execution, const jit::Module& split) {
   mark_changing_outputs(execution, mod_ref);
   if (std::ranges::any_of(execution.segments,
                           &ExecutionPlan::Segment::in_turn)) {  // Copies would each have a state of their own.
-    std::ranges::for_each(execution.segments, [](ExecutionPlan::Segment& segment) {
+    for (ExecutionPlan::Segment& segment : execution.segments) {
       segment.devices.resize(std::min<std::size_t>(segment.devices.size(), 1));
-    });
+    }
   }
 }
 

@@ -22,7 +22,9 @@ std::vector<std::vector<jit::Node*>> pieces_of(jit::Graph& stage, const std::fun
       }
     };
     visit(node);
-    std::ranges::for_each(node->blocks(), [&](jit::Block* block) { for_each_node(block, visit); });
+    for (jit::Block* block : node->blocks()) {
+      for_each_node(block, visit);
+    }
     if (waits && has_work && !is_tied) {
       pieces.emplace_back();
       has_work = false;

@@ -104,8 +104,9 @@ void add_probe(Criterion& criterion, const Place::Site& site, bool is_input) {
 void add_probes(Criteria& criteria) {
   std::vector<std::pair<Criterion*, const Place::Site*>> outputs;
   for (Criterion& criterion : criteria.outputs) {
-    std::ranges::for_each(criterion.place.sites,
-                          [&](const Place::Site& site) { outputs.emplace_back(&criterion, &site); });
+    for (const Place::Site& site : criterion.place.sites) {
+      outputs.emplace_back(&criterion, &site);
+    }
   }
   std::ranges::stable_sort(outputs, {}, [](const auto& each) { return each.second->scope->getDepth(); });
   for (const auto& [criterion, site] : outputs) {
@@ -168,7 +169,9 @@ jit::Node* earliest_cut(jit::Value* value, jit::Node* probe) {
   const auto note = [&](jit::Node* node) { writes = writes || !writes_in_place(node).empty(); };
   for (jit::Node* node = maker->next(); node != probe && !writes; node = node->next()) {
     note(node);
-    std::ranges::for_each(node->blocks(), [&](jit::Block* block) { for_each_node(block, note); });
+    for (jit::Block* block : node->blocks()) {
+      for_each_node(block, note);
+    }
   }
   return writes ? probe : maker;
 }

@@ -30,9 +30,13 @@ class Extractor {
          source.inputs().slice(0, context_.criteria.inputs.empty() ? source.inputs().size() : 1)) {
       copies_[argument] = graph_->addInput()->copyMetadata(argument);
     }
-    std::ranges::for_each(context_.criteria.inputs, [&](const Criterion& criterion) { add_input(criterion); });
+    for (const Criterion& criterion : context_.criteria.inputs) {
+      add_input(criterion);
+    }
     for (const Criterion& criterion : context_.criteria.outputs) {
-      std::ranges::for_each(criterion.probes, [&](const jit::Node* probe) { outputs_[probe] = &criterion; });
+      for (const jit::Node* probe : criterion.probes) {
+        outputs_[probe] = &criterion;
+      }
       if (criterion.place.pick != 0) {
         results_[&criterion] = graph_->insertNode(graph_->createList(criterion.type, {}))->output();
       }
@@ -102,7 +106,9 @@ class Extractor {
     const std::size_t skipped = loops ? 1 : 0;  // A body starts with its counter, and returns its condition first.
     std::vector<std::size_t> results;
     for (std::size_t i = 0; i < node->outputs().size(); ++i) {
-      results.insert(results.end(), is_kept(loops ? node->blocks()[0]->inputs()[i + 1] : node->output(i)) ? 1 : 0, i);
+      if (is_kept(loops ? node->blocks()[0]->inputs()[i + 1] : node->output(i))) {
+        results.push_back(i);
+      }
     }
     jit::Node* copy = graph_->insertNode(graph_->create(node->kind(), 0))->setSourceRange(node->sourceRange());
     for (const jit::Value* input : node->inputs().slice(0, skipped + 1)) {
@@ -122,8 +128,9 @@ class Extractor {
       for (const jit::Value* condition : block->outputs().slice(0, skipped)) {
         inner->registerOutput(copies_.at(condition));
       }
-      std::ranges::for_each(results,
-                            [&](std::size_t i) { inner->registerOutput(copies_.at(block->outputs()[i + skipped])); });
+      for (const std::size_t i : results) {
+        inner->registerOutput(copies_.at(block->outputs()[i + skipped]));
+      }
     }
     for (const std::size_t i : results) {
       copies_[node->output(i)] = copy->addOutput()->copyMetadata(node->output(i));

@@ -36,7 +36,9 @@ std::vector<std::string> crossing(const SliceContext& context, const ItemSet& ke
   for (const Criterion& criterion : context.criteria.inputs) {
     for (const std::vector<jit::Value*>& fields : criterion.stand_ins) {
       for (const jit::Value* field : fields) {
-        starts.insert(starts.end(), field == nullptr ? 0 : 1, field == nullptr ? ItemId{} : context.id(field));
+        if (field != nullptr) {
+          starts.push_back(context.id(field));
+        }
       }
     }
   }
@@ -46,7 +48,9 @@ std::vector<std::string> crossing(const SliceContext& context, const ItemSet& ke
   std::vector<ItemId> pending;
   ItemSet seen = downstream;
   for (const ItemId id : kept.ids()) {
-    pending.insert(pending.end(), kept[id] && downstream[id] ? 1 : 0, id);
+    if (kept[id] && downstream[id]) {
+      pending.push_back(id);
+    }
   }
   std::vector<std::string> names;
   std::set<std::string> known;
@@ -155,7 +159,9 @@ void refuse_shared_memory(const SliceContext& context, const ItemSet& kept, Plac
   const IdVector<LocationId, std::size_t> last = last_reads(context, kept);
   const auto check = [&](const Cut& cut, const LocationSet& written, const LocationSet& read) {
     std::size_t until = 0;
-    std::ranges::for_each(read, [&](LocationId each) { until = std::max(until, last[each]); });
+    for (const LocationId each : read) {
+      until = std::max(until, last[each]);
+    }
     for (const LocationId location : written) {
       for (const jit::Node* writer : context.needs.writers[location]) {
         if (context.position(writer) > cut.position && context.position(writer) <= until) {

@@ -48,7 +48,9 @@ class Outliner {
   void number(const jit::Block* block) {
     for (const jit::Node* node : block->nodes()) {
       const std::size_t first = ++count_;
-      std::ranges::for_each(node->blocks(), [&](const jit::Block* inner) { number(inner); });
+      for (const jit::Block* inner : node->blocks()) {
+        number(inner);
+      }
       spans_[node] = {first, count_};
     }
     ++count_;
@@ -122,7 +124,11 @@ class Outliner {
       while (call && count < nodes.size() && call_of(frame, nodes[count]) == call) {
         ++count;
       }
-      call ? make_call(frame, call, nodes.first(count)) : copy_node(frame, nodes.front());
+      if (call) {
+        make_call(frame, call, nodes.first(count));
+      } else {
+        copy_node(frame, nodes.front());
+      }
       nodes = nodes.subspan(count);
     }
   }
@@ -163,7 +169,9 @@ class Outliner {
     name += module.type()->hasMethod(name) ? std::to_string(module.type()->methods().size()) : "";
     add_method(module, name, callee.graph);
     std::vector<jit::Value*> arguments{emit_attribute(caller, callee.path)};
-    std::ranges::for_each(callee.arguments, [&](jit::Value* each) { arguments.push_back(resolve(caller, each)); });
+    for (jit::Value* each : callee.arguments) {
+      arguments.push_back(resolve(caller, each));
+    }
     const std::vector<jit::Value*> received =
         emit_unpack(caller.graph->insertMethodCall(name, {arguments, {callee.graph->outputs()[0]->type()}, {}, name}),
                     results.size());

@@ -90,7 +90,9 @@ class Trimmer {
 
   Trimmed run(const std::vector<c10::IValue>& constants) && {
     choose(module_._ivalue(), "", reserved_.contains(""));
-    std::ranges::for_each(constants, [&](const c10::IValue& each) { note_tensors(each); });
+    for (const c10::IValue& each : constants) {
+      note_tensors(each);
+    }
     result_.root = build(module_._ivalue(), "").toModule();
     result_.constants = c10::fmap(constants, [&](const c10::IValue& each) { return copy_(each); });
     return std::move(result_);
@@ -117,7 +119,11 @@ class Trimmer {
       const std::string inner = child_path(path, module->type()->getAttributeName(slot));
       if (keeps_all || on_the_way_.contains(inner) || !(value.isModule() || is_weight(value))) {
         kept_.emplace(module.get(), slot);
-        is_open(value) ? choose(value.toObject(), inner, keeps_all || reserved_.contains(inner)) : note_tensors(value);
+        if (is_open(value)) {
+          choose(value.toObject(), inner, keeps_all || reserved_.contains(inner));
+        } else {
+          note_tensors(value);
+        }
       }
     }
   }

@@ -55,7 +55,9 @@ class TransferInserter {
       if (effect->second.kind == TaskKind::kCompute) {
         place_operator(node, effect->second);
       } else if (effect->second.kind == TaskKind::kRegion) {
-        std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { visit(inner); });
+        for (jit::Block* inner : node->blocks()) {
+          visit(inner);
+        }
         follow_branches(node);
       } else if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
         // The original had everything on one device, and may compare devices or branch on them.

@@ -20,7 +20,9 @@ bool is_optional(const jit::Use& use) {
 /// Takes a result off an `If`, or off a `Loop` whose body does nothing with it but pass it on.
 bool erase_from_region(jit::Node* node, std::size_t result) {
   if (node->kind() == prim::If) {
-    std::ranges::for_each(node->blocks(), [&](jit::Block* block) { block->eraseOutput(result); });
+    for (jit::Block* block : node->blocks()) {
+      block->eraseOutput(result);
+    }
   } else if (node->kind() == prim::Loop) {
     jit::Block* body = node->blocks()[0];
     const auto passes_on = [&](const jit::Use& use) {
@@ -53,7 +55,9 @@ void DependencyIndex::want(const std::vector<Value*>& values) {
   while (!graph.outputs().empty()) {
     graph.eraseOutput(graph.outputs().size() - 1);
   }
-  std::ranges::for_each(values, [&](Value* value) { graph.registerOutput(value); });
+  for (Value* value : values) {
+    graph.registerOutput(value);
+  }
 }
 
 void DependencyIndex::crop_input(Node* node, Value* value) {
@@ -105,7 +109,9 @@ jit::Value* DependencyIndex::crop_output(Node* node, Value* value) {
 
 void DependencyIndex::remove(Node* node, const std::vector<Value*>& reserved) {
   check(node);
-  std::ranges::for_each(reserved, [&](const Value* value) { state_->values.check(value); });
+  for (const Value* value : reserved) {
+    state_->values.check(value);
+  }
   const auto is_reserved = [&](const Value* value) {
     return state_->reserved.contains(value) || std::ranges::count(reserved, value) > 0;
   };

@@ -80,7 +80,9 @@ Values DependencyIndex::reads(Node* node) const {
   };
   state_->for_each_within(node, [&](Node* each) {
     take(take, each);
-    std::ranges::for_each(each->blocks(), [&](jit::Block* block) { take(take, block->return_node()); });
+    for (jit::Block* block : each->blocks()) {
+      take(take, block->return_node());
+    }
   });
   return read.values;
 }
@@ -88,7 +90,9 @@ Values DependencyIndex::reads(Node* node) const {
 Values DependencyIndex::writes(Node* node) const {
   check(node);
   Listing written;
-  std::ranges::for_each(node->outputs(), [&](Value* output) { written.add(output); });
+  for (Value* output : node->outputs()) {
+    written.add(output);
+  }
   state_->for_each_within(node, [&](Node* each) {
     for (const Write& write : state_->writes_of(each)) {
       if (!is_within(write.target->node(), node)) {
@@ -118,13 +122,17 @@ std::vector<Node*> DependencyIndex::writers(Value* value) const {
   std::erase_if(nodes, [&](Node* writer) {
     return state_->writes_of(writer).empty() || (is_made && !may_run_after(writer, maker));
   });
-  nodes.insert(nodes.end(), is_made ? 1 : 0, maker);
+  if (is_made) {
+    nodes.push_back(maker);
+  }
   return in_order(std::move(nodes), block_);
 }
 
 DependencyIndex::Span DependencyIndex::between(const Values& start, const Values& end) const {
   for (const Values* values : {&start, &end}) {
-    std::ranges::for_each(*values, [&](const Value* value) { state_->values.check(value); });
+    for (const Value* value : *values) {
+      state_->values.check(value);
+    }
   }
   const auto changes = [&](Node* node) {
     Values values = node->outputs().vec();
@@ -142,7 +150,9 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
       if (node == nullptr || std::ranges::none_of(near(node), [&](const Value* each) { return set.contains(each); })) {
         node = nullptr;
       } else {
-        std::ranges::for_each(far(node), [&](const Value* each) { set.insert(each); });
+        for (const Value* each : far(node)) {
+          set.insert(each);
+        }
       }
     }
   };
@@ -165,7 +175,9 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
   Listing inputs;
   Listing outputs;
   for (Node* node : span.nodes) {
-    std::ranges::for_each(reads(node), [&](Value* value) { inputs.add(value); });
+    for (Value* value : reads(node)) {
+      inputs.add(value);
+    }
     for (Value* value : changes(node)) {
       const bool was_read = inputs.seen.contains(value);  // Other aliases from outside change with it.
       if (state_->values.contains(value) && (value->node() == node || was_read)) {

@@ -66,7 +66,9 @@ DependencyIndex::State::State(Program indexed, std::optional<jit::Module> of, st
     } else {
       nodes.add(node, found == names.end() ? "list " + node->output()->debugName() : found->second);
       const std::string& name = nodes.name(node);
-      std::ranges::for_each(node->outputs(), [&](Value* output) { add_value(output, name_of_result(name, output)); });
+      for (Value* output : node->outputs()) {
+        add_value(output, name_of_result(name, output));
+      }
       for (jit::Block* block : node->blocks()) {
         blocks.insert(block);
         for (Value* input : block->inputs()) {
@@ -125,10 +127,14 @@ void DependencyIndex::State::forget(const Value* value) {
 void DependencyIndex::State::forget(Node* node) {
   for (jit::Block* block : node->blocks()) {
     blocks.erase(block);
-    std::ranges::for_each(block->inputs(), [&](const Value* input) { forget(input); });
+    for (const Value* input : block->inputs()) {
+      forget(input);
+    }
     std::ranges::for_each(block->nodes().begin(), block->nodes().end(), [&](Node* inner) { forget(inner); });
   }
-  std::ranges::for_each(node->outputs(), [&](const Value* output) { forget(output); });
+  for (const Value* output : node->outputs()) {
+    forget(output);
+  }
   if (const auto draw = draw_number.extract(node)) {
     draws.erase(draw.mapped());
   }
