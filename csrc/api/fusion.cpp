@@ -1,71 +1,10 @@
 #include <cleave/cleave.h>
-#include <torch/csrc/jit/api/function_impl.h>
+#include <cleave/fuse.h>
 
-#include "frontend/binding.h"
-#include "ir/clone_module.h"
-#include "ir/generators.h"
-#include "ir/inline_calls.h"
-#include "kernels/group.h"
 #include "support/guard.h"
-#include "transform/fuse/fuse.h"
-#include "transform/split/rewrite.h"
+#include "transform/fuse/fused_module.h"
 
 namespace cleave {
-namespace {
-
-/// The attribute in which a fused module carries its groups, as a list of (name, nodes, bytes saved).
-constexpr const char* kGroupsAttribute = "_cleave_groups";
-
-void check_can_fuse(const jit::Module& module) {
-  if (is_split(*module.type()) || module.hasattr(kGroupsAttribute)) {
-    fail("the module is already {}\n  fuse the original, or split it with fuse set",
-         module.hasattr(kGroupsAttribute) ? "fused" : "split");
-  }
-  if (module.find_method("__getstate__")) {
-    fail(
-        "cannot fuse a module that defines __getstate__: its saved state would lack the list of groups\n"
-        "  wrap it in another module, and fuse that");
-  }
-}
-
-c10::IValue to_attribute(const std::vector<AppliedGroup>& groups) {
-  c10::impl::GenericList list(
-      c10::TupleType::create({c10::StringType::get(), c10::ListType::ofStrings(), c10::IntType::get()}));
-  for (const AppliedGroup& each : groups) {
-    list.push_back(c10::ivalue::Tuple::create(each.group.name, each.group.nodes, each.group.bytes_saved));
-  }
-  return list;
-}
-
-jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
-  check_can_fuse(module);
-  register_fused_operators();
-  const Inputs bound = bind_example(module, options.method, example);
-  jit::Function& method = module.get_method(options.method).function();
-  Program program = simplify(*jit::toGraphFunction(method).graph(), module._ivalue(), options.method);
-  refuse_opaque(*program.graph, "fuse " + options.method);
-  refuse_autocast(*program.graph, "fuse " + options.method);
-  Analysis analysis = analyze({std::move(program)}, {});
-  const Members members = find_members(analysis, size_values(analysis, {bound}));
-  const c10::IValue groups = to_attribute(fuse_graphs(analysis, members, options.lone_ops));
-
-  Relocator relocator(Relocation::kCopy);
-  DeepCopy copy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); });
-  jit::Module fused = clone_module_type(module, copy);
-  for (jit::Function* function : functions_of(module)) {
-    const std::shared_ptr<jit::Graph> graph =
-        function == &method ? analysis.methods[0].program.graph
-                            : inline_calls(*jit::toGraphFunction(*function).graph(), module._ivalue()).graph;
-    graph->inputs()[0]->setType(fused.type());
-    unfold_generators(*graph);
-    add_function(fused, module, *function, graph);
-  }
-  add_properties(fused, module);
-  fused.register_attribute(kGroupsAttribute, groups.type(), groups);
-  return fused;
-}
-
-}  // namespace
 
 jit::Module fuse(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
   return guarded("fuse the module", [&] { return fuse_module(module, example, options); });
@@ -76,11 +15,7 @@ std::vector<FusedGroup> groups_of(const jit::Module& module) {
     if (std::optional<Plan> plan = plan_of(module)) {
       return std::move(plan->groups);
     }
-    const c10::IValue groups = module.attr(kGroupsAttribute, to_attribute({}));
-    return c10::fmap(groups.toListRef(), [](const c10::IValue& group) {
-      const auto& fields = group.toTupleRef().elements();
-      return FusedGroup{fields.at(0).toStringRef(), fields.at(1).to<std::vector<std::string>>(), fields.at(2).toInt()};
-    });
+    return recorded_groups(module);
   });
 }
 

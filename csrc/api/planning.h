@@ -15,7 +15,6 @@ void check_config(const Config& config);
 struct Planned {
   Plan plan;
   Analysis analysis;  ///< Of the program as the plan has it, with its groups fused.
-  Labels labels{};    ///< Only of a plan that was just made.
 };
 
 /// `plan`, with the analysis, which is most of the work of applying it too.
@@ -24,11 +23,8 @@ Planned plan_module(const jit::Module& module, const Inputs& example, const Conf
 /// The same for a plan from elsewhere, which it revises.
 Planned adopt_plan(const jit::Module& module, const Plan& plan);
 
-/// Sizes, places and verifies. Fusing uses an analysis up, and advice plans again, so it may ask for several.
+/// Builds the model, and plans it. Fusing changes an analysis, so with `fuse` it may call `analyse` several times.
 Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config);
-
-/// A plan in terms of an analysis, verified. With `needs_devices`, its devices must be present.
-Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);
 
 /// Whether a graph is, or holds, the work of an earlier split, with its calls inlined or not.
 bool is_split(jit::Graph& graph);
@@ -41,5 +37,9 @@ Analysis analyze_methods(const jit::Module& module, const std::vector<std::strin
 
 /// `apply`, with the choice of how weights get to their devices.
 jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis analysis, Relocation relocation);
+
+/// JSON with the `device_map` that puts each of the module's parameters and buffers where the plan has it, and the
+/// devices' `max_memory`. Throws for a plan that accelerate could not run.
+std::string to_accelerate(const jit::Module& module, const Plan& plan);
 
 }  // namespace cleave

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
+
+#include "graph/options.h"
 
 namespace cleave::cli {
 
@@ -18,30 +21,15 @@ struct Options {
   std::vector<std::string> libraries;
   std::vector<std::string> devices;
   std::string config;
+  PlanOptions keys;                  ///< From the flags that are named after keys of a config.
+  std::set<std::string_view> given;  ///< The names of those that were given.
   std::string device_map;
   std::vector<std::string> max_memory;
-  bool advise = false;
   std::string plan;
-  std::string strategy;
-  std::string objective;
   std::string profile;
-  std::string memory_model;
-  std::string time_model;
-  bool saturate_host = false;
-  bool fuse = false;
-  int in_flight = 0;
-  bool move_random_ops = false;
   std::vector<std::string> supported_ops;
   std::vector<std::string> unsupported_ops;
   std::vector<std::string> pin;
-  std::vector<std::string> keep_together;
-  bool require_full_support = false;
-  std::string stage_prefix;
-  bool allows_single_node_partition = false;
-  std::vector<std::string> non_compute_ops;
-  std::vector<std::string> allowed_single_node_partition_ops;
-  bool remove_bookend_non_compute_ops = false;
-  int min_block_size = 0;
   std::vector<std::string> outputs;
   std::vector<std::string> new_inputs;
   std::vector<std::string> reserved;

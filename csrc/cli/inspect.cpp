@@ -62,7 +62,7 @@ void add_names(const jit::Module& module, const std::string& method, Report& rep
 void add_nodes(const TaskGraph& graph, Report& report) {
   Bytes weights = 0;
   for (const Weight& weight : graph.weights) {
-    weights += weight.owner == kNone<TaskId> ? 0 : weight.bytes;
+    weights += weight.first_user == kNone<TaskId> ? 0 : weight.bytes;
   }
   std::map<std::string, std::size_t> counts;
   report.json["nodes"] = Json::array();
@@ -84,7 +84,7 @@ void add_nodes(const TaskGraph& graph, Report& report) {
   report.text += fmt::format("\n{}\nweights: {}\n", format_table("lr", rows), format_bytes(weights));
 }
 
-void add_memory(const SizedGraph& sized, Report& report) {
+void add_memory(const Model& sized, Report& report) {
   const TaskGraph& graph = sized.graph;
   const Devices one({{.device = "accelerator"}}, "cpu");
   const MemoryUse use = exact_memory(graph, one, all_on(graph, one, DeviceId{})).memory[DeviceId{}];

@@ -101,44 +101,51 @@ CLI::Option* add_list(CLI::App* sub, const char* flag, std::vector<std::string>&
   return sub->add_option(flag, list, help)->type_name(type)->delimiter(',')->allow_extra_args(false);
 }
 
-/// Returns the options, which a ready plan excludes.
+/// The flag for a key of the config, or null if the key has none.
+template <class Field>
+CLI::Option* add_key(CLI::App* sub, const cleave::Key& key, Field& field) {
+  const std::string flag = "--" + cleave::replaced(key.name, "_", "-");
+  const std::string help(key.help);
+  const std::string value(key.value);
+  if (help.empty()) {
+    return nullptr;
+  }
+  if constexpr (std::same_as<Field, bool>) {
+    return sub->add_flag(flag, field, help);
+  } else if constexpr (std::same_as<Field, std::int64_t>) {
+    return sub->add_option(flag, field, help)->type_name(value)->check(CLI::PositiveNumber);
+  } else if constexpr (std::same_as<Field, std::string>) {
+    CLI::Option* option = sub->add_option(flag, field, help)->type_name(value);
+    return key.syntax == cleave::Syntax::kWord ? option->transform(cleave::lower_case) : option;
+  } else if constexpr (std::same_as<Field, std::vector<std::string>>) {
+    return add_list(sub, flag.c_str(), field, value.c_str(), help.c_str());
+  } else {
+    return nullptr;
+  }
+}
+
+/// Adds the flags that steer planning, and returns them: a ready plan excludes them all.
 std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
   const auto [device, config] = add_devices(sub, options);
-  return {
+  std::vector<CLI::Option*> flags{
       device,
       config,
       sub->add_option("--device-map", options.device_map, "Follow accelerate's device_map, as JSON")->type_name("FILE"),
       add_list(sub, "--max-memory", options.max_memory, "DEVICE=SIZE,...", "accelerate's max_memory: 0=8GiB,cpu=32GiB"),
-      sub->add_flag("--advise", options.advise, "Find what would help most, for `cleave explain`"),
-      sub->add_option("--strategy", options.strategy,
-                      "auto (default), single, capability, size_based, sparse_nn, cost_aware, kl_based or aot_based")
-          ->type_name("NAME"),
-      sub->add_option("--objective", options.objective, "latency (default) or throughput")->type_name("NAME"),
       sub->add_option("--profile", options.profile, "Measured costs, from `cleave profile`")->type_name("FILE"),
-      sub->add_option("--memory-model", options.memory_model, "peak (default) or additive")->type_name("NAME"),
-      sub->add_option("--time-model", options.time_model, "stages (default) or dataflow")->type_name("NAME"),
-      sub->add_flag("--saturate-host", options.saturate_host, "Copy the stages to idle devices"),
-      sub->add_flag("--fuse", options.fuse, "Run chains of small operators as one; the split then needs Cleave"),
-      sub->add_option("--in-flight", options.in_flight, "Leave room for this many requests of a pipeline")
-          ->check(CLI::PositiveNumber),
-      sub->add_flag("--move-random-ops", options.move_random_ops, "Let random operators use any device's generator"),
       add_list(sub, "--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
       add_list(sub, "--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
       add_list(sub, "--pin", options.pin, "MODULE=DEVICE", "Put a module or a node on a device"),
-      add_list(sub, "--keep-together", options.keep_together, "MODULE", "Keep a module on one device"),
-      sub->add_flag("--require-full-support", options.require_full_support, "Fail if any operator needs the fallback"),
-      sub->add_option("--stage-prefix", options.stage_prefix, "What stages' names start with")->type_name("TEXT"),
-      sub->add_flag("--allows-single-node-partition", options.allows_single_node_partition,
-                    "capability: keep groups with one computing node"),
-      add_list(sub, "--non-compute-ops", options.non_compute_ops, "OP,...",
-               "capability: what does not count as computing"),
-      add_list(sub, "--allowed-single-node-partition-ops", options.allowed_single_node_partition_ops, "OP,...",
-               "capability: what may stand alone"),
-      sub->add_flag("--remove-bookend-non-compute-ops", options.remove_bookend_non_compute_ops,
-                    "capability: trim what does not compute off a group's ends"),
-      sub->add_option("--min-block-size", options.min_block_size, "capability: the fewest computing nodes in a group")
-          ->check(CLI::PositiveNumber),
   };
+  cleave::for_each_key(
+      [&](const cleave::Key& key, auto& field) {
+        if (CLI::Option* flag = add_key(sub, key, field)) {
+          flags.push_back(
+              flag->each([&options, key](const std::string& /*value*/) { options.given.insert(key.name); }));
+        }
+      },
+      options.keys);
+  return flags;
 }
 
 std::vector<CLI::Option*> add_plan_or_planning(CLI::App* sub, Options& options) {

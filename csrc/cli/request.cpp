@@ -57,26 +57,16 @@ Config config_for(const Options& options) {
     }
     config.pin[pin.substr(0, equals)] = pin.substr(equals + 1);
   }
-  override(config.strategy, lower_case(options.strategy));
-  override(config.objective, lower_case(options.objective));
-  override(config.memory_model, lower_case(options.memory_model));
-  override(config.time_model, lower_case(options.time_model));
   if (!options.profile.empty()) {
     config.profile = read_profile_file(options.profile);
   }
-  config.saturate_host |= options.saturate_host;
-  override(config.keep_together, options.keep_together);
-  override(config.stage_prefix, options.stage_prefix);
-  override(config.non_compute_ops, options.non_compute_ops);
-  override(config.allowed_single_node_partition_ops, options.allowed_single_node_partition_ops);
-  config.in_flight = options.in_flight > 0 ? options.in_flight : config.in_flight;
-  config.advise |= options.advise;
-  config.fuse |= options.fuse;
-  config.move_random_ops |= options.move_random_ops;
-  config.require_full_support |= options.require_full_support;
-  config.allows_single_node_partition |= options.allows_single_node_partition;
-  config.remove_bookend_non_compute_ops |= options.remove_bookend_non_compute_ops;
-  config.min_block_size = options.min_block_size > 0 ? options.min_block_size : config.min_block_size;
+  for_each_key(
+      [&](const Key& key, auto& field, const auto& flag) {
+        if (options.given.contains(key.name)) {
+          field = flag;
+        }
+      },
+      config, options.keys);
   return config;
 }
 

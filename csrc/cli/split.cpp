@@ -1,4 +1,3 @@
-#include "api/accelerate.h"
 #include "api/planning.h"
 #include "api/storage.h"
 #include "archive/module_file.h"
@@ -35,8 +34,8 @@ std::string plan(const Options& options) {
 std::string split(const Options& options) {
   protect_inputs(options, options.model);
   const torch::jit::Module module = load_mapped(options.model);
-  auto [plan, analysis, labels] = options.plan.empty() ? plan_module(module, {}, request_for(module, options))
-                                                       : adopt_plan(module, plan_for(module, options));
+  auto [plan, analysis] = options.plan.empty() ? plan_module(module, {}, request_for(module, options))
+                                               : adopt_plan(module, plan_for(module, options));
   save_split(module, options.output, plan, std::move(analysis));
   const std::int64_t ranks = plan.stages.empty() ? 1 : ranks_of(plan);
   std::vector<std::string> written(ranks, options.output);

@@ -33,7 +33,10 @@ Plan plan_to_explain(Options options) {
     }
     return read_plan(options.model);
   }
-  options.advise = options.subjects.empty();
+  if (options.subjects.empty()) {
+    options.keys.advise = true;
+    options.given.insert("advise");
+  }
   return plan_for(load_mapped(options.model), options);
 }
 

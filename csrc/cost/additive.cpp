@@ -23,12 +23,13 @@ std::vector<bool> counted_steps(const TaskGraph& graph) {
 }
 
 std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<TaskId, std::size_t>& set_of,
-                                      std::size_t count) {
+                                      const IdVector<WeightId, std::size_t>& weight_set, std::size_t count) {
   std::vector<MemoryUse> sizes(count + 1);
   const auto set = [&](TaskId task) { return task == kNone<TaskId> ? count : std::min(set_of[task], count); };
-  for (const Weight& weight : graph.weights) {
-    sizes[set(weight.owner)].weights += weight.bytes;
-    sizes[set(weight.owner)].peak += weight.bytes;
+  for (const WeightId id : graph.weights.ids()) {
+    MemoryUse& size = sizes[std::min(weight_set[id], count)];
+    size.weights += graph.weights[id].bytes;
+    size.peak += graph.weights[id].bytes;
   }
   const std::vector<bool> counted = counted_steps(graph);
   std::set<std::pair<std::size_t, ValueId>> held;
@@ -41,11 +42,10 @@ std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<Tas
     for (auto use = step.uses.begin(); use != step.uses.end() && own < count; ++use) {
       const Value& value = graph.values[use->value];
       const bool once = is_held_once(graph, use->value);
-      const TaskId source = value.weight != kNone<WeightId> ? graph.weights[value.weight].owner
-                            : once                          ? kNone<TaskId>
-                                                            : value.maker;
+      const bool is_own =
+          value.weight != kNone<WeightId> ? weight_set[value.weight] == own : !once && set(value.maker) == own;
       const auto is_same = [&](const Use& other) { return other.value == use->value && other.kind == use->kind; };
-      if (use->kind == Use::Kind::kRead && set(source) != own &&
+      if (use->kind == Use::Kind::kRead && !is_own &&
           (once ? held.emplace(own, use->value).second : std::none_of(step.uses.begin(), use, is_same))) {
         sizes[own].peak += value.bytes;
       }
@@ -55,13 +55,17 @@ std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<Tas
   return sizes;
 }
 
-MemoryUses additive_memory(const TaskGraph& graph, const Devices& devices, const Labels& labels) {
-  IdVector<TaskId, std::size_t> set_of(labels.size());
-  for (const TaskId id : labels.ids()) {
-    set_of[id] = index(labels[id]);
+MemoryUses additive_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  IdVector<TaskId, std::size_t> set_of;
+  for (const DeviceId label : placement.device) {
+    set_of.add(index(label));
+  }
+  IdVector<WeightId, std::size_t> weight_set;
+  for (const DeviceId home : placement.home) {
+    weight_set.add(index(home));
   }
   MemoryUses memory;
-  for (const MemoryUse& use : additive_sizes(graph, set_of, devices.size())) {
+  for (const MemoryUse& use : additive_sizes(graph, set_of, weight_set, devices.size())) {
     memory.add(use);
   }
   return memory;

@@ -13,10 +13,10 @@ bool is_held_once(const TaskGraph& graph, ValueId value);
 /// The steps that count: the first of each operator.
 std::vector<bool> counted_steps(const TaskGraph& graph);
 
-/// The size of each of `count` sets. A task whose set is `count` or more is in none.
+/// The size of each of `count` sets. A task or a weight whose set is `count` or more is in none.
 std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<TaskId, std::size_t>& set_of,
-                                      std::size_t count);
+                                      const IdVector<WeightId, std::size_t>& weight_set, std::size_t count);
 
-MemoryUses additive_memory(const TaskGraph& graph, const Devices& devices, const Labels& labels);
+MemoryUses additive_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 }  // namespace cleave

@@ -136,7 +136,7 @@ Placement Lowering::raise(const Solution& solution) const {
       stage[earlier] = std::min(stage[earlier], stage[task]);
     }
   }
-  Placement placement{Labels(graph.tasks.size()), graph.top_level};
+  Placement placement{Labels(graph.tasks.size()), graph.top_level, {}};
   placement.partition = IdVector<TaskId, std::uint32_t>(graph.tasks.size());
   StageId previous{};
   for (const TaskId task : graph.top_level) {
@@ -153,6 +153,7 @@ Placement Lowering::raise(const Solution& solution) const {
     placement.partition[task] = static_cast<std::uint32_t>(previous);
   }
   std::ranges::stable_sort(placement.order, {}, [&](TaskId task) { return stage[task]; });
+  placement.home = homes_with_first_users(graph, placement.device);
   return placement;
 }
 

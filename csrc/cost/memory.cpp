@@ -21,24 +21,23 @@ struct Tracked {
   std::vector<Transfer> transfers;
 };
 
-Tracked track(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order, const Labels& labels,
+Tracked track(const TaskGraph& graph, const Devices& devices, const Placement& placement,
               MemoryTracker::Options options) {
-  MemoryTracker tracker(graph, devices, order, options);
-  tracker.place_weights(labels);
-  for (const TaskId task : order) {
-    tracker.run(task, labels);
+  MemoryTracker tracker(graph, devices, placement.order, options);
+  tracker.place_weights(placement.home);
+  for (const TaskId task : placement.order) {
+    tracker.run(task, placement.device);
   }
   return {tracker.mark().totals, tracker.transfers()};
 }
 
-ExactMemory exact_memory_of(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order,
-                            const Labels& labels) {
-  const Tracked taken = track(graph, devices, order, labels, {.workspace = true, .untaken = false});
+ExactMemory memory_without_copies(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  const Tracked taken = track(graph, devices, placement, {.workspace = true, .untaken = false});
   if (devices.memory_model() == MemoryModel::kAdditive) {
-    return {additive_memory(graph, devices, labels), taken.transfers};
+    return {additive_memory(graph, devices, placement), taken.transfers};
   }
-  const Tracked all = track(graph, devices, order, labels, {});
-  const Tracked bare = track(graph, devices, order, labels, {.workspace = false, .untaken = false});
+  const Tracked all = track(graph, devices, placement, {});
+  const Tracked bare = track(graph, devices, placement, {.workspace = false, .untaken = false});
   ExactMemory result{{}, taken.transfers};
   for (const DeviceId id : devices.ids()) {
     result.memory.add({.weights = all.totals[id].weights,
@@ -76,20 +75,12 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
     : graph_(graph),
       devices_(devices),
       options_(options),
-      owned_(graph.tasks.size(),
-             [&](const auto& add) {
-               for (const WeightId weight : graph.weights.ids()) {
-                 if (const TaskId owner = graph.weights[weight].owner; owner != kNone<TaskId>) {
-                   add(graph.top_of(owner), weight);
-                 }
-               }
-             }),
       totals_(devices.size()),
       home_(graph.values.size(), kNoBuffer),
       copies_(graph.values.size(), kNoBuffer) {
   buffers_.reserve(graph.values.size() + (graph.values.size() / 8));
   for (const Weight& weight : graph.weights) {
-    buffers_.push_back({weight.owner == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
+    buffers_.push_back({weight.first_user == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
   }
   const BufferId host = allocate(devices.caller(), 0, kNoBuffer);
 
@@ -117,20 +108,20 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
   last_reads_ = by_step(graph, last_read);
 }
 
-void MemoryTracker::place_weights(const Labels& labels) {
-  for (const WeightId id : graph_.weights.ids()) {
-    if (const TaskId owner = graph_.weights[id].owner; owner != kNone<TaskId>) {
-      buffers_[index(id)].device = labels[owner];
+void MemoryTracker::place_weight(WeightId weight, DeviceId home) {
+  buffers_[index(weight)].device = home;
+  totals_[home].weights += devices_.allocation(home, graph_.weights[weight].bytes);
+}
+
+void MemoryTracker::place_weights(const Homes& homes) {
+  for (const WeightId id : homes.ids()) {
+    if (homes[id] != kNone<DeviceId>) {
+      place_weight(id, homes[id]);
     }
   }
 }
 
 void MemoryTracker::run(TaskId task, const Labels& labels) {
-  for (const WeightId id : owned_[task]) {
-    const DeviceId device = labels[graph_.weights[id].owner];
-    buffers_[index(id)].device = device;
-    totals_[device].weights += devices_.allocation(device, graph_.weights[id].bytes);
-  }
   for (std::size_t at = graph_.tasks[task].first_step; at < graph_.tasks[task].last_step; ++at) {
     const Step& step = graph_.steps[at];
     if (options_.untaken || !step.untaken) {
@@ -271,10 +262,10 @@ void MemoryTracker::roll_back(const Mark& mark) {
 }
 
 ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
-  ExactMemory result = exact_memory_of(graph, devices, placement.order, placement.device);
+  ExactMemory result = memory_without_copies(graph, devices, placement);
   DeviceSet with_copies;
   for (const Labels& copy : placement.copies) {
-    const MemoryUses memory = exact_memory_of(graph, devices, placement.order, copy).memory;
+    const MemoryUses memory = memory_without_copies(graph, devices, relabelled(graph, placement, copy)).memory;
     for (const DeviceId id : devices.ids()) {
       keep_fuller(result.memory[id], memory[id]);
     }
@@ -289,21 +280,36 @@ ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const P
         const auto is_there = [&](const Labels& copy) { return copy[id] == device; };
         all[id] = std::ranges::any_of(placement.copies, is_there) ? device : all[id];
       }
-      keep_fuller(result.memory[device], exact_memory_of(graph, devices, placement.order, all).memory[device]);
+      keep_fuller(result.memory[device],
+                  memory_without_copies(graph, devices, relabelled(graph, placement, all)).memory[device]);
     }
   }
   return result;
 }
 
+ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
+                         const Placement& placement) {
+  ExactMemory worst = exact_memory(graph, devices, placement);
+  for (const TaskGraph& other : others) {
+    const MemoryUses memory = exact_memory(other, devices, placement).memory;
+    for (const DeviceId id : devices.ids()) {
+      const Bytes waiting = std::max(worst.memory[id].waiting, memory[id].waiting);
+      worst.memory[id] = memory[id].peak > worst.memory[id].peak ? memory[id] : worst.memory[id];
+      worst.memory[id].waiting = waiting;
+    }
+  }
+  return worst;
+}
+
 IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
   IdVector<DeviceId, Bytes> result;
   if (devices.memory_model() == MemoryModel::kAdditive) {
-    for (const MemoryUse& use : additive_memory(graph, devices, placement.device)) {
+    for (const MemoryUse& use : additive_memory(graph, devices, placement)) {
       result.add(use.peak);
     }
     return result;
   }
-  for (const MemoryTracker::Totals& totals : track(graph, devices, placement.order, placement.device, {}).totals) {
+  for (const MemoryTracker::Totals& totals : track(graph, devices, placement, {}).totals) {
     result.add(totals.peak());
   }
   return result;
@@ -312,8 +318,8 @@ IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, 
 IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
   IdVector<TaskId, TaskMemory> needs(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId>) {
-      needs[graph.top_of(weight.owner)].weights += weight.bytes;
+    if (weight.first_user != kNone<TaskId>) {
+      needs[graph.top_of(weight.first_user)].weights += weight.bytes;
     }
   }
   for (const TaskId task : graph.top_level) {
@@ -323,7 +329,7 @@ IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
       TaskMemory here{.workspace = step.workspace};
       for (const Use& use : step.uses | std::views::filter([](const Use& u) { return u.kind == Use::Kind::kRead; })) {
         const WeightId weight = graph.values[use.value].weight;
-        const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;
+        const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].first_user;
         if (weight == kNone<WeightId>) {
           here.inputs += graph.values[use.value].bytes;
         } else if (owner == kNone<TaskId> || graph.top_of(owner) != task) {

@@ -45,17 +45,15 @@ class MemoryTracker {
 
   MemoryTracker(const TaskGraph& graph, const Devices& devices, const std::vector<TaskId>& order, Options options);
 
-  /// Settles every weight's device in advance. Without this, a weight counts as local until its owner has run.
-  void place_weights(const Labels& labels);
+  /// Counts a weight on its home. Until then, it counts as being on the device of whichever task reads it.
+  void place_weight(WeightId weight, DeviceId home);
+  void place_weights(const Homes& homes);
 
   /// Runs the next task of the order. It and its descendants must be labelled.
   void run(TaskId task, const Labels& labels);
 
   [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
   [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }
-  /// The weights that a top-level task and its descendants own.
-  [[nodiscard]] std::span<const WeightId> weights_of(TaskId task) const { return owned_[task]; }
-
   /// Starts `most_live` anew, so that it tells of the tasks that run from now on.
   void reset_most_live(DeviceId device) { totals_[device].most_live = 0; }
 
@@ -95,7 +93,6 @@ class MemoryTracker {
   const TaskGraph& graph_;
   const Devices& devices_;
   Options options_;
-  Rows<TaskId, WeightId> owned_;
   Rows<std::size_t, ValueId> last_uses_;   ///< For each step, the values that end with it.
   Rows<std::size_t, ValueId> last_reads_;  ///< For each step, the values whose copies end with it.
 
@@ -117,7 +114,12 @@ struct ExactMemory {
 /// By the devices' memory model. A device holds the weights of all its stages and copies, and runs one call at a time.
 ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
-/// The peaks of `footprint` alone, for a placement without copies.
+/// The transfers of `graph`, with each device's memory for the example that fills it most. `others` are the same tasks,
+/// sized on the other examples.
+ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
+                         const Placement& placement);
+
+/// The peaks of `exact_memory` alone, for a placement without copies.
 IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// What a task takes on a device of its own. For a region: all its weights, and its largest step.

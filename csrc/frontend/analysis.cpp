@@ -6,6 +6,7 @@
 
 #include "frontend/dependencies.h"
 #include "ir/names.h"
+#include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "support/disjoint_sets.h"
 
@@ -25,6 +26,11 @@ class GraphBuilder {
     method.exit = body.emplace_back(add_boundary("output"));
     add_dependencies(method, body, analysis_);
     graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
+    for (const jit::Node* node : method.effects.order) {
+      for (const jit::Node* maker : method.effects.of.at(node).base_makers) {
+        graph().result_views.push_back({analysis_.task_of.at(node), analysis_.task_of.at(maker)});
+      }
+    }
     for (const Aliases::Source& source : method.aliases.sources) {
       add_weights(source);
     }
@@ -46,7 +52,8 @@ class GraphBuilder {
         for (const std::size_t source : group.sources) {
           for_each_weight(method.aliases.sources[source], [&](WeightId weight) {
             keeper[weight] = std::min(keeper[weight], first);
-            graph().weights[weight].owner = keeper[weight];
+            graph().weights[weight].first_user = keeper[weight];
+            graph().weights[weight].needs_original = true;
             sets.join(index(first), index(keeper[weight]));
           });
         }
@@ -100,9 +107,11 @@ class GraphBuilder {
           {.name = std::move(names_.at(node)),
            .op = node->kind().toQualString(),
            .overload = schema == nullptr || schema->overload_name().empty() ? "default" : schema->overload_name(),
+           .module = module_path(node),
            .kind = effect->second.kind,
            .parent = parent,
            .on_caller = draws || effect->second.on_caller,
+           .needs_support = effect->second.kind == TaskKind::kCompute && computes_on_tensors(node),
            .restriction = draws                      ? "it draws random numbers"
                           : effect->second.on_caller ? "it stores into an argument, or has only a host kernel"
                                                      : ""},
@@ -131,7 +140,7 @@ class GraphBuilder {
         graph().weights.add({named ? source.name : "constant of " + graph().tasks[reader].name,
                              static_cast<Bytes>(tensor.storage().nbytes())});
       }
-      TaskId& owner = graph().weights[found->second].owner;
+      TaskId& owner = graph().weights[found->second].first_user;
       owner = std::min(owner, reader);
     });
   }

@@ -1,9 +1,11 @@
 #include "frontend/config_json.h"
 
 #include <charconv>
+#include <concepts>
 
 #include "frontend/inputs.h"
 #include "graph/device_text.h"
+#include "graph/options.h"
 #include "plan/profile_json.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -85,6 +87,32 @@ std::map<std::string, Bytes> read_max_memory(const JsonView& json) {
   });
 }
 
+/// Reads a key's value as its field's type says.
+template <class Field>
+Field read_key(const JsonView& json, Syntax syntax, const std::filesystem::path& folder) {
+  if constexpr (std::same_as<Field, bool>) {
+    return json.flag();
+  } else if constexpr (std::same_as<Field, std::int64_t>) {
+    return json.count();
+  } else if constexpr (std::same_as<Field, std::string>) {
+    return syntax == Syntax::kWord ? json.word() : json.text();
+  } else if constexpr (std::same_as<Field, std::vector<std::string>>) {
+    return json.texts();
+  } else if constexpr (std::same_as<Field, std::map<std::string, std::string>>) {
+    return syntax == Syntax::kAccelerate ? read_device_map(json) : json.entries(&JsonView::text);
+  } else if constexpr (std::same_as<Field, std::map<std::string, std::int64_t>>) {
+    return syntax == Syntax::kAccelerate ? read_max_memory(json) : json.entries(&JsonView::count);
+  } else if constexpr (std::same_as<Field, std::vector<Device>>) {
+    return list_of(read_device)(json);
+  } else if constexpr (std::same_as<Field, std::vector<Link>>) {
+    return list_of(read_link)(json);
+  } else if constexpr (std::same_as<Field, std::optional<Profile>>) {
+    return json.is_text() ? read_profile_file(folder / json.text()) : read_profile(json);
+  } else {
+    return read_partition_devices(json);
+  }
+}
+
 }  // namespace
 
 Config parse_config(std::string_view text, const std::filesystem::path& folder) {
@@ -94,37 +122,13 @@ Config parse_config(std::string_view text, const std::filesystem::path& folder) 
   Fields fields({document, "config"});
   std::int64_t format = 0;
   fields.read("format", format, &JsonView::count);
-  fields.read("devices", config.devices, list_of(read_device));
-  fields.read("strategy", config.strategy, &JsonView::word);
-  fields.read("objective", config.objective, &JsonView::word);
   fields.read("methods", config.methods, [&](const JsonView& methods) { return read_methods(methods, folder); });
-  fields.read("move_random_ops", config.move_random_ops, &JsonView::flag);
-  fields.read("pin", config.pin, [](const JsonView& pins) { return pins.entries(&JsonView::text); });
-  fields.read("keep_together", config.keep_together, &JsonView::texts);
-  fields.read("require_full_support", config.require_full_support, &JsonView::flag);
-  fields.read("stage_prefix", config.stage_prefix, &JsonView::text);
-  fields.read("fuse", config.fuse, &JsonView::flag);
-  fields.read("in_flight", config.in_flight, &JsonView::count);
-  fields.read("advise", config.advise, &JsonView::flag);
-  fields.read("device_map", config.device_map, read_device_map);
-  fields.read("max_memory", config.max_memory, read_max_memory);
-  fields.read("allows_single_node_partition", config.allows_single_node_partition, &JsonView::flag);
-  fields.read("non_compute_ops", config.non_compute_ops, &JsonView::texts);
-  fields.read("allowed_single_node_partition_ops", config.allowed_single_node_partition_ops, &JsonView::texts);
-  fields.read("remove_bookend_non_compute_ops", config.remove_bookend_non_compute_ops, &JsonView::flag);
-  fields.read("min_block_size", config.min_block_size, &JsonView::count);
-  fields.read("profile", config.profile, [&](const JsonView& profile) {
-    return profile.is_text() ? read_profile_file(folder / profile.text()) : read_profile(profile);
-  });
-  fields.read("links", config.links, list_of(read_link));
-  fields.read("memory_model", config.memory_model, &JsonView::word);
-  fields.read("time_model", config.time_model, &JsonView::word);
-  fields.read("saturate_host", config.saturate_host, &JsonView::flag);
-  fields.read("node_to_partition", config.node_to_partition,
-              [](const JsonView& nodes) { return nodes.entries(&JsonView::count); });
-  fields.read("partition_to_devices", config.partition_to_devices, read_partition_devices);
-  fields.read("strict", config.strict, &JsonView::flag);
-  fields.read("verbose", config.verbose, &JsonView::flag);
+  for_each_key(
+      [&]<class Field>(const Key& key, Field& field) {
+        fields.read(std::string(key.name), field,
+                    [&](const JsonView& json) { return read_key<Field>(json, key.syntax, folder); });
+      },
+      config);
   fields.finish();
   return config;
 }

@@ -103,4 +103,15 @@ Config with_devices_listed(Config config) {
   return config;
 }
 
+Config with_memory_reported(Config config) {
+  for (Device& device : config.devices) {
+    const c10::Device actual = to_torch_device(device.device);
+    if (!device.memory && device.rank == 0) {
+      device.memory = reported_memory(actual);
+      device.reserve = device.reserve.value_or(usual_reserve(actual, device.memory.value_or(0)));
+    }
+  }
+  return config;
+}
+
 }  // namespace cleave

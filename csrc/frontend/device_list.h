@@ -8,4 +8,7 @@ namespace cleave {
 /// numbers in `device_map` as their names.
 Config with_devices_listed(Config config);
 
+/// The config, with what each device of this process reports as its memory where none is given.
+Config with_memory_reported(Config config);
+
 }  // namespace cleave

@@ -1,13 +1,17 @@
 #include "frontend/examples.h"
 
+#include <fmt/ranges.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <algorithm>
 
 #include "frontend/binding.h"
 #include "frontend/example_json.h"
+#include "frontend/machine.h"
 #include "ir/inline_calls.h"
 #include "ir/values.h"
+#include "plan/profile_json.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -74,6 +78,34 @@ Examples requested_examples(const torch::jit::Module& module, const Inputs& exam
   std::vector<Method> methods = config.methods;
   if (methods.empty() || !example.empty()) {
     methods.insert(methods.begin(), {"forward", example});
+  }
+  return bind_examples(module, methods);
+}
+
+std::string describe_examples(const std::vector<Inputs>& examples) {
+  return without_lists_of_numbers(fmt::to_string(
+      fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", ")));
+}
+
+Examples recorded_examples(const jit::Module& module, const Plan& plan, const Inputs& example) {
+  const c10::Device caller = to_torch_device(plan.caller);
+  DeepCopy to_caller([&](const at::Tensor& tensor) { return is_present(caller) ? tensor.to(caller) : tensor; });
+  std::vector<Method> methods;
+  for (const std::string& name : plan.methods) {
+    if (name == "forward" && !example.empty()) {
+      methods.push_back({name, example});
+      continue;
+    }
+    for (const Plan::Example& recorded : plan.examples) {
+      if (recorded.method == name) {
+        methods.push_back({name, stand_in_example(recorded.arguments)});
+        methods.back().example =
+            to_caller(c10::ivalue::Tuple::create(methods.back().example)).toTupleRef().elements().vec();
+      }
+    }
+    if (methods.empty() || methods.back().name != name) {
+      fail("it records no example for {}", name);
+    }
   }
   return bind_examples(module, methods);
 }

@@ -23,6 +23,12 @@ Examples bind_examples(const torch::jit::Module& module, const std::vector<Metho
 /// Those of `config.methods`, and `example` for `forward` unless it is empty beside them.
 Examples requested_examples(const torch::jit::Module& module, const Inputs& example, const Config& config);
 
+/// What a profile says of the examples that it was made on.
+std::string describe_examples(const std::vector<Inputs>& examples);
+
+/// Tensors of zeros like the examples that a plan records, but `example`, unless it is empty, for `forward`.
+Examples recorded_examples(const jit::Module& module, const Plan& plan, const Inputs& example);
+
 /// A program that knows which of its arguments the examples have as sparse, quantized or expanded tensors.
 Program with_argument_forms(Program program, const std::vector<Plan::Example>& outlines);
 

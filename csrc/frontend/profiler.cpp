@@ -1,195 +1,95 @@
 #include "frontend/profiler.h"
 
-#include <ATen/core/grad_mode.h>
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
-#include <chrono>
-#include <map>
+#include <cmath>
+#include <numeric>
 
-#include "alias/operators.h"
-#include "frontend/sizing/interpreter.h"
-#include "frontend/sizing/node_runner.h"
-#include "frontend/sizing/probe.h"
-#include "ir/values.h"
+#include "frontend/binding.h"
+#include "frontend/device_list.h"
+#include "frontend/machine.h"
+#include "frontend/timing.h"
+#include "graph/devices.h"
 #include "support/fail.h"
-#include "support/progress.h"
 
 namespace cleave {
 namespace {
 
-constexpr std::size_t kRuns = 5;  // After one that warms up, and finds the operators that draw.
-constexpr std::int64_t kSmallCopy = 64;
-constexpr std::int64_t kLargeCopy = 8 << 20;
-
-template <class Call>
-Seconds time_of(const Call& call) {
-  const auto start = std::chrono::steady_clock::now();
-  call();
-  return std::chrono::duration<Seconds>(std::chrono::steady_clock::now() - start).count();
-}
-
-Seconds median(std::vector<Seconds> times) {
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-/// Times calls up to the end of the work that they queue on a device.
-class DeviceClock {
- public:
-  explicit DeviceClock(c10::Device device) : token_(at::zeros({1}).to(device)) {
-    std::vector<Seconds> idle(kRuns);
-    std::ranges::generate(idle, [&] { return time_of([&] { wait(); }); });
-    wait_time_ = median(idle);
-  }
-
-  template <class Call>
-  [[nodiscard]] Seconds time(const Call& call) const {
-    wait();
-    return std::max(0.0, time_of([&] {
-                           call();
-                           wait();
-                         }) - wait_time_);
-  }
-
- private:
-  /// A copy to the host waits for what was queued before it, on any backend.
-  void wait() const { static_cast<void>(token_.is_cpu() ? token_ : token_.cpu()); }
-
-  at::Tensor token_;
-  Seconds wait_time_ = 0;
-};
-
-/// One run's times.
-class Stopwatch {
- public:
-  Stopwatch(const Analysis& analysis, const std::vector<c10::Device>& devices)
-      : devices_(devices), times_(devices.size(), IdVector<TaskId, Seconds>(analysis.graph.tasks.size(), -1)) {
-    for (const c10::Device device : devices) {
-      clocks_.emplace_back(device);
-    }
-  }
-
-  /// An operator that may draw runs under the probe, so that the user's generator stays as it was.
-  void run(TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack, bool draws) {
-    const auto call = [&](jit::Stack& on) {
-      draws ? static_cast<void>(observe([&] { runner_.run(node, on); }, at::GradMode::is_enabled()))
-            : runner_.run(node, on);
-    };
-    for (std::size_t at = 0; at < devices_.size(); ++at) {
-      if (!devices_[at].is_cpu() && !draws && !effect.on_caller && !takes_gradient(node)) {
-        time_elsewhere(at, task, node, effect, stack);
-      }
-    }
-    const Seconds time = time_of([&] { call(stack); });
-    for (std::size_t at = 0; at < devices_.size(); ++at) {
-      if (devices_[at].is_cpu()) {
-        add(at, task, time);
-      }
-    }
-  }
-
-  [[nodiscard]] Seconds time(std::size_t device, TaskId task) const { return times_[device][task]; }
-
- private:
-  void add(std::size_t device, TaskId task, Seconds time) {
-    times_[device][task] = std::max(times_[device][task], 0.0) + time;
-  }
-
-  void time_elsewhere(std::size_t at, TaskId task, jit::Node* node, const Effect& effect, const jit::Stack& stack) {
-    try {
-      jit::Stack moved;
-      for (std::size_t i = 0; i < stack.size(); ++i) {
-        const bool stays = std::ranges::any_of(effect.operands, [&](const Operand& operand) {
-          return operand.holder == node && operand.offset == i && operand.access == Access::kHost;
-        });
-        moved.push_back(DeepCopy(
-            [&](const at::Tensor& tensor) { return stays ? tensor.clone() : tensor.to(devices_[at]); })(stack[i]));
-      }
-      for (const std::size_t input : device_inputs(node, effect)) {
-        moved[input] = devices_[at];
-      }
-      const jit::Stack held = moved;  // So that freeing the copies is not timed.
-      add(at, task, clocks_[at].time([&] { runner_.run(node, moved); }));
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device lacks the operator, or the room.
-    }
-  }
-
-  const std::vector<c10::Device>& devices_;
-  std::vector<DeviceClock> clocks_;
-  std::vector<IdVector<TaskId, Seconds>> times_;
-  NodeRunner runner_;
-};
-
-void run_examples(const Analysis& analysis, const std::vector<Inputs>& examples, const OperatorHook& hook) {
-  SizedGraph scratch{analysis.graph, {}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
-  for (std::size_t i = 0; i < examples.size(); ++i) {
-    const MethodAnalysis& method = analysis.methods[i];
-    try {
-      record_run(analysis, method, examples[i], c10::kCPU, RunMode::kData, scratch, hook);
-    } catch (const RunFailure& failure) {
-      fail_on_example(analysis, method, examples[i], failure);
-    }
-  }
-}
-
-void refuse_uncopyable_state(const Analysis& analysis) {
-  for (const TaskId task : analysis.nodes.ids()) {
-    if (const jit::Node* node = analysis.nodes[task];
-        node != nullptr && std::ranges::any_of(node->inputs(), is_uncopyable, &jit::Value::type)) {
+/// Each device once, and the caller's.
+std::vector<c10::Device> present_devices(const Config& config, c10::Device caller) {
+  const Devices devices(with_devices_listed(config).devices, canonical_device(caller.str()));
+  std::vector<c10::Device> result;
+  for (const DeviceId id : devices.ids()) {
+    const c10::Device device = to_torch_device(devices[id].device);
+    if (!is_present(device)) {
       fail(
-          "{} uses an object of a C++ class that cannot be copied, so profiling would change it\n  give the class "
-          "def_pickle, or give the devices times, flops and bandwidth",
-          analysis.graph.tasks[task].name);
+          "{} cannot be profiled, because this machine lacks it\n  profile where it is, or give it flops and bandwidth",
+          devices[id].device);
+    }
+    if (std::ranges::count(result, device) == 0) {
+      result.push_back(device);
+    }
+  }
+  return result;
+}
+
+/// Devices of one type whose totals are this close get the same times, their mean. A plan would otherwise hop between
+/// them after the noise of the measurement.
+void pool_like_devices(const std::vector<c10::Device>& devices, std::vector<IdVector<TaskId, Seconds>>& times) {
+  constexpr double kMostDifference = 0.15;
+  const auto total = [&](std::size_t at) {
+    return std::accumulate(times[at].begin(), times[at].end(), 0.0,
+                           [](Seconds sum, Seconds time) { return sum + std::max(time, 0.0); });
+  };
+  std::vector<std::vector<std::size_t>> kinds;
+  for (std::size_t at = 0; at < devices.size(); ++at) {
+    const auto found = std::ranges::find_if(kinds, [&](const std::vector<std::size_t>& kind) {
+      return devices[kind.front()].type() == devices[at].type() &&
+             std::abs(total(kind.front()) - total(at)) <= kMostDifference * total(at);
+    });
+    if (found == kinds.end()) {
+      kinds.push_back({at});
+    } else {
+      found->push_back(at);
+    }
+  }
+  for (const std::vector<std::size_t>& kind : kinds) {
+    for (const TaskId task : times.front().ids()) {
+      Seconds sum = 0;
+      double count = 0;
+      for (const std::size_t at : kind) {
+        sum += std::max(times[at][task], 0.0);
+        count += times[at][task] >= 0 ? 1 : 0;
+      }
+      for (const std::size_t at : kind) {
+        times[at][task] = count > 0 ? sum / count : -1;
+      }
     }
   }
 }
 
 }  // namespace
 
-std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, const std::vector<Inputs>& examples,
-                                                      const std::vector<c10::Device>& devices) {
-  refuse_uncopyable_state(analysis);
-  std::map<TaskId, bool> draws;
-  NodeRunner runner;
-  std::int64_t calls = 0;
-  std::optional<Progress> progress(std::in_place, "profiling");
-  run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& /*effect*/, jit::Stack& stack) {
-    const bool drew = observe([&] { runner.run(node, stack); }, at::GradMode::is_enabled()).draws;
-    draws[task] |= drew;
-    ++calls;
-  });
-  Progress& timed = progress.emplace("profiling", calls * static_cast<std::int64_t>(kRuns));
-  std::vector<Stopwatch> runs;
-  for (std::size_t run = 0; run < kRuns; ++run) {
-    Stopwatch& stopwatch = runs.emplace_back(analysis, devices);
-    run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack) {
-      stopwatch.run(task, node, effect, stack, !draws.contains(task) || draws[task]);
-      timed.advance();
-    });
-  }
-  std::vector<IdVector<TaskId, Seconds>> result(devices.size());
-  std::vector<Seconds> times(kRuns);
-  for (std::size_t device = 0; device < devices.size(); ++device) {
-    for (const TaskId task : analysis.graph.tasks.ids()) {
-      std::transform(runs.begin(), runs.end(), times.begin(),
-                     [&](const Stopwatch& run) { return run.time(device, task); });
-      result[device].add(median(times));
+Profile measure_profile(const Analysis& analysis, const std::vector<Inputs>& examples, const Config& config) {
+  const std::vector<c10::Device> devices = present_devices(config, caller_device(examples));
+
+  Profile profile{fingerprint(analysis), describe_examples(examples), {}, {}};
+  std::vector<IdVector<TaskId, Seconds>> times = time_operators(analysis, examples, devices);
+  pool_like_devices(devices, times);
+  for (std::size_t at = 0; at < devices.size(); ++at) {
+    Profile::Device& measured = profile.devices.emplace_back(Profile::Device{canonical_device(devices[at].str()), {}});
+    for (const TaskId task : times[at].ids()) {
+      if (times[at][task] >= 0) {
+        measured.times[analysis.graph.tasks[task].name] = times[at][task];
+      }
+    }
+    for (const c10::Device to : devices) {
+      if (to != devices[at]) {
+        const Link link = time_link(devices[at], to);
+        profile.links.push_back({measured.device, canonical_device(to.str()), link.bandwidth, link.latency});
+      }
     }
   }
-  return result;
-}
-
-Link time_link(c10::Device from, c10::Device to) {
-  const DeviceClock clock(to);
-  const auto time_copy = [&](std::int64_t bytes) {
-    const at::Tensor source = at::zeros({bytes}, at::kByte).to(from);
-    std::vector<Seconds> times(kRuns);
-    std::ranges::generate(times, [&] { return clock.time([&] { static_cast<void>(source.to(to)); }); });
-    return median(times);
-  };
-  const Seconds latency = time_copy(kSmallCopy);
-  return {{}, {}, static_cast<double>(kLargeCopy) / std::max(time_copy(kLargeCopy) - latency, 1e-9), latency};
+  return profile;
 }
 
 }  // namespace cleave

@@ -3,6 +3,7 @@
 #include "alias/operators.h"
 #include "frontend/binding.h"
 #include "frontend/sizing/interpreter.h"
+#include "graph/devices.h"
 #include "support/fail.h"
 
 namespace cleave {
@@ -13,9 +14,9 @@ void fail_on_example(const Analysis& analysis, const MethodAnalysis& method, con
        method.program.method, describe_arguments(example), analysis.graph.tasks[failure.task].name, failure.what());
 }
 
-SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
+Model size_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
   const c10::Device caller = caller_device(examples);
-  SizedGraph result{analysis.graph, {"shapes", {}}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
+  Model result{analysis.graph, {"shapes", {}}, IdVector<TaskId, std::set<Signature>>(analysis.graph.tasks.size())};
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const MethodAnalysis& method = analysis.methods[i];
     const std::size_t steps = result.graph.steps.size();
@@ -48,20 +49,29 @@ SizedGraph size_values(const Analysis& analysis, const std::vector<Inputs>& exam
   return result;
 }
 
-std::vector<TaskGraph> size_others(const Analysis& analysis, const std::vector<std::vector<Inputs>>& others,
-                                   SizedGraph& sized) {
-  std::vector<TaskGraph> graphs;
-  for (const std::vector<Inputs>& examples : others) {
-    SizedGraph other = size_values(analysis, examples);
+Model build_model(const Analysis& analysis, const Examples& examples) {
+  Model model = size_values(analysis, examples.largest);
+  for (const std::vector<Inputs>& inputs : examples.others) {
+    Model other = size_values(analysis, inputs);
     for (const TaskId id : other.signatures.ids()) {
-      sized.signatures[id].merge(other.signatures[id]);
+      model.signatures[id].merge(other.signatures[id]);
     }
-    if (sized.sizing.method == "shapes" || other.sizing.method == "example_run") {
-      sized.sizing = other.sizing;
+    if (model.sizing.method == "shapes" || other.sizing.method == "example_run") {
+      model.sizing = other.sizing;
     }
-    graphs.push_back(std::move(other.graph));
+    model.other_examples.push_back(std::move(other.graph));
   }
-  return graphs;
+  for (const jit::Node* node : analysis.nodes) {
+    model.nodes.add(node);
+  }
+  model.source = {fingerprint(analysis), examples.methods, examples.outlines, describe_examples(examples.largest),
+                  canonical_device(caller_device(examples.largest).str())};
+  if (const Inputs& first = examples.largest.front(); !first.empty() && first[0].isModule()) {
+    for (const jit::NameValue& attribute : first[0].toModule().named_attributes()) {
+      model.source.attributes.push_back(attribute.name);
+    }
+  }
+  return model;
 }
 
 }  // namespace cleave

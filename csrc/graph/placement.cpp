@@ -44,6 +44,30 @@ void cut_block(const TaskGraph& graph, const Placement& placement, const std::ve
 
 }  // namespace
 
+Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels) {
+  Homes homes;
+  for (const Weight& weight : graph.weights) {
+    homes.add(weight.first_user == kNone<TaskId> ? kNone<DeviceId> : labels[weight.first_user]);
+  }
+  return homes;
+}
+
+Placement make_placement(const TaskGraph& graph, Labels labels, std::vector<TaskId> order) {
+  Homes homes = homes_with_first_users(graph, labels);
+  return {std::move(labels), std::move(order), std::move(homes)};
+}
+
+Placement relabelled(const TaskGraph& graph, const Placement& placement, Labels labels) {
+  Placement copy = make_placement(graph, std::move(labels), placement.order);
+  const Homes before = homes_with_first_users(graph, placement.device);
+  for (const WeightId id : graph.weights.ids()) {
+    if (placement.home[id] != before[id]) {
+      copy.home[id] = placement.home[id];
+    }
+  }
+  return copy;
+}
+
 std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root) {
   DeviceId found = kNone<DeviceId>;
   for (const TaskId id : graph.subtree(root)) {
@@ -84,7 +108,7 @@ std::vector<Stage> cut_into_stages(const TaskGraph& graph, const Placement& plac
 }
 
 Placement placement_of(const TaskGraph& graph, const std::vector<Stage>& stages) {
-  Placement placement{Labels(graph.tasks.size(), kNone<DeviceId>), {}};
+  Placement placement{Labels(graph.tasks.size(), kNone<DeviceId>), {}, {}};
   IdVector<TaskId, bool> listed(graph.tasks.size(), false);
   for (const Stage& stage : stages) {
     for (const TaskId task : stage.tasks) {
@@ -133,6 +157,7 @@ Placement placement_of(const TaskGraph& graph, const std::vector<Stage>& stages)
     }
   }
   run_ready();
+  placement.home = homes_with_first_users(graph, placement.device);
   return placement;
 }
 

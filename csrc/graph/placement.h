@@ -9,21 +9,36 @@
 
 namespace cleave {
 
+/// Each task's device.
 using Labels = IdVector<TaskId, DeviceId>;
+
+/// The device that keeps each weight between calls. A task elsewhere gets a copy on every call. None for a weight that
+/// no task uses, which stays where it is.
+using Homes = IdVector<WeightId, DeviceId>;
 
 /// Why a strategy put a task where it did, beyond the task's own restriction.
 enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend, kQuicker, kStrategy };
 
 /// What a strategy returns.
 struct Placement {
-  Labels device;                      ///< Only the labels of compute tasks mean anything.
-  std::vector<TaskId> order;          ///< The top-level tasks, as they run. Inside a region, program order holds.
+  Labels device;              ///< Only the labels of compute tasks mean anything.
+  std::vector<TaskId> order;  ///< The top-level tasks, as they run. Inside a region, program order holds.
+  Homes home;
   IdVector<TaskId, Reason> reason{};  ///< May be empty, for kFirstChoice throughout.
   /// May be empty. A stage ends where this changes, even if the device does not.
   IdVector<TaskId, std::uint32_t> partition{};
   /// Other ways to run the same stages, each on devices that hold copies of some of them.
   std::vector<Labels> copies{};
 };
+
+/// Puts each weight on the device of its first user, as every strategy does.
+Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels);
+
+/// A placement with those homes.
+Placement make_placement(const TaskGraph& graph, Labels labels, std::vector<TaskId> order);
+
+/// The placement that runs one of `placement.copies`. A weight that lives with its first user goes along with it.
+Placement relabelled(const TaskGraph& graph, const Placement& placement, Labels labels);
 
 /// Tasks of one block that run in a row on one device, and become one function.
 struct Stage {
@@ -56,7 +71,8 @@ void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceI
 std::vector<Stage> cut_into_stages(const TaskGraph& graph, const Placement& placement,
                                    std::string_view prefix = "stage_");
 
-/// The placement that `segment` would have cut into `stages`. Tasks in no stage run as early as the order allows.
+/// The placement that `cut_into_stages` would have cut into `stages`. Tasks in no stage run as early as the order
+/// allows.
 Placement placement_of(const TaskGraph& graph, const std::vector<Stage>& stages);
 
 }  // namespace cleave

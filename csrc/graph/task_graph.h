@@ -19,6 +19,7 @@ struct Task {
   std::string name{};
   std::string op{};
   std::string overload{};
+  std::string module{};  ///< The path of the module that it came from. Empty for the root, and in a frozen model.
   TaskKind kind = TaskKind::kCompute;
   TaskId parent = kNone<TaskId>;
   TaskId end{};                               ///< One past the last descendant.
@@ -27,6 +28,7 @@ struct Task {
   std::vector<TaskId> inputs{};               ///< Those of them whose results it takes.
   /// Runs where the caller's inputs are: it draws random numbers, or writes to an argument.
   bool on_caller = false;
+  bool needs_support = true;  ///< False for a compute task that only stores a tensor, or calls a class written in C++.
   DeviceSet allowed = DeviceSet().set();  ///< By support and pins. Tasks that stay together have the same.
   DeviceSet lacking{};                    ///< The devices that do not support it.
   std::string restriction{};              ///< Why it cannot go just anywhere.
@@ -39,11 +41,18 @@ struct Task {
   }
 };
 
-/// One storage of the module, however many tensors view it. It lives on its owner's device.
+/// One storage of the module, however many tensors view it. A placement gives it a home.
 struct Weight {
   std::string name{};
   Bytes bytes = 0;
-  TaskId owner = kNone<TaskId>;  ///< None: no task uses it, and it stays where it is.
+  TaskId first_user = kNone<TaskId>;  ///< None: no task uses it, and it stays where it is.
+  bool needs_original = false;        ///< Its first user cannot do with a copy, as when it writes to it.
+};
+
+/// A view that the caller gets beside its base, and a task that may make that base. The view runs where the base is.
+struct ResultView {
+  TaskId view;
+  TaskId base_maker;
 };
 
 /// Tasks that must share a device, because a copy of some storage would not do in its place.
@@ -90,11 +99,20 @@ struct Step {
 };
 
 /// A program as strategies see it. Values and steps are empty until an example has sized it.
+///
+/// For `return relu(linear(x, w))`, with a weight `w` of 64 bytes and tensors of 16:
+///
+///   task      after     step reads   step makes
+///   input     -         -            x (16)
+///   linear    input     x, w (64)    y (16)
+///   relu      linear    y            z (16)
+///   output    relu      z            -
 struct TaskGraph {
   IdVector<TaskId, Task> tasks;
   std::vector<TaskId> top_level;  ///< Method after method, each between glue for its entry and its exit.
   IdVector<WeightId, Weight> weights;
   std::vector<KeepTogether> keep_together;
+  std::vector<ResultView> result_views;
   IdVector<ValueId, Value> values;
   std::vector<Step> steps;
 

@@ -31,7 +31,7 @@ Positions positions_of(const TaskGraph& graph, const Placement& placement) {
 }
 
 void verify_cover(const TaskGraph& graph, const Placement& placement, const std::vector<Stage>& stages) {
-  IdVector<TaskId, const Stage*> home(graph.tasks.size(), nullptr);
+  IdVector<TaskId, const Stage*> stage_of(graph.tasks.size(), nullptr);
   for (const Stage& stage : stages) {
     if (stage.tasks.empty()) {
       fail("{} has no nodes\n  remove it", stage.name);
@@ -39,8 +39,8 @@ void verify_cover(const TaskGraph& graph, const Placement& placement, const std:
     for (const TaskId root : stage.tasks) {
       for (const TaskId id : graph.subtree(root)) {
         const Task& task = graph.tasks[id];
-        if (home[id] != nullptr) {
-          fail("{} is in both {} and {}\n  list it once", task.name, home[id]->name, stage.name);
+        if (stage_of[id] != nullptr) {
+          fail("{} is in both {} and {}\n  list it once", task.name, stage_of[id]->name, stage.name);
         }
         if (task.kind == TaskKind::kGlue) {
           fail("{} is in {}, but it must stay in the method, between stages", task.name, stage.name);
@@ -48,12 +48,12 @@ void verify_cover(const TaskGraph& graph, const Placement& placement, const std:
         if (task.kind == TaskKind::kCompute && placement.device[id] != stage.device) {
           fail("{} is in {}, but is placed on another device", task.name, stage.name);
         }
-        home[id] = &stage;
+        stage_of[id] = &stage;
       }
     }
   }
   for (const TaskId id : graph.tasks.ids()) {
-    if (graph.tasks[id].kind == TaskKind::kCompute && home[id] == nullptr) {
+    if (graph.tasks[id].kind == TaskKind::kCompute && stage_of[id] == nullptr) {
       fail("{} is in no stage\n  add it to one", graph.tasks[id].name);
     }
   }
@@ -113,6 +113,23 @@ void verify_constraints(const TaskGraph& graph, const Devices& devices, const La
   }
 }
 
+void verify_homes(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  for (const WeightId id : graph.weights.ids()) {
+    const Weight& weight = graph.weights[id];
+    if (weight.first_user == kNone<TaskId>) {
+      continue;
+    }
+    if (index(id) >= placement.home.size() || index(placement.home[id]) >= devices.size()) {
+      fail("the weight {} has no home\n  put it on one of the devices", weight.name);
+    }
+    if (const DeviceId needed = placement.device[weight.first_user];
+        weight.needs_original && placement.home[id] != needed) {
+      fail("{} is on {}, but {} works in place on it, on {}\n  put the weight there too", weight.name,
+           devices[placement.home[id]].name, graph.tasks[weight.first_user].name, devices[needed].name);
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const TaskGraph& graph, const Devices& devices, const Placement& placement,
@@ -120,11 +137,13 @@ void verify(const TaskGraph& graph, const Devices& devices, const Placement& pla
   verify_cover(graph, placement, stages);
   verify_order(graph, placement, stages);
   verify_constraints(graph, devices, placement.device);
+  verify_homes(graph, devices, placement);
   for (const DeviceId id : memory.ids()) {
     if (memory[id].peak > devices.capacity(id)) {
-      fail("{} would need {}, and has {}\n  {} of that are weights\n  move something off it, or give it {} more",
-           devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)),
-           format_bytes(memory[id].weights), format_bytes(memory[id].peak - devices.capacity(id)));
+      fail_to_place(
+          "{} would need {}, and has {}\n  {} of that are weights\n  move something off it, or give it {} more",
+          devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)),
+          format_bytes(memory[id].weights), format_bytes(memory[id].peak - devices.capacity(id)));
     }
   }
 }

@@ -63,7 +63,7 @@ class Auto {
     const auto add = [&](const auto& strategy) {
       try {
         starts_.push_back(lowering_.lower(strategy()));
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a strategy that refuses gives no start.
+      } catch (const NoPlacement&) {  // NOLINT(bugprone-empty-catch): a strategy that refuses gives no start.
       }
     };
     for (const auto strategy : {place_by_size, place_by_kernighan_lin, place_cost_aware, place_sparse_nn}) {
@@ -166,7 +166,7 @@ class Auto {
     try {  // Filling follows peak memory.
       place_by_size(Lowering(graph_, devices, options_.model), options_);
       return true;
-    } catch (const Error&) {
+    } catch (const NoPlacement&) {
       return false;
     }
   }

@@ -93,7 +93,7 @@ class Capability {
   Placement form_groups() {
     for (;;) {
       check_interrupt();
-      Placement placement{labels(), {}};
+      Placement placement = make_placement(graph_, labels(), {});
       IdVector<TaskId, Support> support(graph_.tasks.size(), Support::kNo);
       for (const TaskId task : graph_.top_level) {
         const std::optional<DeviceId> sole = sole_device(graph_, placement.device, task);
@@ -105,8 +105,9 @@ class Capability {
       }
       bool changed = false;
       for (const Stage& stage : cut_into_stages(graph_, placement)) {
-        if (stage.device == device_) {
-          changed = drop_if_small(stage) || (options_.remove_bookend_non_compute_ops && trim(stage)) || changed;
+        // With full support required, a group that is too small has nowhere better to go.
+        if (stage.device == device_ && !options_.keys.require_full_support) {
+          changed = drop_if_small(stage) || (options_.keys.remove_bookend_non_compute_ops && trim(stage)) || changed;
         }
       }
       if (!changed) {
@@ -118,19 +119,19 @@ class Capability {
   bool drop_if_small(const Stage& stage) {
     std::vector<TaskId> operators;
     std::int64_t computing = 0;
-    bool may_stand_alone = options_.allows_single_node_partition;
+    bool may_stand_alone = options_.keys.allows_single_node_partition;
     for (const TaskId root : stage.tasks) {
       for (const TaskId id : graph_.subtree(root)) {
         const Task& task = graph_.tasks[id];
         if (task.kind == TaskKind::kCompute) {
           operators.push_back(id);
           computing += computes(id) ? 1 : 0;
-          may_stand_alone |= op_matches_any(options_.allowed_single_node_partition_ops, task.op, task.overload);
+          may_stand_alone |= op_matches_any(options_.keys.allowed_single_node_partition_ops, task.op, task.overload);
         }
       }
     }
-    const bool too_small =
-        (computing <= 1 && !may_stand_alone) || (options_.min_block_size > 1 && computing < options_.min_block_size);
+    const bool too_small = (computing <= 1 && !may_stand_alone) ||
+                           (options_.keys.min_block_size > 1 && computing < options_.keys.min_block_size);
     if (!too_small || std::ranges::any_of(operators, [&](TaskId id) { return next_device(id) == kNone<DeviceId>; })) {
       return false;
     }
@@ -170,7 +171,7 @@ class Capability {
     for (const TaskId id : graph_.subtree(root)) {
       const Task& task = graph_.tasks[id];
       if (task.kind == TaskKind::kCompute && task.op != "aten::view" &&
-          !op_matches_any(options_.non_compute_ops, task.op, task.overload)) {
+          !op_matches_any(options_.keys.non_compute_ops, task.op, task.overload)) {
         return true;
       }
     }

@@ -42,6 +42,17 @@ std::vector<Bytes> cut_costs(const TaskGraph& graph) {
   return costs;
 }
 
+/// For each top-level task, the weights that it or one of its descendants is the first to use.
+Rows<TaskId, WeightId> weights_by_first_user(const TaskGraph& graph) {
+  return {graph.tasks.size(), [&](const auto& add) {
+            for (const WeightId weight : graph.weights.ids()) {
+              if (const TaskId user = graph.weights[weight].first_user; user != kNone<TaskId>) {
+                add(graph.top_of(user), weight);
+              }
+            }
+          }};
+}
+
 /// One walk over the program, which gives each stretch to the device that takes the longest one.
 class Walk {
  public:
@@ -53,6 +64,7 @@ class Walk {
         cuts_(cuts),
         slack_(slack),
         tracker_(graph, devices, graph.top_level, {}),
+        weights_of_(weights_by_first_user(graph)),
         labels_(graph.tasks.size(), kNone<DeviceId>),
         unit_device_(units.all.size(), kNone<DeviceId>),
         booked_(devices.size()),
@@ -60,8 +72,8 @@ class Walk {
         weights_before_(1) {
     for (const TaskId task : graph.top_level) {
       Bytes bytes = 0;
-      for (const WeightId id : tracker_.weights_of(task)) {
-        bytes += is_free(graph.tasks[graph.weights[id].owner], devices) ? graph.weights[id].bytes : 0;
+      for (const WeightId id : weights_of_[task]) {
+        bytes += is_free(graph.tasks[graph.weights[id].first_user], devices) ? graph.weights[id].bytes : 0;
       }
       weights_before_.push_back(weights_before_.back() + bytes);
     }
@@ -105,7 +117,7 @@ class Walk {
       previous = places_anything(at, stretch.end) ? stretch.device : previous;
       at = stretch.end;
     }
-    return Placement{std::move(labels_), graph_.top_level};
+    return make_placement(graph_, std::move(labels_), graph_.top_level);
   }
 
  private:
@@ -201,6 +213,9 @@ class Walk {
         booked_[device].used = true;
       }
       assign(graph_, devices_, task, device, labels_);
+      for (const WeightId weight : weights_of_[task]) {
+        tracker_.place_weight(weight, labels_[graph_.weights[weight].first_user]);
+      }
       tracker_.run(task, labels_);
       if (!fits_everywhere()) {
         break;
@@ -246,6 +261,7 @@ class Walk {
   const std::vector<Bytes>& cuts_;
   double slack_;
   MemoryTracker tracker_;
+  Rows<TaskId, WeightId> weights_of_;
   Labels labels_;
   std::vector<DeviceId> unit_device_;
   std::vector<std::size_t> newly_booked_;

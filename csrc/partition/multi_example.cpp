@@ -12,20 +12,6 @@ constexpr int kMostRoundsOverExamples = 16;
 
 }  // namespace
 
-ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
-                         const Placement& placement) {
-  ExactMemory worst = exact_memory(graph, devices, placement);
-  for (const TaskGraph& other : others) {
-    const MemoryUses memory = exact_memory(other, devices, placement).memory;
-    for (const DeviceId id : devices.ids()) {
-      const Bytes waiting = std::max(worst.memory[id].waiting, memory[id].waiting);
-      worst.memory[id] = memory[id].peak > worst.memory[id].peak ? memory[id] : worst.memory[id];
-      worst.memory[id].waiting = waiting;
-    }
-  }
-  return worst;
-}
-
 Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
                      std::string_view strategy, const StrategyOptions& options) {
   Placed placed = place(graph, devices, strategy, options);
@@ -51,7 +37,7 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
     }
     try {
       placed = place(graph, tightened, strategy, options);
-    } catch (const Error&) {
+    } catch (const NoPlacement&) {
       break;
     }
   }
@@ -59,7 +45,7 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
   for (const TaskGraph& other : others) {
     place(other, devices, "auto", {});
   }
-  fail(
+  fail_to_place(
       "no placement was found that fits all the examples\n  on the last that was tried, {}\n  give the devices more "
       "memory, or make a plan for each example",
       shortage);

@@ -5,10 +5,6 @@
 /// One placement for several examples. `others` are the same tasks as `graph`, sized on the other examples.
 namespace cleave {
 
-/// The transfers of `graph`, with each device's memory for the example that fills it most.
-ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
-                         const Placement& placement);
-
 /// `place` for `graph`, again and again with the room held back that the others turn out to need.
 Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
                      std::string_view strategy, const StrategyOptions& options);

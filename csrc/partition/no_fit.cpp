@@ -28,23 +28,24 @@ Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)
 
 /// Throws if the operators that can go on no other device overflow this one even when all else keeps away.
 void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId device, const std::string& growth) {
-  Placement placement{Labels(graph.tasks.size(), devices.caller()), graph.top_level};
+  Labels labels(graph.tasks.size(), devices.caller());
   const Task* confined = nullptr;
   for (const TaskId id : graph.tasks.ids()) {
     const Task& task = graph.tasks[id];
     if (task.kind == TaskKind::kCompute && !task.restriction.empty() &&
         task.allowed == DeviceSet().set(index(device))) {
-      placement.device[id] = device;
+      labels[id] = device;
       confined = confined == nullptr ? &task : confined;
     }
   }
   if (confined == nullptr || device == devices.caller()) {
     return;
   }
+  const Placement placement = make_placement(graph, std::move(labels), graph.top_level);
   if (const Bytes peak = exact_memory(graph, devices, placement).memory[device].peak; peak > devices.capacity(device)) {
-    fail("the nodes that can go only on {} need {}, and its memory is {}\n  {} {}\n  lift that, or {}",
-         devices[device].name, format_bytes(peak), format_bytes(devices.capacity(device)), confined->name,
-         confined->restriction, growth);
+    fail_to_place("the nodes that can go only on {} need {}, and its memory is {}\n  {} {}\n  lift that, or {}",
+                  devices[device].name, format_bytes(peak), format_bytes(devices.capacity(device)), confined->name,
+                  confined->restriction, growth);
   }
 }
 
@@ -73,8 +74,9 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
     check_confined(graph, devices, id, growth);
   }
   if (offered == kUnlimited) {
-    fail("the devices with a limit have too little for the inputs, the results and what cannot go elsewhere\n  {}",
-         growth);
+    fail_to_place(
+        "the devices with a limit have too little for the inputs, the results and what cannot go elsewhere\n  {}",
+        growth);
   }
 
   const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
@@ -89,10 +91,10 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
                   format_bytes(need.inputs), format_bytes(need.outputs), format_bytes(need.workspace));
   const std::string remedy = fmt::format("{}, or add the host with --device cpu", growth);
   if (need.total() > devices.capacity(largest)) {
-    fail("one node does not fit: {}, and the largest device, {}, has {}\n  {}\n  {}\n  {}", node, devices[largest].name,
-         format_bytes(devices.capacity(largest)), parts, model, remedy);
+    fail_to_place("one node does not fit: {}, and the largest device, {}, has {}\n  {}\n  {}\n  {}", node,
+                  devices[largest].name, format_bytes(devices.capacity(largest)), parts, model, remedy);
   }
-  fail("no placement fits: {}\n  the largest node, {}: {}\n  {}", model, node, parts, remedy);
+  fail_to_place("no placement fits: {}\n  the largest node, {}: {}\n  {}", model, node, parts, remedy);
 }
 
 }  // namespace cleave

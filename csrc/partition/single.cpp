@@ -30,11 +30,11 @@ Placement place_on_single(const TaskGraph& graph, const Devices& devices, const 
     }
   }
   if (largest == kNone<DeviceId> && obstacle != nullptr) {
-    fail("no one device can take the whole model: {} {}\n  use the strategy auto or capability", obstacle->name,
-         obstacle->restriction);
+    fail_to_place("no one device can take the whole model: {} {}\n  use the strategy auto or capability",
+                  obstacle->name, obstacle->restriction);
   }
-  fail("the model needs {} on one device, and the largest, {}, has {}\n  use the strategy auto to spread it",
-       format_bytes(needed), devices[largest].name, format_bytes(devices.capacity(largest)));
+  fail_to_place("the model needs {} on one device, and the largest, {}, has {}\n  use the strategy auto to spread it",
+                format_bytes(needed), devices[largest].name, format_bytes(devices.capacity(largest)));
 }
 
 }  // namespace cleave

@@ -64,18 +64,18 @@ Placed place(const TaskGraph& graph, const Devices& devices, std::string_view st
   const Progress progress("searching");
   Lowering lowering(graph, devices, options.model);
   Placed placed = find_strategy(strategy)(lowering, options);
-  if (options.saturate_host) {
+  if (options.keys.saturate_host) {
     saturate_host(graph, devices, placed.placement);
   }
   return placed;
 }
 
 Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device) {
-  Placement placement{Labels(graph.tasks.size()), graph.top_level};
+  Labels labels(graph.tasks.size());
   for (const TaskId task : graph.top_level) {
-    assign(graph, devices, task, device, placement.device);
+    assign(graph, devices, task, device, labels);
   }
-  return placement;
+  return make_placement(graph, std::move(labels), graph.top_level);
 }
 
 }  // namespace cleave

@@ -6,21 +6,15 @@
 #include <vector>
 
 #include "cost/lowering.h"
+#include "graph/options.h"
 
 namespace cleave {
 
-/// The keys of a config that steer a strategy.
+/// A config as a strategy needs it: with the keys that name nodes and costs resolved against one graph.
 struct StrategyOptions {
-  bool allows_single_node_partition = false;
-  std::vector<std::string> non_compute_ops{};
-  std::vector<std::string> allowed_single_node_partition_ops{};
-  bool remove_bookend_non_compute_ops = false;
-  std::int64_t min_block_size = 1;
-
+  PlanOptions keys{};
   CostModel model{};
-  bool saturate_host = false;
   std::map<TaskId, std::int64_t> node_to_partition{};
-  std::map<std::int64_t, std::vector<std::int64_t>> partition_to_devices{};
 };
 
 /// A placement, with the objective's value for it and a value that no placement beats.
@@ -33,7 +27,7 @@ struct Placed {
 /// Throws, with the names that exist, unless there is such a strategy.
 void check_strategy(std::string_view name);
 
-/// Runs the strategy that a config names. Throws, with the reason, if it finds no placement.
+/// Runs the strategy that a config names. Throws NoPlacement, with the reason, if it finds none.
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
 
 /// What a placement that no strategy chose is worth.

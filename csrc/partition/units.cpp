@@ -12,7 +12,7 @@ void join_tied_weights(const TaskGraph& graph, const Devices& devices, const IdV
   for (const Step& step : graph.steps) {
     for (const Use& use : step.uses) {
       const WeightId weight = use.kind == Use::Kind::kRead ? graph.values[use.value].weight : kNone<WeightId>;
-      const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].owner;
+      const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].first_user;
       if (owner != kNone<TaskId> && is_free(graph.tasks[owner], devices) && is_free(graph.tasks[step.task], devices) &&
           graph.tasks[owner].allowed == graph.tasks[step.task].allowed &&
           graph.values[use.value].bytes > needs[graph.top_of(step.task)].activations()) {
@@ -49,8 +49,8 @@ Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<
 
   IdVector<TaskId, Bytes> weights(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId> && is_free(graph.tasks[weight.owner], devices)) {
-      weights[graph.top_of(weight.owner)] += weight.bytes;
+    if (weight.first_user != kNone<TaskId> && is_free(graph.tasks[weight.first_user], devices)) {
+      weights[graph.top_of(weight.first_user)] += weight.bytes;
     }
   }
 

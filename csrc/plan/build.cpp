@@ -5,6 +5,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "plan/edits.h"
 #include "plan/figures.h"
 #include "plan/stages.h"
 
@@ -84,9 +85,21 @@ std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::funct
   return reasons;
 }
 
-Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
-              const std::vector<Stage>& stages, const ExactMemory& used, const Costs& costs) {
+Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& options, const Costs& costs,
+                const Decision& decision, const ExactMemory& used) {
+  const TaskGraph& graph = model.graph;
+  const Placement& placement = decision.placement;
+  const std::vector<Stage>& stages = decision.stages;
   Plan plan;
+  plan.fingerprint = model.source.fingerprint;
+  plan.methods = model.source.methods;
+  plan.examples = model.source.examples;
+  plan.sizing = model.sizing;
+  plan.groups = model.groups;
+  plan.strategy = options.strategy;
+  plan.time_model = options.time_model;
+  plan.move_random_ops = options.move_random_ops;
+  plan.objective = {options.objective, decision.value, decision.lower_bound};
   plan.caller = devices[devices.caller()].device;
   plan.in_flight = devices.in_flight();
   plan.memory_model = devices.memory_model() == MemoryModel::kPeak ? "peak" : "additive";
@@ -118,12 +131,14 @@ Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& p
     }
   }
   plan.transfers = describe_transfers(graph, devices, placement.device, stage_of, used.transfers, costs);
-  if (!stages.empty()) {
+  plan.reasons = decision.reasons;
+  if (plan.reasons.empty() && !stages.empty()) {
     plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, placement, id); });
   }
   plan.nodes = describe_nodes(graph, devices, placement, costs);
   plan.links = describe_links(devices, costs);
   schedule_stages(plan);
+  seal(plan);
   return plan;
 }
 

@@ -5,14 +5,25 @@
 #include <functional>
 
 #include "cost/time.h"
+#include "graph/model.h"
+#include "graph/options.h"
 
 namespace cleave {
 
 /// Each node with its reason, as a plan groups them. `why` is asked for every task that has an operator's name.
 std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::function<std::string(TaskId)>& why);
 
-/// The part of a plan that follows from a placement: its devices, stages, regions, transfers, nodes and reasons.
-Plan describe(const TaskGraph& graph, const Devices& devices, const Placement& placement,
-              const std::vector<Stage>& stages, const ExactMemory& used, const Costs& costs = {});
+/// What a strategy, or a person's edits, decided.
+struct Decision {
+  Placement placement;
+  std::vector<Stage> stages;
+  Seconds value = 0;  ///< Of the objective.
+  Seconds lower_bound = 0;
+  std::vector<Plan::Reason> reasons{};  ///< If empty, they follow from the placement.
+};
+
+/// Fills every field of a plan but its advice.
+Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& options, const Costs& costs,
+                const Decision& decision, const ExactMemory& used);
 
 }  // namespace cleave

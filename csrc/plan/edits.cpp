@@ -55,9 +55,6 @@ void seal(Plan& plan) {
 }
 
 Edits edits_of(const Plan& plan) {
-  if (plan.checksum.empty() && plan.examples.empty()) {
-    return {};
-  }
   const auto [stages, modules, rest] = checksums_of(plan);
   return {!plan.checksum.starts_with(stages), plan.checksum.find("-" + modules + "-") == std::string::npos,
           !plan.checksum.ends_with(rest)};

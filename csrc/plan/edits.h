@@ -15,8 +15,7 @@ struct Edits {
   [[nodiscard]] bool any() const { return stages || modules || rest; }
 };
 
-/// Order, spacing and the letter case of devices make no edit. Without a checksum, a plan with examples counts as
-/// edited throughout.
+/// Order, spacing and the letter case of devices make no edit. A plan without a checksum counts as edited throughout.
 Edits edits_of(const Plan& plan);
 
 /// An entry of `modules` that does not follow from the stages.

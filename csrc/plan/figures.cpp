@@ -11,7 +11,7 @@ namespace {
 /// For each compute task, the most that its device holds while the top-level task around it runs.
 IdVector<TaskId, Bytes> memory_during(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
   MemoryTracker tracker(graph, devices, placement.order, {});
-  tracker.place_weights(placement.device);
+  tracker.place_weights(placement.home);
   IdVector<TaskId, Bytes> memory(graph.tasks.size());
   const auto for_operators = [&](TaskId top, const auto& visit) {
     for (const TaskId id : graph.subtree(top)) {
@@ -41,8 +41,8 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
                                        const Costs& costs) {
   IdVector<TaskId, Bytes> weights(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId>) {
-      weights[weight.owner] += weight.bytes;
+    if (weight.first_user != kNone<TaskId>) {
+      weights[weight.first_user] += weight.bytes;
     }
   }
   IdVector<TaskId, Bytes> outputs(graph.tasks.size());

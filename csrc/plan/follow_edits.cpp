@@ -41,7 +41,7 @@ class Editor {
     for (const TaskId id : graph.tasks.ids()) {
       if (const Task& task = graph.tasks[id]; task.kind == TaskKind::kCompute) {
         tasks_.push_back(id);
-        leaves_.emplace_back(module_of(task.name, plan.methods), task.name, index(placement_.device[id]));
+        leaves_.emplace_back(task.module, task.name, index(placement_.device[id]));
       }
     }
     for (const auto& entry : plan.modules) {
@@ -49,7 +49,7 @@ class Editor {
     }
   }
 
-  Revision run() && {
+  Decision run() && {
     verify(graph_, devices_, placement_, stages_, {});
     const Edits edits = edits_of(plan_);
     if (edits.stages) {
@@ -58,6 +58,7 @@ class Editor {
       follow_modules();
     }
     label_the_rest();
+    placement_.home = homes_with_first_users(graph_, placement_.device);
     if (!edits.stages && why_.empty()) {
       restore_copies();
     }
@@ -71,7 +72,7 @@ class Editor {
       const auto found = old.find(graph_.tasks[id].name);
       return why_.contains(id) ? why_.at(id) : std::string(found == old.end() ? kEdited : found->second);
     };
-    return {std::move(placement_), std::move(stages_), group_reasons(graph_, why)};
+    return {std::move(placement_), std::move(stages_), 0, 0, group_reasons(graph_, why)};
   }
 
  private:
@@ -235,7 +236,7 @@ Costs recorded_costs(const Plan& plan, const TaskGraph& graph, const Devices& de
   return costs;
 }
 
-Revision follow_edits(const Plan& plan, const TaskGraph& graph, const Devices& devices) {
+Decision follow_edits(const Plan& plan, const TaskGraph& graph, const Devices& devices) {
   return Editor(plan, graph, devices).run();
 }
 

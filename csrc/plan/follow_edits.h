@@ -5,6 +5,7 @@
 #include <map>
 
 #include "cost/time.h"
+#include "plan/build.h"
 
 /// From a plan that was edited back to the planner's terms.
 namespace cleave {
@@ -18,14 +19,8 @@ void restore_support(const Plan& plan, const Devices& devices, TaskGraph& graph)
 /// The measured times and the links that the plan records, for the devices that it still has.
 Costs recorded_costs(const Plan& plan, const TaskGraph& graph, const Devices& devices);
 
-struct Revision {
-  Placement placement;
-  std::vector<Stage> stages;
-  std::vector<Plan::Reason> reasons;
-};
-
 /// The placement that the edits ask for. Edited stages hold as they are written. An edited entry of `modules` moves its
 /// operators, and those that must stay with them. Throws if the edits contradict each other, or name what is not there.
-Revision follow_edits(const Plan& plan, const TaskGraph& graph, const Devices& devices);
+Decision follow_edits(const Plan& plan, const TaskGraph& graph, const Devices& devices);
 
 }  // namespace cleave

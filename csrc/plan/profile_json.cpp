@@ -21,6 +21,17 @@ Json json_of(const Link& link) {
   return {{"from", link.from}, {"to", link.to}, {"bandwidth", link.bandwidth}, {"latency", link.latency}};
 }
 
+std::string without_lists_of_numbers(std::string text) {
+  for (std::size_t open = text.find('['); open != std::string::npos; open = text.find('[', open + 1)) {
+    const std::size_t close = text.find_first_of("[]", open + 1);
+    const bool is_list = open > 0 && std::string_view("([ ").find(text[open - 1]) != std::string_view::npos;
+    if (is_list && close != std::string::npos && text[close] == ']' && close > open + 1) {
+      text.replace(open + 1, close - open - 1, "...");
+    }
+  }
+  return text;
+}
+
 Profile read_profile(const JsonView& json) {
   check_format(json, "profile");
   if (!json.find("inputs")) {

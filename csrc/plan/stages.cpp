@@ -12,11 +12,16 @@ namespace {
 using StageNumbers = IdVector<TaskId, std::size_t>;
 
 /// For each stage, its weights and the tensors that it makes.
-std::vector<Bytes> sizes_of(const TaskGraph& graph, const Devices& devices, const StageNumbers& stage_of,
-                            std::size_t count) {
+std::vector<Bytes> sizes_of(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+                            const StageNumbers& stage_of, std::size_t count) {
+  IdVector<WeightId, std::size_t> weight_stage;  // A weight counts for its first user's stage, if its home is there.
+  for (const WeightId id : graph.weights.ids()) {
+    const TaskId user = graph.weights[id].first_user;
+    weight_stage.add(user != kNone<TaskId> && placement.home[id] == placement.device[user] ? stage_of[user] : count);
+  }
   std::vector<Bytes> sizes(count + 1);
   if (devices.memory_model() == MemoryModel::kAdditive) {
-    std::ranges::transform(additive_sizes(graph, stage_of, count), sizes.begin(), &MemoryUse::peak);
+    std::ranges::transform(additive_sizes(graph, stage_of, weight_stage, count), sizes.begin(), &MemoryUse::peak);
     return sizes;
   }
   IdVector<TaskId, Bytes> most(graph.tasks.size());
@@ -28,8 +33,8 @@ std::vector<Bytes> sizes_of(const TaskGraph& graph, const Devices& devices, cons
     sizes[stage_of[step.task]] += std::max<Bytes>(made - most[step.task], 0);
     most[step.task] = std::max(most[step.task], made);
   }
-  for (const Weight& weight : graph.weights) {
-    sizes[weight.owner == kNone<TaskId> ? count : stage_of[weight.owner]] += weight.bytes;
+  for (const WeightId id : graph.weights.ids()) {
+    sizes[weight_stage[id]] += graph.weights[id].bytes;
   }
   return sizes;
 }
@@ -97,7 +102,7 @@ std::vector<Plan::Stage> describe_stages(const TaskGraph& graph, const Devices& 
       }
     }
   }
-  const std::vector<Bytes> sizes = sizes_of(graph, devices, stage_of, stages.size());
+  const std::vector<Bytes> sizes = sizes_of(graph, devices, placement, stage_of, stages.size());
   std::vector<Plan::Stage> result;
   result.reserve(stages.size());
   for (const Stage& stage : stages) {

@@ -13,4 +13,15 @@ template <class... Args>
   throw Error(fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// A strategy found no placement. Whoever has another thing to try catches this, and lets all other errors pass.
+class NoPlacement : public Error {
+ public:
+  using Error::Error;
+};
+
+template <class... Args>
+[[noreturn]] void fail_to_place(fmt::format_string<Args...> format, Args&&... args) {
+  throw NoPlacement(fmt::format(format, std::forward<Args>(args)...));
+}
+
 }  // namespace cleave

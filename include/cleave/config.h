@@ -1,67 +1,13 @@
 #pragma once
 
-#include <cleave/device.h>
+#include <cleave/basic_config.h>
 #include <cleave/inputs.h>
-#include <cleave/profile.h>
 
-#include <map>
-#include <optional>
-#include <string>
 #include <vector>
 
 namespace cleave {
 
-/// What to plan for. docs/reference.md describes every key.
-struct Config {
-  std::vector<Device> devices{};
-  std::string strategy = "auto";
-  std::string objective = "latency";
-  /// Methods to split over one placement of the weights. Empty: `forward` alone. List one again for each further
-  /// example that the plan must fit.
-  std::vector<Method> methods{};
-  /// Lets random operators run on any device, where they draw from that device's generator.
-  bool move_random_ops = false;
-  /// Puts a module path or a node on a device, given by its name.
-  std::map<std::string, std::string> pin{};
-  /// Module paths, each of which stays on one device.
-  std::vector<std::string> keep_together{};
-  /// Fails, with the list of them, if any operators are supported only by the last device.
-  bool require_full_support = false;
-  std::string stage_prefix = "stage_";
-  /// Plans and runs each chain of small operators as one node. The split then loads only with Cleave's library.
-  bool fuse = false;
-  /// The requests of a pipeline that the devices must have room for at once.
-  std::int64_t in_flight = 1;
-  /// Plans again with more memory and with more operators, and lists in the plan what helped.
-  bool advise = false;
-
-  // As accelerate has them: a device is "cpu", an accelerator's number, or a device's name. See docs/editing.md.
-  std::map<std::string, std::string> device_map{};
-  std::map<std::string, std::int64_t> max_memory{};
-
-  // For the strategy `capability`. docs/support.md describes them.
-  bool allows_single_node_partition = false;
-  std::vector<std::string> non_compute_ops{};
-  std::vector<std::string> allowed_single_node_partition_ops{};
-  bool remove_bookend_non_compute_ops = false;
-  std::int64_t min_block_size = 1;
-
-  /// For the registered pass: a module that cannot be split throws, where it would otherwise warn and run whole.
-  bool strict = false;
-  /// For the registered pass: each plan is printed on standard error.
-  bool verbose = false;
-
-  // Costs, and torch.fx's strategies. docs/placement.md describes them.
-  std::optional<Profile> profile{};
-  std::vector<Link> links{};
-  std::string memory_model = "peak";
-  std::string time_model = "stages";
-  /// Copies the stages to idle devices that are large enough.
-  bool saturate_host = false;
-  /// For `aot_based`: the partition of each node or module path.
-  std::map<std::string, std::int64_t> node_to_partition{};
-  /// For `aot_based`: each partition's devices, as places in `devices`. It runs on the first; the others get copies.
-  std::map<std::int64_t, std::vector<std::int64_t>> partition_to_devices{};
-};
+/// What to plan for.
+using Config = BasicConfig<std::vector<Method>>;
 
 }  // namespace cleave

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,21 @@ def _text_of(plan: Plan) -> str:
     if not isinstance(plan, Plan):
         raise Error(f"expected a Plan, and got {type(plan).__name__}\n  read JSON with Plan.from_json")
     return plan.to_json()
+
+
+def _call_planner(
+    operator: str,
+    module: Model,
+    example: Example | None,
+    devices: Devices,
+    examples: Sequence[Example],
+    methods: Mapping[str, Example] | None,
+    **keys: object,
+) -> Any:
+    """Calls an operator that plans. `keys` are those of a config, which the library checks."""
+    scripted, pairs = _bind(module, _examples(example, examples, methods))
+    plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
+    return call_long(operator, scripted._c, pairs, to_json(devices=plain_devices, **keys), masks)
 
 
 def plan(
@@ -101,36 +117,8 @@ def plan(
         node_to_partition: For "aot_based": the partition of each node or module path.
         partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.
     """
-    scripted, pairs = _bind(mapped(module), _examples(example, examples, methods))
-    plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
-    config = to_json(
-        devices=plain_devices,
-        strategy=strategy,
-        objective=objective,
-        move_random_ops=move_random_ops,
-        pin=pin,
-        keep_together=keep_together,
-        require_full_support=require_full_support,
-        stage_prefix=stage_prefix,
-        fuse=fuse,
-        in_flight=in_flight,
-        advise=advise,
-        device_map=device_map,
-        max_memory=max_memory,
-        allows_single_node_partition=allows_single_node_partition,
-        non_compute_ops=non_compute_ops,
-        allowed_single_node_partition_ops=allowed_single_node_partition_ops,
-        remove_bookend_non_compute_ops=remove_bookend_non_compute_ops,
-        min_block_size=min_block_size,
-        profile=profile,
-        links=links,
-        memory_model=memory_model,
-        time_model=time_model,
-        saturate_host=saturate_host,
-        node_to_partition=node_to_partition,
-        partition_to_devices=partition_to_devices,
-    )
-    return Plan.from_json(call_long("_plan_methods", scripted._c, pairs, config, masks))
+    arguments = dict(locals())
+    return Plan.from_json(_call_planner("_plan_methods", mapped(arguments.pop("module")), **arguments))
 
 
 def profile(
@@ -184,8 +172,9 @@ def split(
     **options: Any,
 ) -> torch.jit.ScriptModule:
     """`plan`, then `apply`. It takes the arguments of `plan`."""
-    scripted, _ = _bind(mapped(module, outlives_the_call=True), _examples(example, examples, methods))
-    return apply(scripted, plan(scripted, example, devices=devices, examples=examples, methods=methods, **options))
+    inspect.signature(plan).bind(module, **options)  # Raises TypeError for a keyword that `plan` does not take.
+    lasting = mapped(module, outlives_the_call=True)
+    return wrap(_call_planner("_split_methods", lasting, example, devices, examples, methods, **options))
 
 
 def plan_of(module: torch.jit.ScriptModule) -> Plan | None:

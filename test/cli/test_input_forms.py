@@ -95,7 +95,8 @@ def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
 
 
 def test_the_schema_of_a_config_has_the_keys_of_its_parser():
-    source = (SCHEMAS.parent / "csrc/frontend/config_json.cpp").read_text()
+    table = (SCHEMAS.parent / "csrc/graph/options.h").read_text()
+    parser = (SCHEMAS.parent / "csrc/frontend/config_json.cpp").read_text()
     schema = validator("config").schema
-    for owner, keys in [("config", schema["properties"]), ("device", schema["$defs"]["device"]["properties"])]:
-        assert set(re.findall(rf'fields\.\w+\("(\w+)", {owner}\.', source)) == set(keys) - {"$schema", "format"}
+    assert set(re.findall(r'\.name = "(\w+)"', table)) == set(schema["properties"]) - {"$schema", "format", "methods"}
+    assert set(re.findall(r'fields\.\w+\("(\w+)", device\.', parser)) == set(schema["$defs"]["device"]["properties"])

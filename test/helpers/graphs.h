@@ -94,11 +94,11 @@ inline Devices devices_with(const std::vector<Bytes>& limits, bool host = false,
 
 /// Program order, with one device number for each operator.
 inline Placement placed(const TaskGraph& graph, const Devices& devices, const std::vector<int>& labels) {
-  Placement placement{Labels(graph.tasks.size(), devices.caller()), graph.top_level};
+  Labels all(graph.tasks.size(), devices.caller());
   for (std::size_t i = 0; i < labels.size(); ++i) {
-    placement.device[static_cast<TaskId>(i + 1)] = static_cast<DeviceId>(labels[i]);
+    all[static_cast<TaskId>(i + 1)] = static_cast<DeviceId>(labels[i]);
   }
-  return placement;
+  return make_placement(graph, std::move(all), graph.top_level);
 }
 
 }  // namespace cleave::test

@@ -10,13 +10,13 @@
 #include <iostream>
 #include <random>
 
-#include "api/fused_planning.h"
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "frontend/binding.h"
 #include "graph/verify.h"
 #include "plan/build.h"
 #include "support/text.h"
+#include "transform/fuse/planned.h"
 
 namespace cleave::test {
 namespace {
@@ -79,15 +79,15 @@ Config on_sims(int count, std::optional<std::int64_t> memory) {
 Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse) {
   std::mt19937 random(seed);
   Analysis analysis = analyze_methods(module, {"forward"}, false);
-  const std::string model = fingerprint(analysis);
-  const std::vector<Inputs> examples{bind_example(module, "forward", example)};
-  SizedGraph sized = size_values(analysis, examples);
-  const Devices devices(on_sims(count).devices, "cpu");
-  StrategyOptions options;
-  const std::vector<FusedGroup> groups =
-      fuse ? fuse_to_plan(analysis, sized, options, examples, devices, {}) : std::vector<FusedGroup>();
-  const TaskGraph& graph = sized.graph;
-  Placement placement{Labels(graph.tasks.size()), shuffled_order(graph, random)};
+  const Examples examples = bind_examples(module, {{"forward", example}});
+  PlanRequest request{build_model(analysis, examples), {on_sims(count).devices, "cpu"}, {}};
+  if (fuse) {
+    request = fuse_request(analysis, request, examples);
+  }
+  const TaskGraph& graph = request.model.graph;
+  const Devices& devices = request.devices;
+
+  Placement placement{Labels(graph.tasks.size()), shuffled_order(graph, random), {}};
   for (const TaskId id : graph.tasks.ids()) {
     placement.device[id] = graph.tasks[id].on_caller ? devices.caller() : static_cast<DeviceId>(random() % count);
   }
@@ -96,14 +96,11 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
       placement.device[id] = placement.device[group.tasks.front()];
     }
   }
+  placement.home = homes_with_first_users(graph, placement.device);
   const std::vector<Stage> stages = cut_into_stages(graph, placement);
   const ExactMemory used = exact_memory(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
-  Plan plan = describe(graph, devices, placement, stages, used);
-  plan.fingerprint = model;
-  plan.groups = groups;
-  plan.methods = {"forward"};
-  return plan;
+  return build_plan(request.model, devices, {}, {}, {placement, stages}, used);
 }
 
 Module reloaded(const Module& module, std::optional<c10::Device> map_location) {

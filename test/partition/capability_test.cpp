@@ -44,8 +44,8 @@ struct Case {
   }
 
   /// The verified stages, such as "0:12 1:3" for operators 1 and 2 on device 0, and then 3 on device 1.
-  [[nodiscard]] std::string stages(const StrategyOptions& options, std::string_view strategy = "capability") const {
-    const Placement placement = place(graph, devices, strategy, options).placement;
+  [[nodiscard]] std::string stages(const PlanOptions& keys, std::string_view strategy = "capability") const {
+    const Placement placement = place(graph, devices, strategy, {keys}).placement;
     const std::vector<Stage> all = cut_into_stages(graph, placement);
     verify(graph, devices, placement, all, exact_memory(graph, devices, placement).memory);
     std::string text;
@@ -63,7 +63,7 @@ Devices one_and_host(Bytes memory = 1000) {
   return devices_with({memory}, /*host=*/true);
 }
 
-StrategyOptions singles() {
+PlanOptions singles() {
   return {.allows_single_node_partition = true};
 }
 

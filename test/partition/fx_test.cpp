@@ -55,7 +55,11 @@ TEST(Additive, TheLedgerEqualsACountFromScratch) {
     for (int edit = 0; edit < 60; ++edit) {
       const auto node = static_cast<NodeId>(random() % 12);
       (set_of[lowering.task_of[node]] ^= 1U) == 0 ? estimate.add(node) : estimate.remove(node);
-      ASSERT_EQ(estimate.bytes(), additive_sizes(graph, set_of, 1).front().peak);
+      IdVector<WeightId, std::size_t> weight_set;
+      for (const Weight& weight : graph.weights) {
+        weight_set.add(set_of[weight.first_user]);
+      }
+      ASSERT_EQ(estimate.bytes(), additive_sizes(graph, set_of, weight_set, 1).front().peak);
     }
   }
 }
@@ -148,14 +152,14 @@ TEST(SparseNn, PacksTablesAndCopiesTheMergedDensePart) {
   ASSERT_EQ(stages.size(), 3);
   EXPECT_EQ(stages.back().tasks, (std::vector{TaskId{1}, TaskId{5}}));
   ASSERT_EQ(placement.copies.size(), 1);
-  EXPECT_EQ(operator_labels(graph, {placement.copies.front(), {}}), (std::vector{1, 0, 1, 0, 1}));
+  EXPECT_EQ(operator_labels(graph, {placement.copies.front(), {}, {}}), (std::vector{1, 0, 1, 0, 1}));
   EXPECT_TRUE(fails_with([] { labels(recommender(300), additive({560, 560, 560, 560}), "sparse_nn"); },
                          {"copies the dense part", "560 B"}));
 }
 
 StrategyOptions maps(const std::vector<std::int64_t>& partitions,
                      std::map<std::int64_t, std::vector<std::int64_t>> devices) {
-  StrategyOptions options{.partition_to_devices = std::move(devices)};
+  StrategyOptions options{.keys = {.partition_to_devices = std::move(devices)}};
   for (std::size_t at = 0; at < partitions.size(); ++at) {
     options.node_to_partition[static_cast<TaskId>(at + 1)] = partitions[at];
   }
@@ -191,10 +195,10 @@ TEST(SaturateHost, CopiesAllStagesToIdleDevicesThatAreLargeEnough) {
   // The partitions take 80 and 48 bytes. The last two devices are one too few, or too small, for a third set.
   const TaskGraph graph = three_adds();
   StrategyOptions options = maps({0, 0, 1}, {{0, {0}}, {1, {1}}});
-  options.saturate_host = true;
+  options.keys.saturate_host = true;
   const Placement placement = checked(graph, additive({80, 80, 50, 90, 79, 79}), "aot_based", options).placement;
   ASSERT_EQ(placement.copies.size(), 1);
-  EXPECT_EQ(operator_labels(graph, {placement.copies.front(), {}}), (std::vector{3, 3, 2}));
+  EXPECT_EQ(operator_labels(graph, {placement.copies.front(), {}, {}}), (std::vector{3, 3, 2}));
 }
 
 }  // namespace

@@ -7,13 +7,12 @@
 #include <map>
 #include <mutex>
 
-#include "api/accelerate.h"
 #include "api/planning.h"
-#include "api/restrictions.h"
 #include "api/storage.h"
 #include "frontend/config_json.h"
 #include "frontend/machine.h"
 #include "ir/values.h"
+#include "planner/restrictions.h"
 #include "support/fail.h"
 #include "support/guard.h"
 #include "support/interrupt.h"
@@ -53,13 +52,12 @@ Config with_methods(Config config, const IValue& methods) {
 std::string describe_nodes(const IValue& module, const IValue& methods) {
   const Examples examples = requested_examples(to_module(module), {}, with_methods({}, methods));
   const Analysis analysis = analyze_methods(to_module(module), examples.methods, false);
-  SizedGraph sized = size_values(analysis, examples.largest);
-  size_others(analysis, examples.others, sized);
+  const Model model = build_model(analysis, examples);
   const auto tensors = [](const std::vector<TensorInfo>& list) {
     return c10::fmap(list, [](const TensorInfo& each) { return Json::array({each.dtype, each.sizes, each.bytes}); });
   };
   Json nodes = Json::array();
-  for_each_node_info(analysis, sized, [&](TaskId /*task*/, const NodeInfo& node) {
+  for_each_node_info(model, [&](TaskId /*task*/, const NodeInfo& node) {
     nodes.push_back(
         Json::array({node.name, node.op, node.overload, node.module, tensors(node.inputs), tensors(node.outputs)}));
   });
@@ -67,7 +65,7 @@ std::string describe_nodes(const IValue& module, const IValue& methods) {
 }
 
 /// `masks` has, for each device, the names of the nodes that its predicate refused.
-Plan plan_methods(const IValue& module, const IValue& methods, const std::string& config_json, const IValue& masks) {
+Config python_config(const IValue& methods, const std::string& config_json, const IValue& masks) {
   Config config = with_methods(parse_config(config_json), methods);
   const Inputs refused = to_inputs(masks);
   for (std::size_t i = 0; i < std::min(refused.size(), config.devices.size()); ++i) {
@@ -77,7 +75,7 @@ Plan plan_methods(const IValue& module, const IValue& methods, const std::string
     }
     config.devices[i].supports = [names](const NodeInfo& node) { return !names->contains(node.name); };
   }
-  return plan(to_module(module), {}, config);
+  return config;
 }
 
 /// Python's `with` blocks, by number.
@@ -130,7 +128,11 @@ void define_private(torch::Library& library) {
   });
   library.def("_plan_methods(Any module, Any methods, str config, Any masks) -> str",
               [](const IValue& module, const IValue& methods, const std::string& config, const IValue& masks) {
-                return plan_methods(module, methods, config, masks).to_json();
+                return plan(to_module(module), {}, python_config(methods, config, masks)).to_json();
+              });
+  library.def("_split_methods(Any module, Any methods, str config, Any masks) -> Any",
+              [](const IValue& module, const IValue& methods, const std::string& config, const IValue& masks) {
+                return IValue(split(to_module(module), {}, python_config(methods, config, masks))._ivalue());
               });
   library.def("_profile_methods(Any module, Any methods, str config) -> str",
               [](const IValue& module, const IValue& methods, const std::string& config) {

@@ -75,7 +75,7 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
     const auto analyse = [&] {
       return analyze({with_argument_forms(prepare(*graph, self, "forward"), outlines)}, options);
     };
-    auto [plan, analysis, labels] = plan_analysed(analyse, {{"forward"}, {inputs}}, config);
+    auto [plan, analysis] = plan_analysed(analyse, {{"forward"}, {inputs}}, config);
     if (const Layout layout = layout_of(plan, analysis, /*needs_devices=*/true); !layout.stages.empty()) {
       graph = rewrite_graph(std::move(analysis), layout, unit);
     }

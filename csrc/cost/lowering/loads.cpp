@@ -79,8 +79,8 @@ void add_loads(Lowering& lowering) {
   const bool is_additive = lowering.devices.memory_model() == MemoryModel::kAdditive;
   const DeviceId first{};
   for (const Weight& weight : lowering.graph.weights) {
-    if (weight.owner != kNone<TaskId> && never_falls_back(lowering, weight.owner)) {
-      Problem::Node& node = lowering.problem.nodes[lowering.node_of[weight.owner]];
+    if (weight.first_user != kNone<TaskId> && never_falls_back(lowering, weight.first_user)) {
+      Problem::Node& node = lowering.problem.nodes[lowering.node_of[weight.first_user]];
       node.load.size += is_additive ? weight.bytes : lowering.devices.allocation(first, weight.bytes);
       node.least.size += weight.bytes;
     }

@@ -43,7 +43,7 @@ std::vector<CallerTransfer> add_tensors(Lowering& lowering) {
   for (const ValueId id : graph.values.ids()) {
     const Value& value = graph.values[id];
     const NodeId maker =
-        node_at(lowering, value.weight == kNone<WeightId> ? value.maker : graph.weights[value.weight].owner);
+        node_at(lowering, value.weight == kNone<WeightId> ? value.maker : graph.weights[value.weight].first_user);
     const auto bytes = static_cast<double>(value.bytes);
     readers.clear();
     std::ranges::copy_if(all[id], std::back_inserter(readers), [&](NodeId reader) {

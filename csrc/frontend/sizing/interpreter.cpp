@@ -53,8 +53,8 @@ Bytes shared_bytes(const c10::IValue& value) {
 
 class Interpreter {
  public:
-  Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode,
-              SizedGraph& sized, const OperatorHook& hook)
+  Interpreter(const Analysis& analysis, const MethodAnalysis& method, c10::Device caller, RunMode mode, Model& sized,
+              const OperatorHook& hook)
       : hook_(hook),
         analysis_(analysis),
         method_(method),
@@ -457,7 +457,7 @@ class Interpreter {
 }  // namespace
 
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
-                            c10::Device caller, RunMode mode, SizedGraph& sized, const OperatorHook& hook) {
+                            c10::Device caller, RunMode mode, Model& sized, const OperatorHook& hook) {
   const c10::InferenceMode inference(c10::InferenceMode::is_enabled() && !method.effects.takes_gradients);
   const at::AutoGradMode grad_mode(method.effects.takes_gradients);
   return Interpreter(analysis, method, caller, mode, sized, hook).run(inputs);

@@ -30,6 +30,6 @@ using OperatorHook = std::function<void(TaskId, jit::Node*, const Effect&, jit::
 /// and steps to `sized`. Branches that other inputs may take run too, on shapes. Throws RunFailure.
 /// Returns the tasks whose sizes are upper bounds.
 std::set<TaskId> record_run(const Analysis& analysis, const MethodAnalysis& method, const Inputs& inputs,
-                            c10::Device caller, RunMode mode, SizedGraph& sized, const OperatorHook& hook = {});
+                            c10::Device caller, RunMode mode, Model& sized, const OperatorHook& hook = {});
 
 }  // namespace cleave

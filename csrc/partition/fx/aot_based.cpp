@@ -23,12 +23,13 @@ std::optional<Partition> partition_of(const Lowering& lowering, const StrategyOp
     }
     const auto found = options.node_to_partition.find(id);
     if (found == options.node_to_partition.end()) {
-      fail("node_to_partition lacks {}\n  give it, or a module that holds it, a partition; \"\" is the whole model",
-           graph.tasks[id].name);
+      fail_to_place(
+          "node_to_partition lacks {}\n  give it, or a module that holds it, a partition; \"\" is the whole model",
+          graph.tasks[id].name);
     }
     if (result && *result != found->second) {
-      fail("node_to_partition parts {} between {} and {}\n  an If or a Loop stays in one partition",
-           graph.tasks[lowering.task_of[node]].name, *result, found->second);
+      fail_to_place("node_to_partition parts {} between {} and {}\n  an If or a Loop stays in one partition",
+                    graph.tasks[lowering.task_of[node]].name, *result, found->second);
     }
     result = found->second;
   }
@@ -37,15 +38,16 @@ std::optional<Partition> partition_of(const Lowering& lowering, const StrategyOp
 
 const std::vector<std::int64_t>& devices_of(const Devices& devices, const StrategyOptions& options,
                                             Partition partition) {
-  const auto found = options.partition_to_devices.find(partition);
-  if (found == options.partition_to_devices.end() || found->second.empty()) {
-    fail("partition_to_devices gives no device for partition {}\n  list one, by its place in devices, from 0",
-         partition);
+  const auto found = options.keys.partition_to_devices.find(partition);
+  if (found == options.keys.partition_to_devices.end() || found->second.empty()) {
+    fail_to_place("partition_to_devices gives no device for partition {}\n  list one, by its place in devices, from 0",
+                  partition);
   }
   for (const std::int64_t id : found->second) {
     if (id < 0 || std::cmp_greater_equal(id, devices.offered_names().size())) {
-      fail("partition_to_devices puts partition {} on device {}, which does not exist\n  they count from 0: {}",
-           partition, id, fmt::join(devices.offered_names(), ", "));
+      fail_to_place(
+          "partition_to_devices puts partition {} on device {}, which does not exist\n  they count from 0: {}",
+          partition, id, fmt::join(devices.offered_names(), ", "));
     }
   }
   return found->second;
@@ -89,7 +91,7 @@ std::vector<Partition> running_order(const Problem& problem, const IdVector<Node
     for (std::size_t step = 0; step < needs.size(); ++step) {
       on_cycle = *needs[on_cycle].begin();
     }
-    fail(
+    fail_to_place(
         "the partitions form a cycle: {} needs {}, which in turn depends on it\n  cut one of them in two; both parts "
         "may be on one device",
         on_cycle, *needs[on_cycle].begin());
@@ -134,8 +136,9 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
       const Task& task = lowering.graph.tasks[lowering.task_of[node]];
       if (task.kind == TaskKind::kCompute && !task.on_caller &&
           !task.allows(solution.device_of(node), problem.caller)) {
-        fail("{} is in partition {}, on {}, but it {}\n  move it to another partition, or change partition_to_devices",
-             task.name, order[index(solution.stage[node])], devices[solution.device_of(node)].name, task.restriction);
+        fail_to_place(
+            "{} is in partition {}, on {}, but it {}\n  move it to another partition, or change partition_to_devices",
+            task.name, order[index(solution.stage[node])], devices[solution.device_of(node)].name, task.restriction);
       }
     }
     Placement raised = lowering.raise(solution);
@@ -148,8 +151,8 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
   const MemoryUses memory = exact_memory(lowering.graph, devices, placement).memory;
   for (const DeviceId id : memory.ids()) {
     if (memory[id].peak > devices.capacity(id)) {
-      fail("the partitions on {} need {}, and it has {}\n  move some of their nodes, or give it more memory",
-           devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)));
+      fail_to_place("the partitions on {} need {}, and it has {}\n  move some of their nodes, or give it more memory",
+                    devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)));
     }
   }
   return placement;

@@ -49,15 +49,15 @@ void refuse_too_large(const Lowering& lowering) {
     }
     const Load& load = problem.nodes[node].least;
     if (load.total() > devices.capacity(largest)) {
-      fail("one node does not fit: {} needs {}, and the largest device for it, {}, has {}\n  {}",
-           lowering.graph.tasks[lowering.task_of[node]].name, format_bytes(load.total()), devices[largest].name,
-           format_bytes(devices.capacity(largest)), kRemedy);
+      fail_to_place("one node does not fit: {} needs {}, and the largest device for it, {}, has {}\n  {}",
+                    lowering.graph.tasks[lowering.task_of[node]].name, format_bytes(load.total()),
+                    devices[largest].name, format_bytes(devices.capacity(largest)), kRemedy);
     }
     needed += devices.is_offered(largest) ? load.size : 0;
   }
   if (needed > offered) {
-    fail("the devices have too little memory: the model needs at least {}, and they offer {} in all\n  {}",
-         format_bytes(needed), format_bytes(offered), kRemedy);
+    fail_to_place("the devices have too little memory: the model needs at least {}, and they offer {} in all\n  {}",
+                  format_bytes(needed), format_bytes(offered), kRemedy);
   }
 }
 
@@ -77,8 +77,9 @@ IdVector<NodeId, TaskId> heaviest_tasks(const Lowering& lowering, const Coarseni
 
 void refuse_without_operators(const Lowering& lowering, std::string_view name) {
   if (lowering.problem.nodes.size() == 0) {
-    fail("the module has no operators, so {} has nothing to partition\n  use it as it is, or use the strategy auto",
-         name);
+    fail_to_place(
+        "the module has no operators, so {} has nothing to partition\n  use it as it is, or use the strategy auto",
+        name);
   }
 }
 
@@ -102,7 +103,8 @@ Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
     const Solution solution =
         grouped.expand(keeps_stages || problem.time_model == TimeModel::kDataflow ? *found : joined(*found));
     if (!obeys_rules(problem, solution)) {
-      fail("{} would part nodes that must share a device\n  use the strategy auto, which keeps them together", name);
+      fail_to_place("{} would part nodes that must share a device\n  use the strategy auto, which keeps them together",
+                    name);
     }
     const DeviceBytes held = lowering.true_memory(solution);
     if (fits(held, capacities)) {
@@ -113,7 +115,7 @@ Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
       room[id] = held[id] > capacities[id] ? std::min(room[id], estimate[id]) - (held[id] - capacities[id]) : room[id];
     }
   }
-  fail("{} found no partitions that fit the devices\n  use the strategy auto, {}", name, kRemedy);
+  fail_to_place("{} found no partitions that fit the devices\n  use the strategy auto, {}", name, kRemedy);
 }
 
 }  // namespace cleave

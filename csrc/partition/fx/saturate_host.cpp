@@ -30,7 +30,7 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
   std::ranges::stable_sort(idle, {}, [&](DeviceId id) { return devices.capacity(id); });
 
   while (!originals.empty()) {
-    Placement copy{placement.device, placement.order};
+    Labels copy = placement.device;
     for (const DeviceId original : originals) {
       const auto found = std::ranges::find_if(idle, [&](DeviceId id) {
         return may_replace[original][index(id)] && held[original] <= devices.capacity(id);
@@ -40,13 +40,13 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
       }
       for (const TaskId id : graph.tasks.ids()) {
         const bool moves = placement.device[id] == original && !graph.tasks[id].on_caller;
-        copy.device[id] = moves ? *found : copy.device[id];
+        copy[id] = moves ? *found : copy[id];
       }
       idle.erase(found);
     }
     // Another kind of device may round its allocations up further.
-    if (within_memory(devices, exact_memory(graph, devices, copy).memory)) {
-      placement.copies.push_back(std::move(copy.device));
+    if (within_memory(devices, exact_memory(graph, devices, relabelled(graph, placement, copy)).memory)) {
+      placement.copies.push_back(std::move(copy));
     }
   }
 }

@@ -55,7 +55,7 @@ std::vector<DeviceId> equal_devices(const Devices& devices) {
   for (const DeviceId id : devices.offered()) {
     if (id != devices.overflow()) {
       if (devices.capacity(id) != devices.capacity(DeviceId{})) {
-        fail(
+        fail_to_place(
             "sparse_nn needs devices of one size, and {} has {} where {} has {}\n  give them the same memory, or use "
             "the strategy auto",
             devices[id].name, format_bytes(devices.capacity(id)), devices[DeviceId{}].name,
@@ -91,10 +91,11 @@ class Packer {
       }
     }
     if (tables_.empty()) {
-      fail("the model has no embedding tables, and does not fit one device\n  use the strategy auto or size_based");
+      fail_to_place(
+          "the model has no embedding tables, and does not fit one device\n  use the strategy auto or size_based");
     }
     if (with_dense_.bytes() > job.problem.devices[devices_.front()].capacity) {
-      fail(
+      fail_to_place(
           "sparse_nn copies the dense part to each device, and it needs {} where a device has {}\n  use the strategy "
           "auto, which cuts it",
           format_bytes(with_dense_.bytes()), format_bytes(job.problem.devices[devices_.front()].capacity));
@@ -214,19 +215,20 @@ void copy_dense_stages(const Lowering& lowering, Placement& placement) {
     if (id == DeviceId{} || id == lowering.devices.overflow() || !with_tables[index(id)]) {
       continue;
     }
-    Placement copy{placement.device, placement.order};
+    Labels copy = placement.device;
     for (const TaskId task : graph.top_level) {
       if (placement.device[task] == DeviceId{} && !has_table[placement.partition[task]]) {
-        assign(graph, lowering.devices, task, id, copy.device);
+        assign(graph, lowering.devices, task, id, copy);
       }
     }
-    if (const Bytes peak = peaks(graph, lowering.devices, copy)[id]; peak > lowering.devices.capacity(id)) {
-      fail(
+    if (const Bytes peak = peaks(graph, lowering.devices, relabelled(graph, placement, copy))[id];
+        peak > lowering.devices.capacity(id)) {
+      fail_to_place(
           "{} would need {} for its tables and a copy of the dense part, and has {}\n  use the strategy auto, which "
           "makes no copies",
           lowering.devices[id].name, format_bytes(peak), format_bytes(lowering.devices.capacity(id)));
     }
-    placement.copies.push_back(std::move(copy.device));
+    placement.copies.push_back(std::move(copy));
   }
 }
 

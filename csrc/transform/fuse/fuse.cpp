@@ -8,9 +8,9 @@
 
 #include "ir/names.h"
 #include "ir/values.h"
+#include "kernels/group.h"
 #include "kernels/lowering.h"
 #include "support/interrupt.h"
-#include "transform/fuse/groups.h"
 
 namespace cleave {
 namespace {
@@ -79,22 +79,20 @@ jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
 }
 
 /// Each read of an inner value, and each write of one that is no output.
-Bytes bytes_saved(const Recipe& recipe, const std::vector<TaskId>& tasks, const Members& members) {
-  const auto bytes = [&](std::size_t operation) { return members[tasks[operation]].value_or(Member()).bytes; };
+Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   Bytes saved = 0;
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
-    saved += std::ranges::count(recipe.outputs, operation) == 0 ? bytes(operation) : 0;
+    saved += std::ranges::count(recipe.outputs, operation) == 0 ? bytes[operation] : 0;
     std::set<std::size_t> read;
     for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
-      saved += operand.kind == Kind::kResult && read.insert(operand.index).second ? bytes(operand.index) : 0;
+      saved += operand.kind == Kind::kResult && read.insert(operand.index).second ? bytes[operand.index] : 0;
     }
   }
   return saved;
 }
 
 /// A write in place makes a new tensor only if its target is an input, which the group must not change.
-Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const Members& members) {
-  const auto bytes = [&](std::size_t operation) { return members[tasks[operation]].value_or(Member()).bytes; };
+Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   std::vector<std::size_t> last_use(recipe.operations.size());
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
     for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
@@ -109,10 +107,10 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const 
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
     const bool reuses =
         is_in_place(recipe.operations[operation].op) && recipe.operations[operation].operands[0].kind == Kind::kResult;
-    most = std::max(most, live + (reuses ? 0 : bytes(operation)));
-    live += bytes(operation);
+    most = std::max(most, live + (reuses ? 0 : bytes[operation]));
+    live += bytes[operation];
     for (std::size_t earlier = 0; earlier < operation; ++earlier) {
-      live -= last_use[earlier] == operation ? bytes(earlier) : 0;
+      live -= last_use[earlier] == operation ? bytes[earlier] : 0;
     }
   }
   return std::max<Bytes>(most - live, 0);
@@ -120,43 +118,55 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<TaskId>& tasks, const 
 
 class Fuser {
  public:
-  Fuser(Analysis& analysis, const Members& members, bool lone_ops)
-      : analysis_(analysis), members_(members), lone_ops_(lone_ops) {
+  Fuser(Analysis& analysis, const Groups& groups, const Model* sized)
+      : analysis_(analysis), sized_(sized), group_of_(analysis.graph.tasks.size(), -1) {
+    for (std::size_t number = 0; number < groups.size(); ++number) {
+      for (const TaskId task : groups[number]) {
+        group_of_[task] = static_cast<int>(number);
+      }
+    }
     for (const auto& [node, task] : analysis.task_of) {
       names_[node] = analysis.graph.tasks[task].name;
+      result_.origins[node] = {task};
     }
   }
 
-  std::vector<AppliedGroup> run() && {
+  AppliedGroups run() && {
     fuse_block(analysis_.graph.top_level);
     for (MethodAnalysis& method : analysis_.methods) {
       method.program.names = names_;
     }
-    return std::move(groups_);
+    return std::move(result_);
   }
 
  private:
-  [[nodiscard]] bool is_worth_a_kernel(const std::vector<TaskId>& tasks) const {
-    const std::optional<Member>& first = members_[tasks.front()];
-    return tasks.size() > 1 || (lone_ops_ && first && !first->is_norm);
-  }
-
   void fuse_block(const std::vector<TaskId>& block) {
     check_interrupt();
-    const Grouping grouping = group_block(analysis_.graph, block, members_);
-    for (const TaskId task : std::views::join(grouping)) {
+    const Groups order = gather_groups(analysis_.graph, block, group_of_);
+    for (const TaskId task : std::views::join(order)) {
       if (jit::Node* node = analysis_.nodes[task]) {
         move_to_end(node);
       }
     }
-    for (const std::vector<TaskId>& tasks : grouping) {
-      for (const auto& inner : analysis_.graph.tasks[tasks.front()].blocks) {
+    for (const std::vector<TaskId>& tasks : order) {
+      for (const std::vector<TaskId>& inner : analysis_.graph.tasks[tasks.front()].blocks) {
         fuse_block(inner);
       }
-      if (is_worth_a_kernel(tasks)) {
+      if (group_of_[tasks.front()] >= 0) {
         fuse_group(tasks);
       }
     }
+  }
+
+  /// The size of each task's result.
+  [[nodiscard]] std::vector<Bytes> result_bytes(const std::vector<TaskId>& tasks) const {
+    std::vector<Bytes> bytes(tasks.size());
+    for (std::size_t i = 0; i < tasks.size() && sized_ != nullptr; ++i) {
+      for (const auto& [inputs, outputs] : sized_->signatures[tasks[i]]) {
+        bytes[i] = std::max(bytes[i], outputs.at(0).bytes);
+      }
+    }
+    return bytes;
   }
 
   void fuse_group(const std::vector<TaskId>& tasks) {
@@ -165,33 +175,40 @@ class Fuser {
     if (!lower(call.recipe)) {  // An edited plan may put two norms in a group.
       return;
     }
+    const std::vector<Bytes> bytes = result_bytes(tasks);
     FusedGroup group{{},
                      c10::fmap(nodes, [&](const jit::Node* node) { return names_.extract(node).mapped(); }),
-                     bytes_saved(call.recipe, tasks, members_)};
+                     bytes_saved(call.recipe, bytes)};
     group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) + "cleave::fused";
     const int count = ++counts_[group.name];
     group.name += count > 1 ? fmt::format("#{}", count) : "";
-    groups_.push_back({group, tasks, inner_bytes(call.recipe, tasks, members_)});
+    result_.groups.push_back({group, tasks, inner_bytes(call.recipe, bytes)});
+    for (const jit::Node* node : nodes) {
+      result_.origins.erase(node);
+    }
     const jit::Node* maker = replace(nodes, std::move(call));
     if (maker->kind() == c10::prim::ListUnpack) {
       names_[maker] = group.name + "/prim::ListUnpack";
+      result_.origins[maker] = {};
       maker = maker->input()->node();
     }
     names_[maker] = group.name;
+    result_.origins[maker] = tasks;
   }
 
   Analysis& analysis_;
-  const Members& members_;
-  bool lone_ops_;
+  const Model* sized_;
+  IdVector<TaskId, int> group_of_;
   NodeNames names_;
   std::map<std::string, int> counts_;
-  std::vector<AppliedGroup> groups_;
+  AppliedGroups result_;
 };
 
 }  // namespace
 
-std::vector<AppliedGroup> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops) {
-  return Fuser(analysis, members, lone_ops).run();
+AppliedGroups apply_groups(Analysis& analysis, const Groups& groups, const Model* sized) {
+  register_fused_operators();
+  return Fuser(analysis, groups, sized).run();
 }
 
 }  // namespace cleave

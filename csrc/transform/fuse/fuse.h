@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transform/fuse/members.h"
+#include "transform/fuse/groups.h"
 
 namespace cleave {
 
@@ -11,8 +11,14 @@ struct AppliedGroup {
   Bytes inner_bytes = 0;  ///< The most that its original operators hold at once, beyond its results.
 };
 
+struct AppliedGroups {
+  std::vector<AppliedGroup> groups;
+  /// For each node of the new graphs, the tasks of the analysis that it stands for.
+  std::unordered_map<const jit::Node*, std::vector<TaskId>> origins;
+};
+
 /// Replaces each group in the analysed methods' graphs with one operator. All other nodes keep their names. The
-/// analysis is then out of date.
-std::vector<AppliedGroup> fuse_graphs(Analysis& analysis, const Members& members, bool lone_ops);
+/// analysis is then out of date. `sized` gives the groups' figures, and may be null where those are not wanted.
+AppliedGroups apply_groups(Analysis& analysis, const Groups& groups, const Model* sized);
 
 }  // namespace cleave

@@ -9,24 +9,25 @@
 namespace cleave {
 namespace {
 
-/// Groups that are further apart stay apart. That keeps the time linear, and a delayed operator's inputs short-lived.
-/// Applying a plan finds its groups anew, so neither limit may ever shrink.
-constexpr std::ptrdiff_t kFurthest = 128;
-constexpr std::size_t kLargest = 32;
+struct Limits {
+  std::ptrdiff_t distance = PTRDIFF_MAX;  ///< Entries of the order that are further apart than this are not joined.
+  std::size_t size = SIZE_MAX;
+};
 
+/// These keep the choice linear in time, and the inputs of an operator that waits for its group short-lived.
+constexpr Limits kLimitsOfChoice{128, 32};
+
+/// Sweeps over a block, and joins tasks with those whose results they take, unless that would make a cycle.
 class Grouper {
  public:
-  Grouper(const TaskGraph& graph, const std::vector<TaskId>& block)
-      : graph_(graph), block_(block), sets_(block.size()) {}
+  Grouper(const TaskGraph& graph, const std::vector<TaskId>& block, Limits limits)
+      : graph_(graph), block_(block), limits_(limits), sets_(block.size()) {}
 
-  Grouping run(const Members& members) && {
+  Groups run(const std::function<bool(TaskId, TaskId)>& belong_together) && {
     for (const TaskId task : block_) {
       order_.push_back({task});
-      const std::optional<Member>& member = members[task];
       for (const TaskId producer : graph_.tasks[task].inputs) {
-        const std::optional<Member>& other = members[producer];
-        if (member && other && member->pattern == other->pattern && member->realm == other->realm &&
-            member->shapes == other->shapes) {
+        if (belong_together(producer, task)) {
           try_join(set_of(producer), set_of(task));
         }
       }
@@ -45,13 +46,15 @@ class Grouper {
 
   /// The earlier group moves up to the later one, and what depends on it moves behind both.
   void try_join(std::size_t earlier, std::size_t later) {
-    const auto recent = std::ranges::subrange(order_.end() - std::min(kFurthest, std::ssize(order_)), order_.end());
+    const auto oldest = order_.rbegin() + std::min(limits_.distance, std::ssize(order_));
     const auto find = [&](std::size_t set) {
-      return std::ranges::find(recent, set, [&](const auto& each) { return set_of(each[0]); });
+      const auto found =
+          std::ranges::find(order_.rbegin(), oldest, set, [&](const auto& each) { return set_of(each[0]); });
+      return found == oldest ? order_.end() : std::prev(found.base());
     };
     const auto first = find(earlier);
     const auto last = find(later);
-    if (first >= last || last == order_.end() || first->size() + last->size() > kLargest) {
+    if (first >= last || last == order_.end() || first->size() + last->size() > limits_.size) {
       return;
     }
     std::unordered_set<std::size_t> dependents{earlier};
@@ -73,14 +76,39 @@ class Grouper {
 
   const TaskGraph& graph_;
   const std::vector<TaskId>& block_;
+  Limits limits_;
   DisjointSets sets_;  ///< Over places in the block.
-  Grouping order_;
+  Groups order_;
 };
 
 }  // namespace
 
-Grouping group_block(const TaskGraph& graph, const std::vector<TaskId>& block, const Members& members) {
-  return Grouper(graph, block).run(members);
+Groups choose_groups(const TaskGraph& graph, const Members& members, bool lone_ops) {
+  const auto are_alike = [&](TaskId producer, TaskId task) {
+    const std::optional<Member>& a = members[producer];
+    const std::optional<Member>& b = members[task];
+    return a && b && a->pattern == b->pattern && a->constraint_class == b->constraint_class && a->shapes == b->shapes;
+  };
+  Groups groups;
+  const auto choose_in = [&](const std::vector<TaskId>& block) {
+    for (std::vector<TaskId>& tasks : Grouper(graph, block, kLimitsOfChoice).run(are_alike)) {
+      const std::optional<Member>& first = members[tasks.front()];
+      if (tasks.size() > 1 || (lone_ops && first && !first->is_norm)) {
+        groups.push_back(std::move(tasks));
+      }
+    }
+  };
+  choose_in(graph.top_level);
+  for (const Task& task : graph.tasks) {
+    std::ranges::for_each(task.blocks, choose_in);
+  }
+  return groups;
+}
+
+Groups gather_groups(const TaskGraph& graph, const std::vector<TaskId>& block, const IdVector<TaskId, int>& group_of) {
+  return Grouper(graph, block, {}).run([&](TaskId a, TaskId b) {
+    return group_of[a] >= 0 && group_of[a] == group_of[b];
+  });
 }
 
 }  // namespace cleave

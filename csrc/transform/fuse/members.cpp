@@ -72,13 +72,12 @@ std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, c
   Member member{expression->norm.has_value()};
   for (const auto& [inputs, outputs] : signatures) {
     member.shapes.insert(outputs[0].sizes);
-    member.bytes = std::max(member.bytes, outputs[0].bytes);
   }
   return member;
 }
 
 /// A cast to the dtype that a tensor has costs nothing alone. As a group's result, it would be a copy.
-bool is_idle_cast_that_leaves(const Analysis& analysis, const SizedGraph& sized, const Members& members, TaskId id) {
+bool is_idle_cast_that_leaves(const Analysis& analysis, const Model& sized, const Members& members, TaskId id) {
   const auto is_idle = [](const Signature& each) {
     return !each.first.empty() && each.first[0].dtype == each.second[0].dtype;
   };
@@ -122,7 +121,7 @@ std::vector<jit::Node*> nodes_after(const jit::Node* norm) {
 }
 
 /// The residual sum before a layer norm, which may have other users.
-std::vector<jit::Node*> nodes_before(const Analysis& analysis, const SizedGraph& sized, jit::Node* norm) {
+std::vector<jit::Node*> nodes_before(const Analysis& analysis, const Model& sized, jit::Node* norm) {
   jit::Node* sum = norm->input(0)->node();
   const auto adds_like_tensors = [](const Signature& each) {
     return each.first.size() == 2 && each.first[0] == each.first[1];
@@ -133,7 +132,7 @@ std::vector<jit::Node*> nodes_before(const Analysis& analysis, const SizedGraph&
 }
 
 /// Returns whether the norm is part of a pattern.
-bool mark_pattern(const Analysis& analysis, const SizedGraph& sized, TaskId id, Members& members) {
+bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Members& members) {
   jit::Node* norm = analysis.nodes[id];
   const auto is_free = [&](const jit::Node* node) {
     const std::optional<Member>& member = members[analysis.task_of.at(node)];
@@ -182,7 +181,7 @@ std::optional<Recipe::Operation> operation_of(jit::Node* node,
   return operation;
 }
 
-Members find_members(const Analysis& analysis, const SizedGraph& sized) {
+Members find_members(const Analysis& analysis, const Model& sized) {
   Members members(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {
     for (jit::Node* node : method.effects.order) {
@@ -200,26 +199,8 @@ Members find_members(const Analysis& analysis, const SizedGraph& sized) {
   return members;
 }
 
-Members members_of(const Analysis& analysis, const std::vector<FusedGroup>& groups) {
-  std::unordered_map<std::string_view, std::size_t> realms;
-  for (std::size_t realm = 0; realm < groups.size(); ++realm) {
-    for (const std::string& node : groups[realm].nodes) {
-      realms[node] = realm;
-    }
-  }
-  Members members(analysis.graph.tasks.size());
-  for (const MethodAnalysis& method : analysis.methods) {
-    for (jit::Node* node : method.effects.order) {
-      const TaskId id = analysis.task_of.at(node);
-      const auto realm = realms.find(analysis.graph.tasks[id].name);
-      const bool is_wanted = realm != realms.end() && can_leave_the_host(method.effects, node);
-      if (std::optional<Member> member = is_wanted ? member_of(method, node, {}) : std::nullopt) {
-        member->realm = realm->second;
-        members[id] = std::move(member);
-      }
-    }
-  }
-  return members;
+bool can_be_fused(const MethodAnalysis& method, jit::Node* node) {
+  return can_leave_the_host(method.effects, node) && member_of(method, node, {});
 }
 
 bool can_leave_the_host(const Effects& effects, const jit::Node* node) {

@@ -35,9 +35,7 @@ class Rewriter {
         rebound_(rebound_attributes(module)),
         device_anchors_(layout.devices.size()) {
     for (const auto& [storage, weight] : analysis.weight_of) {
-      if (const TaskId owner = analysis.graph.weights[weight].owner; owner != kNone<TaskId>) {
-        homes_[storage] = layout.placement.device[owner];
-      }
+      homes_[storage] = layout.placement.home[weight];
     }
     clone_ = clone_module_type(module, copy_);
     find_anchors(module, {});

@@ -2,18 +2,13 @@
 
 #include "frontend/analysis.h"
 #include "graph/placement.h"
+#include "transform/split/layout.h"
 #include "transform/split/relocate.h"
 
 namespace cleave {
 
 /// The attribute in which a split module carries its plan, so that every way of saving keeps it.
 inline constexpr const char* kPlanAttribute = "_cleave_plan";
-
-struct Layout {
-  Placement placement;
-  std::vector<Stage> stages;
-  IdVector<DeviceId, c10::Device> devices;
-};
 
 /// Builds the split module. The analysed methods call one function a stage; the root's other methods follow the
 /// weights from device to device. `analysis` is used up, as its graphs become the new methods.

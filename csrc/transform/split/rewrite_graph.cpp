@@ -22,11 +22,10 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
   for (const Aliases::Source& source : method.aliases.sources) {
     DeviceId device = kNone<DeviceId>;
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
-      const TaskId owner =
-          is_plain(tensor)
-              ? consumed.graph.weights[consumed.weight_of.at(tensor.storage().unsafeGetStorageImpl())].owner
-              : kNone<TaskId>;
-      device = owner == kNone<TaskId> ? device : layout.placement.device[owner];
+      if (is_plain(tensor)) {
+        const DeviceId home = layout.placement.home[consumed.weight_of.at(tensor.storage().unsafeGetStorageImpl())];
+        device = home == kNone<DeviceId> ? device : home;
+      }
     });
     if (source.copyable != nullptr && device != kNone<DeviceId>) {
       anchors.settle(source.copyable, device);

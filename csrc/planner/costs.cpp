@@ -1,11 +1,12 @@
-#include "api/options.h"
+#include "planner/costs.h"
 
-#include <ATen/core/functional.h>
 #include <fmt/ranges.h>
 
-#include "frontend/binding.h"
-#include "frontend/selector.h"
+#include "plan/profile_json.h"
+#include "planner/selector.h"
 #include "support/fail.h"
+
+#include <algorithm>
 
 namespace cleave {
 namespace {
@@ -18,19 +19,6 @@ Enum choose(std::string_view key, const std::string& value, const std::vector<st
     fail("there is no {} '{}'\n  choose one of: {}", key, value, fmt::join(names, ", "));
   }
   return static_cast<Enum>(found - names.begin());
-}
-
-/// "(float32[2], [7, 8])" becomes "(float32[2], [...])": a list of tokens is the user's data. Stored profiles may have
-/// it.
-std::string without_lists_of_numbers(std::string text) {
-  for (std::size_t open = text.find('['); open != std::string::npos; open = text.find('[', open + 1)) {
-    const std::size_t close = text.find_first_of("[]", open + 1);
-    const bool is_list = open > 0 && std::string_view("([ ").find(text[open - 1]) != std::string_view::npos;
-    if (is_list && close != std::string::npos && text[close] == ']' && close > open + 1) {
-      text.replace(open + 1, close - open - 1, "...");
-    }
-  }
-  return text;
 }
 
 std::string_view type_of(std::string_view device) {
@@ -82,8 +70,8 @@ void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& 
 }
 
 /// A module's time is shared among its operators as their times were before, less what its parts were given.
-void add_table(const Analysis& analysis, const TaskGraph& graph, const Devices& devices, DeviceId id, Costs& costs) {
-  const auto entries = select_widest_first(analysis, devices[id].times, "times of " + devices[id].name, Idle::kIgnored);
+void add_table(const TaskGraph& graph, const Devices& devices, DeviceId id, Costs& costs) {
+  const auto entries = select_widest_first(graph, devices[id].times, "times of " + devices[id].name, Idle::kIgnored);
   if (entries.empty()) {
     return;
   }
@@ -109,17 +97,17 @@ void add_table(const Analysis& analysis, const TaskGraph& graph, const Devices& 
   costs.times[id] = std::move(times);
 }
 
-Costs costs_of(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,
-               const TaskGraph& graph, const Devices& devices) {
+Costs costs_of(const PlanOptions& config, const Model& model, const Devices& devices) {
+  const TaskGraph& graph = model.graph;
   Costs costs{IdVector<DeviceId, IdVector<TaskId, Seconds>>(devices.size()), config.links};
   if (const std::optional<Profile>& profile = config.profile) {
-    if (const std::string own = fingerprint(analysis); own != profile->fingerprint) {
+    if (const std::string& own = model.source.fingerprint; own != profile->fingerprint) {
       fail(
           "the profile is of another model: its fingerprint is {}, and this model's is {}\n  profile this model, "
           "with the same methods",
           profile->fingerprint, own);
     }
-    if (const std::string own = describe_examples(examples); own != without_lists_of_numbers(profile->inputs)) {
+    if (const std::string& own = model.source.inputs; own != without_lists_of_numbers(profile->inputs)) {
       fail("the profile was made on {}, and the example is {}\n  profile and plan on the same shapes", profile->inputs,
            own);
     }
@@ -127,45 +115,30 @@ Costs costs_of(const Config& config, const Analysis& analysis, const std::vector
     costs.are_profiled = true;
   }
   for (const DeviceId id : devices.offered()) {
-    add_table(analysis, graph, devices, id, costs);
+    add_table(graph, devices, id, costs);
   }
   return costs;
 }
 
 }  // namespace
 
-Objective objective_of(const Config& config) {
+Objective objective_of(const PlanOptions& config) {
   return choose<Objective>("objective", config.objective, {"latency", "throughput"});
 }
 
-MemoryModel memory_model_of(const Config& config) {
+MemoryModel memory_model_of(const PlanOptions& config) {
   return choose<MemoryModel>("memory_model", config.memory_model, {"peak", "additive"});
 }
 
-TimeModel time_model_of(const Config& config) {
+TimeModel time_model_of(const PlanOptions& config) {
   return choose<TimeModel>("time_model", config.time_model, {"stages", "dataflow"});
 }
 
-std::string describe_examples(const std::vector<Inputs>& examples) {
-  return without_lists_of_numbers(fmt::to_string(
-      fmt::join(c10::fmap(examples, [](const Inputs& each) { return describe_arguments(each); }), ", ")));
-}
-
-StrategyOptions strategy_options(const Config& config, const Analysis& analysis, const std::vector<Inputs>& examples,
-                                 const TaskGraph& graph, const Devices& devices) {
-  // With full support required, a group that is too small has nowhere better to go.
-  const bool keeps_all = config.require_full_support;
-  StrategyOptions options{
-      .allows_single_node_partition = config.allows_single_node_partition || keeps_all,
-      .non_compute_ops = config.non_compute_ops,
-      .allowed_single_node_partition_ops = config.allowed_single_node_partition_ops,
-      .remove_bookend_non_compute_ops = config.remove_bookend_non_compute_ops && !keeps_all,
-      .min_block_size = keeps_all ? 1 : config.min_block_size,
-      .model = {objective_of(config), time_model_of(config), costs_of(config, analysis, examples, graph, devices)},
-      .saturate_host = config.saturate_host,
-      .partition_to_devices = config.partition_to_devices};
+StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices) {
+  const TaskGraph& graph = model.graph;
+  StrategyOptions options{config, {objective_of(config), time_model_of(config), costs_of(config, model, devices)}};
   for (const auto& [entry, tasks] :
-       select_widest_first(analysis, config.node_to_partition, "node_to_partition", Idle::kIgnored)) {
+       select_widest_first(graph, config.node_to_partition, "node_to_partition", Idle::kIgnored)) {
     for (const TaskId task : tasks) {
       options.node_to_partition[task] = entry->second;
     }

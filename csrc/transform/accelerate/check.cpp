@@ -1,10 +1,10 @@
-#include "api/accelerate_check.h"
+#include "transform/accelerate/check.h"
 
 #include <algorithm>
 #include <set>
 
-#include "frontend/device_map.h"
 #include "ir/values.h"
+#include "planner/device_map.h"
 #include "support/fail.h"
 
 namespace cleave {

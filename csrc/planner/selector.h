@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <string>
+#include <vector>
 
-#include "frontend/analysis.h"
+#include "graph/task_graph.h"
 
 namespace cleave {
 
@@ -13,7 +15,7 @@ enum class Idle : std::uint8_t { kRefused, kIgnored };
 /// Finds the operators that a config means by a module path or the name of a node.
 class Selector {
  public:
-  explicit Selector(const Analysis& analysis);
+  explicit Selector(const TaskGraph& graph);
 
   /// Those of a module and its submodules, or of a node and its blocks. The empty path is the whole model.
   /// Throws, with the nearest names, if there are none. `key` says where the config has the name.
@@ -26,11 +28,11 @@ class Selector {
 
 /// Each entry of a map with its operators, in an order in which a later one should hold over an earlier one.
 template <class T>
-auto select_widest_first(const Analysis& analysis, const std::map<std::string, T>& entries, std::string_view key,
+auto select_widest_first(const TaskGraph& graph, const std::map<std::string, T>& entries, std::string_view key,
                          Idle idle) {
   std::vector<std::pair<const std::pair<const std::string, T>*, std::vector<TaskId>>> result;
   if (!entries.empty()) {
-    const Selector select(analysis);
+    const Selector select(graph);
     for (const auto& entry : entries) {
       result.emplace_back(&entry, select(entry.first, key, idle));
     }

@@ -1,4 +1,4 @@
-#include "frontend/device_map.h"
+#include "planner/device_map.h"
 
 #include <fmt/ranges.h>
 
@@ -13,15 +13,9 @@ namespace {
 
 using Map = std::map<std::string, std::string>;
 
-void check_entries(const Analysis& analysis, const Devices& devices, const Map& map) {
-  std::set<std::string> paths{""};
-  for (const auto& [value, attribute] : analysis.methods.front().program.attributes) {
-    if (attribute.path.empty() && attribute.value.isModule()) {
-      for (const jit::NameValue& each : attribute.value.toModule().named_attributes()) {
-        paths.insert(each.name);
-      }
-    }
-  }
+void check_entries(const Model& model, const Devices& devices, const Map& map) {
+  std::set<std::string> paths(model.source.attributes.begin(), model.source.attributes.end());
+  paths.insert("");
   for (const auto& [path, device] : map) {
     if (!paths.contains(path)) {
       fail(
@@ -47,11 +41,12 @@ const Map::value_type* entry_for(const Map& map, std::string path) {
   return found == map.end() ? nullptr : &*found;
 }
 
-void follow_device_map(const Analysis& analysis, const Devices& devices, const Map& map, TaskGraph& graph) {
+void follow_device_map(const Devices& devices, const Map& map, Model& model) {
   if (map.empty()) {
     return;
   }
-  check_entries(analysis, devices, map);
+  check_entries(model, devices, map);
+  TaskGraph& graph = model.graph;
   // Tasks that stay together follow their largest weight.
   const IdVector<TaskId, TaskId> leaders = together_leaders(graph);
   IdVector<TaskId, std::pair<Bytes, const Map::value_type*>> wishes(graph.tasks.size(), {-1, nullptr});
@@ -62,12 +57,12 @@ void follow_device_map(const Analysis& analysis, const Devices& devices, const M
   };
   for (const TaskId id : graph.tasks.ids()) {
     if (graph.tasks[id].kind == TaskKind::kCompute) {
-      wish(id, 0, module_path(analysis.nodes[id]));
+      wish(id, 0, graph.tasks[id].module);
     }
   }
   for (const Weight& weight : graph.weights) {
-    if (weight.owner != kNone<TaskId>) {
-      wish(weight.owner, weight.bytes, weight.name);
+    if (weight.first_user != kNone<TaskId>) {
+      wish(weight.first_user, weight.bytes, weight.name);
     }
   }
   for (const TaskId id : graph.tasks.ids()) {

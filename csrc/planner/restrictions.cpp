@@ -1,81 +1,35 @@
-#include "api/restrictions.h"
+#include "planner/restrictions.h"
 
 #include <fmt/ranges.h>
-#include <torch/csrc/jit/runtime/operator.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "alias/operators.h"
-#include "frontend/device_map.h"
-#include "frontend/selector.h"
 #include "graph/constraints.h"
 #include "graph/operator_support.h"
-#include "ir/values.h"
+#include "planner/device_map.h"
+#include "planner/selector.h"
 #include "support/fail.h"
 #include "support/text.h"
 
 namespace cleave {
 namespace {
 
-void check_op_names(const TaskGraph& graph, const std::vector<std::string>& patterns, const std::string& key) {
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(graph.tasks,
-                            [&](const Task& task) { return op_matches(pattern, task.op, task.overload); })) {
-      continue;
-    }
-    std::set<std::string> names;
-    bool known = false;
-    for (const std::shared_ptr<jit::Operator>& op : jit::getAllOperators()) {
-      const c10::FunctionSchema& schema = op->schema();
-      const std::string overload = schema.overload_name().empty() ? "default" : schema.overload_name();
-      known = known || op_matches(pattern, schema.name(), overload);
-      names.insert(pattern.find('.') == std::string::npos ? schema.name() : schema.name() + "." + overload);
-    }
-    if (!known) {
-      fail("{} has '{}', which is no operator\n  the nearest are: {}", key, pattern,
-           fmt::join(nearest(pattern.find("::") == std::string::npos ? "aten::" + pattern : pattern,
-                             {names.begin(), names.end()}),
-                     ", "));
-    }
-  }
-}
-
-void check_dtypes(const Device& device) {
-  std::vector<std::string> names;
-  names.reserve(kDtypes.size());
-  for (const at::ScalarType type : kDtypes) {
-    names.emplace_back(c10::getDtypeNames(type).first);
-  }
-  for (const std::string& dtype : device.dtypes.value_or(std::vector<std::string>())) {
-    if (std::ranges::count(names, dtype) == 0) {
-      fail("the dtypes of {} have '{}', which is no dtype\n  the nearest are: {}", device.name, dtype,
-           fmt::join(nearest(dtype, names), ", "));
-    }
-  }
-}
-
 /// A view that follows its base runs where that was made, so the base must avoid the devices that lack the view.
-void restrict_bases(const Analysis& analysis, const TaskGraph& graph, std::vector<Restriction>& restrictions) {
-  for (const MethodAnalysis& method : analysis.methods) {
-    for (const jit::Node* node : method.effects.order) {
-      const Task& view = graph.tasks[analysis.task_of.at(node)];
-      for (const jit::Node* maker : method.effects.of.at(node).base_makers) {
-        if (view.lacking.any()) {
-          restrictions.push_back(
-              {analysis.task_of.at(maker), ~view.lacking,
-               fmt::format("makes a result that {} must view in place, which not every device supports", view.name)});
-        }
-      }
+void restrict_bases(const TaskGraph& graph, std::vector<Restriction>& restrictions) {
+  for (const ResultView& each : graph.result_views) {
+    if (const Task& view = graph.tasks[each.view]; view.lacking.any()) {
+      restrictions.push_back(
+          {each.base_maker, ~view.lacking,
+           fmt::format("makes a result that {} must view in place, which not every device supports", view.name)});
     }
   }
 }
 
-void add_support(const Analysis& analysis, SizedGraph& sized, const Devices& devices, bool require_full,
-                 std::vector<Restriction>& restrictions) {
-  for_each_node_info(analysis, sized, [&](TaskId task, const NodeInfo& node) {
-    DeviceSet& lacking = sized.graph.tasks[task].lacking;
+void add_support(Model& model, const Devices& devices, bool require_full, std::vector<Restriction>& restrictions) {
+  for_each_node_info(model, [&](TaskId task, const NodeInfo& node) {
+    DeviceSet& lacking = model.graph.tasks[task].lacking;
     for (const DeviceId id : devices.offered()) {
       if (const std::string_view key = objection_to_all_forms(devices[id], node); !key.empty() && !lacking[index(id)]) {
         lacking.set(index(id));
@@ -94,7 +48,7 @@ void add_support(const Analysis& analysis, SizedGraph& sized, const Devices& dev
   }
   const DeviceSet accelerators = ~(DeviceSet().set() << std::max<std::size_t>(offered - 1, 1));
   std::map<std::string, std::size_t> counts;
-  for (const Task& task : sized.graph.tasks) {
+  for (const Task& task : model.graph.tasks) {
     if ((task.lacking & accelerators) == accelerators) {
       ++counts[task.op];
     }
@@ -110,10 +64,10 @@ void add_support(const Analysis& analysis, SizedGraph& sized, const Devices& dev
   }
 }
 
-void add_pins(const Analysis& analysis, const Devices& devices, const Config& config,
+void add_pins(const TaskGraph& graph, const Devices& devices, const PlanOptions& config,
               std::vector<Restriction>& restrictions) {
   std::map<TaskId, Restriction> pins;
-  for (const auto& [target, tasks] : select_widest_first(analysis, config.pin, "pin", Idle::kRefused)) {
+  for (const auto& [target, tasks] : select_widest_first(graph, config.pin, "pin", Idle::kRefused)) {
     const DeviceId device = devices.find(target->second);
     if (!devices.is_offered(device)) {
       fail("pin puts {} on '{}', which is not among the devices\n  they are: {}", target->first, target->second,
@@ -184,48 +138,39 @@ std::string_view objection_to_all_forms(const Device& device, const NodeInfo& no
   return key;
 }
 
-void for_each_node_info(const Analysis& analysis, const SizedGraph& sized,
-                        const std::function<void(TaskId, const NodeInfo&)>& visit) {
-  for (const TaskId id : sized.graph.tasks.ids()) {
-    const Task& task = sized.graph.tasks[id];
-    if (task.kind != TaskKind::kCompute || !computes_on_tensors(analysis.nodes[id])) {
+void for_each_node_info(const Model& model, const std::function<void(TaskId, const NodeInfo&)>& visit) {
+  for (const TaskId id : model.graph.tasks.ids()) {
+    const Task& task = model.graph.tasks[id];
+    if (task.kind != TaskKind::kCompute || !task.needs_support) {
       continue;
     }
-    NodeInfo info{task.name, task.op, task.overload, module_path(analysis.nodes[id]), {}, {}, analysis.nodes[id]};
-    if (sized.signatures[id].empty()) {
+    NodeInfo info{
+        task.name, task.op, task.overload, task.module, {}, {}, model.nodes.size() == 0 ? nullptr : model.nodes[id]};
+    if (model.signatures.size() == 0 || model.signatures[id].empty()) {
       visit(id, info);
+      continue;
     }
-    for (const Signature& signature : sized.signatures[id]) {
+    for (const Signature& signature : model.signatures[id]) {
       std::tie(info.inputs, info.outputs) = signature;
       visit(id, info);
     }
   }
 }
 
-void apply_restrictions(const Analysis& analysis, const Devices& devices, const Config& config, SizedGraph& sized) {
-  for (const DeviceId id : devices.offered()) {
-    const Device& device = devices[id];
-    check_op_names(sized.graph, device.supported_ops.value_or(std::vector<std::string>()),
-                   "supported_ops of " + device.name);
-    check_op_names(sized.graph, device.unsupported_ops, "unsupported_ops of " + device.name);
-    check_dtypes(device);
-  }
-  check_op_names(sized.graph, config.non_compute_ops, "non_compute_ops");
-  check_op_names(sized.graph, config.allowed_single_node_partition_ops, "allowed_single_node_partition_ops");
-
+void apply_restrictions(const Devices& devices, const PlanOptions& config, Model& model) {
   std::vector<Restriction> restrictions;
-  add_support(analysis, sized, devices, config.require_full_support, restrictions);
-  restrict_bases(analysis, sized.graph, restrictions);
-  add_pins(analysis, devices, config, restrictions);
+  add_support(model, devices, config.require_full_support, restrictions);
+  restrict_bases(model.graph, restrictions);
+  add_pins(model.graph, devices, config, restrictions);
   if (!config.keep_together.empty()) {
-    const Selector select(analysis);
+    const Selector select(model.graph);
     for (const std::string& name : config.keep_together) {
-      sized.graph.keep_together.push_back({select(name, "keep_together"), "keep_together has " + name});
+      model.graph.keep_together.push_back({select(name, "keep_together"), "keep_together has " + name});
     }
   }
-  keep_regions_on_one_rank(sized.graph, devices, restrictions);
-  restrict_tasks(sized.graph, devices, std::move(restrictions));
-  follow_device_map(analysis, devices, config.device_map, sized.graph);
+  keep_regions_on_one_rank(model.graph, devices, restrictions);
+  restrict_tasks(model.graph, devices, std::move(restrictions));
+  follow_device_map(devices, config.device_map, model);
 }
 
 }  // namespace cleave

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cleave/config.h>
-
-#include "frontend/sizing.h"
 #include "graph/devices.h"
+#include "graph/model.h"
+#include "graph/options.h"
+
+#include <functional>
 
 namespace cleave {
 
@@ -11,11 +12,10 @@ namespace cleave {
 std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node);
 
 /// Calls `visit` on each description of each operator, in program order.
-void for_each_node_info(const Analysis& analysis, const SizedGraph& sized,
-                        const std::function<void(TaskId, const NodeInfo&)>& visit);
+void for_each_node_info(const Model& model, const std::function<void(TaskId, const NodeInfo&)>& visit);
 
 /// Writes a config's operator support, pins, `keep_together` and `device_map` into the sized graph. Throws for a name
 /// that means nothing, for constraints that conflict, and for what `require_full_support` forbids.
-void apply_restrictions(const Analysis& analysis, const Devices& devices, const Config& config, SizedGraph& sized);
+void apply_restrictions(const Devices& devices, const PlanOptions& config, Model& model);
 
 }  // namespace cleave

@@ -1,12 +1,13 @@
-#include "api/advice.h"
+#include "planner/advice.h"
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
-#include "api/restrictions.h"
-#include "support/interrupt.h"
+#include "plan/modules.h"
+#include "planner/restrictions.h"
+#include "support/fail.h"
 #include "support/progress.h"
-#include "views/overview.h"
 
 namespace cleave {
 namespace {
@@ -52,7 +53,7 @@ std::vector<std::string> frequent_fallbacks(const Plan& plan) {
   return ops;
 }
 
-Config with_support_for(const std::string& op, Config config) {
+PlanOptions with_support_for(const std::string& op, PlanOptions config) {
   for (Device& device : config.devices) {
     device.supports = [old = device, op](const NodeInfo& node) {
       return node.op == op || objection_to_all_forms(old, node).empty();
@@ -66,18 +67,17 @@ Config with_support_for(const std::string& op, Config config) {
 
 }  // namespace
 
-std::vector<Plan::Advice> advise(const Plan& plan, const Config& config,
-                                 const std::function<Plan(const Config&)>& replan) {
+std::vector<Plan::Advice> advise(const Plan& plan, const PlanOptions& config,
+                                 const std::function<Plan(const PlanOptions&)>& replan) {
   const std::vector<std::size_t> devices = fullest_devices(plan);
   const std::vector<std::string> ops = frequent_fallbacks(plan);
   Progress progress("advising", (2 * std::ssize(devices)) + std::ssize(ops));
-  const auto quicker_than = [&](Seconds value, const Config& other) -> std::optional<Plan> {
+  const auto quicker_than = [&](Seconds value, const PlanOptions& other) -> std::optional<Plan> {
     progress.advance();
     try {
       Plan result = replan(other);
       return result.objective.value < kWorthTelling * value ? std::optional(std::move(result)) : std::nullopt;
-    } catch (const Error&) {
-      check_interrupt();
+    } catch (const NoPlacement&) {
       return std::nullopt;
     }
   };
@@ -86,7 +86,7 @@ std::vector<Plan::Advice> advise(const Plan& plan, const Config& config,
     const Bytes capacity = capacity_of(plan.devices[at]).value_or(0);
     Seconds best = plan.objective.value;
     for (const Bytes extra : {capacity / 10, kPlenty}) {
-      Config other = config;
+      PlanOptions other = config;
       other.devices[at].memory = capacity + plan.devices[at].reserve + extra;
       if (const std::optional<Plan> better = quicker_than(best, other);
           better && better->devices[at].peak_bytes > capacity) {

@@ -1,15 +1,15 @@
-#include "api/accelerate.h"
+#include "transform/accelerate/export.h"
 
 #include <algorithm>
 #include <map>
 
-#include "api/accelerate_check.h"
-#include "api/fused_planning.h"
-#include "api/planning.h"
 #include "ir/values.h"
-#include "support/guard.h"
+#include "plan/modules.h"
+#include "support/fail.h"
 #include "support/json.h"
-#include "views/overview.h"
+#include "support/text.h"
+#include "transform/accelerate/check.h"
+#include "transform/split/layout.h"
 
 namespace cleave {
 namespace {
@@ -22,21 +22,17 @@ Json name_for(const Plan::Device& device) {
 }
 
 /// Each tensor's path, with the place of its device. One that no operator uses goes with the one before it.
-std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Module& module, const Plan& plan) {
-  Analysis analysis = analyze_as_planned(module, plan);
-  fuse_as_planned(analysis, plan.groups);
-  const Labels labels = layout_of(plan, analysis, /*needs_devices=*/false).placement.device;
+std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Module& module, const Plan& plan,
+                                                                  const Analysis& analysis) {
+  const Homes weight_homes = layout_of(plan, analysis, /*needs_devices=*/false).placement.home;
   std::vector<std::pair<std::string, std::size_t>> homes;
   std::size_t first = kUnused;
   for (const jit::NameValue& attribute : module.named_attributes()) {
     if (attribute.value.isTensor() && attribute.value.toTensor().defined() && is_plain(attribute.value.toTensor())) {
       const auto weight = analysis.weight_of.find(attribute.value.toTensor().storage().unsafeGetStorageImpl());
-      const TaskId owner =
-          weight == analysis.weight_of.end() ? kNone<TaskId> : analysis.graph.weights[weight->second].owner;
-      const bool is_used = owner != kNone<TaskId> && index(labels[owner]) < plan.devices.size();
-      homes.emplace_back(attribute.name, is_used         ? index(labels[owner])
-                                         : homes.empty() ? kUnused
-                                                         : homes.back().second);
+      const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : weight_homes[weight->second];
+      const std::size_t previous = homes.empty() ? kUnused : homes.back().second;
+      homes.emplace_back(attribute.name, index(home) < plan.devices.size() ? index(home) : previous);
       first = first == kUnused ? homes.back().second : first;
     }
   }
@@ -51,7 +47,10 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
   return homes;
 }
 
-std::string export_plan(const jit::Module& module, const Plan& plan) {
+}  // namespace
+
+std::string export_to_accelerate(const jit::Module& module, const Plan& plan, const Analysis& planned,
+                                 const Analysis& original) {
   std::map<std::string, std::string> meanings;
   std::map<std::string, Bytes> limits;
   for (const Plan::Device& device : plan.devices) {
@@ -64,7 +63,7 @@ std::string export_plan(const jit::Module& module, const Plan& plan) {
       limits[key] += *capacity;
     }
   }
-  const std::vector<std::pair<std::string, std::size_t>> homes = homes_of_tensors(module, plan);
+  const std::vector<std::pair<std::string, std::size_t>> homes = homes_of_tensors(module, plan, planned);
   std::vector<Leaf> leaves;
   for (const auto& [path, device] : homes) {
     const std::size_t dot = path.rfind('.');
@@ -77,14 +76,8 @@ std::string export_plan(const jit::Module& module, const Plan& plan) {
     entries.emplace_back(path, name_for(plan.devices[device]));
     texts.emplace_back(path, plan.devices[device].device);
   }
-  check_accelerate_can_run(analyze_as_planned(module, plan), texts);
+  check_accelerate_can_run(original, texts);
   return format_json({{"device_map", object_of(std::move(entries))}, {"max_memory", limits}});
-}
-
-}  // namespace
-
-std::string to_accelerate(const jit::Module& module, const Plan& plan) {
-  return guarded("export the plan", [&] { return export_plan(module, revise(module, plan)); });
 }
 
 }  // namespace cleave

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "frontend/analysis.h"
 #include "graph/devices.h"
+#include "graph/model.h"
 
 namespace cleave {
 
@@ -13,7 +13,6 @@ const std::pair<const std::string, std::string>* entry_for(const std::map<std::s
 
 /// Confines each operator to the device that accelerate's map gives its weights, or else its module. It yields to all
 /// that the graph already demands, and operators without an entry stay free. Throws for a path that the model lacks.
-void follow_device_map(const Analysis& analysis, const Devices& devices, const std::map<std::string, std::string>& map,
-                       TaskGraph& graph);
+void follow_device_map(const Devices& devices, const std::map<std::string, std::string>& map, Model& model);
 
 }  // namespace cleave

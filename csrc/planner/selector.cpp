@@ -1,4 +1,4 @@
-#include "frontend/selector.h"
+#include "planner/selector.h"
 
 #include <fmt/ranges.h>
 
@@ -7,18 +7,17 @@
 
 namespace cleave {
 
-Selector::Selector(const Analysis& analysis) {
-  const TaskGraph& graph = analysis.graph;
+Selector::Selector(const TaskGraph& graph) {
   for (const TaskId id : graph.tasks.ids()) {
     operators_.try_emplace(graph.tasks[id].name);
-    if (analysis.nodes[id] == nullptr || graph.tasks[id].kind != TaskKind::kCompute) {
+    if (graph.tasks[id].kind != TaskKind::kCompute) {
       continue;
     }
     operators_[""].push_back(id);
     for (TaskId holder = id; holder != kNone<TaskId>; holder = graph.tasks[holder].parent) {
       operators_[graph.tasks[holder].name].push_back(id);
     }
-    const std::string path = module_path(analysis.nodes[id]);
+    const std::string& path = graph.tasks[id].module;
     for (std::size_t end = 0; end != std::string::npos && !path.empty();) {
       operators_[path.substr(0, end = path.find('.', end + 1))].push_back(id);
     }

@@ -1,0 +1,97 @@
+#include "planner/planner.h"
+
+#include <utility>
+
+#include "graph/verify.h"
+#include "partition/multi_example.h"
+#include "plan/build.h"
+#include "plan/edits.h"
+#include "plan/follow_edits.h"
+#include "plan/resolve.h"
+#include "planner/advice.h"
+#include "planner/costs.h"
+#include "planner/restrictions.h"
+#include "support/fail.h"
+#include "support/text.h"
+
+namespace cleave {
+namespace {
+
+Plan verify_and_build(const PlanRequest& request, const Decision& decision) {
+  const auto& [model, devices, options] = request;
+  const ExactMemory memory = worst_memory(model.graph, model.other_examples, devices, decision.placement);
+  verify(model.graph, devices, decision.placement, decision.stages, memory.memory);
+  return build_plan(model, devices, options.keys, options.model.costs, decision, memory);
+}
+
+/// The options that a plan records.
+PlanOptions recorded_options(const Plan& plan) {
+  const Edits edits = edits_of(plan);
+  return {.strategy = edits.stages || edits.modules ? "edited" : plan.strategy,
+          .objective = plan.objective.name,
+          .move_random_ops = plan.move_random_ops,
+          .memory_model = plan.memory_model,
+          .time_model = plan.time_model};
+}
+
+}  // namespace
+
+void check_options(const PlanOptions& config) {
+  check_strategy(config.strategy);
+  objective_of(config);
+  time_model_of(config);
+  if (config.strategy != "aot_based" && !(config.node_to_partition.empty() && config.partition_to_devices.empty())) {
+    fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based",
+         config.strategy);
+  }
+  if (!is_identifier(config.stage_prefix + "0")) {
+    fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
+         config.stage_prefix);
+  }
+  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
+}
+
+PlanRequest resolve(Model model, const PlanOptions& options) {
+  Devices devices(options.devices, model.source.caller, memory_model_of(options), options.in_flight);
+  apply_restrictions(devices, options, model);
+  StrategyOptions resolved = strategy_options(options, model, devices);
+  return {std::move(model), std::move(devices), std::move(resolved)};
+}
+
+Plan plan(const PlanRequest& request) {
+  const auto& [model, devices, options] = request;
+  Placed placed = place_for_all(model.graph, model.other_examples, devices, options.keys.strategy, options);
+  std::vector<Stage> stages = cut_into_stages(model.graph, placed.placement, options.keys.stage_prefix);
+  return verify_and_build(request, {std::move(placed.placement), std::move(stages), placed.value, placed.lower_bound});
+}
+
+Plan plan(Model model, const PlanOptions& options) {
+  if (!options.advise) {
+    return plan(resolve(std::move(model), options));
+  }
+  const auto replan = [&](const PlanOptions& other) { return plan(resolve(model, other)); };
+  Plan result = replan(options);
+  result.advice = advise(result, options, replan);
+  return result;
+}
+
+Plan revise(Model model, const Plan& edited, bool same_inputs) {
+  const Plan old = with_caller_offered(edited);
+  const PlanOptions keys = recorded_options(old);
+  memory_model_of(keys);  // Throws if an edit has misspelled it.
+  const Devices devices = devices_of(old);
+  restore_support(old, devices, model.graph);
+  model.groups = old.groups;
+  CostModel costs{objective_of(keys), time_model_of(keys), recorded_costs(old, model.graph, devices)};
+  if (!same_inputs) {
+    costs.costs.times = {};
+  }
+
+  Decision decision = follow_edits(old, model.graph, devices);
+  const Placed placed = evaluate_placement(Lowering(model.graph, devices, costs), decision.placement);
+  decision.value = placed.value;
+  decision.lower_bound = placed.lower_bound;
+  return verify_and_build({std::move(model), devices, {keys, costs}}, decision);
+}
+
+}  // namespace cleave
