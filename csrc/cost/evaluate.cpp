@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "cost/schedule.h"
 #include "cost/staging.h"
 
 namespace cleave {
 namespace {
 
 constexpr auto kOwnRank = [](StageId stage) { return stage; };
-constexpr auto kIgnore = [](auto /*where*/, auto /*amount*/) {};
 
 IdVector<StageId, Seconds> busy_times(const Problem& problem, const Solution& solution) {
   IdVector<StageId, Seconds> busy(solution.device.size());
@@ -18,7 +18,7 @@ IdVector<StageId, Seconds> busy_times(const Problem& problem, const Solution& so
     }
   }
   for (const TensorId tensor : problem.tensors.ids()) {
-    charge(problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; }, kIgnore);
+    charge(problem, solution, tensor, kOwnRank, [&](StageId stage, Seconds time) { busy[stage] += time; });
   }
   return busy;
 }
@@ -32,7 +32,6 @@ Seconds busiest(const Problem& problem, const Solution& solution) {
   return *std::ranges::max_element(total);
 }
 
-/// One thread starts the stages in order. Each then waits for its inputs and for its device.
 Seconds latency(const Problem& problem, const Solution& solution) {
   const IdVector<StageId, Seconds> busy = busy_times(problem, solution);
   if (problem.is_serial()) {
@@ -40,34 +39,32 @@ Seconds latency(const Problem& problem, const Solution& solution) {
   }
   const Rows<StageId, NodeId> members = members_of(solution);
   IdVector<NodeId, Seconds> done(problem.nodes.size());
-  IdVector<DeviceId, Seconds> free(problem.devices.size());
-  Seconds thread = 0;
+  const auto ready = [&](NodeId node) {
+    Seconds time = 0;
+    for (const NodeId earlier : problem.before[node]) {
+      time = std::max(time, done[earlier]);
+    }
+    return time;
+  };
+  Schedule schedule(problem.devices.size());
   for (const StageId stage : busy.ids()) {
     const DeviceId device = solution.device[stage];
-    const auto ready = [&](NodeId node) {
-      Seconds time = thread;
-      for (const NodeId earlier : problem.before[node]) {
-        time = std::max(time, done[earlier]);
-      }
-      return time;
-    };
-    for (const NodeId node : members[stage]) {
-      if (problem.devices[device].pool) {
-        done[node] = ready(node) + problem.time(node, device);
-        free[device] = std::max(free[device], done[node]);
-      } else {
-        free[device] = std::max(free[device], ready(node));
-      }
-    }
-    if (!problem.devices[device].pool) {
-      free[device] += busy[stage];
+    if (problem.devices[device].pool) {
       for (const NodeId node : members[stage]) {
-        done[node] = free[device];
+        done[node] = schedule.run_on_pool(ready(node), problem.time(node, device));
       }
-      thread = problem.devices[device].blocking ? free[device] : thread;
+      continue;
+    }
+    Seconds inputs = 0;
+    for (const NodeId node : members[stage]) {
+      inputs = std::max(inputs, ready(node));
+    }
+    const Seconds end = schedule.run(device, problem.devices[device].blocking, inputs, busy[stage]);
+    for (const NodeId node : members[stage]) {
+      done[node] = end;
     }
   }
-  return *std::ranges::max_element(free);
+  return schedule.end();
 }
 
 }  // namespace
@@ -115,26 +112,6 @@ Seconds value_of(const Problem& problem, const Solution& solution) {
     return busiest(problem, solution);
   }
   return problem.time_model == TimeModel::kDataflow ? dataflow_latency(problem, solution) : latency(problem, solution);
-}
-
-DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which) {
-  IdVector<DeviceId, Load> loads(problem.devices.size());
-  for (const NodeId node : problem.nodes.ids()) {
-    if (solution.stage[node] != kNone<StageId>) {
-      loads[solution.device_of(node)].add(problem.nodes[node].*which);
-    }
-  }
-  for (const TensorId id : problem.tensors.ids()) {
-    if (problem.tensors[id].held_per_reader + problem.tensors[id].held_per_device > 0) {
-      charge(problem, solution, id, kOwnRank, kIgnore,
-             [&](DeviceId device, Bytes held) { loads[device].size += held; });
-    }
-  }
-  DeviceBytes memory(loads.size());
-  for (const DeviceId id : loads.ids()) {
-    memory[id] = loads[id].total();
-  }
-  return memory;
 }
 
 bool obeys_rules(const Problem& problem, const Solution& solution) {

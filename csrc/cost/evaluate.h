@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cost/memory_estimate.h"
 #include "cost/problem.h"
 
 /// What a solution costs. A node whose stage is kNone is not placed yet, and counts for nothing.
@@ -13,9 +14,6 @@ Seconds value_of(const Problem& problem, const Solution& solution);
 /// Latency by the dataflow model, whichever the problem has. `within` joins the stages of one device.
 Seconds dataflow_latency(const Problem& problem, const Solution& solution, const LinkCost& within = {});
 
-/// What each device holds, by the nodes' `load` or by their `least`.
-DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which);
-
 /// Whether the solution keeps to the allowed devices, the groups, and the number of stages that a device may run.
 bool obeys_rules(const Problem& problem, const Solution& solution);
 
@@ -25,11 +23,10 @@ bool keeps_to_one_stage(const Problem& problem, const Solution& solution);
 /// Whether no device holds more than its room.
 bool fits(const DeviceBytes& memory, const DeviceBytes& room);
 
-/// Calls `pay(stage, seconds)` and `hold(device, bytes)` for what one tensor costs. A tensor goes to each device
+/// Calls `pay(stage, seconds)` for each transfer of one tensor. A tensor goes to each device
 /// once, at the cost of the first stage that reads it there. `rank(stage)` gives the order in which stages run.
-template <class Rank, class Pay, class Hold>
-void charge(const Problem& problem, const Solution& solution, TensorId id, const Rank& rank, const Pay& pay,
-            const Hold& hold) {
+template <class Rank, class Pay>
+void charge(const Problem& problem, const Solution& solution, TensorId id, const Rank& rank, const Pay& pay) {
   const Problem::Tensor& tensor = problem.tensors[id];
   const StageId source = tensor.maker == kNone<NodeId> ? kNone<StageId> : solution.stage[tensor.maker];
   const DeviceId home = source == kNone<StageId> ? problem.caller : solution.device[source];
@@ -39,9 +36,6 @@ void charge(const Problem& problem, const Solution& solution, TensorId id, const
     const StageId stage = solution.stage[reader];
     if (stage == kNone<StageId> || (solution.device[stage] == home && source != kNone<StageId>)) {
       continue;
-    }
-    if (tensor.held_per_reader > 0) {
-      hold(solution.device[stage], tensor.held_per_reader);
     }
     std::size_t at = 0;
     while (at < count && solution.device[payers[at]] != solution.device[stage]) {
@@ -54,9 +48,6 @@ void charge(const Problem& problem, const Solution& solution, TensorId id, const
     const DeviceId device = solution.device[payers[at]];
     if (device != home && !problem.devices[device].pool) {
       pay(payers[at], problem.link_cost(home, device).time(tensor.bytes));
-    }
-    if (tensor.held_per_device > 0) {
-      hold(device, tensor.held_per_device);
     }
   }
   if (count > 0 && source != kNone<StageId> && problem.devices[home].send_per_byte > 0) {

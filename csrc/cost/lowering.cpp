@@ -39,8 +39,7 @@ Lowering::Lowering(const TaskGraph& graph, const Devices& devices, const CostMod
   problem.caller = devices.caller();
   problem.link_costs = link_costs_of(devices, model.costs);
   for (const DeviceId id : devices.ids()) {
-    problem.devices.add({.capacity = devices.capacity(id),
-                         .blocking = !devices[id].asynchronous.value_or(devices[id].device.starts_with("cuda"))});
+    problem.devices.add({.capacity = devices.capacity(id), .blocking = devices.blocks(id)});
   }
   const std::vector<std::pair<NodeId, NodeId>> order = add_nodes();
   add_groups();

@@ -4,6 +4,35 @@
 
 namespace cleave {
 
+MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* which, std::size_t most_levels)
+    : problem_(&problem), which_(which) {
+  std::vector<Bytes> sizes;
+  for (const Problem::Node& node : problem.nodes) {
+    if (sizes.empty() || sizes.back() != (node.*which).working) {
+      sizes.push_back((node.*which).working);
+    }
+  }
+  std::ranges::sort(sizes);
+  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
+
+  const auto levels = std::make_shared<Levels>();
+  counts_.resize(std::min(sizes.size(), most_levels));
+  for (std::size_t level = 1; level <= counts_.size(); ++level) {
+    levels->sizes.push_back(sizes[(level * sizes.size() / counts_.size()) - 1]);
+  }
+  levels->of.reserve(problem.nodes.size());
+  for (const Problem::Node& node : problem.nodes) {
+    const auto level = std::ranges::lower_bound(levels->sizes, (node.*which).working);
+    levels->of.add(static_cast<std::uint32_t>(level - levels->sizes.begin()));
+  }
+  levels_ = levels;
+
+  const auto is_held = [](const Problem::Tensor& each) { return each.held_per_reader + each.held_per_device > 0; };
+  if (std::ranges::any_of(problem.tensors, is_held)) {
+    readers_ = IdVector<TensorId, Readers>(problem.tensors.size());
+  }
+}
+
 bool MemoryEstimate::try_add(NodeId node, DeviceId device, Bytes room) {
   if (!problem_->allows(node, device)) {
     return false;
@@ -16,33 +45,38 @@ bool MemoryEstimate::try_add(NodeId node, DeviceId device, Bytes room) {
   return true;
 }
 
-void MemoryEstimate::change(NodeId node, int sign) {
-  const Load& load = problem_->nodes[node].load;
-  size_ += sign * load.size;
-  if (load.working > 0) {
-    const auto entry = working_.try_emplace(load.working).first;
-    entry->second += sign;
-    if (entry->second == 0) {
-      working_.erase(entry);
-    }
-  }
+void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
   for (const TensorId id : problem_->touched[node]) {
     const Problem::Tensor& tensor = problem_->tensors[id];
-    if (tensor.held_per_reader + tensor.held_per_device == 0) {
-      continue;
-    }
-    Use& use = uses_[id];
+    Readers& readers = readers_[id];
     const auto held = [&] {
-      return use.made_here || use.readers == 0 ? 0 : tensor.held_per_device + (use.readers * tensor.held_per_reader);
+      const bool is_copied = readers.count > 0 && !readers.has_maker;
+      return is_copied ? tensor.held_per_device + (readers.count * tensor.held_per_reader) : 0;
     };
     size_ -= held();
     if (tensor.maker == node) {
-      use.made_here = sign > 0;
+      readers.has_maker = sign > 0;
+    } else if (tensor.held_per_reader > 0) {  // A coarse node is listed once for each of its parts that reads.
+      readers.count += sign * static_cast<std::int32_t>(std::ranges::count(problem_->readers[id], node));
     } else {
-      use.readers += sign * (tensor.held_per_reader > 0 ? std::ranges::count(problem_->readers[id], node) : 1);
+      readers.count += sign;
     }
     size_ += held();
   }
+}
+
+DeviceBytes memory_of(const Problem& problem, const Solution& solution, Load Problem::Node::* which) {
+  IdVector<DeviceId, MemoryEstimate> estimates(problem.devices.size(), MemoryEstimate(problem, which));
+  for (const NodeId node : problem.nodes.ids()) {
+    if (solution.stage[node] != kNone<StageId>) {
+      estimates[solution.device_of(node)].add(node);
+    }
+  }
+  DeviceBytes memory;
+  for (const MemoryEstimate& estimate : estimates) {
+    memory.add(estimate.bytes());
+  }
+  return memory;
 }
 
 }  // namespace cleave

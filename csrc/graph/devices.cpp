@@ -165,8 +165,22 @@ Bytes Devices::capacity(DeviceId id) const {
   return device.memory ? *device.memory - device.reserve.value_or(0) : kUnlimited;
 }
 
-void Devices::tighten(DeviceId id, Bytes capacity) {
-  devices_[id].reserve = devices_[id].reserve.value_or(0) + this->capacity(id) - std::max<Bytes>(capacity, 1);
+IdVector<DeviceId, Bytes> Devices::capacities() const {
+  IdVector<DeviceId, Bytes> all;
+  for (const DeviceId id : ids()) {
+    all.add(capacity(id));
+  }
+  return all;
+}
+
+Devices Devices::with_capacities(const IdVector<DeviceId, Bytes>& capacities) const {
+  Devices result = *this;
+  for (const DeviceId id : ids()) {
+    if (Device& device = result.devices_[id]; device.memory) {
+      device.reserve = *device.memory - std::max<Bytes>(capacities[id], 1);
+    }
+  }
+  return result;
 }
 
 Devices Devices::enlarged(Bytes extra) const {

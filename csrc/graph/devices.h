@@ -47,6 +47,12 @@ class Devices {
 
   /// The bytes that a plan may use, or kUnlimited.
   [[nodiscard]] Bytes capacity(DeviceId id) const;
+  [[nodiscard]] IdVector<DeviceId, Bytes> capacities() const;
+
+  /// Whether the host thread waits for the device's stages, so that no other stage starts meanwhile.
+  [[nodiscard]] bool blocks(DeviceId id) const {
+    return !devices_[id].asynchronous.value_or(devices_[id].device.starts_with("cuda"));
+  }
 
   /// What the device's allocator takes for a request of `bytes`.
   [[nodiscard]] Bytes allocation(DeviceId id, Bytes bytes) const {
@@ -56,8 +62,8 @@ class Devices {
   /// The same devices, with `extra` more bytes on each that has a limit.
   [[nodiscard]] Devices enlarged(Bytes extra) const;
 
-  /// Lowers the capacity of a device that has a limit.
-  void tighten(DeviceId id, Bytes capacity);
+  /// The same devices, with as much more reserved as leaves those that have a limit these capacities.
+  [[nodiscard]] Devices with_capacities(const IdVector<DeviceId, Bytes>& capacities) const;
 
  private:
   IdVector<DeviceId, Device> devices_;

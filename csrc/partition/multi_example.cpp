@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "partition/memory_budget.h"
 #include "support/fail.h"
 #include "support/text.h"
 
@@ -9,6 +10,14 @@ namespace cleave {
 namespace {
 
 constexpr int kMostRoundsOverExamples = 16;
+
+DeviceBytes peaks_of(const ExactMemory& used) {
+  DeviceBytes peaks;
+  for (const MemoryUse& use : used.memory) {
+    peaks.add(use.peak);
+  }
+  return peaks;
+}
 
 }  // namespace
 
@@ -19,26 +28,29 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
     return placed;
   }
   const Seconds bound = placed.lower_bound;  // Later ones hold only for the tightened devices.
-  Devices tightened = devices;
-  std::string shortage;
-  for (int round = 0; round < kMostRoundsOverExamples; ++round) {
-    const MemoryUses own = exact_memory(graph, devices, placed.placement).memory;
-    const MemoryUses worst = worst_memory(graph, others, devices, placed.placement).memory;
-    if (within_memory(devices, worst)) {
-      placed.lower_bound = std::min(bound, placed.value);
-      return placed;
-    }
-    for (const DeviceId id : devices.ids()) {
-      if (const Bytes excess = worst[id].peak - devices.capacity(id); excess > 0) {
-        tightened.tighten(id, own[id].peak - excess);
-        shortage = fmt::format("{} would need {}, and has {}", devices[id].name, format_bytes(worst[id].peak),
-                               format_bytes(devices.capacity(id)));
-      }
-    }
+  MemoryBudget budget(devices.capacities(), MemoryBudget::Backoff::kWholeExcess);
+  DeviceBytes worst;
+  bool fits_all = false;
+  budget.retry(kMostRoundsOverExamples, [&](int round) {
     try {
-      placed = place(graph, tightened, strategy, options);
+      if (round > 0) {
+        placed = place(graph, devices.with_capacities(budget.room()), strategy, options);
+      }
     } catch (const NoPlacement&) {
-      break;
+      return;
+    }
+    worst = peaks_of(worst_memory(graph, others, devices, placed.placement));
+    fits_all = budget.admit(worst, [&] { return peaks_of(exact_memory(graph, devices, placed.placement)); });
+  });
+  if (fits_all) {
+    placed.lower_bound = std::min(bound, placed.value);
+    return placed;
+  }
+  std::string shortage;
+  for (const DeviceId id : devices.ids()) {
+    if (worst[id] > devices.capacity(id)) {
+      shortage = fmt::format("{} would need {}, and has {}", devices[id].name, format_bytes(worst[id]),
+                             format_bytes(devices.capacity(id)));
     }
   }
   // An example that fits nowhere by itself has the better message.

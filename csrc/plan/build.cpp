@@ -8,6 +8,7 @@
 #include "plan/edits.h"
 #include "plan/figures.h"
 #include "plan/stages.h"
+#include "plan/timeline.h"
 
 namespace cleave {
 namespace {
@@ -137,7 +138,7 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
   }
   plan.nodes = describe_nodes(graph, devices, placement, costs);
   plan.links = describe_links(devices, costs);
-  schedule_stages(plan);
+  schedule_stages(graph, devices, placement, stages, plan);
   seal(plan);
   return plan;
 }

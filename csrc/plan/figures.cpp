@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "plan/modules.h"
-
 namespace cleave {
 namespace {
 
@@ -97,32 +95,6 @@ std::vector<Link> describe_links(const Devices& devices, const Costs& costs) {
     }
   }
   return links;
-}
-
-void schedule_stages(Plan& plan) {
-  const Located located = locate(plan);
-  for (std::size_t i = 0; i < located.nodes.size(); ++i) {
-    plan.stages[located.leaves[i].label].time += located.nodes[i]->time;
-  }
-  std::unordered_map<std::string_view, Seconds> receiving;
-  for (const Plan::Transfer& each : plan.transfers) {
-    receiving[each.to] += each.time;
-  }
-  std::unordered_map<std::string_view, Seconds> ends;
-  std::vector<Seconds> free(plan.devices.size());
-  Seconds thread = 0;
-  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
-    Plan::Stage& stage = plan.stages[number];
-    const std::size_t at = device_of(plan, number);
-    stage.time += receiving[stage.name];
-    stage.start = std::max(thread, free[at]);
-    for (const std::string& each : stage.after) {
-      stage.start = std::max(stage.start, ends[each]);
-    }
-    ends[stage.name] = free[at] = stage.start + stage.time;
-    const Plan::Device& device = plan.devices[at];
-    thread = device.asynchronous.value_or(device.device.starts_with("cuda")) ? thread : free[at];
-  }
 }
 
 }  // namespace cleave

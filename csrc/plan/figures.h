@@ -13,8 +13,4 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
 /// The wires that differ from the nominal ones.
 std::vector<Link> describe_links(const Devices& devices, const Costs& costs);
 
-/// Gives the stages their `time` and `start`, from the plan's nodes and transfers. One thread starts them in order,
-/// and each then waits for its inputs and for its device.
-void schedule_stages(Plan& plan);
-
 }  // namespace cleave

@@ -167,13 +167,20 @@ Edges edges_of(const Plan& plan) {
 }
 
 std::vector<Seconds> starts_of(const Plan& plan, const Located& located) {
-  std::vector<Seconds> ends;
-  std::ranges::transform(plan.stages, std::back_inserter(ends),
-                         [](const Plan::Stage& each) { return each.start + each.time; });
-  std::vector<Seconds> starts(located.nodes.size());
-  for (std::size_t i = starts.size(); i-- > 0;) {
+  std::unordered_map<std::string_view, Seconds> receiving;
+  for (const Plan::Transfer& transfer : plan.transfers) {
+    receiving[transfer.to] += transfer.time;
+  }
+  std::vector<Seconds> next;
+  next.reserve(plan.stages.size());
+  for (const Plan::Stage& stage : plan.stages) {
+    next.push_back(stage.start + receiving[stage.name]);
+  }
+  std::vector<Seconds> starts;
+  for (std::size_t i = 0; i < located.nodes.size(); ++i) {
     const std::size_t stage = located.leaves[i].label;
-    starts[i] = ends[stage] = std::max(ends[stage] - located.nodes[i]->time, plan.stages[stage].start);
+    starts.push_back(std::min(next[stage], plan.stages[stage].start + plan.stages[stage].time));
+    next[stage] += located.nodes[i]->time;
   }
   return starts;
 }

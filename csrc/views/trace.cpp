@@ -49,25 +49,35 @@ class Process {
 void add_prediction(const Plan& plan, Process process) {
   const Located located = locate(plan);
   const std::vector<Seconds> starts = starts_of(plan, located);
-  std::vector<Seconds> ends;
+  std::vector<Seconds> first;  // When each stage's first node starts,
+  std::vector<Seconds> last;   // and when its last one ends.
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     const Plan::Stage& stage = plan.stages[i];
-    ends.push_back(stage.start + stage.time);
-    process.add(stage.name, "stage", device_of(plan, i), stage.start, ends[i], {{"nodes", stage.nodes.size()}});
+    first.push_back(stage.start + stage.time);
+    process.add(stage.name, "stage", device_of(plan, i), stage.start, first[i], {{"nodes", stage.nodes.size()}});
   }
-  for (std::size_t i = starts.size(); i-- > 0;) {
+  const std::vector<Seconds> ends = first;
+  last = ends;
+  for (std::size_t i = 0; i < starts.size(); ++i) {
     const Plan::Node& node = *located.nodes[i];
     const std::size_t stage = located.leaves[i].label;
-    process.add(node.name, "node", device_of(plan, stage), starts[i], std::exchange(ends[stage], starts[i]),
+    first[stage] = std::min(first[stage], starts[i]);
+    last[stage] = std::min(starts[i] + node.time, ends[stage]);
+    process.add(node.name, "node", device_of(plan, stage), starts[i], last[stage],
                 {{"weight_bytes", node.weight_bytes}, {"memory_bytes", node.memory_bytes}});
   }
   std::unordered_map<std::string_view, Bytes> received;
+  std::unordered_map<std::string_view, Bytes> returned;
   for (const Plan::Transfer& each : plan.transfers) {
     received[each.to] += each.bytes;
+    returned[each.from] += each.to == "output" ? each.bytes : 0;
   }
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     const Plan::Stage& stage = plan.stages[i];
-    process.add("transfers", "transfer", device_of(plan, i), stage.start, ends[i], {{"bytes", received[stage.name]}});
+    process.add("transfers", "transfer", device_of(plan, i), stage.start, first[i], {{"bytes", received[stage.name]}});
+    if (returned[stage.name] > 0) {
+      process.add("results", "transfer", device_of(plan, i), last[i], ends[i], {{"bytes", returned[stage.name]}});
+    }
   }
 }
 

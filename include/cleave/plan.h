@@ -66,7 +66,7 @@ struct CLEAVE_API Plan {
     std::vector<std::string> outputs{};  ///< Its nodes whose tensors are read elsewhere.
     std::vector<std::string> after{};    ///< The stages that make its inputs.
     double start = 0;
-    double time = 0;  ///< Of its nodes, and of the transfers that it receives.
+    double time = 0;  ///< Of its nodes, the transfers that it receives, and the results that it sends to the caller.
     bool operator==(const Stage&) const = default;
   };
 

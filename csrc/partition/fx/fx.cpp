@@ -5,6 +5,7 @@
 #include "cost/coarsen.h"
 #include "cost/evaluate.h"
 #include "cost/staging.h"
+#include "partition/memory_budget.h"
 #include "support/fail.h"
 #include "support/text.h"
 
@@ -93,12 +94,13 @@ Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
   const Problem& problem = lowering.problem;
   const Coarsening grouped = coarsen_groups(problem, SIZE_MAX);
   const IdVector<NodeId, TaskId> tasks = heaviest_tasks(lowering, grouped);
-  const DeviceBytes capacities = problem.capacities();
-  DeviceBytes room = capacities;
-  for (int round = 0; round < kMostRounds; ++round) {
-    const std::optional<Solution> found = partition({grouped.problem, room, lowering.devices.overflow(), tasks});
+  MemoryBudget budget(problem.capacities(), MemoryBudget::Backoff::kWholeExcess);
+  std::optional<Placement> placement;
+  budget.retry(kMostRounds, [&](int /*round*/) {
+    const std::optional<Solution> found =
+        partition({grouped.problem, budget.room(), lowering.devices.overflow(), tasks});
     if (!found) {
-      break;
+      return;
     }
     const Solution solution =
         grouped.expand(keeps_stages || problem.time_model == TimeModel::kDataflow ? *found : joined(*found));
@@ -106,14 +108,13 @@ Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
       fail_to_place("{} would part nodes that must share a device\n  use the strategy auto, which keeps them together",
                     name);
     }
-    const DeviceBytes held = lowering.true_memory(solution);
-    if (fits(held, capacities)) {
-      return lowering.raise(solution);
+    const auto estimate = [&] { return memory_of(grouped.problem, *found, &Problem::Node::load); };
+    if (budget.admit(lowering.true_memory(solution), estimate)) {
+      placement = lowering.raise(solution);
     }
-    const DeviceBytes estimate = memory_of(grouped.problem, *found, &Problem::Node::load);
-    for (const DeviceId id : held.ids()) {
-      room[id] = held[id] > capacities[id] ? std::min(room[id], estimate[id]) - (held[id] - capacities[id]) : room[id];
-    }
+  });
+  if (placement) {
+    return *std::move(placement);
   }
   fail_to_place("{} found no partitions that fit the devices\n  use the strategy auto, {}", name, kRemedy);
 }

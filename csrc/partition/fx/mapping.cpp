@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "cost/memory_estimate.h"
+#include "cost/staging.h"
+
 namespace cleave {
 namespace {
 
@@ -13,24 +16,18 @@ struct Demand {
 
 /// Each stage's memory as if it were alone on its device. Stages that share one take no more than their sum.
 std::vector<Demand> demands_of(const Problem& problem, const Solution& solution) {
+  const Rows<StageId, NodeId> members = members_of(solution);
+  MemoryEstimate estimate(problem);
   std::vector<Demand> demands;
-  for (const StageId stage : solution.device.ids()) {
-    demands.push_back({.stage = stage, .load = {}});
-  }
-  for (const NodeId node : problem.nodes.ids()) {
-    Demand& demand = demands[index(solution.stage[node])];
-    demand.load.add(problem.nodes[node].load);
-    demand.allowed &= problem.nodes[node].allowed;
-  }
-  std::vector<TensorId> last_held(demands.size(), kNone<TensorId>);
-  for (const TensorId id : problem.tensors.ids()) {
-    const Problem::Tensor& tensor = problem.tensors[id];
-    for (const NodeId reader : problem.readers[id]) {
-      if (const StageId stage = solution.stage[reader];
-          tensor.maker == kNone<NodeId> || solution.stage[tensor.maker] != stage) {
-        const bool is_first = std::exchange(last_held[index(stage)], id) != id;
-        demands[index(stage)].load.size += tensor.held_per_reader + (is_first ? tensor.held_per_device : 0);
-      }
+  for (const StageId stage : members.ids()) {
+    Demand& demand = demands.emplace_back(Demand{.stage = stage, .load = {}});
+    for (const NodeId node : members[stage]) {
+      estimate.add(node);
+      demand.allowed &= problem.nodes[node].allowed;
+    }
+    demand.load = estimate.load();
+    for (const NodeId node : members[stage]) {
+      estimate.remove(node);
     }
   }
   return demands;

@@ -24,7 +24,7 @@ class BranchAndBound {
         best_(known),
         labels_(problem.nodes.size(), kNone<DeviceId>),
         counts_(problem.devices.size()),
-        loads_(problem.devices.size()),
+        memory_(problem.devices.size(), MemoryEstimate(problem, &Problem::Node::least)),
         partial_{IdVector<NodeId, StageId>(problem.nodes.size(), kNone<StageId>), {}},
         rest_(problem.nodes.size() + 1) {
     result_.bound = known;
@@ -108,16 +108,14 @@ class BranchAndBound {
     for (const std::vector<DeviceId>& kind : kinds_) {
       for (std::size_t i = 0; i < kind.size() && (i == 0 || counts_[kind[i - 1]] > 0) && steps_left_ >= 0; ++i) {
         const DeviceId device = kind[i];
-        const Load before = loads_[device];
-        loads_[device].add(problem_.nodes[node].least);
-        if (problem_.allows(node, device) && (forced == kNone<DeviceId> || forced == device) &&
-            loads_[device].total() <= capacities_[device]) {
+        if ((forced == kNone<DeviceId> || forced == device) &&
+            memory_[device].try_add(node, device, capacities_[device])) {
           labels_[node] = device;
           ++counts_[device];
           visit(device);
           --counts_[device];
+          memory_[device].remove(node);
         }
-        loads_[device] = before;
       }
     }
     labels_[node] = kNone<DeviceId>;
@@ -131,9 +129,6 @@ class BranchAndBound {
   bool consider(const Solution& solution) {
     check_interrupt();
     steps_left_ -= static_cast<std::ptrdiff_t>(8 * (16 + problem_.nodes.size()));
-    if (!fits(memory_of(problem_, solution, &Problem::Node::least), capacities_)) {
-      return false;
-    }
     const Seconds value = value_of(problem_, solution);
     result_.bound = std::min(result_.bound, value);
     if (!accepts_(solution)) {
@@ -153,7 +148,7 @@ class BranchAndBound {
   ExactResult result_;
   NodeLabels labels_;
   IdVector<DeviceId, std::size_t> counts_;
-  IdVector<DeviceId, Load> loads_;
+  IdVector<DeviceId, MemoryEstimate> memory_;
   Solution partial_;
   std::vector<Seconds> rest_;  ///< What the nodes from each on add for certain.
 };

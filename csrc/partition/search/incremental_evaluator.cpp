@@ -11,6 +11,7 @@ namespace cleave {
 namespace {
 
 constexpr double kShareOfAllWork = 0.03;
+constexpr std::size_t kMemoryLevels = 64;  // Few enough that a removal soon finds the next largest.
 
 }  // namespace
 
@@ -21,14 +22,14 @@ IncrementalEvaluator::IncrementalEvaluator(const Problem& problem, const DeviceB
       overlaps_(problem.objective == Objective::kLatency && !serial_),
       solution_(start),
       stages_(start.device.size()),
-      devices_(problem.devices.size()),
+      devices_(problem.devices.size(), {.memory = MemoryEstimate(problem, &Problem::Node::load, kMemoryLevels)}),
+      schedule_(problem.devices.size()),
       single_done_(problem.nodes.size()),
       marked_(problem.tensors.size(), false) {
   for (const StageId stage : stages_.ids()) {
     order_.push_back(stage);
   }
   renumber();
-  rank_working_sizes();
   for (const NodeId node : problem.nodes.ids()) {
     count_node(node, 1);
     for (const NodeId earlier : problem.before[node]) {
@@ -42,25 +43,6 @@ IncrementalEvaluator::IncrementalEvaluator(const Problem& problem, const DeviceB
   steps_ = 0;
 }
 
-void IncrementalEvaluator::rank_working_sizes() {
-  std::vector<Bytes> sizes;
-  for (const Problem::Node& node : problem_.nodes) {
-    if (sizes.empty() || sizes.back() != node.load.working) {
-      sizes.push_back(node.load.working);
-    }
-  }
-  std::ranges::sort(sizes);
-  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
-  const std::size_t count = std::min(sizes.size(), kLevels);
-  for (std::size_t level = 1; level <= count; ++level) {
-    level_sizes_.push_back(sizes[(level * sizes.size() / count) - 1]);
-  }
-  for (const Problem::Node& node : problem_.nodes) {
-    level_.add(
-        static_cast<std::uint8_t>(std::ranges::lower_bound(level_sizes_, node.load.working) - level_sizes_.begin()));
-  }
-}
-
 void IncrementalEvaluator::charge_tensor(TensorId tensor, int sign) {
   steps_ += 1 + problem_.readers[tensor].size();
   charge(
@@ -69,10 +51,6 @@ void IncrementalEvaluator::charge_tensor(TensorId tensor, int sign) {
         stages_[stage].busy += sign * time;
         devices_[solution_.device[stage]].busy += sign * time;
         paid_.push_back({stage, sign * time});
-      },
-      [&](DeviceId device, Bytes bytes) {
-        devices_[device].size += sign * bytes;
-        held_.push_back({device, sign * bytes});
       });
 }
 
@@ -86,9 +64,11 @@ void IncrementalEvaluator::count_node(NodeId node, int sign) {
   stage.busy += sign * problem_.time(node, id);
   device.nodes += sign;
   device.busy += sign * problem_.time(node, id);
-  device.size += sign * problem_.nodes[node].load.size;
-  const std::uint64_t bit = std::uint64_t{1} << level_[node];
-  device.levels = (device.working[level_[node]] += sign) > 0 ? device.levels | bit : device.levels & ~bit;
+  if (sign > 0) {
+    device.memory.add(node);
+  } else {
+    device.memory.remove(node);
+  }
   if (problem_.devices[id].pool) {
     const auto place = std::ranges::lower_bound(stage.singles, node);
     if (sign > 0) {
@@ -190,46 +170,42 @@ bool IncrementalEvaluator::swap_stages(std::size_t rank) {
   return true;
 }
 
-Seconds IncrementalEvaluator::run_singles(StageId stage, Seconds thread) {
-  Seconds last = 0;
+void IncrementalEvaluator::run_singles(StageId stage) {
   for (const NodeId node : stages_[stage].singles) {
-    Seconds start = thread;
+    Seconds start = 0;
     for (const NodeId earlier : problem_.before[node]) {
       const StageId source = solution_.stage[earlier];
       start = std::max(start, is_pool(source) ? single_done_[earlier] : stages_[source].done);
     }
-    last = std::max(last, single_done_[node] = start + problem_.time(node, solution_.device[stage]));
+    single_done_[node] = schedule_.run_on_pool(start, problem_.time(node, solution_.device[stage]));
     for (const NodeId later : problem_.after[node]) {
       Seconds& ready = stages_[solution_.stage[later]].done;  // Until that stage runs, this is when it may start.
       ready = std::max(ready, single_done_[node]);
     }
     steps_ += 1 + problem_.before[node].size() + problem_.after[node].size();
   }
-  return last;
 }
 
 Seconds IncrementalEvaluator::latency() {
   for (const StageId stage : order_) {
     stages_[stage].done = 0;
   }
-  Seconds thread = 0;
-  Seconds last = 0;
+  schedule_.clear();
   for (const StageId id : order_) {
     Stage& stage = stages_[id];
     if (is_pool(id)) {
-      last = std::max(last, run_singles(id, thread));
+      run_singles(id);
     } else if (stage.nodes > 0) {
-      Device& device = devices_[solution_.device[id]];
-      Seconds start = std::max({stage.done, thread, device.free});
+      Seconds ready = stage.done;
       for (const auto& [source, edges] : stage.sources) {
-        start = std::max(start, stages_[source].done);
+        ready = std::max(ready, stages_[source].done);
       }
-      last = std::max(last, device.free = stage.done = start + stage.busy);
-      thread = problem_.devices[solution_.device[id]].blocking ? stage.done : thread;
+      const DeviceId device = solution_.device[id];
+      stage.done = schedule_.run(device, problem_.devices[device].blocking, ready, stage.busy);
     }
   }
   steps_ += order_.size();
-  return last;
+  return schedule_.end();
 }
 
 IncrementalEvaluator::Score IncrementalEvaluator::score() {
@@ -237,12 +213,10 @@ IncrementalEvaluator::Score IncrementalEvaluator::score() {
   Seconds all = 0;
   Seconds most = 0;
   for (const DeviceId id : devices_.ids()) {
-    Device& device = devices_[id];
-    const Bytes working = device.levels == 0 ? 0 : level_sizes_[std::bit_width(device.levels) - 1];
-    score.excess += std::max<Bytes>(0, device.size + working - room_[id]);
+    const Device& device = devices_[id];
+    score.excess += std::max<Bytes>(0, device.memory.bytes() - room_[id]);
     all += problem_.devices[id].pool ? 0 : device.busy;
     most = std::max(most, device.busy);
-    device.free = 0;
   }
   steps_ += 4 + (devices_.size() / 2);
   if (problem_.objective == Objective::kLatency) {
@@ -266,7 +240,6 @@ IncrementalEvaluator::Score IncrementalEvaluator::score() {
 void IncrementalEvaluator::keep() {
   moved_.clear();
   paid_.clear();
-  held_.clear();
   drop_empty_stages();
 }
 
@@ -277,9 +250,6 @@ void IncrementalEvaluator::undo() {
   for (const auto& [stage, time] : paid_) {
     stages_[stage].busy -= time;
     devices_[solution_.device[stage]].busy -= time;
-  }
-  for (const auto& [device, bytes] : held_) {
-    devices_[device].size -= bytes;
   }
   keep();
 }

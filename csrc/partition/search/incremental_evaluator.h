@@ -2,7 +2,9 @@
 
 #include <span>
 
+#include "cost/memory_estimate.h"
 #include "cost/problem.h"
+#include "cost/schedule.h"
 
 namespace cleave {
 
@@ -38,8 +40,6 @@ class IncrementalEvaluator {
   void undo();
 
  private:
-  static constexpr std::size_t kLevels = 64;
-
   struct Stage {
     std::size_t rank = 0;
     std::size_t nodes = 0;
@@ -52,10 +52,7 @@ class IncrementalEvaluator {
   struct Device {
     std::size_t nodes = 0;
     Seconds busy = 0;
-    Seconds free = 0;
-    Bytes size = 0;
-    std::uint64_t levels = 0;  ///< Those for which `working` is not zero.
-    std::array<std::uint32_t, kLevels> working{};
+    MemoryEstimate memory;
   };
 
   /// One entry of a trial's journal.
@@ -65,7 +62,6 @@ class IncrementalEvaluator {
     Amount amount;
   };
 
-  void rank_working_sizes();
   void charge_tensor(TensorId tensor, int sign);
   void count_node(NodeId node, int sign);
   void count_edge(StageId from, StageId to, int sign);
@@ -74,7 +70,7 @@ class IncrementalEvaluator {
   void renumber();
   [[nodiscard]] bool is_pool(StageId stage) const { return problem_.devices[solution_.device[stage]].pool; }
   Seconds latency();
-  Seconds run_singles(StageId stage, Seconds thread);
+  void run_singles(StageId stage);
 
   const Problem& problem_;
   const DeviceBytes& room_;
@@ -88,14 +84,12 @@ class IncrementalEvaluator {
   std::size_t filled_ = 0;
   std::size_t steps_ = 0;
 
-  std::vector<Bytes> level_sizes_;  ///< Working sizes are rounded up to these, so that their maximum can fall again.
-  IdVector<NodeId, std::uint8_t> level_;
+  Schedule schedule_;
   IdVector<NodeId, Seconds> single_done_;
   IdVector<TensorId, bool> marked_;
   std::vector<TensorId> affected_;
   std::vector<Change<NodeId, StageId>> moved_;
   std::vector<Change<StageId, Seconds>> paid_;
-  std::vector<Change<DeviceId, Bytes>> held_;
 };
 
 }  // namespace cleave

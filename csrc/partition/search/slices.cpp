@@ -65,7 +65,8 @@ std::vector<std::size_t> block_starts(const Problem& problem, const std::vector<
   return starts;
 }
 
-/// What crosses the border of each slice.
+/// What crosses the border of each slice. `held` is the last term of a MemoryEstimate, as a sum for each interval: the
+/// dynamic program asks for all intervals, and could not add and remove their nodes.
 struct Traffic {
   IntervalSums bytes_in;
   IntervalSums tensors_in;

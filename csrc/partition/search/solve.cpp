@@ -6,6 +6,7 @@
 #include "cost/coarsen.h"
 #include "cost/evaluate.h"
 #include "cost/staging.h"
+#include "partition/memory_budget.h"
 #include "partition/search/ideals.h"
 #include "partition/search/refine.h"
 #include "partition/search/slices.h"
@@ -34,7 +35,7 @@ constexpr std::size_t kShortSpan = 12;
 class Solver {
  public:
   Solver(const Problem& problem, const SolveOptions& options)
-      : problem_(problem), options_(options), capacities_(problem.capacities()), room_(capacities_) {}
+      : problem_(problem), options_(options), budget_(problem.capacities(), MemoryBudget::Backoff::kHalfExcess) {}
 
   Solved run() && {
     best_.lower_bound = quick_bound(problem_);
@@ -54,14 +55,14 @@ class Solver {
     if (!is_settled() && best_.solution) {
       raise_bound(thorough_bound(problem_, best_.value));
     }
-    for (int round = 0; round < kMostTightenings && !is_settled(); ++round) {
-      const DeviceBytes before = room_;
-      refine_starts(round);
-      if (room_ == before) {
-        break;
+    budget_.retry(kMostTightenings, [&](int round) {
+      if (!is_settled()) {
+        refine_starts(round);
       }
-      slice();
-    }
+      if (budget_.has_shrunk()) {
+        slice();
+      }
+    });
     if (best_.solution && !problem_.one_stage_each) {
       offer(stages_for(problem_, best_.solution->labels()));
     }
@@ -88,31 +89,22 @@ class Solver {
     if (!(is_better(value, best_.value) || is_simpler) || !obeys_rules(problem_, solution)) {
       return;
     }
-    const DeviceBytes held = memory(solution);
-    if (fits(held, capacities_)) {
+    if (budget_.admit(memory(solution), [&] { return memory_of(problem_, solution, &Problem::Node::load); })) {
       best_.solution = solution;
       best_.value = value;
-      return;
-    }
-    // Where the estimate was too low, the search gets that much less room.
-    const DeviceBytes estimate = memory_of(problem_, solution, &Problem::Node::load);
-    for (const DeviceId id : held.ids()) {
-      if (held[id] > capacities_[id] && estimate[id] <= room_[id]) {
-        room_[id] = std::max(estimate[id] - 1 - ((held[id] - capacities_[id]) / 2), room_[id] - (room_[id] / 4));
-      }
     }
   }
 
   void coarsen_problem() {
     if (problem_.nodes.size() <= kMostNodesToCoarsen) {
       grouped_ = coarsen_groups(problem_, problem_.one_stage_each ? SIZE_MAX : kShortSpan);
-      small_ = coarsen_leaves(*grouped_, *std::ranges::min_element(capacities_) / 64);
+      small_ = coarsen_leaves(*grouped_, *std::ranges::min_element(budget_.capacities()) / 64);
     }
   }
 
   void slice() {
     starts_.clear();
-    for (Solution& solution : slice_orders(searched(), room_, kSlicingSteps)) {
+    for (Solution& solution : slice_orders(searched(), budget_.room(), kSlicingSteps)) {
       if (obeys_rules(searched(), solution)) {
         starts_.emplace_back(value_of(searched(), solution), std::move(solution));
       }
@@ -135,7 +127,7 @@ class Solver {
       }
     }
     if (!is_settled() && problem_.nodes.size() <= kMostNodesToBranch) {
-      const auto accepts = [&](const Solution& solution) { return fits(memory(solution), capacities_); };
+      const auto accepts = [&](const Solution& solution) { return fits(memory(solution), budget_.capacities()); };
       const ExactResult result = branch_and_bound(problem_, best_.value, accepts, kBranchingSteps);
       raise_bound(result.bound);
       if (result.better && pays_for_its_stages(*result.better)) {
@@ -162,7 +154,7 @@ class Solver {
       }
     }
     if (starts_.empty()) {
-      for (Solution& solution : slice_orders(searched(), DeviceBytes(room_.size(), kUnlimited), 0)) {
+      for (Solution& solution : slice_orders(searched(), DeviceBytes(budget_.room().size(), kUnlimited), 0)) {
         if (obeys_rules(searched(), solution)) {
           starts_.emplace_back(kForever, std::move(solution));
         }
@@ -179,7 +171,7 @@ class Solver {
   /// Contraction hides some gains, such as a group whose nodes would run side by side.
   void polish(const AnnealOptions& options) {
     if (best_.solution && small_ && !is_settled()) {
-      if (const auto found = anneal(problem_, room_, *best_.solution, options)) {
+      if (const auto found = anneal(problem_, budget_.room(), *best_.solution, options)) {
         offer(*found);
       }
     }
@@ -191,7 +183,8 @@ class Solver {
     polish({effort(round) / 16, kPolishHeat});
     for (unsigned run = 0; run < (is_large ? 1 : kRestarts) && !starts_.empty() && !is_settled(); ++run) {
       const std::size_t steps = is_large ? effort(round) / 2 : effort(round) / 4 / kRestarts;
-      if (const auto found = refine(searched(), room_, starts_[run % starts_.size()].second, {steps, kHeat, run})) {
+      if (const auto found =
+              refine(searched(), budget_.room(), starts_[run % starts_.size()].second, {steps, kHeat, run})) {
         offer(expand(*found));
       }
     }
@@ -203,8 +196,7 @@ class Solver {
 
   const Problem& problem_;
   const SolveOptions& options_;
-  DeviceBytes capacities_;
-  DeviceBytes room_;  ///< What the search may use, by the estimates.
+  MemoryBudget budget_;
   std::optional<Coarsening> grouped_;
   std::optional<Coarsening> small_;
   std::vector<std::pair<Seconds, Solution>> starts_;  ///< Of the searched problem, best first.
