@@ -8,39 +8,39 @@ namespace {
 
 namespace prim = c10::prim;
 
-void add(std::vector<AliasEdge>& links, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
+void add(std::vector<AliasEdge>& edges, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
   const bool unrelated = (is_one_tensor(from->type()) && !holds_tensors(to->type())) ||
                          (is_one_tensor(to->type()) && !holds_tensors(from->type()));
   // One placeholder serves many unrelated branches, and must not join them.
   if (holds_mutables(from->type()) && holds_mutables(to->type()) && !unrelated && !from->mustBeNone() &&
       from->node()->kind() != prim::Uninitialized) {
-    links.push_back({from, to, operand});
+    edges.push_back({from, to, operand});
   }
 }
 
-void link_region(jit::Node* node, std::vector<AliasEdge>& links) {
+void add_region_edges(jit::Node* node, std::vector<AliasEdge>& edges) {
   for (std::size_t i = 0; i < node->outputs().size(); ++i) {
     if (node->kind() == prim::If) {
-      add(links, node->blocks()[0]->outputs()[i], node->output(i));
-      add(links, node->blocks()[1]->outputs()[i], node->output(i));
+      add(edges, node->blocks()[0]->outputs()[i], node->output(i));
+      add(edges, node->blocks()[1]->outputs()[i], node->output(i));
       continue;
     }
     jit::Block* body = node->blocks()[0];
-    add(links, node->input(i + 2), body->inputs()[i + 1]);
-    add(links, body->outputs()[i + 1], body->inputs()[i + 1]);
-    add(links, body->inputs()[i + 1], node->output(i));
+    add(edges, node->input(i + 2), body->inputs()[i + 1]);
+    add(edges, body->outputs()[i + 1], body->inputs()[i + 1]);
+    add(edges, body->inputs()[i + 1], node->output(i));
   }
 }
 
-void link_views(jit::Node* node, Effect& effect, std::vector<AliasEdge>& links) {
+void add_view_edges(jit::Node* node, Effect& effect, std::vector<AliasEdge>& edges) {
   for (Operand& operand : effect.operands) {
     if (operand.viewed && !effect.consumes) {
       for (jit::Value* output : node->outputs()) {
-        add(links, operand.value(), output, &operand);
+        add(edges, operand.value(), output, &operand);
       }
       for (const Operand& target : effect.operands) {  // `set_` makes one input a view of another.
-        if (target.written && !operand.written) {
-          add(links, operand.value(), target.value(), &operand);
+        if (target.is_written() && !operand.is_written()) {
+          add(edges, operand.value(), target.value(), &operand);
         }
       }
     }
@@ -48,10 +48,10 @@ void link_views(jit::Node* node, Effect& effect, std::vector<AliasEdge>& links) 
 }
 
 /// Host work may put any input into any result, or into the container that it writes to.
-void link_host(jit::Node* node, const Effect& effect, std::vector<AliasEdge>& links) {
+void add_host_edges(jit::Node* node, const Effect& effect, std::vector<AliasEdge>& edges) {
   std::vector<jit::Value*> containers;
   for (const Operand& target : effect.operands) {
-    if (target.written && !is_tensor(target.value()->type())) {
+    if (target.is_written() && !is_tensor(target.value()->type())) {
       containers.push_back(target.value());
     }
   }
@@ -59,12 +59,12 @@ void link_host(jit::Node* node, const Effect& effect, std::vector<AliasEdge>& li
     const bool is_new_scalar = is_scalar_arithmetic(node) && is_tensor(operand.value()->type()) && !operand.viewed;
     for (jit::Value* output : node->outputs()) {
       if (!is_new_scalar) {
-        add(links, operand.value(), output);
+        add(edges, operand.value(), output);
       }
     }
     for (jit::Value* container : containers) {
-      if (!operand.written) {
-        add(links, operand.value(), container);
+      if (!operand.is_written()) {
+        add(edges, operand.value(), container);
       }
     }
   }
@@ -73,15 +73,15 @@ void link_host(jit::Node* node, const Effect& effect, std::vector<AliasEdge>& li
 }  // namespace
 
 std::vector<AliasEdge> alias_edges_of(jit::Node* node, Effect& effect) {
-  std::vector<AliasEdge> links;
+  std::vector<AliasEdge> edges;
   if (effect.kind == TaskKind::kRegion) {
-    link_region(node, links);
+    add_region_edges(node, edges);
   } else if (effect.kind == TaskKind::kCompute) {
-    link_views(node, effect, links);
+    add_view_edges(node, effect, edges);
   } else if (node->inputs().empty() || !is_module(node->input(0)->type())) {
-    link_host(node, effect, links);
+    add_host_edges(node, effect, edges);
   }
-  return links;
+  return edges;
 }
 
 }  // namespace cleave

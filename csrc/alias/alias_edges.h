@@ -13,7 +13,7 @@ struct AliasEdge {
   Operand* operand;  ///< The operator's input that is viewed; null for host work and control flow.
 };
 
-/// The links that one node makes, between values that can be written to. Those through a module's attributes are
+/// The edges that one node makes, between values that can be written to. Those through a module's attributes are
 /// not among them. They point into `effect`.
 std::vector<AliasEdge> alias_edges_of(jit::Node* node, Effect& effect);
 

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "alias/operators.h"
-#include "alias/points_to.h"
 #include "alias/shared_results.h"
 #include "ir/values.h"
 #include "support/disjoint_sets.h"
@@ -14,78 +13,53 @@ namespace {
 
 namespace prim = c10::prim;
 
-bool any_within(const std::vector<std::size_t>& positions, std::size_t first, std::size_t last) {
-  const auto next = std::ranges::lower_bound(positions, first);
-  return next != positions.end() && *next <= last;
+/// Whether a copy of `value` may go stale at a position from `first` to `last`.
+bool outdated_within(const AnalyzedProgram& method, const jit::Value* value, std::size_t first, std::size_t last) {
+  const auto event = std::ranges::lower_bound(method.copies.autograd_events, first);
+  return method.aliases.is_written_between(value, first, last) ||
+         (event != method.copies.autograd_events.end() && *event <= last);
 }
 
-bool outdated_within(const Aliases& aliases, const jit::Value* value, std::size_t first, std::size_t last) {
-  return any_within(aliases.families[aliases.family_of.at(value)].data_writes, first, last) ||
-         any_within(aliases.autograd_events, first, last);
-}
-
-/// A copy differs from its original in one way: they do not see each other's writes. So a value must be original
-/// if it is written to, or if a view of it is still around when something writes; and then so must all that it may
-/// be a view of.
-class AliasTracer {
+class CopyRuleFinder {
  public:
-  AliasTracer(const Program& program, Effects& effects)
+  CopyRuleFinder(const Program& program, Effects& effects, const AliasAnalysis& aliases)
       : program_(program),
         effects_(effects),
-        flow_(trace_flow(program, effects)),
-        families_(flow_.points.size()),
-        groups_(flow_.points.size()),
-        original_(flow_.points.size(), false),
-        last_write_(flow_.points.size(), 0) {}
+        aliases_(aliases),
+        graph_(aliases.points_to()),
+        groups_(graph_.points.size()),
+        original_(graph_.points.size(), false) {}
 
-  Aliases run() && {
-    form_families();
+  CopyRules run() && {
     find_outside_containers();
     for (jit::Node* node : effects_.order) {
-      note_writes(node);
-    }
-    for (jit::Node* node : effects_.order) {
+      if (switches_grad_mode(node) || takes_gradient(node)) {
+        result_.autograd_events.push_back(effects_.of.at(node).position);
+      }
       demand_originals(node);
     }
     spread_demands();
     collect_groups();
     find_first_readers();
-    keep_results_shared(program_, flow_, effects_);
+    keep_results_shared(program_, graph_, effects_);
     return std::move(result_);
   }
 
  private:
-  void form_families() {
-    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
-      for (const PointsToGraph::Edge& edge : flow_.points[to].from) {
-        families_.join(edge.point, to);
-      }
-    }
-    result_.families.resize(flow_.points.size());
-    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
-      const PointsToGraph::Root root = flow_.points[point].root;
-      result_.families[families_.find(point)].external |=
-          root == PointsToGraph::Root::kArgument || root == PointsToGraph::Root::kState;
-    }
-    for (const auto& [value, point] : flow_.point_of) {
-      result_.family_of[value] = families_.find(point);
-    }
-  }
-
   /// Finds the containers that may be the caller's or the module's, or part of one of those.
   void find_outside_containers() {
-    std::vector<std::vector<std::size_t>> into(flow_.points.size());
-    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
-      for (const PointsToGraph::Edge& edge : flow_.points[to].from) {
-        if (!edge.backward && !flow_.points[to].is_tensor && !flow_.points[edge.point].is_tensor) {
+    std::vector<std::vector<std::size_t>> into(graph_.points.size());
+    for (std::size_t to = 0; to < graph_.points.size(); ++to) {
+      for (const PointsToGraph::Edge& edge : graph_.points[to].from) {
+        if (!edge.backward && !graph_.points[to].is_tensor && !graph_.points[edge.point].is_tensor) {
           into[edge.point].push_back(to);
         }
       }
     }
-    container_roots_.resize(flow_.points.size());
+    container_roots_.resize(graph_.points.size());
     for (const PointsToGraph::Root root : {PointsToGraph::Root::kState, PointsToGraph::Root::kArgument}) {
-      for (std::size_t start = 0; start < flow_.points.size(); ++start) {
-        if (flow_.points[start].root == root) {
+      for (std::size_t start = 0; start < graph_.points.size(); ++start) {
+        if (graph_.points[start].root == root) {
           pending_.push_back(start);
         }
       }
@@ -99,31 +73,6 @@ class AliasTracer {
     }
   }
 
-  void note_writes(const jit::Node* node) {
-    const Effect& effect = effects_.of.at(node);
-    if (switches_grad_mode(node) || takes_gradient(node)) {
-      result_.autograd_events.push_back(effect.position);
-    }
-    for (const jit::Value* output : node->outputs()) {
-      if (node->kind() == prim::Loop && result_.family_of.contains(output)) {
-        result_.families[result_.family_of.at(output)].carried = true;
-      }
-    }
-    const jit::Node* loop = outermost_loop(node);
-    const std::size_t repeats_until = loop == nullptr ? effect.position : effects_.of.at(loop).end + 1;
-    for (const Operand& operand : effect.operands) {
-      if (!operand.written) {
-        continue;
-      }
-      const std::size_t family = result_.family_of.at(operand.value());
-      result_.families[family].mutated = true;
-      if (!effect.consumes && (effect.kind == TaskKind::kCompute || is_tensor(operand.value()->type()))) {
-        result_.families[family].data_writes.push_back(effect.position);
-        last_write_[family] = std::max(last_write_[family], repeats_until);
-      }
-    }
-  }
-
   void demand_originals(jit::Node* node) {
     Effect& effect = effects_.of.at(node);
     if (effect.kind != TaskKind::kCompute) {
@@ -132,13 +81,13 @@ class AliasTracer {
     }
     for (Operand& operand : effect.operands) {
       if (takes_gradient(node) && node->kind() != c10::aten::backward && operand.argument() == 1) {
-        keep_identity(flow_.point_of.at(operand.value()));
+        keep_identity(graph_.point_of.at(operand.value()));
       }
       const bool outlived = operand.viewed && !effect.consumes && operand.access != Access::kAsItIs &&
-                            last_write_[result_.family_of.at(operand.value())] > effect.position;
+                            aliases_.is_written_after(operand.value(), effect.position);
       if (outlived || operand.access == Access::kOriginal) {
         operand.access = Access::kOriginal;
-        demand(flow_.point_of.at(operand.value()));
+        demand(graph_.point_of.at(operand.value()));
       }
     }
   }
@@ -146,22 +95,23 @@ class AliasTracer {
   void demand_for_host(jit::Node* node, Effect& effect) {
     for (const Operand& operand : effect.operands) {
       const jit::Value* value = operand.value();
-      if (holds_tensors(value->type()) && (depends_on_layout(node) || (operand.written && is_tensor(value->type())))) {
-        demand(flow_.point_of.at(value));
+      if (holds_tensors(value->type()) &&
+          (depends_on_layout(node) || (operand.is_written() && is_tensor(value->type())))) {
+        demand(graph_.point_of.at(value));
       }
       if (holds_tensors(value->type()) && asks_for_identity(node)) {
-        keep_identity(flow_.point_of.at(value));
+        keep_identity(graph_.point_of.at(value));
       }
     }
-    const auto target = flow_.stores.find(node);
-    if (target == flow_.stores.end()) {
+    const auto target = graph_.stores.find(node);
+    if (target == graph_.stores.end()) {
       return;
     }
     // What the module keeps stays with what it kept before. What the caller gets goes to the caller's device.
     const PointsToGraph::Root root = container_roots_[target->second];
-    const bool written_later = last_write_[families_.find(target->second)] > effect.position;
+    const bool written_later = aliases_.is_written_after(target->second, effect.position);
     const bool stores_a_container = std::ranges::any_of(effect.operands, [](const Operand& operand) {
-      return !operand.written && holds_tensors(operand.value()->type()) && !is_one_tensor(operand.value()->type());
+      return !operand.is_written() && holds_tensors(operand.value()->type()) && !is_one_tensor(operand.value()->type());
     });
     if (root == PointsToGraph::Root::kState ||
         (root == PointsToGraph::Root::kArgument && (written_later || stores_a_container))) {
@@ -170,7 +120,8 @@ class AliasTracer {
       effect.kind = TaskKind::kCompute;
       effect.on_caller = true;
       for (Operand& operand : effect.operands) {
-        operand.access = !operand.written && holds_tensors(operand.value()->type()) ? Access::kCopy : Access::kAsItIs;
+        operand.access =
+            !operand.is_written() && holds_tensors(operand.value()->type()) ? Access::kCopy : Access::kAsItIs;
       }
     }
   }
@@ -183,7 +134,7 @@ class AliasTracer {
       if (!identified_.insert(point).second) {
         continue;
       }
-      for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+      for (const PointsToGraph::Edge& edge : graph_.points[point].from) {
         if (edge.operand == nullptr) {
           pending.push_back(edge.point);
         } else if (!always_makes_a_view(edge.operand->holder)) {
@@ -204,7 +155,7 @@ class AliasTracer {
     while (!pending_.empty()) {
       const std::size_t point = pending_.back();
       pending_.pop_back();
-      for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+      for (const PointsToGraph::Edge& edge : graph_.points[point].from) {
         if (edge.operand != nullptr && edge.operand->access != Access::kAsItIs) {
           edge.operand->access = Access::kOriginal;
         }
@@ -221,12 +172,12 @@ class AliasTracer {
     if (effect.kind == TaskKind::kCompute) {
       for (const Operand& operand : effect.operands) {
         if (operand.access == Access::kOriginal) {
-          points.push_back(flow_.point_of.at(operand.value()));
+          points.push_back(graph_.point_of.at(operand.value()));
         }
       }
       for (const jit::Value* output : node->outputs()) {
-        if (holds_tensors(output->type()) && original_[flow_.point_of.at(output)]) {
-          points.push_back(flow_.point_of.at(output));
+        if (holds_tensors(output->type()) && original_[graph_.point_of.at(output)]) {
+          points.push_back(graph_.point_of.at(output));
         }
       }
     }
@@ -240,27 +191,27 @@ class AliasTracer {
         groups_.join(points.front(), point);
       }
     }
-    std::map<std::size_t, Aliases::Group> groups;
+    std::map<std::size_t, CopyRules::Group> groups;
     for (jit::Node* node : effects_.order) {
       if (const std::vector<std::size_t> points = originals_of(node); !points.empty()) {
         groups[groups_.find(points.front())].nodes.push_back(node);
       }
     }
-    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
-      const auto& [point, name, value, read] = flow_.sources[source];
+    for (std::size_t source = 0; source < graph_.sources.size(); ++source) {
+      const auto& [point, name, value, read] = graph_.sources[source];
       bool is_differentiated = false;  // A lasting copy would get the gradient in its place.
       for_each_tensor(value, [&](const at::Tensor& tensor) {
         is_differentiated |= effects_.takes_gradients && tensor.requires_grad();
       });
       const bool fixed = read != nullptr && !original_[point] && !is_differentiated &&
-                         (is_one_tensor(read->type()) || !result_.families[families_.find(point)].mutated);
+                         (is_one_tensor(read->type()) || !aliases_.has_writers(point));
       result_.sources.push_back({name, value, fixed ? read : nullptr});
       if (const auto group = groups.find(groups_.find(point)); original_[point] && group != groups.end()) {
         group->second.sources.push_back(source);
       }
     }
-    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
-      const PointsToGraph::Root root = flow_.points[point].root;
+    for (std::size_t point = 0; point < graph_.points.size(); ++point) {
+      const PointsToGraph::Root root = graph_.points[point].root;
       const auto group = groups.find(groups_.find(point));
       if (original_[point] && group != groups.end() &&
           (root == PointsToGraph::Root::kArgument || root == PointsToGraph::Root::kHost)) {
@@ -274,13 +225,13 @@ class AliasTracer {
 
   /// Searches back from each operator's inputs, through containers and branches but through no other operator.
   void find_first_readers() {
-    std::vector<jit::Node*> readers(flow_.points.size(), nullptr);
+    std::vector<jit::Node*> readers(graph_.points.size(), nullptr);
     std::vector<jit::Node*> order = effects_.order;
     std::ranges::stable_partition(order, [&](const jit::Node* node) { return !effects_.is_dormant(node); });
     for (jit::Node* node : order) {
       for (const Operand& operand : effects_.of.at(node).operands) {
         if (operand.access == Access::kCopy || operand.access == Access::kOriginal) {
-          pending_.push_back(flow_.point_of.at(operand.value()));
+          pending_.push_back(graph_.point_of.at(operand.value()));
         }
       }
       while (!pending_.empty()) {
@@ -288,7 +239,7 @@ class AliasTracer {
         pending_.pop_back();
         if (readers[point] == nullptr) {
           readers[point] = node;
-          for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
+          for (const PointsToGraph::Edge& edge : graph_.points[point].from) {
             if (edge.operand == nullptr) {
               pending_.push_back(edge.point);
             }
@@ -296,43 +247,42 @@ class AliasTracer {
         }
       }
     }
-    for (std::size_t source = 0; source < flow_.sources.size(); ++source) {
-      result_.sources[source].first_reader = readers[flow_.sources[source].point];
+    for (std::size_t source = 0; source < graph_.sources.size(); ++source) {
+      result_.sources[source].first_reader = readers[graph_.sources[source].point];
     }
   }
 
   const Program& program_;
   Effects& effects_;
-  PointsToGraph flow_;
-  DisjointSets families_;
+  const AliasAnalysis& aliases_;
+  const PointsToGraph& graph_;
   DisjointSets groups_;
   std::vector<bool> original_;
-  std::vector<std::size_t> last_write_;  ///< By family. A write in a loop comes after all of the loop.
   std::vector<PointsToGraph::Root> container_roots_;
   std::vector<std::size_t> pending_;
   std::unordered_set<std::size_t> identified_;
-  Aliases result_;
+  CopyRules result_;
 };
 
 }  // namespace
 
-Aliases trace_aliases(const Program& program, Effects& effects) {
-  return AliasTracer(program, effects).run();
+CopyRules find_copy_rules(const Program& program, Effects& effects, const AliasAnalysis& aliases) {
+  return CopyRuleFinder(program, effects, aliases).run();
 }
 
-bool copy_holds(const Effects& effects, const Aliases& aliases, const jit::Value* value, const jit::Node* made,
-                const jit::Node* user) {
-  const std::size_t first = effects.of.at(made).position;
-  std::size_t last = effects.of.at(user).position - 1;
-  for (const jit::Node* outer = enclosing(user); outer != nullptr && effects.of.at(outer).position >= first;
+bool copy_holds(const AnalyzedProgram& method, const jit::Value* value, const jit::Node* made, const jit::Node* user) {
+  const std::size_t first = method.effects.of.at(made).position;
+  std::size_t last = method.effects.of.at(user).position - 1;
+  for (const jit::Node* outer = enclosing(user); outer != nullptr && method.effects.of.at(outer).position >= first;
        outer = enclosing(outer)) {
-    last = outer->kind() == prim::Loop ? effects.of.at(outer).end : last;
+    last = outer->kind() == prim::Loop ? method.effects.of.at(outer).end : last;
   }
-  return !outdated_within(aliases, value, first, last);
+  return !outdated_within(method, value, first, last);
 }
 
-jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const jit::Value* value, jit::Node* user) {
-  if (!is_one_tensor(value->type()) || value->node()->kind() == prim::Uninitialized || effects.is_dormant(user)) {
+jit::Node* transfer_point(const AnalyzedProgram& method, const jit::Value* value, jit::Node* user) {
+  if (!is_one_tensor(value->type()) || value->node()->kind() == prim::Uninitialized ||
+      method.effects.is_dormant(user)) {
     return user;
   }
   // A region's result may be a placeholder on a path that leaves early; only the branch around the user knows.
@@ -345,7 +295,7 @@ jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const 
       break;
     }
     if (outer->kind() == prim::Loop) {
-      if (outdated_within(aliases, value, effects.of.at(outer).position, effects.of.at(outer).end)) {
+      if (outdated_within(method, value, method.effects.of.at(outer).position, method.effects.of.at(outer).end)) {
         break;
       }
       point = outer;

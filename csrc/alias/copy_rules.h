@@ -5,23 +5,20 @@
 #include <unordered_map>
 #include <vector>
 
-#include "alias/effects.h"
+#include "alias/alias_analysis.h"
 
 namespace cleave {
 
-/// Which values may share memory, and what that forbids.
+/// Where a copy on another device may stand in for a tensor, and where only the original will do.
 ///
-/// LibTorch's AliasDb lumps all arguments, all weights and everything that enters a list into one set. One in-place
-/// ReLU before a list append then counts as a write to every weight, and no such model could be cut.
-struct Aliases {
-  /// Values that may share memory, or hold one another, are in one family.
-  struct Family {
-    bool external = false;                 ///< The caller or the module can see it.
-    bool mutated = false;                  ///< Some tensor or container of it is written to.
-    bool carried = false;                  ///< A loop carries some of it. LibTorch then misses aliases.
-    std::vector<std::size_t> data_writes;  ///< The positions of the writes to its tensors, ascending.
-  };
-
+/// A copy differs from its original in one way: they do not see each other's writes. So an operand must be the original
+/// if it is written to, or if a view of it is still around when something writes; and then so must all that it may be a
+/// view of.
+///
+///   y = linear(x)   v = y[0]   v.add_(1)   return y.sum()
+///
+/// Here `linear`, the `select` and `add_` form a group on the storage of y. `sum` may take a copy made after the write.
+struct CopyRules {
   /// An attribute or a constant that holds tensors.
   struct Source {
     std::string name;  ///< Empty for a constant.
@@ -37,8 +34,6 @@ struct Aliases {
     bool on_caller = false;  ///< The storage is an argument's, or the host's.
   };
 
-  std::unordered_map<const jit::Value*, std::size_t> family_of;  ///< For each value that can be written to.
-  std::vector<Family> families;
   std::vector<Source> sources;
   std::vector<Group> groups;
   /// The positions at which autograd is turned on or off, or runs, ascending. No copy serves across one: a copy that
@@ -46,14 +41,27 @@ struct Aliases {
   std::vector<std::size_t> autograd_events;
 };
 
-/// Follows every alias in near-linear time, and changes the access of each operand for which a copy will not do.
-Aliases trace_aliases(const Program& program, Effects& effects);
+/// Also changes the access of each operand in `effects` for which a copy will not do.
+CopyRules find_copy_rules(const Program& program, Effects& effects, const AliasAnalysis& aliases);
+
+/// One method, and all that is known of it without running it.
+struct AnalyzedProgram {
+  explicit AnalyzedProgram(Program source)
+      : program(std::move(source)),
+        effects(find_effects(program)),
+        aliases(program, effects),
+        copies(find_copy_rules(program, effects, aliases)) {}
+
+  Program program;
+  Effects effects;
+  AliasAnalysis aliases;
+  CopyRules copies;
+};
 
 /// Whether a copy of `value`, made just before `made`, is still true each time that `user` runs.
-bool copy_holds(const Effects& effects, const Aliases& aliases, const jit::Value* value, const jit::Node* made,
-                const jit::Node* user);
+bool copy_holds(const AnalyzedProgram& method, const jit::Value* value, const jit::Node* made, const jit::Node* user);
 
 /// The node before which `value` is sent to `user`: the outermost loop in which it cannot change, or else `user`.
-jit::Node* transfer_point(const Effects& effects, const Aliases& aliases, const jit::Value* value, jit::Node* user);
+jit::Node* transfer_point(const AnalyzedProgram& method, const jit::Value* value, jit::Node* user);
 
 }  // namespace cleave

@@ -180,11 +180,10 @@ class DependenceFinder {
       extend(gradients_, node);
     }
     for (const Operand& operand : effect.operands) {
-      if (!operand.written ||
-          (secretly_writes(node, operand.offset) && !updates_statistics(node, effects_.constants))) {
+      if (!operand.is_written_now()) {
         continue;
       }
-      for (const LocationId location : locations_.written(effect, operand)) {
+      for (const LocationId location : locations_.written(operand)) {
         result_.writers[location].push_back(node);
         if (!dormant || locations_.owner(location) != PointsToGraph::Root::kState) {
           extend(histories_[location], node);
@@ -235,7 +234,7 @@ DependenceGraph find_dependences(const Program& program, const Effects& effects,
   return DependenceFinder(program, effects, locations).run(counts);
 }
 
-void spread(const Rows<ItemId, ItemId>& edges, std::span<const ItemId> starts, ItemSet& set) {
+void add_reachable(const Rows<ItemId, ItemId>& edges, std::span<const ItemId> starts, ItemSet& set) {
   for (std::vector<ItemId> pending(starts.begin(), starts.end()); !pending.empty();) {
     const ItemId next = pending.back();
     pending.pop_back();

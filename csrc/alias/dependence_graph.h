@@ -50,7 +50,7 @@ DependenceGraph find_dependences(const Program& program, const Effects& effects,
                                  const std::function<bool(const jit::Node*)>& counts);
 
 /// Adds to `set` all that `edges` lead to from `starts`, without passing through what is in it already.
-void spread(const Rows<ItemId, ItemId>& edges, std::span<const ItemId> starts, ItemSet& set);
+void add_reachable(const Rows<ItemId, ItemId>& edges, std::span<const ItemId> starts, ItemSet& set);
 
 /// The last position at which a write may still show in what `reader` reads from `value`.
 std::size_t horizon(const Effects& effects, const Locations& locations, const jit::Node* reader,

@@ -14,6 +14,15 @@ bool is_write(const c10::AliasInfo* info) {
   return info != nullptr && (info->isWrite() || std::ranges::any_of(info->containedTypes(), &c10::AliasInfo::isWrite));
 }
 
+/// Code that Cleave cannot see into, which counts as having side effects, may also write to what a container holds.
+Write kind_of_write(const jit::Node* node, const jit::Value* target) {
+  if (target->mustBeNone()) {
+    return Write::kNone;
+  }
+  const bool is_opaque = node->hasSideEffects() && node->kind() != prim::SetAttr;
+  return is_one_tensor(target->type()) || computes_on_tensors(node) || is_opaque ? Write::kData : Write::kContainer;
+}
+
 /// A function typed on a module's class does not survive a clone, and `with` must open and close in one function. The
 /// executor must also find an autocast object's settings in that function.
 bool must_stay_in_method(const jit::Node* node) {
@@ -83,7 +92,7 @@ class EffectFinder {
   }
 
   Effect effect_of(jit::Node* node) {
-    Effect effect{.operands = operands_of(node)};
+    Effect effect{.operands = operands_of(node, effects_.constants)};
     if (!node->blocks().empty()) {
       effect.kind = TaskKind::kRegion;
       return effect;
@@ -115,7 +124,8 @@ class EffectFinder {
       }
       if (takes_gradient(node)) {
         operand.access = access_for_gradient(node, operand.argument());
-      } else if ((operand.written && !effect.consumes) || (depends_on_layout(node) && direct && operand.offset == 0)) {
+      } else if ((operand.is_written() && !effect.consumes) ||
+                 (depends_on_layout(node) && direct && operand.offset == 0)) {
         operand.access = Access::kOriginal;
       } else if (effect.on_caller || (direct && takes_host_tensor(node, operand.offset))) {
         operand.access = Access::kHost;
@@ -127,8 +137,10 @@ class EffectFinder {
   }
 
   [[nodiscard]] bool consumes_its_input(const jit::Node* node, const Effect& effect) const {
-    if (effect.operands.empty() || !effect.operands[0].written || node->outputs().size() != 1 || effect.on_caller ||
-        std::ranges::count_if(effect.operands, [](const Operand& each) { return each.written || each.viewed; }) != 1 ||
+    if (effect.operands.empty() || !effect.operands[0].is_written() || node->outputs().size() != 1 ||
+        effect.on_caller ||
+        std::ranges::count_if(effect.operands, [](const Operand& each) { return each.is_written() || each.viewed; }) !=
+            1 ||
         is_undeclared(node) || depends_on_layout(node)) {
       return false;
     }
@@ -153,7 +165,7 @@ class EffectFinder {
     }
     const Effect& effect = found->second;
     const bool shares = std::ranges::any_of(effect.operands, [&](const Operand& operand) {
-      return operand.written || (operand.viewed && operand.value() == target);
+      return operand.is_written() || (operand.viewed && operand.value() == target);
     });
     const bool is_query = effect.kind == TaskKind::kHost && !effect.side_effects &&
                           std::ranges::none_of(user->outputs(), [](auto* each) { return holds_tensors(each->type()); });
@@ -210,7 +222,7 @@ class EffectFinder {
 
 }  // namespace
 
-std::vector<Operand> operands_of(jit::Node* node) {
+std::vector<Operand> operands_of(jit::Node* node, const KnownConstants& constants) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   const bool undeclared = is_undeclared(node);
   const bool returns_alias = schema != nullptr && std::ranges::any_of(schema->returns(), [](const auto& result) {
@@ -223,7 +235,11 @@ std::vector<Operand> operands_of(jit::Node* node) {
     Operand operand{node, i};
     if (holds_mutables(node->input(i)->type())) {
       const bool is_receiver = i == 0 && (node->kind() == prim::SetAttr || node->kind() == prim::CallMethod);
-      operand.written = undeclared || is_receiver || is_write(info) || secretly_writes(node, i);
+      operand.updates_statistics = secretly_writes(node, i);
+      operand.is_idle = operand.updates_statistics && !updates_statistics(node, constants);
+      if (undeclared || is_receiver || is_write(info) || operand.updates_statistics) {
+        operand.write = kind_of_write(node, node->input(i));
+      }
       operand.viewed = undeclared || (returns_alias && info != nullptr) || secretly_aliases(node, i);
     }
     jit::Node* list = node->input(i)->node();
@@ -232,7 +248,7 @@ std::vector<Operand> operands_of(jit::Node* node) {
       continue;
     }
     for (std::size_t element = 0; element < list->inputs().size(); ++element) {
-      operands.push_back({list, element, Access::kAsItIs, false, operand.viewed});
+      operands.push_back({list, element, Access::kAsItIs, Write::kNone, operand.viewed});
     }
   }
   return operands;

@@ -18,14 +18,27 @@ enum class Access : std::uint8_t {
   kHost,      ///< On the host.
 };
 
+/// What a node may change through one of its inputs.
+enum class Write : std::uint8_t {
+  kNone,
+  kContainer,  ///< Which elements a list, a dict or an object has, and none of the tensors among them.
+  kData,       ///< A tensor, or the tensors in a container.
+};
+
 /// An input of a node, or an element of one of its argument lists.
 struct Operand {
   jit::Node* holder;
   std::size_t offset;
   Access access = Access::kAsItIs;
-  bool written = false;
+  Write write = Write::kNone;
   bool viewed = false;  ///< A result may share its storage.
+  /// The write is a norm's update of its running statistics, which schemas do not declare.
+  bool updates_statistics = false;
+  /// That write does not happen in the module's present mode. A split allows for it anyway, as a user may call `train`.
+  bool is_idle = false;
 
+  [[nodiscard]] bool is_written() const { return write != Write::kNone; }
+  [[nodiscard]] bool is_written_now() const { return is_written() && !is_idle; }
   [[nodiscard]] jit::Value* value() const { return holder->input(offset); }
   /// Its place among the node's inputs, or that of the argument list that holds it.
   [[nodiscard]] std::size_t argument() const {
@@ -66,13 +79,13 @@ struct Effects {
   [[nodiscard]] bool is_dormant(const jit::Node* node) const { return constants.dormant.contains(node->owningBlock()); }
 };
 
-/// A node's operands, with what it does to each. Their access is left open.
-std::vector<Operand> operands_of(jit::Node* node);
+/// A node's operands, with what it does to each. This alone decides what counts as a write. Their access is left open.
+std::vector<Operand> operands_of(jit::Node* node, const KnownConstants& constants);
 
 /// The inputs that name the device on which a compute node makes its results. A stage replaces them with its own.
 std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect);
 
-/// Each node on its own. `trace_aliases` then finds the operands for which a copy will not do.
+/// Each node on its own. `find_copy_rules` then finds the operands for which a copy will not do.
 Effects find_effects(const Program& program);
 
 }  // namespace cleave

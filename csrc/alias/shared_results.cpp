@@ -10,25 +10,25 @@ namespace cleave {
 namespace {
 
 /// The part of the flow that reaches the method's result. Containers that hold or name one another are one point.
-class ResultFlow {
+class ResultPaths {
  public:
-  explicit ResultFlow(const PointsToGraph& flow)
-      : flow_(flow), containers_(flow.points.size()), into_(flow.points.size()), is_reached_(flow.points.size()) {
-    for (std::size_t to = 0; to < flow.points.size(); ++to) {
-      for (const PointsToGraph::Edge& edge : flow.points[to].from) {
-        if (!flow.points[to].is_tensor && !flow.points[edge.point].is_tensor && edge.operand == nullptr) {
+  explicit ResultPaths(const PointsToGraph& graph)
+      : graph_(graph), containers_(graph.points.size()), into_(graph.points.size()), is_reached_(graph.points.size()) {
+    for (std::size_t to = 0; to < graph.points.size(); ++to) {
+      for (const PointsToGraph::Edge& edge : graph.points[to].from) {
+        if (!graph.points[to].is_tensor && !graph.points[edge.point].is_tensor && edge.operand == nullptr) {
           containers_.join(to, edge.point);
         }
       }
     }
   }
 
-  std::size_t point_of(const jit::Value* value) { return containers_.find(flow_.point_of.at(value)); }
+  std::size_t point_of(const jit::Value* value) { return containers_.find(graph_.point_of.at(value)); }
 
   void trace_back_from(const jit::Value* result) {
-    std::vector<std::vector<PointsToGraph::Edge>> from(flow_.points.size());
-    for (std::size_t to = 0; to < flow_.points.size(); ++to) {
-      for (const PointsToGraph::Edge& edge : flow_.points[to].from) {
+    std::vector<std::vector<PointsToGraph::Edge>> from(graph_.points.size());
+    for (std::size_t to = 0; to < graph_.points.size(); ++to) {
+      for (const PointsToGraph::Edge& edge : graph_.points[to].from) {
         if (containers_.find(edge.point) != containers_.find(to)) {
           from[containers_.find(to)].push_back({containers_.find(edge.point), edge.operand});
         }
@@ -55,11 +55,11 @@ class ResultFlow {
   [[nodiscard]] std::vector<std::size_t> forks() const {
     std::vector<std::size_t> found;
     for (std::size_t point = 0; point < into_.size(); ++point) {
-      if (into_[point].size() > 1 && flow_.points[point].root != PointsToGraph::Root::kArgument) {
+      if (into_[point].size() > 1 && graph_.points[point].root != PointsToGraph::Root::kArgument) {
         found.push_back(point);
       }
       for (const PointsToGraph::Edge& edge : into_[point]) {
-        if (edge.operand != nullptr && !flow_.points[edge.point].is_tensor) {
+        if (edge.operand != nullptr && !graph_.points[edge.point].is_tensor) {
           found.push_back(edge.point);
         }
       }
@@ -85,25 +85,25 @@ class ResultFlow {
   }
 
  private:
-  const PointsToGraph& flow_;
+  const PointsToGraph& graph_;
   DisjointSets containers_;
   std::vector<std::vector<PointsToGraph::Edge>> into_;  ///< Here an edge's point is where it leads.
   std::vector<bool> is_reached_;
 };
 
-/// Whether one link may pass the same memory on many times: in a loop that its source is outside of, or by joining
+/// Whether one edge may pass the same memory on many times: in a loop that its source is outside of, or by joining
 /// lists.
-bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& link) {
-  if (!is_one_tensor(link.from->type()) && (node->kind() == c10::aten::mul || node->kind() == c10::aten::add ||
+bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& edge) {
+  if (!is_one_tensor(edge.from->type()) && (node->kind() == c10::aten::mul || node->kind() == c10::aten::add ||
                                             node->kind() == c10::Symbol::aten("extend"))) {
     return true;
   }
-  const auto writes_it = [&](const Operand& each) { return each.written && each.value() == link.from; };
+  const auto writes_it = [&](const Operand& each) { return each.is_written() && each.value() == edge.from; };
   if (node->kind() == c10::prim::Loop ||
       (effect.kind != TaskKind::kCompute && std::ranges::any_of(effect.operands, writes_it))) {
     return false;
   }
-  for (const jit::Node* inner = node; inner->owningBlock() != link.from->node()->owningBlock();) {
+  for (const jit::Node* inner = node; inner->owningBlock() != edge.from->node()->owningBlock();) {
     inner = enclosing(inner);
     if (inner == nullptr || inner->kind() == c10::prim::Loop) {
       return inner != nullptr;
@@ -114,10 +114,10 @@ bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& li
 
 /// Searches back from a value through containers, branches and views of originals. `makers` has the operator of each
 /// point that one makes.
-std::vector<const jit::Node*> makers_of(const jit::Value* value, const PointsToGraph& flow,
+std::vector<const jit::Node*> makers_of(const jit::Value* value, const PointsToGraph& graph,
                                         const std::vector<const jit::Node*>& makers) {
   std::vector<const jit::Node*> found;
-  std::vector<std::size_t> pending{flow.point_of.at(value)};
+  std::vector<std::size_t> pending{graph.point_of.at(value)};
   std::unordered_set<std::size_t> seen(pending.begin(), pending.end());
   while (!pending.empty()) {
     const std::size_t point = pending.back();
@@ -125,7 +125,7 @@ std::vector<const jit::Node*> makers_of(const jit::Value* value, const PointsToG
     if (makers[point] != nullptr) {
       found.push_back(makers[point]);
     }
-    for (const PointsToGraph::Edge& edge : flow.points[point].from) {
+    for (const PointsToGraph::Edge& edge : graph.points[point].from) {
       if ((edge.operand == nullptr || edge.operand->access == Access::kOriginal) && seen.insert(edge.point).second) {
         pending.push_back(edge.point);
       }
@@ -136,20 +136,20 @@ std::vector<const jit::Node*> makers_of(const jit::Value* value, const PointsToG
 
 }  // namespace
 
-void keep_results_shared(const Program& program, const PointsToGraph& flow, Effects& effects) {
+void keep_results_shared(const Program& program, const PointsToGraph& graph, Effects& effects) {
   const c10::ArrayRef<jit::Value*> results = program.graph->outputs();
   if (results.size() != 1 || !holds_tensors(results[0]->type())) {
     return;
   }
-  ResultFlow result(flow);
+  ResultPaths result(graph);
   result.trace_back_from(results[0]);
   std::vector<std::size_t> shared = result.forks();
   for (jit::Node* node : effects.order) {
     Effect& effect = effects.of.at(node);
-    for (const AliasEdge& link : alias_edges_of(node, effect)) {
-      if (result.is_reached(result.point_of(link.from)) && result.is_reached(result.point_of(link.to)) &&
-          may_repeat(node, effect, link)) {
-        shared.push_back(result.point_of(link.from));
+    for (const AliasEdge& edge : alias_edges_of(node, effect)) {
+      if (result.is_reached(result.point_of(edge.from)) && result.is_reached(result.point_of(edge.to)) &&
+          may_repeat(node, effect, edge)) {
+        shared.push_back(result.point_of(edge.from));
       }
     }
   }
@@ -172,15 +172,15 @@ void keep_results_shared(const Program& program, const PointsToGraph& flow, Effe
     }
   }
 
-  std::vector<const jit::Node*> makers(flow.points.size(), nullptr);
-  for (const auto& [value, point] : flow.point_of) {
+  std::vector<const jit::Node*> makers(graph.points.size(), nullptr);
+  for (const auto& [value, point] : graph.point_of) {
     const auto effect = effects.of.find(value->node());
     if (effect != effects.of.end() && effect->second.kind == TaskKind::kCompute && !effect->second.on_caller) {
       makers[point] = value->node();
     }
   }
   for (const auto& [effect, base] : followers) {
-    effect->base_makers = makers_of(base, flow, makers);
+    effect->base_makers = makers_of(base, graph, makers);
   }
 }
 

@@ -8,6 +8,6 @@ namespace cleave {
 ///
 /// For `y = f(x); return y, y[0]`, the `select` gets `follows_base`: it views `y` itself, wherever that is, and not a
 /// copy on its own device. `results_share` then says that the two must go to the caller together.
-void keep_results_shared(const Program& program, const PointsToGraph& flow, Effects& effects);
+void keep_results_shared(const Program& program, const PointsToGraph& graph, Effects& effects);
 
 }  // namespace cleave

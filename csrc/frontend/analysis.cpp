@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "frontend/dependencies.h"
+#include "alias/ordering.h"
 #include "ir/names.h"
 #include "ir/node_kinds.h"
 #include "ir/values.h"
@@ -24,14 +24,14 @@ class GraphBuilder {
     std::vector<TaskId> body = add_block(method, method.program.graph->block(), kNone<TaskId>);
     body.insert(body.begin(), method.entry);
     method.exit = body.emplace_back(add_boundary("output"));
-    add_dependencies(method, body, analysis_);
+    add_dependences(method, body);
     graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
     for (const jit::Node* node : method.effects.order) {
       for (const jit::Node* maker : method.effects.of.at(node).base_makers) {
         graph().result_views.push_back({analysis_.task_of.at(node), analysis_.task_of.at(maker)});
       }
     }
-    for (const Aliases::Source& source : method.aliases.sources) {
+    for (const CopyRules::Source& source : method.copies.sources) {
       add_weights(source);
     }
   }
@@ -42,7 +42,7 @@ class GraphBuilder {
     IdVector<TaskId, bool> grouped(graph().tasks.size(), false);
     IdVector<WeightId, TaskId> keeper(graph().weights.size(), kNone<TaskId>);
     for (const MethodAnalysis& method : analysis_.methods) {
-      for (const Aliases::Group& group : method.aliases.groups) {
+      for (const CopyRules::Group& group : method.copies.groups) {
         const TaskId first = analysis_.task_of.at(group.nodes.front());
         graph().tasks[first].on_caller |= group.on_caller || (options_.weights_stay && !group.sources.empty());
         for (const jit::Node* node : group.nodes) {
@@ -50,7 +50,7 @@ class GraphBuilder {
           grouped[analysis_.task_of.at(node)] = true;
         }
         for (const std::size_t source : group.sources) {
-          for_each_weight(method.aliases.sources[source], [&](WeightId weight) {
+          for_each_weight(method.copies.sources[source], [&](WeightId weight) {
             keeper[weight] = std::min(keeper[weight], first);
             graph().weights[weight].first_user = keeper[weight];
             graph().weights[weight].needs_original = true;
@@ -126,7 +126,40 @@ class GraphBuilder {
     return tasks;
   }
 
-  void add_weights(const Aliases::Source& source) {
+  /// Fills `inputs` and `after` for the tasks of a block, and of the blocks inside them.
+  void add_dependences(const MethodAnalysis& method, const std::vector<TaskId>& block) {
+    OrderingBuilder ordering;
+    for (const TaskId id : block) {
+      Task& task = graph().tasks[id];
+      ModRef mod_ref;
+      std::vector<std::size_t> producers;
+      if (jit::Node* node = analysis_.nodes[id]) {
+        for (const jit::Value* value : free_values(method.effects, node)) {
+          const auto producer = analysis_.task_of.find(value->node());
+          if (producer != analysis_.task_of.end() && value->node()->owningBlock() == node->owningBlock()) {
+            task.inputs.push_back(producer->second);
+            producers.push_back(index(producer->second));
+          }
+        }
+        for (const TaskId inner : graph().subtree(id)) {
+          mod_ref.add(method.effects.of.at(analysis_.nodes[inner]), method.aliases);
+        }
+      } else {
+        mod_ref.is_barrier = true;
+        if (id == method.entry && id != TaskId{}) {
+          producers.push_back(index(id) - 1);  // The exit of the method before.
+        }
+      }
+      for (const std::size_t earlier : ordering.add(index(id), mod_ref, std::move(producers))) {
+        task.after.push_back(static_cast<TaskId>(earlier));
+      }
+      for (const std::vector<TaskId>& inner : task.blocks) {
+        add_dependences(method, inner);
+      }
+    }
+  }
+
+  void add_weights(const CopyRules::Source& source) {
     const bool stays = source.first_reader == nullptr || (options_.weights_stay && source.copyable == nullptr);
     const TaskId reader = stays ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
@@ -146,7 +179,7 @@ class GraphBuilder {
   }
 
   template <class Visit>
-  void for_each_weight(const Aliases::Source& source, const Visit& visit) const {
+  void for_each_weight(const CopyRules::Source& source, const Visit& visit) const {
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
       if (is_plain(tensor)) {
         visit(analysis_.weight_of.at(tensor.storage().unsafeGetStorageImpl()));
@@ -168,10 +201,7 @@ Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) 
   GraphBuilder builder(analysis, options);
   analysis.methods.reserve(programs.size());
   for (Program& program : programs) {
-    Effects effects = find_effects(program);
-    Aliases aliases = trace_aliases(program, effects);
-    analysis.methods.push_back({std::move(program), std::move(effects), std::move(aliases)});
-    builder.add_method(analysis.methods.back());
+    builder.add_method(analysis.methods.emplace_back(std::move(program)));
   }
   builder.add_groups();
   return analysis;

@@ -9,10 +9,9 @@
 
 namespace cleave {
 
-struct MethodAnalysis {
-  Program program;
-  Effects effects;
-  Aliases aliases;
+struct MethodAnalysis : AnalyzedProgram {
+  using AnalyzedProgram::AnalyzedProgram;
+
   TaskId entry{};
   TaskId exit{};
 };

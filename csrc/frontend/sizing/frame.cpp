@@ -11,11 +11,10 @@ Frame::Frame(const Analysis& analysis, const MethodAnalysis& method, bool with_d
         const bool written = written_.contains(bytes.storage().unsafeGetStorageImpl());
         return with_data_ ? bytes.to(at::kCPU, at::kByte, /*non_blocking=*/false, /*copy=*/written) : to_meta(bytes);
       }),
-      state_([this](const at::Tensor& tensor) { return stand_in(tensor); }),
-      writes_(method.aliases.families.size()) {
-  for (const Aliases::Group& group : method.aliases.groups) {
+      state_([this](const at::Tensor& tensor) { return stand_in(tensor); }) {
+  for (const CopyRules::Group& group : method.copies.groups) {
     for (const std::size_t source : group.sources) {
-      for_each_tensor(method.aliases.sources[source].value, [&](const at::Tensor& tensor) {
+      for_each_tensor(method.copies.sources[source].value, [&](const at::Tensor& tensor) {
         written_.insert(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
       });
     }
@@ -60,7 +59,7 @@ void Frame::drop(const jit::Value* value) {
 ValueId Frame::name_to_send(const jit::Value* value) {
   Binding& binding = (*this)[value];
   const ValueId root = recorder_.value_of(binding.value.toTensor());
-  const std::size_t writes = writes_[method_.aliases.family_of.at(value)] + autograd_events_;
+  const std::size_t writes = writes_[method_.aliases.alias_set(value)] + autograd_events_;
   if (binding.sent_root != root || binding.sent_after != writes) {
     binding.sent = recorder_.rename(binding.value.toTensor());
     binding.sent_root = root;

@@ -32,7 +32,7 @@ class Frame {
 
   /// The name under which a value's tensor is sent now: the same as last time, unless it was written to since.
   ValueId name_to_send(const jit::Value* value);
-  void note_write(const jit::Value* value) { ++writes_[method_.aliases.family_of.at(value)]; }
+  void note_write(const jit::Value* value) { ++writes_[method_.aliases.alias_set(value)]; }
   void outdate_all_copies() { ++autograd_events_; }
 
   /// Binds `values` to copies without data, which a branch may do anything to, and returns what they were.
@@ -50,7 +50,7 @@ class Frame {
   StorageMover mover_;
   DeepCopy state_;
   std::unordered_map<const jit::Value*, Binding> bindings_;
-  std::vector<std::size_t> writes_;  ///< By family.
+  std::unordered_map<AliasSetId, std::size_t> writes_;  ///< How many have run so far.
   std::size_t autograd_events_ = 0;
 };
 

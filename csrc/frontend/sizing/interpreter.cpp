@@ -275,7 +275,7 @@ class Interpreter {
       runner_.run(node, stack);
     }
     for (const Operand& operand : effect.operands) {
-      if (operand.written) {
+      if (operand.is_written()) {
         frame_[operand.value()].bounded |= bounded && !is_tensor(operand.value()->type());
         if (operand.access != Access::kAsItIs) {
           frame_.note_write(operand.value());
@@ -301,7 +301,7 @@ class Interpreter {
   /// Such a node counts as an operator only for the transfer that it needs.
   static bool stores_in_argument(const Effect& effect) {
     return effect.on_caller && std::ranges::any_of(effect.operands, [](const Operand& operand) {
-             return operand.written && operand.access == Access::kAsItIs;
+             return operand.is_written() && operand.access == Access::kAsItIs;
            });
   }
 
@@ -416,7 +416,7 @@ class Interpreter {
     // use, or the end of the region, holds them anyway.
     const bool held_later =
         !content.isTensor() && effect.kind == TaskKind::kHost && !is_last_use(node, value) &&
-        (node->kind() == c10::aten::append || (!operand.written && node->owningBlock()->owningNode() != nullptr));
+        (node->kind() == c10::aten::append || (!operand.is_written() && node->owningBlock()->owningNode() != nullptr));
     if (!held_later) {
       recorder_.hold(content);
     }

@@ -45,9 +45,7 @@ Liveness find_liveness(const MethodAnalysis& method) {
       }
     }
     for (const Operand& operand : effect.operands) {
-      jit::Node* point = operand.access == Access::kCopy
-                             ? transfer_point(method.effects, method.aliases, operand.value(), node)
-                             : node;
+      jit::Node* point = operand.access == Access::kCopy ? transfer_point(method, operand.value(), node) : node;
       if (point != node) {
         liveness.regions[point].sent_ahead.emplace_back(operand.value(), node);
       }

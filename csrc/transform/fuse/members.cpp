@@ -51,8 +51,7 @@ bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
     return false;
   }
   return effect.consumes || std::ranges::none_of(effect.operands, [&](const Operand& operand) {
-           return operand.written ||
-                  (operand.viewed && method.aliases.families[method.aliases.family_of.at(operand.value())].mutated);
+           return operand.is_written() || (operand.viewed && method.aliases.has_writers(operand.value()));
          });
 }
 

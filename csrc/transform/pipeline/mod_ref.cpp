@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "alias/copy_rules.h"
 #include "alias/operators.h"
-#include "alias/points_to.h"
 #include "ir/values.h"
 
 namespace cleave {
@@ -58,72 +56,10 @@ bool is_observable(const jit::Node* node, const Effect& effect) {
   return effect.draws || effect.kind == TaskKind::kGlue || (effect.side_effects && !is_harmless);
 }
 
-enum class WriteKind : std::uint8_t { kNone, kContainer, kData };
-
-WriteKind write_of(const jit::Node* node, const Operand& operand, const KnownConstants& constants) {
-  if (!operand.written || (secretly_writes(node, operand.offset) && !updates_statistics(node, constants))) {
-    return WriteKind::kNone;
-  }
-  if (node->kind() == c10::aten::set_data && operand.value()->node() == node->prev()) {
-    return WriteKind::kNone;  // It gives other memory to a tensor that nothing has seen yet.
-  }
-  const bool writes_data = is_one_tensor(operand.value()->type()) || operand.access != Access::kAsItIs;
-  return writes_data ? WriteKind::kData : WriteKind::kContainer;
+/// `set_data` on a tensor that nothing has seen yet is how a split moves its results, and no write.
+bool is_visible_write(const jit::Node* node, const Operand& operand) {
+  return operand.is_written_now() && !(node->kind() == c10::aten::set_data && operand.value()->node() == node->prev());
 }
-
-/// Follows the flow of memory, which is finer than families: a list has the family of every tensor in it.
-class Tracer {
- public:
-  explicit Tracer(PointsToGraph flow)
-      : flow_(std::move(flow)), origins_(flow_.points.size()), heirs_(flow_.points.size()) {
-    for (std::size_t point = 0; point < flow_.points.size(); ++point) {
-      for (const PointsToGraph::Edge& edge : flow_.points[point].from) {
-        origins_[point].push_back(edge.point);
-        heirs_[edge.point].push_back(point);
-      }
-    }
-  }
-
-  using Points = std::unordered_set<std::size_t>;
-
-  [[nodiscard]] Points origins_of(const jit::Value* target, WriteKind write) const {
-    return closure({flow_.point_of.at(target)}, origins_, write);
-  }
-
-  [[nodiscard]] Points heirs_of(Points origins, WriteKind write) const {
-    return closure(std::move(origins), heirs_, write);
-  }
-
-  [[nodiscard]] bool has(const Points& points, const jit::Value* value) const {
-    return flow_.point_of.contains(value) && points.contains(flow_.point_of.at(value));
-  }
-
-  [[nodiscard]] bool outlasts_the_call(const Points& origins) const {
-    return std::ranges::any_of(origins, [&](std::size_t point) {
-      return flow_.points[point].root == PointsToGraph::Root::kArgument ||
-             flow_.points[point].root == PointsToGraph::Root::kState;
-    });
-  }
-
- private:
-  [[nodiscard]] Points closure(Points found, const std::vector<std::vector<std::size_t>>& edges,
-                               WriteKind write) const {
-    for (std::vector<std::size_t> pending(found.begin(), found.end()); !pending.empty();) {
-      const std::size_t point = pending.back();
-      pending.pop_back();
-      for (const std::size_t next : edges[point]) {
-        if ((write == WriteKind::kData || !flow_.points[next].is_tensor) && found.insert(next).second) {
-          pending.push_back(next);
-        }
-      }
-    }
-    return found;
-  }
-
-  PointsToGraph flow_;
-  std::vector<std::vector<std::size_t>> origins_;
-  std::vector<std::vector<std::size_t>> heirs_;
-};
 
 class ModRefFinder {
  public:
@@ -132,14 +68,14 @@ class ModRefFinder {
         whole_(join_segments(execution, split)),
         program_{"forward", whole_.graph, find_attributes(*whole_.graph, split._ivalue())},
         effects_(find_effects(program_)),
-        aliases_(trace_aliases(program_, effects_)),
-        tracer_(trace_flow(program_, effects_)) {}
+        aliases_(program_, effects_),
+        graph_(aliases_.points_to()) {}
 
   ModRefSummary run() && {
     result_.segments.resize(execution_.segments.size());
     for (std::size_t slot = 0; slot < execution_.slots.size(); ++slot) {
-      if (const std::optional<std::size_t> family = family_of(whole_.slots[slot])) {
-        result_.family_of[execution_.slots[slot].value] = *family;
+      if (aliases_.has_writers(whole_.slots[slot])) {
+        result_.set_of[execution_.slots[slot].value] = aliases_.alias_set(whole_.slots[slot]);
       }
     }
     std::size_t number = 0;
@@ -149,12 +85,12 @@ class ModRefFinder {
         visit(node, number);
       }
     }
-    for (auto& [key, origins] : written_) {
-      const auto [segment, family, write] = key;
-      const Tracer::Points changed = tracer_.heirs_of(std::move(origins), write);
-      std::set<const jit::Value*>& values = result_.segments[segment].changed[family];
+    for (const auto& [key, origins] : written_) {
+      const auto [segment, set, kind] = key;
+      const Values changed = values_of(graph_.reached_from({origins.begin(), origins.end()}, kind));
+      std::set<const jit::Value*>& values = result_.segments[segment].changed[set];
       for (std::size_t slot = 0; slot < execution_.slots.size(); ++slot) {
-        if (tracer_.has(changed, whole_.slots[slot])) {
+        if (changed.contains(whole_.slots[slot])) {
           values.insert(execution_.slots[slot].value);
         }
       }
@@ -163,43 +99,51 @@ class ModRefFinder {
   }
 
  private:
-  [[nodiscard]] std::optional<std::size_t> family_of(const jit::Value* value) const {
-    const auto found = aliases_.family_of.find(value);
-    const bool matters = found != aliases_.family_of.end() && aliases_.families[found->second].mutated;
-    return matters ? std::optional(found->second) : std::nullopt;
+  using Values = std::unordered_set<const jit::Value*>;
+
+  [[nodiscard]] Values values_of(const PointsToGraph::Points& points) const {
+    Values values;
+    for (const std::size_t point : points) {
+      values.insert(graph_.points[point].value);
+    }
+    return values;
   }
 
   void visit(const jit::Node* node, std::size_t number) {
     const Effect& effect = effects_.of.at(node);
     ModRefSummary::Segment& segment = result_.segments[number];
-    segment.is_observable = segment.is_observable || is_observable(node, effect);
-    segment.uses_module = segment.uses_module || effect.kind == TaskKind::kGlue;
-    for (const jit::Value* output : node->outputs()) {
-      if (const std::optional<std::size_t> family = family_of(output)) {
-        segment.families.try_emplace(*family, false);
+    segment.is_observable |= is_observable(node, effect);
+    segment.uses_module |= effect.kind == TaskKind::kGlue;
+    const auto note_read = [&](const jit::Value* value) {
+      if (aliases_.has_writers(value)) {
+        segment.accesses.sets.try_emplace(aliases_.alias_set(value), false);
+      }
+    };
+    std::ranges::for_each(node->outputs(), note_read);
+    for (const Operand& operand : effect.operands) {
+      note_read(operand.value());
+      if (is_visible_write(node, operand)) {
+        note_write(effect, operand, number);
       }
     }
-    for (const Operand& operand : effect.operands) {
-      const std::optional<std::size_t> family = family_of(operand.value());
-      if (!family) {
-        continue;
-      }
-      segment.families.try_emplace(*family, false);
-      const WriteKind write = write_of(node, operand, effects_.constants);
-      const Tracer::Points origins =
-          write == WriteKind::kNone ? Tracer::Points() : tracer_.origins_of(operand.value(), write);
-      const bool lasts = tracer_.outlasts_the_call(origins);
-      const auto is_origin = [&](std::size_t slot) { return tracer_.has(origins, whole_.slots[slot]); };
-      if (!lasts && (origins.empty() || std::ranges::none_of(execution_.segments[number].inputs, is_origin))) {
-        continue;
-      }
-      segment.families[*family] = true;
-      if (lasts) {
-        result_.lasting.insert(*family);
-      }
-      if (!effect.consumes) {
-        written_[{number, *family, write}].insert(origins.begin(), origins.end());
-      }
+  }
+
+  /// A write counts only if its memory may come from outside the segment.
+  void note_write(const Effect& effect, const Operand& operand, std::size_t number) {
+    const PointsToGraph::Points origins = graph_.origins_of(operand.value(), operand.write);
+    const Values sources = values_of(origins);
+    const bool lasts = graph_.any_external(origins);
+    const auto is_source = [&](std::size_t slot) { return sources.contains(whole_.slots[slot]); };
+    if (!lasts && std::ranges::none_of(execution_.segments[number].inputs, is_source)) {
+      return;
+    }
+    const AliasSetId set = aliases_.alias_set(operand.value());
+    result_.segments[number].accesses.sets[set] = true;
+    if (lasts) {
+      result_.lasting.insert(set);
+    }
+    if (!effect.consumes) {
+      written_[{number, set, operand.write}].insert(origins.begin(), origins.end());
     }
   }
 
@@ -207,9 +151,10 @@ class ModRefFinder {
   Whole whole_;
   Program program_;
   Effects effects_;
-  Aliases aliases_;
-  Tracer tracer_;
-  std::map<std::tuple<std::size_t, std::size_t, WriteKind>, Tracer::Points> written_;  ///< By segment and family.
+  AliasAnalysis aliases_;
+  const PointsToGraph& graph_;
+  /// The origins of what is written to, by segment, alias set and kind of write.
+  std::map<std::tuple<std::size_t, AliasSetId, Write>, std::set<std::size_t>> written_;
   ModRefSummary result_;
 };
 

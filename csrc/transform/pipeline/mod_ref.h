@@ -3,25 +3,25 @@
 #include <map>
 #include <set>
 
+#include "alias/ordering.h"
 #include "transform/pipeline/execution_plan.h"
 
 namespace cleave {
 
-/// What the segments of a course do to memory that is written to, under the module's present settings.
-/// Values that may share memory, or hold one another, are in one family. Writes to a segment's own new values are left
-/// out.
+/// What the segments of an execution plan read and write, by alias set, in the module's present mode. Only the sets
+/// that something writes to are listed. A segment's writes to values that it made itself count as reads.
 struct ModRefSummary {
   struct Segment {
-    std::map<std::size_t, bool> families;  ///< Whether each is written to, or only read.
-    /// By family, the values of the method in which a later segment could see one of its writes.
-    std::map<std::size_t, std::set<const jit::Value*>> changed;
+    ModRef accesses;
+    /// For each set that it writes to, the values of the method in which a later segment could see that.
+    std::map<AliasSetId, std::set<const jit::Value*>> changed;
     bool is_observable = false;  ///< It draws, prints or uses the module.
     bool uses_module = false;    ///< It reads or assigns an attribute that is assigned to.
   };
 
   std::vector<Segment> segments;
-  std::unordered_map<const jit::Value*, std::size_t> family_of;  ///< For the slots' values, if it is written to.
-  std::set<std::size_t> lasting;  ///< Families with a write to an argument, or to the module's state.
+  std::unordered_map<const jit::Value*, AliasSetId> set_of;  ///< For the slots' values.
+  std::set<AliasSetId> lasting;  ///< The sets with a write to an argument, or to the module's state.
 };
 
 ModRefSummary summarize_mod_ref(const ExecutionPlan& execution, const jit::Module& split);

@@ -21,12 +21,12 @@ class WriteCarrier {
           arrivals_.emplace(segment.inputs[i], segment.rank);
         }
       }
-      for (const auto& [family, changed] : mod_ref_.segments[number].changed) {
-        carry(number, family, changed);
+      for (const auto& [set, changed] : mod_ref_.segments[number].changed) {
+        carry(number, set, changed);
       }
     }
-    for (const auto& [family, writer] : writers_) {
-      check_lasting(family, writer);
+    for (const auto& [set, writer] : writers_) {
+      check_lasting(set, writer);
     }
   }
 
@@ -59,7 +59,7 @@ class WriteCarrier {
     return live;
   }
 
-  void carry(std::size_t number, std::size_t family, const Values& changed) {
+  void carry(std::size_t number, AliasSetId set, const Values& changed) {
     const std::int64_t rank = execution_.segments[number].rank;
     const std::set<std::size_t> live = live_at(number, changed);
     const auto matters = [&](const auto& arrival) {
@@ -74,8 +74,8 @@ class WriteCarrier {
                               std::ranges::any_of(live, [&](std::size_t slot) { return is_foreign(slot, rank); });
     // The caller and the next request see only the original, and one that went away and came back is a copy.
     const bool is_lost =
-        mod_ref_.lasting.contains(family) &&
-        (came > 0 || execution_.segments[writers_.try_emplace(family, number).first->second].rank != rank);
+        mod_ref_.lasting.contains(set) &&
+        (came > 0 || execution_.segments[writers_.try_emplace(set, number).first->second].rank != rank);
     if ((live.size() > 1 && may_be_apart) || is_lost) {
       refuse(number);
     }
@@ -106,20 +106,20 @@ class WriteCarrier {
   }
 
   /// The module's state is right only on the rank that writes to it, and an argument is rank 0's.
-  void check_lasting(std::size_t family, std::size_t writer) const {
+  void check_lasting(AliasSetId set, std::size_t writer) const {
     const std::int64_t rank = execution_.segments[writer].rank;
     for (const ExecutionPlan::Segment& segment : execution_.segments) {
       for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
         const ExecutionPlan::Slot& slot = execution_.slots[segment.inputs[i]];
-        const auto own = mod_ref_.family_of.find(slot.value);
-        if (own != mod_ref_.family_of.end() && own->second == family && slot.maker == 0 && !segment.only_looks_at(i) &&
+        const auto own = mod_ref_.set_of.find(slot.value);
+        if (own != mod_ref_.set_of.end() && own->second == set && slot.maker == 0 && !segment.only_looks_at(i) &&
             (slot.fixed ? segment.rank : 0) != rank) {
           refuse(writer);
         }
       }
     }
     if (rank != 0 && std::ranges::any_of(mod_ref_.segments, [&](const ModRefSummary::Segment& segment) {
-          return segment.uses_module && segment.families.contains(family);
+          return segment.uses_module && segment.accesses.sets.contains(set);
         })) {
       refuse(writer);
     }
@@ -128,36 +128,25 @@ class WriteCarrier {
   ExecutionPlan& execution_;
   const ModRefSummary& mod_ref_;
   std::set<std::pair<std::size_t, std::int64_t>> arrivals_;  ///< Slots, and the ranks that have got them so far.
-  std::map<std::size_t, std::size_t> writers_;               ///< The first of each lasting family.
+  std::map<AliasSetId, std::size_t> writers_;                ///< The first of each lasting set.
 };
 
 void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
-  struct History {
-    std::size_t writer = 0;
-    std::vector<std::size_t> readers;
-  };
-  std::map<std::size_t, History> histories;
+  OrderingBuilder ordering;
   std::set<std::size_t> loose_ends{0};  // Whatever follows these follows all segments so far.
   for (std::size_t number = 1; number < execution.segments.size(); ++number) {
     ExecutionPlan::Segment& segment = execution.segments[number];
-    std::set<std::size_t> after;
+    std::vector<std::size_t> producers;
     for (const std::size_t slot : segment.inputs) {
       if (!execution.slots[slot].fixed) {
-        after.insert(execution.slots[slot].maker);
+        producers.push_back(execution.slots[slot].maker);
       }
     }
-    segment.in_turn = mod_ref.segments[number].is_observable;
-    for (const auto& [family, is_written] : mod_ref.segments[number].families) {
-      History& history = histories[family];
-      after.insert(history.writer);
-      if (!is_written) {
-        history.readers.push_back(number);
-      } else {
-        after.insert(history.readers.begin(), history.readers.end());
-        history = {number, {}};
-      }
-      segment.in_turn = segment.in_turn || mod_ref.lasting.contains(family);
-    }
+    const ModRefSummary::Segment& summary = mod_ref.segments[number];
+    const std::vector<std::size_t> earlier_ones = ordering.add(number, summary.accesses, std::move(producers));
+    std::set<std::size_t> after(earlier_ones.begin(), earlier_ones.end());
+    const auto lasts = [&](const auto& access) { return mod_ref.lasting.contains(access.first); };
+    segment.in_turn = summary.is_observable || std::ranges::any_of(summary.accesses.sets, lasts);
     // What can be seen from outside must not happen if an earlier segment raises.
     if (segment.in_turn || execution.takes_gradients || number + 1 == execution.segments.size()) {
       after.insert(loose_ends.begin(), loose_ends.end());
@@ -171,17 +160,17 @@ void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
 }
 
 void mark_changing_outputs(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
-  std::set<std::pair<std::int64_t, std::size_t>> written;  // Families, by rank.
+  std::set<std::pair<std::int64_t, AliasSetId>> written;  // Alias sets, by rank.
   for (std::size_t number = execution.segments.size(); number-- > 0;) {
     ExecutionPlan::Segment& segment = execution.segments[number];
     segment.outputs_change = std::ranges::any_of(segment.outputs, [&](std::size_t slot) {
-      const auto family = mod_ref.family_of.find(execution.slots[slot].value);
-      return family != mod_ref.family_of.end() &&
-             (mod_ref.lasting.contains(family->second) || written.contains({segment.rank, family->second}));
+      const auto set = mod_ref.set_of.find(execution.slots[slot].value);
+      return set != mod_ref.set_of.end() &&
+             (mod_ref.lasting.contains(set->second) || written.contains({segment.rank, set->second}));
     });
-    for (const auto& [family, is_written] : mod_ref.segments[number].families) {
+    for (const auto& [set, is_written] : mod_ref.segments[number].accesses.sets) {
       if (is_written) {
-        written.emplace(segment.rank, family);
+        written.emplace(segment.rank, set);
       }
     }
   }

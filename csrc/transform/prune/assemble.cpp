@@ -29,11 +29,11 @@ void protect(const Program& program) {
     if (!node->outputs().empty() && draws_randomly(node, constants)) {
       values.push_back(node->output(0));
     }
-    for (const Operand& operand : is_used ? std::vector<Operand>() : operands_of(node)) {
+    for (const Operand& operand : is_used ? std::vector<Operand>() : operands_of(node, constants)) {
       // Uses are listed in the order in which they were made, so the last one tells whether any comes later.
-      if (operand.written && secretly_writes(node, operand.offset)) {
+      if (operand.is_written() && operand.updates_statistics) {
         values.assign(1, node->output(0));
-      } else if (operand.written && !operand.value()->uses().back().user->isAfter(node)) {
+      } else if (operand.is_written() && !operand.value()->uses().back().user->isAfter(node)) {
         values.push_back(operand.value());
       }
     }

@@ -28,9 +28,9 @@ std::vector<ItemId> dropped_arguments(const SliceContext& context) {
 
 /// Whoever made the inputs has made these draws, and left the generator where the next one starts.
 std::span<const DependenceGraph::Draw> draws_made(const SliceContext& context) {
-  ItemSet head(context.needs.items.size(), false);
-  spread(context.needs.needs, context.probes(context.criteria.inputs), head);
-  std::span<const DependenceGraph::Draw> draws = context.needs.draws;
+  ItemSet head(context.dependences.items.size(), false);
+  add_reachable(context.dependences.needs, context.probes(context.criteria.inputs), head);
+  std::span<const DependenceGraph::Draw> draws = context.dependences.draws;
   while (!draws.empty() && !head[context.id(draws.back().node)]) {
     draws = draws.first(draws.size() - 1);
   }
@@ -40,7 +40,7 @@ std::span<const DependenceGraph::Draw> draws_made(const SliceContext& context) {
 /// What a side effect must do without, beside the `ids` of what is missing.
 std::vector<ItemId> off_limits(const SliceContext& context, std::vector<ItemId> ids,
                                const std::vector<std::string>& reserved) {
-  for (const auto& [key, slot] : context.needs.slots) {
+  for (const auto& [key, slot] : context.dependences.slots) {
     const std::string& path = slot.attribute.path;
     const auto covers = [&](const std::string& each) { return path == each || is_under(path, each); };
     if (!slot.attribute.value.isModule() && is_weight(slot.attribute.value) && std::ranges::none_of(reserved, covers)) {
@@ -59,20 +59,20 @@ std::vector<ItemId> off_limits(const SliceContext& context, std::vector<ItemId> 
   return ids;
 }
 
-bool writes_outside(const SliceContext& context, const jit::Node* node, const Effect& effect) {
+bool writes_outside(const SliceContext& context, const Effect& effect) {
   return std::ranges::any_of(effect.operands, [&](const Operand& operand) {
     const auto is_outside = [&](LocationId each) {
-      return context.locations.owner(each) != PointsToGraph::Root::kLocal;
+      return context.aliases.locations().owner(each) != PointsToGraph::Root::kLocal;
     };
-    return operand.written && !secretly_writes(node, operand.offset) &&
-           std::ranges::any_of(context.locations.written(effect, operand), is_outside);
+    return operand.is_written() && !operand.updates_statistics &&
+           std::ranges::any_of(context.aliases.locations().written(operand), is_outside);
   });
 }
 
 std::vector<ItemId> side_effects(const SliceContext& context) {
   std::size_t end = 0;
   for (const ItemId probe : context.probes(context.criteria.outputs)) {
-    const jit::Node* node = context.needs.items[probe].node;
+    const jit::Node* node = context.dependences.items[probe].node;
     const jit::Node* loop = outermost_loop(node);
     end = std::max(end, loop == nullptr ? context.position(node) : context.effects.of.at(loop).end);
   }
@@ -81,9 +81,8 @@ std::vector<ItemId> side_effects(const SliceContext& context) {
   std::vector<ItemId> ids;
   for (const jit::Node* node : context.effects.order) {
     const Effect& effect = context.effects.of.at(node);
-    const bool writes = node->kind() == prim::SetAttr
-                            ? is_module(node->input(0)->type()) || writes_outside(context, node, effect)
-                            : writes_outside(context, node, effect);
+    const bool assigns = node->kind() == prim::SetAttr && is_module(node->input(0)->type());
+    const bool writes = assigns || writes_outside(context, effect);
     // After the end, the gradient mode must still be put back, and another mode may update what the next call reads.
     const bool in_time = effect.position <= end || node->kind() == c10::Symbol::aten("set_grad_enabled") ||
                          (writes && context.effects.is_dormant(node));
@@ -98,20 +97,20 @@ std::vector<ItemId> side_effects(const SliceContext& context) {
 }  // namespace
 
 ItemSet backward_slice(const SliceContext& context, Places& places, const std::vector<std::string>& reserved) {
-  ItemSet kept(context.needs.items.size(), false);
+  ItemSet kept(context.dependences.items.size(), false);
   std::vector<ItemId> missing = dropped_arguments(context);
   for (const DependenceGraph::Draw& draw : draws_made(context)) {
     kept[draw.history] = true;
     missing.push_back(context.id(draw.node));
   }
-  spread(context.needs.needs, context.probes(context.criteria.outputs), kept);
+  add_reachable(context.dependences.needs, context.probes(context.criteria.outputs), kept);
   refuse_missing(context, kept, missing, places);
 
   ItemSet kept_or_lost = kept;
-  spread(context.needs.needed_by, off_limits(context, missing, reserved), kept_or_lost);
+  add_reachable(context.dependences.needed_by, off_limits(context, missing, reserved), kept_or_lost);
   std::vector<ItemId> extras = side_effects(context);
   std::erase_if(extras, [&](ItemId id) { return kept_or_lost[id]; });
-  spread(context.needs.needs, extras, kept);
+  add_reachable(context.dependences.needs, extras, kept);
   refuse_shared_memory(context, kept, places);
   return kept;
 }

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "alias/sharing.h"
+#include "alias/effects.h"
 #include "ir/builder.h"
 #include "ir/values.h"
 #include "support/fail.h"
@@ -166,7 +166,9 @@ jit::Node* earliest_cut(jit::Value* value, jit::Node* probe) {
     return probe;
   }
   bool writes = false;
-  const auto note = [&](jit::Node* node) { writes = writes || !writes_in_place(node).empty(); };
+  const auto note = [&](jit::Node* node) {
+    writes = writes || std::ranges::any_of(operands_of(node, {}), &Operand::is_written);
+  };
   for (jit::Node* node = maker->next(); node != probe && !writes; node = node->next()) {
     note(node);
     for (jit::Block* block : node->blocks()) {

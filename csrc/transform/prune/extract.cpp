@@ -16,9 +16,9 @@ namespace prim = c10::prim;
 class Extractor {
  public:
   Extractor(const SliceContext& context, const ItemSet& kept)
-      : context_(context), kept_(kept), last_write_(context.locations.size(), 0) {
+      : context_(context), kept_(kept), last_write_(context.aliases.locations().size(), 0) {
     for (const LocationId location : last_write_.ids()) {
-      for (const jit::Node* writer : context.needs.writers[location]) {
+      for (const jit::Node* writer : context.dependences.writers[location]) {
         last_write_[location] = is_kept(writer) ? context.position(writer) : last_write_[location];
       }
     }
@@ -60,8 +60,9 @@ class Extractor {
   [[nodiscard]] bool is_overwritten(const jit::Value* value, const jit::Node* probe) const {
     const jit::Node* loop = outermost_loop(probe);
     const std::size_t from = context_.position(loop == nullptr ? probe : loop);
-    return std::ranges::any_of(context_.locations.of(value), [&](LocationId location) {
-      return last_write_[location] > (context_.locations.owner(location) == PointsToGraph::Root::kState ? 0 : from);
+    return std::ranges::any_of(context_.aliases.locations().of(value), [&](LocationId location) {
+      return last_write_[location] >
+             (context_.aliases.locations().owner(location) == PointsToGraph::Root::kState ? 0 : from);
     });
   }
 

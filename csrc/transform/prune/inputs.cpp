@@ -43,7 +43,7 @@ std::vector<std::string> crossing(const SliceContext& context, const ItemSet& ke
     }
   }
   ItemSet downstream(kept.size(), false);
-  spread(context.needs.needed_by, starts, downstream);
+  add_reachable(context.dependences.needed_by, starts, downstream);
 
   std::vector<ItemId> pending;
   ItemSet seen = downstream;
@@ -55,10 +55,10 @@ std::vector<std::string> crossing(const SliceContext& context, const ItemSet& ke
   std::vector<std::string> names;
   std::set<std::string> known;
   for (std::size_t next = 0; next < pending.size(); ++next) {
-    for (const ItemId need : context.needs.needs[pending[next]]) {
+    for (const ItemId need : context.dependences.needs[pending[next]]) {
       if (lost[need] && !seen[need]) {
         seen[need] = true;
-        if (const std::optional<std::string> name = name_of(context.needs.items[need], places); !name) {
+        if (const std::optional<std::string> name = name_of(context.dependences.items[need], places); !name) {
           pending.push_back(need);
         } else if (known.insert(*name).second) {
           names.push_back(*name);
@@ -86,7 +86,7 @@ bool overlap(const LocationSet& first, const LocationSet& second) {
 /// In program order.
 std::vector<Cut> cuts_of(const SliceContext& context) {
   const auto locations = [&](const jit::Value* value) {
-    const std::vector<LocationId> all = context.locations.of(value);
+    const std::vector<LocationId> all = context.aliases.locations().of(value);
     return LocationSet(all.begin(), all.end());
   };
   std::vector<Cut> cuts;
@@ -113,12 +113,13 @@ std::vector<Cut> cuts_of(const SliceContext& context) {
 
 /// For each location, the last position at which a write shows in a node that is kept.
 IdVector<LocationId, std::size_t> last_reads(const SliceContext& context, const ItemSet& kept) {
-  IdVector<LocationId, std::size_t> last(context.locations.size(), 0);
+  IdVector<LocationId, std::size_t> last(context.aliases.locations().size(), 0);
   for (const jit::Node* node : context.effects.order) {
     for (const Operand& operand : context.effects.of.at(node).operands) {
       if (kept[context.id(node)] && node->blocks().empty()) {
-        for (const LocationId location : context.locations.of(operand.value())) {
-          last[location] = std::max(last[location], horizon(context.effects, context.locations, node, operand.value()));
+        for (const LocationId location : context.aliases.locations().of(operand.value())) {
+          last[location] =
+              std::max(last[location], horizon(context.effects, context.aliases.locations(), node, operand.value()));
         }
       }
     }
@@ -134,9 +135,9 @@ void refuse_missing(const SliceContext& context, const ItemSet& kept, std::vecto
     return;
   }
   ItemSet lost(kept.size(), false);
-  spread(context.needs.needed_by, missing, lost);
+  add_reachable(context.dependences.needed_by, missing, lost);
   const std::vector<std::string> sources = c10::fmap(missing, [&](ItemId id) {
-    const DependenceGraph::Item& item = context.needs.items[id];
+    const DependenceGraph::Item& item = context.dependences.items[id];
     const std::string name = name_of(item, places).value_or("a loop");
     return item.value != nullptr ? name : "the random draw of " + name;
   });
@@ -163,7 +164,7 @@ void refuse_shared_memory(const SliceContext& context, const ItemSet& kept, Plac
       until = std::max(until, last[each]);
     }
     for (const LocationId location : written) {
-      for (const jit::Node* writer : context.needs.writers[location]) {
+      for (const jit::Node* writer : context.dependences.writers[location]) {
         if (context.position(writer) > cut.position && context.position(writer) <= until) {
           fail(
               "{} cannot be an input: it may share memory with another value, and {} then writes to one of them\n"

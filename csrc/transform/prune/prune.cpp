@@ -48,13 +48,13 @@ void refuse_repeats(const std::vector<Place>& inputs) {
 
 SliceContext make_context(Program program, Criteria criteria, Places& places) {
   Effects effects = find_effects(program);
-  Locations locations(program, effects);
+  AliasAnalysis aliases(program, effects);
   check_interrupt();
   const auto draws =
       std::ranges::count_if(effects.order, [&](const jit::Node* node) { return effects.of.at(node).draws; });
-  DependenceGraph needs = find_dependences(program, effects, locations,
-                                           [&](const jit::Node* draw) { return draws < 2 || places.runs(draw); });
-  return {std::move(program), std::move(criteria), std::move(effects), std::move(locations), std::move(needs)};
+  DependenceGraph dependences = find_dependences(program, effects, aliases.locations(),
+                                                 [&](const jit::Node* draw) { return draws < 2 || places.runs(draw); });
+  return {std::move(program), std::move(criteria), std::move(effects), std::move(aliases), std::move(dependences)};
 }
 
 std::vector<c10::Argument> arguments_of(const jit::Function& method, const std::vector<Criterion>& inputs) {

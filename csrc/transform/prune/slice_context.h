@@ -1,5 +1,6 @@
 #pragma once
 
+#include "alias/alias_analysis.h"
 #include "alias/dependence_graph.h"
 #include "transform/prune/criteria.h"
 
@@ -10,10 +11,10 @@ struct SliceContext {
   Program program;
   Criteria criteria;
   Effects effects;
-  Locations locations;
-  DependenceGraph needs;
+  AliasAnalysis aliases;
+  DependenceGraph dependences;
 
-  [[nodiscard]] ItemId id(const void* node_or_value) const { return needs.id_of.at(node_or_value); }
+  [[nodiscard]] ItemId id(const void* node_or_value) const { return dependences.id_of.at(node_or_value); }
   [[nodiscard]] std::size_t position(const jit::Node* node) const { return effects.of.at(node).position; }
 
   [[nodiscard]] std::vector<ItemId> probes(const std::vector<Criterion>& of) const {

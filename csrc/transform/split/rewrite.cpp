@@ -100,7 +100,7 @@ class Rewriter {
   Labels follow_weights(const Analysis& analysis) const {
     Labels labels(analysis.graph.tasks.size(), kNone<DeviceId>);
     std::map<TaskId, DeviceId> wanted;
-    for (const Aliases::Source& source : analysis.methods[0].aliases.sources) {
+    for (const CopyRules::Source& source : analysis.methods[0].copies.sources) {
       if (source.first_reader != nullptr) {
         wanted.emplace(analysis.task_of.at(source.first_reader), device_of(source.value));
       }

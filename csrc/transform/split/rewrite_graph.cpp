@@ -19,7 +19,7 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
   });
 
   std::vector<std::pair<jit::Value*, DeviceId>> weights;
-  for (const Aliases::Source& source : method.aliases.sources) {
+  for (const CopyRules::Source& source : method.copies.sources) {
     DeviceId device = kNone<DeviceId>;
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
       if (is_plain(tensor)) {

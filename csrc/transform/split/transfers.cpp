@@ -91,8 +91,8 @@ class TransferInserter {
       emit_keep_alive(node->output(0));
     }
     for (const Operand& operand : effect.operands) {
-      if (operand.written && !effect.consumes && !method_.effects.is_dormant(node) &&
-          !secretly_writes(node, operand.offset)) {
+      if (operand.is_written() && !effect.consumes && !method_.effects.is_dormant(node) &&
+          !operand.updates_statistics) {
         emit_keep_alive(operand.value());
       }
     }
@@ -153,9 +153,8 @@ class TransferInserter {
   }
 
   jit::Value* move(jit::Value* value, jit::Value* anchor) const {
-    const Aliases::Family& family = method_.aliases.families[method_.aliases.family_of.at(value)];
-    const bool must_be_fresh =
-        (family.carried && !family.data_writes.empty()) || !method_.aliases.autograd_events.empty();
+    const bool must_be_fresh = (method_.aliases.is_loop_carried(value) && method_.aliases.has_data_writers(value)) ||
+                               !method_.copies.autograd_events.empty();
     jit::Value* moved = (must_be_fresh ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
     keep_autograd_eager();
     return moved;
@@ -177,8 +176,8 @@ class TransferInserter {
     }
     std::vector<Copy>& copies = copies_[{value, anchor}];
     std::erase_if(copies, [&](const Copy& copy) { return !is_within(user, copy.made_before->owningBlock()); });
-    if (copies.empty() || !copy_holds(method_.effects, method_.aliases, value, copies.back().made_before, user)) {
-      jit::Node* point = transfer_point(method_.effects, method_.aliases, value, user);
+    if (copies.empty() || !copy_holds(method_, value, copies.back().made_before, user)) {
+      jit::Node* point = transfer_point(method_, value, user);
       const jit::WithInsertPoint guard(start_of(point));
       copies.push_back({move(value, anchor), point});
     }
@@ -263,7 +262,7 @@ class TransferInserter {
   /// A container that is written to may come to hold tensors from anywhere.
   void settle(const jit::Value* value, jit::Value* anchor) {
     if (holds_tensors(value->type()) && !method_.effects.host_tensors.contains(value) &&
-        (is_one_tensor(value->type()) || !method_.aliases.families[method_.aliases.family_of.at(value)].mutated)) {
+        (is_one_tensor(value->type()) || !method_.aliases.has_writers(value))) {
       places_[value] = anchor;
     }
   }

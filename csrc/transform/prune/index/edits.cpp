@@ -80,6 +80,10 @@ void DependencyIndex::crop_input(Node* node, Value* value) {
       filler->s_(c10::attr::name, fmt::format("{} was cropped from {}", name(value), name(node)));
     }
     use.user->replaceInput(use.offset, graph.prependNode(filler)->output());
+    state_->points_to.add_values(filler);
+  }
+  for (const jit::Use& use : uses) {
+    state_->reconnect(use.user);
   }
 }
 
@@ -98,6 +102,7 @@ jit::Value* DependencyIndex::crop_output(Node* node, Value* value) {
   const auto number = static_cast<std::int64_t>(value->unique());
   if (!state_->reserved.contains(carried) && erase_from_region(node, value->offset())) {
     state_->forget(carried);
+    state_->reconnect(node);
   } else {
     std::vector<std::int64_t> cropped =
         node->hasAttribute(cropped_results()) ? node->is(cropped_results()) : std::vector<std::int64_t>();

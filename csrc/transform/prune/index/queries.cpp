@@ -46,15 +46,9 @@ bool may_run_after(const Node* node, const Node* earlier) {
   return (loop != nullptr && loop == outermost_loop(earlier)) || (node != earlier && node->isAfter(earlier));
 }
 
-/// Whether the caller or the module has a value, or is given it.
-bool is_outside(const jit::Value* value) {
-  const Node* maker = value->node();
-  const auto is_kept = [](const jit::Use& use) {
-    return use.user->kind() == prim::SetAttr && use.offset == 1 && is_module(use.user->input(0)->type());
-  };
-  return (maker->kind() == prim::Param && enclosing(maker) == nullptr) || maker->kind() == prim::Constant ||
-         (maker->kind() == prim::GetAttr && is_module(maker->input()->type())) || maker->kind() == prim::CallMethod ||
-         maker->kind() == prim::CallFunction || std::ranges::any_of(value->uses(), is_kept);
+/// A call that is not inlined may return what the module keeps.
+bool is_result_of_call(const jit::Value* value) {
+  return value->node()->kind() == prim::CallMethod || value->node()->kind() == prim::CallFunction;
 }
 
 }  // namespace
@@ -94,9 +88,9 @@ Values DependencyIndex::writes(Node* node) const {
     written.add(output);
   }
   state_->for_each_within(node, [&](Node* each) {
-    for (const Write& write : state_->writes_of(each)) {
-      if (!is_within(write.target->node(), node)) {
-        written.add(write.target);
+    for (const Operand& write : state_->writes_of(each)) {
+      if (!is_within(write.value()->node(), node)) {
+        written.add(write.value());
       }
     }
   });
@@ -118,10 +112,24 @@ std::vector<Node*> DependencyIndex::writers(Value* value) const {
   state_->values.check(value);
   Node* maker = value->node();
   const bool is_made = state_->nodes.contains(maker);
-  std::vector<Node*> nodes = writers_in_place(value);
-  std::erase_if(nodes, [&](Node* writer) {
-    return state_->writes_of(writer).empty() || (is_made && !may_run_after(writer, maker));
-  });
+  std::vector<Node*> nodes;
+  const auto add_writers = [&](Write kind) {
+    for (const Value* alias : state_->aliases_of(value, kind)) {
+      const auto hits = [&](const Operand& write) { return write.value() == alias && write.write == kind; };
+      for (const jit::Use& use : alias->uses()) {
+        if (state_->nodes.contains(use.user) && std::ranges::any_of(state_->writes_of(use.user), hits) &&
+            (!is_made || may_run_after(use.user, maker))) {
+          nodes.push_back(use.user);
+        }
+      }
+    }
+  };
+  if (holds_mutables(value->type())) {
+    add_writers(Write::kData);
+  }
+  if (holds_mutables(value->type()) && !is_one_tensor(value->type())) {
+    add_writers(Write::kContainer);
+  }
   if (is_made) {
     nodes.push_back(maker);
   }
@@ -137,8 +145,8 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
   const auto changes = [&](Node* node) {
     Values values = node->outputs().vec();
     state_->for_each_within(node, [&](Node* each) {
-      for (const Write& write : state_->writes_of(each)) {
-        std::ranges::copy(values_changed_by(write), std::back_inserter(values));
+      for (const Operand& write : state_->writes_of(each)) {
+        std::ranges::copy(state_->aliases_of(write.value(), write.write), std::back_inserter(values));
       }
     });
     return values;
@@ -220,7 +228,8 @@ bool DependencyIndex::should_remove(Node* node) const {
       const bool passes_on = use.user->kind() == prim::Return && enclosing(use.user) != nullptr;
       return !passes_on && !is_within(use.user, node) && may_run_after(use.user, node);
     };
-    return is_outside(value) || state_->reserved.contains(value) || std::ranges::any_of(value->uses(), reads_later);
+    return is_result_of_call(value) || state_->reserved.contains(value) ||
+           std::ranges::any_of(value->uses(), reads_later);
   };
   const auto shifts_a_draw = [&](const Node* each) {
     if (!state_->draw_number.contains(each)) {
@@ -236,8 +245,10 @@ bool DependencyIndex::should_remove(Node* node) const {
       stays = stays || each->hasSideEffects() || communicates(each) || shifts_a_draw(each) ||
               (each != node &&
                std::ranges::any_of(each->outputs(), [&](auto* made) { return state_->reserved.contains(made); })) ||
-              std::ranges::any_of(state_->writes_of(each), [&](const Write& write) {
-                return std::ranges::any_of(values_changed_by(write), shows);
+              std::ranges::any_of(state_->writes_of(each), [&](const Operand& write) {
+                const PointsToGraph& graph = state_->points_to.graph();
+                return graph.any_external(graph.changed_by(write.value(), write.write)) ||
+                       std::ranges::any_of(state_->aliases_of(write.value(), write.write), shows);
               });
     });
   }

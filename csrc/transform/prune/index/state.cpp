@@ -33,7 +33,11 @@ bool is_within(const jit::Node* node, const jit::Node* outer) {
 }
 
 DependencyIndex::State::State(Program indexed, std::optional<jit::Module> of, std::vector<c10::Argument> declared)
-    : program(std::move(indexed)), module(std::move(of)), arguments(std::move(declared)) {
+    : program(std::move(indexed)),
+      module(std::move(of)),
+      arguments(std::move(declared)),
+      constants(propagate_constants(program)),
+      points_to(program, no_host_scalars) {
   jit::Graph& graph = *program.graph;
   for (const Node* node : all_nodes(graph)) {
     if (!node->blocks().empty() && node->kind() != c10::prim::If && node->kind() != c10::prim::Loop) {
@@ -50,7 +54,6 @@ DependencyIndex::State::State(Program indexed, std::optional<jit::Module> of, st
     add_value(input, module && input->offset() > 0 ? arguments[input->offset() - 1].name() : "");
   }
   blocks.insert(graph.block());
-  const KnownConstants constants = propagate_constants(program);
   const NodeNames names = name_nodes(program);
   std::size_t constant_count = 0;
   for (Node* node : all_nodes(graph)) {
@@ -79,9 +82,7 @@ DependencyIndex::State::State(Program indexed, std::optional<jit::Module> of, st
         draw_number[node] = draws.size();
         draws.emplace(draws.size(), node);
       }
-      if (!updates_statistics(node, constants)) {
-        idle_norms.insert(node);
-      }
+      reconnect(node);
     }
   }
 }
@@ -97,8 +98,42 @@ void DependencyIndex::State::for_each_within(Node* node, const std::function<voi
   }
 }
 
-std::vector<Write> DependencyIndex::State::writes_of(Node* node) const {
-  return idle_norms.contains(node) && !node->schema().is_mutable() ? std::vector<Write>() : writes_in_place(node);
+std::vector<Operand> DependencyIndex::State::writes_of(const Node* node) const {
+  std::vector<Operand> writes;
+  std::ranges::copy_if(connections.at(node).effect.operands, std::back_inserter(writes), &Operand::is_written_now);
+  return writes;
+}
+
+std::vector<jit::Value*> DependencyIndex::State::aliases_of(const Value* target, Write kind) const {
+  std::vector<Value*> aliases;
+  for (const std::size_t point : points_to.graph().changed_by(target, kind)) {
+    if (Value* value = points_to.graph().points[point].value) {
+      aliases.push_back(value);
+    }
+  }
+  return aliases;
+}
+
+void DependencyIndex::State::reconnect(Node* node) {
+  node = node->kind() == c10::prim::Return ? node->owningBlock()->owningNode() : node;
+  if (node == nullptr) {
+    return;
+  }
+  if (nodes.contains(node)) {
+    // Unlike `find_effects`, this looks at no other node, so no later edit elsewhere can make it wrong.
+    const TaskKind kind = computes_on_tensors(node) ? TaskKind::kCompute : TaskKind::kHost;
+    Connection& connection = connections[node];
+    points_to.remove_edges(connection.edges);
+    connection.effect = {node->blocks().empty() ? kind : TaskKind::kRegion, operands_of(node, constants)};
+    connection.edges = points_to.add_edges(node, connection.effect);
+  }
+  if (node->kind() == c10::prim::ListConstruct) {
+    for (const jit::Use& use : node->output()->uses()) {
+      if (connections.contains(use.user)) {
+        reconnect(use.user);
+      }
+    }
+  }
 }
 
 jit::Node* DependencyIndex::State::reader_of(const jit::Use& use) const {
@@ -110,6 +145,10 @@ jit::Value* DependencyIndex::State::turn_into_input(Value* value) {
   const std::string name = values.name(value);
   Value* input = program.graph->addInput()->copyMetadata(value);
   value->replaceAllUsesWith(input);
+  points_to.add_argument(input);
+  for (const jit::Use& use : input->uses()) {
+    reconnect(use.user);
+  }
   if (reserved.contains(value)) {
     reserved.insert(input);
   }
@@ -122,6 +161,7 @@ jit::Value* DependencyIndex::State::turn_into_input(Value* value) {
 void DependencyIndex::State::forget(const Value* value) {
   values.erase(value);
   reserved.erase(value);
+  constants.values.erase(value);
 }
 
 void DependencyIndex::State::forget(Node* node) {
@@ -138,7 +178,9 @@ void DependencyIndex::State::forget(Node* node) {
   if (const auto draw = draw_number.extract(node)) {
     draws.erase(draw.mapped());
   }
-  idle_norms.erase(node);
+  if (const auto connection = connections.extract(node)) {
+    points_to.remove_edges(connection.mapped().edges);
+  }
   nodes.erase(node);
 }
 

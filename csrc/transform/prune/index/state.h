@@ -6,7 +6,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "alias/sharing.h"
+#include "alias/points_to.h"
 #include "support/fail.h"
 #include "support/text.h"
 
@@ -70,7 +70,14 @@ struct [[gnu::visibility("hidden")]] DependencyIndex::State {
   void for_each_within(Node* node, const std::function<void(Node*)>& visit) const;
 
   /// Its writes in place, as far as they happen in the module's present mode.
-  [[nodiscard]] std::vector<Write> writes_of(Node* node) const;
+  [[nodiscard]] std::vector<Operand> writes_of(const Node* node) const;
+
+  /// The values in which a write of this kind to `target` may show, and so also those whose writes may show in it.
+  [[nodiscard]] std::vector<Value*> aliases_of(const Value* target, Write kind) const;
+
+  /// Brings the points-to graph up to date with a node whose inputs or results have changed. For a block's end that is
+  /// its region, and for an argument list also its operators.
+  void reconnect(Node* node);
 
   /// The node behind a use. An operator's list of arguments counts as part of it.
   [[nodiscard]] Node* reader_of(const jit::Use& use) const;
@@ -89,7 +96,14 @@ struct [[gnu::visibility("hidden")]] DependencyIndex::State {
   Named<Value> values{"value"};
   std::unordered_set<const jit::Block*> blocks;
   std::unordered_set<const Value*> reserved;
-  std::unordered_set<const Node*> idle_norms;  ///< Those that leave their statistics alone.
+  KnownConstants constants;
+  const std::unordered_set<const Value*> no_host_scalars;
+  PointsToBuilder points_to;
+  struct Connection {
+    Effect effect;
+    PointsToBuilder::Edges edges;
+  };
+  std::unordered_map<const Node*, Connection> connections;
   std::unordered_map<const Node*, std::size_t> draw_number;
   std::map<std::size_t, const Node*> draws;  ///< In program order.
 };
