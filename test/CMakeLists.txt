@@ -9,8 +9,8 @@ function(cleave_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()
 
-cleave_tests(planner_tests support graph cost partition)
-target_link_libraries(planner_tests PRIVATE cleave_partition_objects)
+cleave_tests(planner_tests support graph cost partition planner)
+target_link_libraries(planner_tests PRIVATE cleave_planner_objects cleave_views_objects)
 
 # The queues and workers run under ThreadSanitizer, where the compiler has it and the system lets it start.
 include(CheckCXXSourceRuns)
@@ -25,7 +25,7 @@ if(CLEAVE_HAS_TSAN AND NOT CLEAVE_SANITIZE)
   target_link_options(scheduler_tests PRIVATE -fsanitize=thread)
 endif()
 
-cleave_tests(torch_tests helpers ir frontend kernels transform archive runtime api sim)
+cleave_tests(torch_tests helpers ir alias frontend kernels transform archive runtime api sim)
 target_link_libraries(torch_tests PRIVATE GTest::gtest_main cleave_cli_objects cleave_sim)
 cleave_use_torch(torch_tests)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)

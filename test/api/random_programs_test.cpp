@@ -28,6 +28,27 @@ TEST(RandomPrograms, AnyPlacementAndOrderEqualsTheUnsplitModule) {
   }
 }
 
+TEST(RandomPrograms, WeightsAwayFromTheirReadersChangeNoResult) {
+  for (const unsigned seed : seeds(40)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
+    const auto make_split = [&] {
+      const Module module = program.module();
+      Analysis analysis = analyze_as_planned(module, plan);
+      Layout layout = layout_of(plan, analysis, /*needs_devices=*/true);
+      for (const WeightId id : layout.placement.home.ids()) {
+        DeviceId& home = layout.placement.home[id];
+        if (home != kNone<DeviceId> && !analysis.graph.weights[id].needs_original) {
+          home = static_cast<DeviceId>((index(home) + 1) % 3);
+        }
+      }
+      return rewrite(module, std::move(analysis), layout, Relocation::kCopy);
+    };
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
+  }
+}
+
 TEST(RandomPrograms, CappedDevicesHoldTheirSplitAndTheCallerIsUntouched) {
   for (const unsigned seed : seeds(150)) {
     const RandomProgram program = random_program(seed);

@@ -27,6 +27,21 @@ TEST(Memory, PeakIsWeightsPlusTheMostThatIsLive) {
   EXPECT_EQ(use.peak, 1157);
 }
 
+TEST(Memory, AWeightCountsOnItsHomeAndIsCopiedToAReaderElsewhere) {
+  GraphBuilder builder(10);
+  const TaskGraph graph = builder.finish({builder.op({GraphBuilder::input()}, 20, /*weight=*/1000)});
+  for (const MemoryModel model : {MemoryModel::kPeak, MemoryModel::kAdditive}) {
+    const Devices devices = devices_with({kUnlimited, kUnlimited}, /*host=*/false, model);
+    Placement placement = placed(graph, devices, {0});
+    placement.home[WeightId{}] = kSecond;
+    const ExactMemory used = exact_memory(graph, devices, placement);
+    EXPECT_EQ(used.memory[kFirst].weights, 0);
+    EXPECT_EQ(used.memory[kFirst].peak, 10 + 1000 + 20);
+    EXPECT_EQ(used.memory[kSecond].weights, 1000);
+    EXPECT_EQ(used.transfers.size(), 3);  // The input, the weight and the result.
+  }
+}
+
 TEST(Memory, AViewKeepsItsWholeBaseAliveButTravelsAlone) {
   GraphBuilder builder(0);
   const ValueId slice = builder.view(builder.op({GraphBuilder::input()}, 100), 10);

@@ -27,7 +27,7 @@ class Verify : public testing::Test {
   std::vector<Stage> good{{"a", DeviceId{0}, {kOp1}}, {"b", DeviceId{1}, {kOp2, kOp3}}};
 };
 
-TEST_F(Verify, SegmentCutsWhereTheDeviceChanges) {
+TEST_F(Verify, StagesEndWhereTheDeviceChanges) {
   const std::vector<Stage> stages = cut_into_stages(graph, placed(graph, devices, {0, 1, 1}));
   ASSERT_EQ(stages.size(), 2U);
   EXPECT_EQ(stages[0].tasks, good[0].tasks);
@@ -39,6 +39,19 @@ TEST_F(Verify, SegmentCutsWhereTheDeviceChanges) {
 TEST_F(Verify, RefusesAMissingOrRepeatedNode) {
   EXPECT_TRUE(fails_with([&] { check({good[1]}); }, {"op1 is in no stage"}));
   EXPECT_TRUE(fails_with([&] { check({good[0], good[1], {"c", DeviceId{1}, {kOp3}}}); }, {"op3 is in both b and c"}));
+}
+
+TEST_F(Verify, AWeightMayLiveApartFromItsUserUnlessThatNeedsTheOriginal) {
+  const WeightId weight = graph.weights.add({"table", 1, kOp1});
+  Placement placement = placement_of(graph, good);
+  const auto check_with_home = [&](DeviceId home) {
+    placement.home[weight] = home;
+    verify(graph, devices, placement, good, {});
+  };
+  EXPECT_NO_THROW(check_with_home(DeviceId{1}));
+  EXPECT_TRUE(fails_with([&] { check_with_home(kNone<DeviceId>); }, {"table has no home"}));
+  graph.weights[weight].needs_original = true;
+  EXPECT_TRUE(fails_with([&] { check_with_home(DeviceId{1}); }, {"table is on sim:1", "op1", "on sim:0"}));
 }
 
 TEST_F(Verify, RefusesAStageBeforeItsInputs) {

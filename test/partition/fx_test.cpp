@@ -43,7 +43,7 @@ TEST(Additive, IsKeptUpAsNodesAreAddedAndRemoved) {
   EXPECT_EQ(estimate.bytes(), 48);
 }
 
-TEST(Additive, TheLedgerEqualsACountFromScratch) {
+TEST(Additive, TheEstimateEqualsACountFromScratch) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);

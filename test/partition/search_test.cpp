@@ -79,7 +79,7 @@ Solution solution_of(const IncrementalEvaluator& evaluator) {
   return solution;
 }
 
-TEST_P(Search, TheBoardAgreesWithAFreshEvaluation) {
+TEST_P(Search, TheIncrementalEvaluatorAgreesWithAFreshEvaluation) {
   for (unsigned seed = 0; seed < 40 && GetParam() != Rules::kDataflow; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);

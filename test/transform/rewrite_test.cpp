@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "api/planning.h"
 #include "helpers/errors.h"
 #include "helpers/modules.h"
 #include "ir/program.h"
@@ -288,6 +289,18 @@ TEST(Rewrite, RefusesAnotherModelsPlanAndASecondSplit) {
   const Module result = cleave::apply(reloaded(retrained), made);
   EXPECT_TRUE(behaves_alike(retrained, result, {{normal({2, 64})}}));
   EXPECT_TRUE(fails_with([&] { plan(result, {normal({2, 64})}, on_sims(1)); }, {"already split"}));
+}
+
+TEST(Rewrite, PutsAWeightOnItsHome) {
+  const Module module = script("def forward(self, x):\n  return x @ self.weight\n", {{"weight", normal({2, 2})}});
+  const Plan plan = cleave::plan(module, {normal({2, 2})}, on_sims(2));
+  Analysis analysis = analyze_as_planned(module, plan);
+  Layout layout = layout_of(plan, analysis, /*needs_devices=*/true);
+  ASSERT_EQ(plan.stages.at(0).device, "sim:0");
+  layout.placement.home[WeightId{}] = DeviceId{1};
+  const Module split = rewrite(module, std::move(analysis), layout, Relocation::kCopy);
+  EXPECT_EQ(split.attr("weight").toTensor().device().str(), "sim:1");
+  EXPECT_TRUE(behaves_alike(module, split, {{normal({2, 2})}}));
 }
 
 }  // namespace
