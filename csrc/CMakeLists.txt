@@ -69,7 +69,7 @@ foreach(name IN ITEMS support plan planner views)
 endforeach()
 target_link_libraries(cleave_kernels_objects PUBLIC cleave_sleef)
 target_link_libraries(cleave_runtime_objects PRIVATE cleave_gloo)
-target_link_libraries(cleave_support_objects PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(cleave_support_objects PUBLIC nlohmann_json::nlohmann_json PRIVATE cleave_unicode)
 target_link_libraries(cleave_frontend_objects PUBLIC ${CMAKE_DL_LIBS})
 
 # The report's page, with its style and its scripts, as one string.
@@ -109,7 +109,7 @@ function(cleave_shared_library name)
   list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:cleave_\\1_objects>")
   target_sources(${name} PRIVATE ${ARGN})
   target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-  target_link_libraries(${name} PUBLIC Cleave::torch PRIVATE ${CMAKE_DL_LIBS} cleave_sleef)
+  target_link_libraries(${name} PUBLIC Cleave::torch PRIVATE ${CMAKE_DL_LIBS} cleave_sleef cleave_unicode)
   # Hidden visibility alone would still export the templates of LibTorch and the standard library.
   target_link_options(${name} PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 endfunction()

@@ -9,7 +9,7 @@ function(cleave_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()
 
-cleave_tests(planner_tests support graph cost partition planner)
+cleave_tests(planner_tests support graph cost partition planner views)
 target_link_libraries(planner_tests PRIVATE cleave_planner_objects cleave_views_objects)
 
 # The queues and workers run under ThreadSanitizer, where the compiler has it and the system lets it start.
@@ -42,4 +42,4 @@ else()
   add_library(fuzz_parsers OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp)
 endif()
 target_include_directories(fuzz_parsers PRIVATE ../csrc ../include "${PROJECT_BINARY_DIR}/csrc/generated")
-target_link_libraries(fuzz_parsers PRIVATE Cleave::torch cleave_fmt nlohmann_json::nlohmann_json)
+target_link_libraries(fuzz_parsers PRIVATE Cleave::torch cleave_fmt cleave_unicode nlohmann_json::nlohmann_json)

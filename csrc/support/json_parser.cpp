@@ -1,3 +1,7 @@
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
+
 #include <unordered_set>
 
 #include "support/fail.h"
@@ -9,54 +13,23 @@ namespace {
 
 constexpr std::size_t kDeepest = 64;
 
-/// UTF-16 and UTF-32 as ASCII, with JSON's own escapes for all else. JSON starts with a BOM or with ASCII, so the
-/// zeros among its first bytes tell the encoding.
-std::string narrowed(std::string_view bytes) {
-  const auto is_zero = [&](std::size_t at) { return at < bytes.size() && bytes[at] == 0; };
-  const bool big_endian = is_zero(0) || bytes.starts_with("\xfe\xff");
-  if (!big_endian && !is_zero(1) && !bytes.starts_with("\xff\xfe")) {
-    return std::string(bytes);
-  }
-  const std::size_t width = (is_zero(0) && is_zero(1)) || (is_zero(2) && is_zero(3)) ? 4 : 2;
-  std::string text;
-  for (std::size_t at = 0; at + width <= bytes.size(); at += width) {
-    std::uint32_t code = 0;
-    for (std::size_t i = 0; i < width; ++i) {
-      code = (code << 8) | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
-    }
-    if (code < 0x80) {
-      text += static_cast<char>(code);
-    } else if (code > 0xffff) {
-      text += fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
-    } else if (at > 0 || code != 0xfeff) {
-      text += fmt::format("\\u{:04x}", code);
+/// RapidJSON tells UTF-8, UTF-16 and UTF-32 apart as JSON's standard says, with or without a byte order mark.
+std::string as_utf8(std::string_view bytes, std::string_view what) {
+  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
+  rapidjson::StringBuffer out;
+  while (in.Peek() != 0) {
+    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out)) {
+      fail("the {} is not valid UTF-8 or UTF-16, near byte {}\n  save it as one of those", what, in.Tell());
     }
   }
-  return text;
-}
-
-/// For the slips that people make. `end` is just past the byte at which the parser gave up.
-std::string_view hint_for(std::string_view text, std::size_t end, std::string_view message) {
-  const char last = end > 0 && end <= text.size() ? text[end - 1] : '\0';
-  if (message.find("UTF-8") != std::string_view::npos) {
-    return "save it as UTF-8 or UTF-16";
-  }
-  if ((last == '}' || last == ']') && trimmed(text.substr(0, end - 1)).ends_with(',')) {
-    return "remove the comma before the bracket";
-  }
-  if (last == '#') {
-    return "start comments with //";
-  }
-  if (last == '\'' || last == '\xe2') {
-    return "put keys and texts in straight double quotes";
-  }
-  return end > text.size() ? "it is empty or cut off; save or copy it again" : "correct it there";
+  return {out.GetString(), out.GetSize()};
 }
 
 /// The library's own builder keeps the last of two equal keys, and takes quadratic time for a large object.
 class Builder final : public Json::json_sax_t {
  public:
-  Builder(std::string_view text, std::string_view what) : text_(text), what_(what), open_(1) {}
+  explicit Builder(std::string_view what) : what_(what), open_(1) {}
 
   Json result() && { return std::move(open_.front().items.front().second); }
 
@@ -87,10 +60,12 @@ class Builder final : public Json::json_sax_t {
     return true;
   }
 
-  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& error) override {
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
     const std::string_view message = error.what();
-    fail("the {} is not valid JSON: {}\n  {}", what_, one_line(message.substr(message.find("] ") + 2, 200)),
-         hint_for(text_, position, message));
+    fail(
+        "the {} is not valid JSON: {}\n  correct it there: JSON has straight double quotes, comments that start with "
+        "//, and no comma before a closing bracket",
+        what_, one_line(message.substr(message.find("] ") + 2, 200)));
   }
 
  private:
@@ -127,7 +102,6 @@ class Builder final : public Json::json_sax_t {
     return path;
   }
 
-  std::string_view text_;
   std::string_view what_;
   std::vector<Open> open_;
 };
@@ -135,8 +109,8 @@ class Builder final : public Json::json_sax_t {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what) {
-  const std::string plain = narrowed(text);
-  Builder builder(plain, what);
+  const std::string plain = as_utf8(text, what);
+  Builder builder(what);
   Json::sax_parse(plain, &builder, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return std::move(builder).result();
 }

@@ -11,6 +11,8 @@
 
 #include "support/fail.h"
 
+#include <utf8proc.h>
+
 namespace cleave {
 namespace {
 
@@ -25,29 +27,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-struct Letter {
-  std::uint32_t code;
-  std::size_t size;
-};
-
-/// Nothing, if the text does not start with valid UTF-8.
-std::optional<Letter> first_letter(std::string_view text) {
-  constexpr std::array<std::uint32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto size = static_cast<std::size_t>(std::countl_one(lead));
-  if (size == 0) {
-    return Letter{lead, 1};
-  }
-  bool valid = size >= 2 && size <= 4 && size <= text.size();
-  std::uint32_t code = lead & (0x7fU >> size);
-  for (std::size_t i = 1; valid && i < size; ++i) {
-    valid = (text[i] & 0xc0) == 0x80;
-    code = (code << 6) | (text[i] & 0x3f);
-  }
-  valid = valid && code >= kLeast[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  return valid ? std::optional(Letter{code, size}) : std::nullopt;
 }
 
 }  // namespace
@@ -134,20 +113,25 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return error == std::errc() && end == std::to_address(text.end()) ? std::optional(number) : std::nullopt;
 }
 
+Letter first_letter(std::string_view text) {
+  std::int32_t code = -1;
+  const auto size = utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()), std::ssize(text), &code);
+  return {text.substr(0, std::max<std::ptrdiff_t>(size, 1)), code, static_cast<std::size_t>(utf8proc_charwidth(code))};
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const std::optional<Letter> letter = first_letter(text);
-    const std::uint32_t code = letter ? letter->code : static_cast<unsigned char>(text.front());
-    const std::size_t size = letter ? letter->size : 1;
-    if (!letter || (code < 0x20 && code != '\n') || (code >= 0x7f && code <= 0x9f)) {
+    const Letter letter = first_letter(text);
+    const std::int32_t code = letter.code < 0 ? static_cast<unsigned char>(text.front()) : letter.code;
+    if (letter.code < 0 || (code < 0x20 && code != '\n') || (code >= 0x7f && code <= 0x9f)) {
       result += fmt::format("\\x{:02x}", code);
     } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069) || (code | 1) == 0xffff) {
       result += fmt::format("\\u{:04x}", code);  // These break a line, turn its direction, or are barred from XML.
     } else {
-      result += text.substr(0, size);
+      result += letter.bytes;
     }
-    text.remove_prefix(size);
+    text.remove_prefix(letter.bytes.size());
   }
   return result;
 }

@@ -30,6 +30,16 @@ bool is_identifier(const std::string& name);
 
 std::string replaced(std::string_view text, std::string_view old, std::string_view with);
 
+/// One character of a text, or one byte that is no valid UTF-8.
+struct Letter {
+  std::string_view bytes;
+  std::int32_t code;  ///< Negative for such a byte.
+  std::size_t width;  ///< In a terminal's columns.
+};
+
+/// The text must not be empty.
+Letter first_letter(std::string_view text);
+
 /// Valid UTF-8 with control characters other than line ends escaped, so that a terminal shows them and obeys none.
 std::string printable(std::string_view text);
 /// The same for a name, whose line ends are escaped too.

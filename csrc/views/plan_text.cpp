@@ -53,8 +53,8 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
       legend += fmt::format("  {} {} {}", paint({part.mark}), part.name, format_bytes(part.bytes));
       filled = end;
     }
-    text += fmt::format("{:<{}} [{}{:<{}}{} {}{}\n", elided(one_line(device.name), indent), indent, bar, "",
-                        cells - filled, capacity ? ']' : ' ', format_bytes(device.peak_bytes),
+    text += fmt::format("{} [{}{:<{}}{} {}{}\n", padded(one_line(device.name), indent, 'l'), bar, "", cells - filled,
+                        capacity ? ']' : ' ', format_bytes(device.peak_bytes),
                         capacity ? fmt::format(" of {} {:.0f}%", format_bytes(*capacity), 100 * share) : ", no limit");
     text += fmt::format("{:<{}}{}\n", "", std::min<std::size_t>(indent, 8), legend);
   }

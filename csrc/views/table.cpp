@@ -13,44 +13,44 @@ namespace {
 
 constexpr std::size_t kGap = 2;
 
-bool starts_a_letter(std::string_view text, std::size_t at) {
-  return at == text.size() || (text[at] & 0xc0) != 0x80;
-}
-
-/// The longest start of a text that fits.
-std::string_view head(std::string_view text, std::size_t width) {
-  std::size_t size = std::min(text.size(), 4 * width);
-  while (!starts_a_letter(text, size) || width_of(text.substr(0, size)) > width) {
-    --size;
-  }
-  return text.substr(0, size);
-}
-
-std::string_view tail(std::string_view text, std::size_t width) {
-  std::size_t at = text.size() - std::min(text.size(), 4 * width);
-  while (!starts_a_letter(text, at) || width_of(text.substr(at)) > width) {
-    ++at;
-  }
-  return text.substr(at);
-}
-
 }  // namespace
 
 std::size_t width_of(std::string_view text) {
-  if (std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; })) {
-    return text.size();
+  std::size_t width = 0;
+  while (!text.empty()) {
+    const Letter letter = first_letter(text);
+    width += letter.width;
+    text.remove_prefix(letter.bytes.size());
   }
-  // fmt knows which letters are wide, and tells by how it pads. None is wider than its bytes.
-  return (2 * text.size()) - fmt::formatted_size("{:<{}}", text, text.size());
+  return width;
 }
 
 std::string elided(std::string_view text, std::size_t width) {
-  if (width_of(text) <= width) {
+  std::size_t rest = width_of(text);
+  if (rest <= width) {
     return std::string(text);
   }
   const std::size_t room = std::max<std::size_t>(width, 3) - 2;
-  const std::string_view start = head(text, room / 3);
-  return fmt::format("{}..{}", start, tail(text, room - width_of(start)));
+  std::string start;
+  std::size_t used = 0;
+  bool is_in_start = true;
+  while (!text.empty() && (is_in_start || used + rest > room)) {
+    const Letter letter = first_letter(text);
+    is_in_start = is_in_start && used + letter.width <= room / 3;
+    if (is_in_start) {
+      start += letter.bytes;
+      used += letter.width;
+    }
+    rest -= letter.width;
+    text.remove_prefix(letter.bytes.size());
+  }
+  return fmt::format("{}..{}", start, text);
+}
+
+std::string padded(std::string_view text, std::size_t width, char alignment) {
+  const std::string cell = elided(text, width);
+  const std::string spaces(width - std::min(width, width_of(cell)), ' ');
+  return alignment == 'l' ? cell + spaces : spaces + cell;
 }
 
 std::string wrapped(std::string_view text, std::size_t indent) {
@@ -87,8 +87,7 @@ std::string format_table(std::string_view alignment, std::vector<std::vector<std
   for (const std::vector<std::string>& row : rows) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string cell = elided(row[i], widths[i]);
-      line += alignment[i] == 'l' ? fmt::format("{:<{}}  ", cell, widths[i]) : fmt::format("{:>{}}  ", cell, widths[i]);
+      line += padded(row[i], widths[i], alignment[i]) + "  ";
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }

@@ -15,6 +15,9 @@ std::size_t width_of(std::string_view text);
 /// Printable text, with dots in place of as much of its middle as is too wide.
 std::string elided(std::string_view text, std::size_t width);
 
+/// The same, filled up to the width with spaces. `alignment` is `l` or `r`.
+std::string padded(std::string_view text, std::size_t width, char alignment);
+
 /// One paragraph, made printable and broken at spaces. Lines after the first are indented by two more.
 std::string wrapped(std::string_view text, std::size_t indent = 0);
 

@@ -1,12 +1,13 @@
 """Calls into torch.ops.cleave."""
 
-import importlib
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from _torch_cleave_native import PACKAGE, check_torch
+
+from torch_cleave import _sim_backend
 
 check_torch(torch.__version__)
 if not hasattr(torch.ops.cleave, "plan"):  # It may have been preloaded, or loaded by hand.
@@ -58,7 +59,7 @@ def call_long(name: str, *arguments: object) -> Any:
         done.wait()
         raise
     if torch._C._get_privateuse1_backend_name() == "sim":  # A config or a file named the simulated devices.
-        importlib.import_module("torch_cleave.sim")
+        _sim_backend.register()
     result = outcome.pop()
     if isinstance(result, BaseException):
         raise result
