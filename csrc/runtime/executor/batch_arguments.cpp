@@ -9,11 +9,11 @@
 namespace cleave {
 namespace {
 
-/// Up to this many tensors, every choice is tried. Past it, only all of them, and all but one.
+/// With up to this many doubtful tensors, every subset is tried as the batch. With more, at most one is left out.
 constexpr std::size_t kMostToCombine = 5;
 
 std::vector<BatchMask> choices_among(const BatchMask& candidates) {
-  std::vector<std::size_t> doubtful;  // The first is the batch by definition.
+  std::vector<std::size_t> doubtful;  // The first candidate is part of the batch by definition.
   for (std::size_t i = std::ranges::find(candidates, true) - candidates.begin() + 1; i < candidates.size(); ++i) {
     if (candidates[i]) {
       doubtful.push_back(i);
@@ -32,7 +32,7 @@ std::vector<BatchMask> choices_among(const BatchMask& candidates) {
 }
 
 bool works(const Inputs& inputs, const BatchMask& choice, const BatchFinder::Run& run) {
-  // One row would broadcast against anything, and as many as the batch has would show nothing.
+  // The trial needs a row count other than 1, which broadcasts against anything, and other than the batch's own.
   const std::int64_t rows = rows_of(inputs);
   const std::int64_t few = rows == 2 ? 3 : 2;
   try {
@@ -66,7 +66,7 @@ std::optional<BatchMask> BatchFinder::find(const Inputs& inputs, const Run& run)
       working.push_back(std::move(choice));
     }
   }
-  if (working.empty()) {  // The fault may be this request's own, so the next one is tried anew.
+  if (working.empty()) {  // The request's own inputs may be at fault, so the failure is not cached.
     return std::nullopt;
   }
   return known_[form] = working.size() == 1 ? std::optional(working.front()) : std::nullopt;

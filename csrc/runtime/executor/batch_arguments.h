@@ -8,22 +8,22 @@
 
 namespace cleave {
 
-/// Tells a request's batch from tensors that only happen to be as long, such as a scale for each feature. Threads may
-/// share one.
+/// Finds which of a request's tensors are the batch, and which only happen to have as many rows, such as a scale for
+/// each feature. Thread-safe.
 ///
-/// Where several tensors are as long as the first, it tries the model on a few rows of some of them, with the others
-/// whole. The batch is the one choice on which the model gives a result for each row.
+/// If several tensors have as many rows as the first, it runs trials in which a subset of them is resized to two or
+/// three rows. The batch is the one subset for which the model returns a result with that many rows.
 class BatchFinder {
  public:
   /// Runs a request to its end, and throws if it fails.
   using Run = std::function<c10::IValue(const Inputs&)>;
 
-  /// Nothing, unless exactly one choice works. The answer is kept for later requests of the same form.
+  /// Returns nullopt unless exactly one subset works. The answer is cached for later requests of the same form.
   std::optional<BatchMask> find(const Inputs& inputs, const Run& run);
 
  private:
   std::mutex mutex_;
-  /// By the tensors that are as long as the first, and by the number of dimensions of each tensor.
+  /// Cached answers. A request's form is which tensors have as many rows as the first, and each tensor's `dim()`.
   std::map<std::pair<BatchMask, std::vector<std::int64_t>>, std::optional<BatchMask>> known_;
 };
 

@@ -43,7 +43,7 @@ IValue with_contents(const IValue& like, std::vector<IValue> items) {
   return dict;
 }
 
-/// A tensor that is given as two arguments counts for each.
+/// Replaces each tensor. Arguments are copied separately, so `replace` sees a tensor passed as two arguments twice.
 Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
   return c10::fmap(inputs, [&](const IValue& input) { return DeepCopy(replace)(input); });
 }

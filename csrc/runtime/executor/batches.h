@@ -6,7 +6,7 @@
 
 namespace cleave {
 
-/// A request's arguments, cut along the first dimension.
+/// A request's arguments, cut along the first dimension into micro-batches, and the number of rows in each.
 struct Batches {
   std::vector<Inputs> inputs;
   std::vector<std::int64_t> rows;
@@ -15,17 +15,17 @@ struct Batches {
 /// For each tensor of a request, in order, whether it is part of the batch.
 using BatchMask = std::vector<bool>;
 
-/// The length of the first tensor that has one.
+/// The batch size: `size(0)` of the first tensor that has dimensions, or 0 if there is none.
 std::int64_t rows_of(const Inputs& inputs);
 BatchMask as_long_as_the_batch(const Inputs& inputs);
 
 Inputs with_batch_replaced(const Inputs& inputs, const BatchMask& mask,
                            const std::function<at::Tensor(const at::Tensor&)>& replace);
 
-/// Up to `count` parts. The tensors outside the mask go to each whole.
+/// Cuts the tensors in `mask` into at most `count` micro-batches. Every micro-batch gets the other tensors whole.
 Batches cut_batch(const Inputs& inputs, const BatchMask& mask, std::int64_t count);
 
-/// Throws unless each tensor of a result has its part's rows, and all else is equal.
+/// Concatenates micro-batch results. Throws unless result i's tensors have `rows[i]` rows and all other values agree.
 c10::IValue join_batches(const std::vector<c10::IValue>& results, const std::vector<std::int64_t>& rows);
 
 }  // namespace cleave

@@ -15,9 +15,9 @@ void take_cores(const Plan::Device& device) {
   for (const std::int64_t core : device.cores) {
     CPU_SET(core, &wanted);
   }
-  at::get_num_threads();  // The first call on a thread would undo the next.
+  at::get_num_threads();  // Triggers ATen's lazy per-thread setup, which would otherwise undo the next line.
   at::set_num_threads(static_cast<int>(device.cores.size()));
-  // OpenMP gives each of its threads a mask when it first runs, so each sets its own afterwards.
+  // OpenMP sets a thread's affinity when the thread starts, so each pool thread overrides its own afterwards.
   in_parallel(std::ssize(device.cores), 1,
               [&](std::int64_t /*first*/, std::int64_t /*last*/) { sched_setaffinity(0, sizeof(wanted), &wanted); });
   cpu_set_t given{};

@@ -37,7 +37,7 @@ void check_options(const PipelineOptions& options) {
   }
 }
 
-/// Enough to keep all devices busy, if the plan has room for that many.
+/// The default limit on requests in flight: enough to keep all devices busy, as far as their spare memory allows.
 std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
   std::set<std::size_t> used;
   for (const ExecutionPlan::Segment& segment : execution.segments) {
@@ -57,7 +57,7 @@ std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
   return std::max<std::int64_t>(count, 1);
 }
 
-/// A group's communicator between two ranks keeps one order for both ways, so each way has a group of its own.
+/// The device backend from rank `from` to `to`. A process group orders both directions together, so each has its own.
 DeviceBackend shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices,
                            const std::vector<std::string>& groups, int from, int to) {
   if (groups.empty()) {
@@ -81,7 +81,7 @@ DeviceBackend shortcut_for(const Plan& plan, const std::vector<c10::Device>& dev
   return {};
 }
 
-/// The micro-batches of one request. The last to end replies.
+/// Collects the results of one request's micro-batches. The last one to finish joins them and sends the reply.
 struct Gathering {
   std::mutex mutex;
   Reply reply;
@@ -152,7 +152,7 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
 }
 
 Engine::~Engine() {   // NOLINT(bugprone-exception-escape): only if memory runs out.
-  if (is_forked()) {  // Their destructors would wait for the parent's threads.
+  if (is_forked()) {  // Leak the scheduler and peers: their destructors would wait for the parent's threads.
     // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): as above.
     static_cast<void>(new std::pair(std::move(scheduler_), std::move(peers_)));
     return;
@@ -274,7 +274,7 @@ void Engine::close() {
 }
 
 void Engine::cancel() {
-  // A stage cannot be stopped. Most end within this time, and a longer one is left to end by itself.
+  // A running stage cannot be interrupted. Most finish within this time; the thread of a slower one is detached.
   constexpr Duration kGrace{1};
   if (is_forked()) {
     return;

@@ -12,10 +12,10 @@ namespace cleave {
 
 class Peers;
 
-/// What is behind a `Pipeline`, with replies in place of futures. Threads may share one.
+/// The implementation of `Pipeline`. It delivers results through `Reply` callbacks instead of futures. Thread-safe.
 class Engine {
  public:
-  /// `devices` are the plan's.
+  /// `devices[i]` is the torch device for `plan.devices[i]`.
   Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -23,7 +23,7 @@ class Engine {
   Engine& operator=(Engine&&) = delete;
   ~Engine();
 
-  /// If this throws, there is no reply.
+  /// Starts a request, once there is room for one more in flight. If this throws, `reply` is never called.
   void submit(const Inputs& inputs, Reply reply);
   void close();
   void cancel();
@@ -39,9 +39,9 @@ class Engine {
   void start_peers();
   [[nodiscard]] std::string name_of_segment(std::size_t segment) const;
   void submit_in_batches(const Inputs& arguments, Reply reply);
-  /// Cancels what is left, and gives running segments `patience` to end. Returns the fault among the ranks, if any.
+  /// Cancels open requests and waits up to `patience` for running segments. Returns the ranks' fault, or "" if none.
   std::string shut_down(const std::string& why, Duration patience);
-  /// A forked child has none of the threads, and may have their locks held for good.
+  /// A forked child inherits none of the engine's threads, and a mutex that one of them held stays locked forever.
   [[nodiscard]] bool is_forked() const { return ::getpid() != process_; }
   void refuse_if_forked() const;
 

@@ -9,7 +9,7 @@ namespace {
 
 std::map<std::int64_t, LoadedPlan::Delivery> deliveries_of(const ExecutionPlan& execution, std::size_t number) {
   const ExecutionPlan::Segment& segment = execution.segments[number];
-  std::map<std::int64_t, std::map<std::size_t, bool>> wanted;  // By rank and output: whether a hollow one will do.
+  std::map<std::int64_t, std::map<std::size_t, bool>> wanted;  // By rank and output: whether no data is needed.
   for (const ExecutionPlan::Segment& later : execution.segments) {
     if (later.rank == segment.rank || std::ranges::count(later.after, number) == 0) {
       continue;
@@ -51,7 +51,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
   for_each_tensor(split._ivalue(), [&](const at::Tensor& tensor) { note(tensor.device()); });
 
   const ExecutionPlan& execution = loaded.execution;
-  std::map<std::size_t, Relocator> copiers;  // By device, so that the stages on one share their copies.
+  std::map<std::size_t, Relocator> copiers;  // One per device, so that its stages share weight copies.
   loaded.readers.resize(execution.slots.size());
   for (std::size_t number = 0; number < execution.segments.size(); ++number) {
     const ExecutionPlan::Segment& segment = execution.segments[number];
@@ -81,8 +81,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
     }
   }
   Streams::current(loaded.with_streams).finish();
-  // A worker's stages share its streams: the allocator reuses a block only on its own, and cuBLAS has a workspace for
-  // each.
+  // A worker's stages share its streams, as cached memory and cuBLAS workspaces both belong to a single stream.
   std::map<std::size_t, Streams> by_worker;
   for (std::size_t number = 0; number < execution.segments.size(); ++number) {
     const std::vector<std::size_t>& workers = execution.segments[number].devices;

@@ -7,32 +7,32 @@
 
 namespace cleave {
 
-/// A course, made ready for one rank to run. It does not change afterwards, so threads may share it.
+/// An execution plan with the executors and streams that one rank needs to run it. Immutable, so threads may share it.
 struct LoadedPlan {
-  /// A segment on one of its devices.
+  /// What runs a segment on one of its devices.
   struct Replica {
     std::unique_ptr<jit::GraphExecutor> executor;
-    jit::Stack fixed;  ///< The segment's inputs, with None for each that is not fixed.
+    jit::Stack fixed;  ///< The segment's inputs: module attributes, with None for each per-request value.
     Streams streams;
   };
 
-  /// What a segment sends to a rank that has segments which follow it.
+  /// What a segment sends to another rank whose segments wait for it.
   struct Delivery {
-    std::vector<std::size_t> outputs;  ///< Places among the segment's.
-    std::vector<bool> hollow;          ///< For each of those, whether its data is of no use there.
+    std::vector<std::size_t> outputs;  ///< Indices into the segment's outputs.
+    std::vector<bool> hollow;          ///< For each output sent, whether the receiver needs none of its data.
   };
 
   jit::Module split;
   ExecutionPlan execution;
   std::int64_t rank = 0;
-  std::vector<c10::Device> devices{};                          ///< This rank's.
+  std::vector<c10::Device> devices{};                          ///< The devices of this rank.
   std::vector<c10::Device> with_streams{};                     ///< The CUDA devices that its weights are on.
   std::vector<std::vector<Replica>> replicas{};                ///< By segment. Other ranks' segments have none.
   std::vector<std::map<std::int64_t, Delivery>> deliveries{};  ///< By segment, and then by rank.
-  std::vector<int> readers{};                                  ///< By slot: how often this rank's segments take it.
+  std::vector<int> readers{};                                  ///< By slot: its reads by this rank's segments.
 };
 
-/// `devices` are the plan's. Without `rank`, this process has them all. Copies the weights of replicas.
+/// `devices[i]` is for `plan.devices[i]`. Without `rank`, this process runs all segments. Copies weights to replicas.
 LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::string& method,
                      const std::vector<c10::Device>& devices, std::optional<std::int64_t> rank);
 

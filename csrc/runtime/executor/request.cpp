@@ -36,7 +36,7 @@ Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack
   for (const c10::IValue& argument : arguments_) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
       if (tensor.is_cuda() && std::ranges::count(devices, tensor.device()) == 0) {
-        Streams::current({tensor.device()}).finish();  // No segment has a stream there that could wait.
+        Streams::current({tensor.device()}).finish();  // No segment has a stream on this device to wait on.
       }
     });
   }
@@ -71,14 +71,14 @@ void Request::execute(std::size_t segment, const LoadedPlan::Replica& replica, j
   try {
     replica.executor->run(stack);
   } catch (...) {
-    replica.streams.finish();  // What it has queued must not overlap with the next request's.
+    replica.streams.finish();  // Kernels already queued must not overlap with the next request's.
     throw;
   }
   if (takes_gradients) {
     grad_mode_ = at::GradMode::is_enabled();
   }
   if (loaded_->execution.segments[segment].in_turn) {
-    replica.streams.finish();  // The next request has no mark to wait for.
+    replica.streams.finish();  // The next request cannot wait on this one's events, so wait here.
   }
 }
 
@@ -95,7 +95,7 @@ std::map<std::int64_t, Message> Request::messages_of(std::size_t segment, const 
       }
     }
     messages[rank] = pack(std::move(values));
-    if (loaded_->execution.segments[segment].outputs_change) {  // The message may not have left by then.
+    if (loaded_->execution.segments[segment].outputs_change) {  // The write may come before the send, so copy.
       for (at::Tensor& tensor : messages[rank].tensors) {
         tensor = tensor.defined() && !is_hollow(tensor) ? tensor.clone() : tensor;
       }
@@ -155,7 +155,7 @@ void Request::accept(Message message) {
   Failure failure;
   jit::Stack values;
   try {
-    // A tensor may only have passed through the other rank, and the code takes it to be where it was.
+    // If the sender had a tensor on a device that this rank has too, move it there, which is where the code expects it.
     for (std::size_t i = 0; i < message.tensors.size(); ++i) {
       if (at::Tensor& tensor = message.tensors[i];
           tensor.defined() && !is_hollow(tensor) && std::ranges::count(loaded_->devices, message.origins[i]) > 0) {

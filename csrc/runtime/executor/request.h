@@ -13,25 +13,25 @@ namespace cleave {
 
 /// Gets a request's result, or else its error. It is called once, from any thread.
 using Reply = std::function<void(c10::IValue, std::exception_ptr)>;
-/// A reply that keeps a promise.
+/// Returns a reply that sets the promise's value or exception.
 Reply reply_to(std::shared_ptr<std::promise<c10::IValue>> promise);
 
 using Send = std::function<void(std::int64_t rank, Message)>;
 
-/// One call's values, as far as one rank has them. A segment whose input has failed does not run, and fails likewise.
-/// So every segment of every request ends, and nothing else has to be told.
+/// One call of the method, with the values of it that this rank holds. A segment that follows a failed one does not
+/// run, and passes the failure on. So every segment of every request ends, and errors need no separate signal.
 class Request final : public Job {
  public:
-  /// On rank 0. The segments run with this thread's settings, such as autocast, and without gradients unless the method
-  /// takes some.
+  /// For rank 0. The segments run with the calling thread's thread-local state, such as autocast, and with gradients
+  /// off unless the method takes gradients itself.
   Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Reply reply);
-  /// On the others.
+  /// For the other ranks, which get all their values through `accept`.
   Request(std::shared_ptr<const LoadedPlan> loaded, Send post);
 
   void run(std::int64_t request, std::size_t segment, std::size_t replica) override;
   void cancel(const std::exception_ptr& error) override;
 
-  /// Takes in what another rank's segment has made.
+  /// Stores the outputs, or the failure, of a segment that ran on another rank.
   void accept(Message message);
 
  private:
@@ -40,7 +40,7 @@ class Request final : public Job {
     Events events{};
   };
 
-  /// Waits on `streams` for the segments before, and returns the first of their failures.
+  /// Puts the segment's inputs on `stack`; `streams` wait for its predecessors. Returns their earliest failure, if any.
   Failure gather(std::size_t segment, const Streams& streams, jit::Stack& stack);
   void execute(std::size_t segment, const LoadedPlan::Replica& replica, jit::Stack& stack);
   [[nodiscard]] std::map<std::int64_t, Message> messages_of(std::size_t segment, const jit::Stack& outputs) const;
@@ -52,10 +52,10 @@ class Request final : public Job {
   jit::Stack arguments_;
   std::optional<at::ThreadLocalState> settings_;
   Streams callers_;
-  bool grad_mode_ = false;  ///< In a method that takes gradients: the caller's, and then as the latest segment left it.
+  bool grad_mode_ = false;  ///< The caller's grad mode, then each segment's last. Used if the method takes gradients.
   std::mutex mutex_;
   Reply reply_;
-  jit::Stack values_;  ///< By slot, for as long as a segment has yet to take them.
+  jit::Stack values_;  ///< By slot. A value is released when its last reader takes it.
   std::vector<int> readers_;
   std::vector<Outcome> outcomes_;
 };

@@ -28,13 +28,13 @@ std::exception_ptr closed() {
 
 }  // namespace
 
-/// No job runs or is freed under the mutex: freeing a tensor may take Python's lock.
+/// Shared with the workers. No job runs or is freed under the mutex, as freeing a tensor may take Python's GIL.
 struct Scheduler::State {
   struct Request {
     std::shared_ptr<Job> job;
-    std::vector<std::size_t> missing;     ///< For each segment, how many that it follows have yet to end.
+    std::vector<std::size_t> missing;     ///< For each segment, how many of its predecessors have yet to end.
     std::size_t left;                     ///< The segments of this process that have yet to end.
-    std::optional<std::size_t> parked{};  ///< A segment that waits for nothing but its turn.
+    std::optional<std::size_t> parked{};  ///< An `in_turn` segment that waits only for earlier requests.
   };
 
   struct Worker {
@@ -72,7 +72,7 @@ struct Scheduler::State {
     worker.wake.notify_one();
   }
 
-  /// The caller holds the request's job, which is thus not freed here.
+  /// Marks a segment as ended and queues those that became ready. The caller holds the job, so it is not freed here.
   void complete(std::int64_t number, std::size_t segment) {
     const auto found = requests.find(number);
     if (found == requests.end()) {
@@ -145,13 +145,13 @@ struct Scheduler::State {
 
   std::vector<SegmentRule> rules;
   std::int64_t in_flight;
-  std::vector<std::vector<std::size_t>> next;  ///< For each segment, those of this process that follow it.
+  std::vector<std::vector<std::size_t>> next;  ///< For each segment, its successors that run in this process.
   std::vector<std::size_t> missing;
   std::size_t own_segments = 0;
   std::size_t last_in_turn = SIZE_MAX;
 
   std::mutex mutex;
-  std::condition_variable changed;  ///< A request has left, or no more are taken.
+  std::condition_variable changed;  ///< Signals that a request has ended, or that no more are accepted.
   std::map<std::size_t, Worker> workers;
   std::map<std::int64_t, Request> requests;
   std::vector<std::vector<Counters>> counters;

@@ -9,16 +9,16 @@
 #include <thread>
 #include <vector>
 
-/// A pipeline's queues and workers. They know nothing of LibTorch, so that ThreadSanitizer can see all of them.
+/// A pipeline's queues and worker threads. They do not use LibTorch, so ThreadSanitizer can check all of their code.
 namespace cleave {
 
 using Duration = std::chrono::duration<double>;
 
-/// One segment of every request. Segment 0 is the entry, which has no worker and which all others follow.
+/// When and where one segment runs. Segment 0 is the entry: it has no worker, and all other segments follow it.
 struct SegmentRule {
-  std::vector<std::size_t> after{};    ///< Earlier segments.
-  std::vector<std::size_t> workers{};  ///< Requests take them in turn. Empty: the segment runs in another process.
-  /// A request runs such segments only once the request before it has run all of its own. They follow one another.
+  std::vector<std::size_t> after{};    ///< The segments that must end before this one starts.
+  std::vector<std::size_t> workers{};  ///< Used round-robin. Empty if the segment runs in another process.
+  /// If set, the segment waits until the previous request has run all its `in_turn` segments. These must form a chain.
   bool in_turn = false;
 };
 
@@ -32,7 +32,7 @@ class Job {
   Job& operator=(Job&&) = delete;
   virtual ~Job() = default;
 
-  /// Must not throw. `replica` is the worker's place among the segment's.
+  /// Runs one segment, and must not throw. `replica` is the worker's index in the segment's `SegmentRule::workers`.
   virtual void run(std::int64_t request, std::size_t segment, std::size_t replica) = 0;
   virtual void cancel(const std::exception_ptr& error) = 0;
 };
@@ -44,7 +44,7 @@ struct Counters {
   std::int64_t most_queued = 0;
 };
 
-/// When a segment ran, from the scheduler's start.
+/// One run of a segment. The times are measured from the scheduler's start.
 struct SegmentRun {
   std::int64_t request = 0;
   std::size_t segment = 0;
@@ -53,10 +53,10 @@ struct SegmentRun {
   Duration end{};
 };
 
-/// Takes each request through all the segments, and gives a worker the oldest request's first. Threads may share one.
+/// Runs all segments of each request on worker threads. A worker serves the oldest ready request first. Thread-safe.
 class Scheduler {
  public:
-  /// Each worker first calls `prepare` with its number, one after another. What that throws is thrown here.
+  /// Starts the workers one at a time. Each first calls `prepare` with its number; an exception from it is rethrown.
   Scheduler(std::vector<SegmentRule> rules, std::int64_t in_flight, const std::function<void(std::size_t)>& prepare);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
@@ -64,38 +64,37 @@ class Scheduler {
   Scheduler& operator=(Scheduler&&) = delete;
   ~Scheduler();
 
-  /// Waits until fewer than `in_flight` requests are under way, and runs the entry. Throws if it takes no more.
+  /// Waits until fewer than `in_flight` requests are open, then runs the entry segment. Throws after `drain` or `stop`.
   void submit(const std::shared_ptr<Job>& job);
 
-  /// Notes that another process has run a segment. `deliver` gets the request's job, which is `fresh` if this is the
-  /// first that is heard of it. No number may be left out.
+  /// Records that another process has run a segment, and calls `deliver` with the request's job. `fresh` becomes that
+  /// job if the request is new here. Every request number must arrive sooner or later, or `in_turn` segments stall.
   void arrive(std::int64_t request, std::size_t segment, std::shared_ptr<Job> fresh,
               const std::function<void(Job&)>& deliver);
 
-  /// Takes no more requests, and waits for the others. False, if `patience` went by with no segment ending.
+  /// Refuses new requests and waits for the open ones. Returns false if no segment ends for as long as `patience`.
   bool drain(Duration patience);
 
-  /// Cancels all requests with the error, which later ones get too. A segment that is running goes on to its end.
+  /// Cancels all open requests with `error`, which `submit` throws from then on. Running segments run to their end.
   void stop(const std::exception_ptr& error);
 
-  /// Stops, and waits for the workers. One that is still in its segment after `patience` is left to end by itself.
-  /// Only one thread at a time may call it.
+  /// Stops the scheduler and joins the workers. A worker that is still running a segment after `patience` is detached.
+  /// Only one thread at a time may call this.
   void join(Duration patience);
 
-  /// For each segment, for each of its workers.
+  /// Statistics, indexed by segment and then by replica.
   [[nodiscard]] std::vector<std::vector<Counters>> counters() const;
 
-  /// The latest few thousand, in the order in which they ended.
+  /// The latest few thousand segment runs, in the order in which they ended.
   [[nodiscard]] std::vector<SegmentRun> latest_runs() const;
 
-  /// A segment that has been running for longer than `patience`.
+  /// Returns a segment that has been running for longer than `patience`, if there is one.
   [[nodiscard]] std::optional<std::size_t> stalled(Duration patience) const;
 
-  /// From now on, a segment that runs for longer than `patience` stops the scheduler, with the error that `describe`
-  /// makes.
+  /// Starts a watchdog that calls `stop` with the error from `describe` if a segment runs longer than `patience`.
   void stop_if_stalled(Duration patience, std::function<std::exception_ptr(std::size_t segment)> describe);
 
-  /// That error, once.
+  /// Returns and clears the error with which the watchdog stopped the scheduler. Null if there is none.
   std::exception_ptr take_stall();
 
  private:

@@ -9,22 +9,22 @@
 
 namespace cleave {
 
-/// Events after the work that a segment has queued on accelerators. Null where there are none.
+/// CUDA events recorded after the work that a segment has queued. Null if it has no streams.
 using Events = std::shared_ptr<const std::vector<c10::Event>>;
 
-/// A stream on each of some CUDA devices. A segment needs one on each, because a copy between two devices runs on the
-/// sender's. Without such devices, nothing here does anything.
+/// One stream on each of a set of CUDA devices. A segment needs one per device, because a copy between two devices runs
+/// on the source device's stream. With no devices, every method does nothing.
 class Streams {
  public:
   Streams() = default;
-  /// Urgent ones come from another pool than the stages' and NCCL's own, which wraps around after 32.
+  /// Streams from a pool that repeats after 32. `urgent` uses the high-priority pool, apart from stages and NCCL.
   static Streams fresh(const std::vector<c10::Device>& devices, bool urgent = false);
-  /// This thread's.
+  /// This thread's current stream on each device.
   static Streams current(const std::vector<c10::Device>& devices);
 
   [[nodiscard]] const std::vector<c10::Stream>& all() const { return streams_; }
 
-  /// Later work on these streams waits for the marks. The host does not.
+  /// Makes later work on these streams wait for the events. The host does not block.
   void wait_for(const Events& events) const;
 
   /// Keeps the allocator from reusing a value's memory before the work on these streams is done.
@@ -32,7 +32,7 @@ class Streams {
 
   [[nodiscard]] Events mark() const;
 
-  /// The host waits.
+  /// Blocks the host until all work queued on these streams is done.
   void finish() const;
 
  private:

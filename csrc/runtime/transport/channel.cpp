@@ -10,11 +10,11 @@
 namespace cleave {
 namespace {
 
-/// A receiver must know each message's size. So a head goes in a frame of this many numbers, the first of which is its
-/// length, and only what does not fit follows in a second message. Then come the tensors.
+/// A receiver must know a transfer's size in advance. So a message's header goes in a frame of this many int64s, the
+/// first of which is the header's length. What does not fit follows in a second transfer, and then come the tensors.
 constexpr std::int64_t kFrame = 256;
 
-/// When one of gloo's own waits times out, it closes the connections to all ranks, and none could be told why.
+/// gloo's waits must never time out: it would close the connections to all ranks, and none could be told why.
 constexpr std::chrono::hours kForever{24 * 365 * 10};
 
 enum Carriage : std::uint8_t { kUndefined, kHollow, kByGloo, kByShortcut };

@@ -9,7 +9,7 @@
 
 namespace cleave {
 
-/// A backend that carries the tensors of one type of device as they are, such as NCCL.
+/// A c10d backend, such as NCCL, that sends the tensors of one device type directly, with no copy to the host.
 struct DeviceBackend {
   c10::intrusive_ptr<c10d::Backend> backend{};
   /// The sender's first device of that type, and the receiver's. NCCL binds a pair of ranks to one pair of devices.
@@ -17,14 +17,14 @@ struct DeviceBackend {
   c10::Device landing = c10::kCPU;
 };
 
-/// One way between two ranks, for one thread. Its calls block, and throw if the other end is gone.
+/// One direction of the link between two ranks, used by one thread. Calls block, and throw if the other end is gone.
 class Channel {
  public:
   Channel(c10::intrusive_ptr<c10d::Backend> gloo, int peer, DeviceBackend device_backend)
       : gloo_(std::move(gloo)), peer_(peer), device_backend_(std::move(device_backend)) {}
 
   void send(const Message& message);
-  /// The tensors are on the host, or where the shortcut lands.
+  /// Waits for the next message. Its tensors are on the host, or on `landing` if the device backend carried them.
   Message receive();
 
   /// Makes the present call and all later ones throw. Any thread may call it.
@@ -33,7 +33,7 @@ class Channel {
  private:
   enum class Way : std::uint8_t { kOut, kIn };
 
-  /// On a shared stream, each rank's receive would wait behind its own send, and two ranks that both send would hang.
+  /// The channel's own stream. On a shared one, a receive queues behind a send, so two ranks that both send would hang.
   const Streams& streams_on(c10::Device device);
   void carry(Way way, const at::Tensor& dense, bool by_device_backend = false);
 

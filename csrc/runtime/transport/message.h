@@ -7,7 +7,7 @@
 
 namespace cleave {
 
-/// Why a segment has no outputs. Of several, the earliest segment's is what the method itself would have raised.
+/// The error that kept a segment from making outputs. The earliest segment's is what the unsplit method would raise.
 struct Failure {
   std::size_t segment = SIZE_MAX;
   std::exception_ptr error{};
@@ -18,8 +18,8 @@ struct Message {
   enum class Kind : std::uint8_t {
     kSegment,  ///< A segment of a request has ended.
     kBeat,     ///< The sender is alive.
-    kGoodbye,  ///< It has closed, and sends no more.
-    kFault,    ///< Likewise, for the reason in the text.
+    kGoodbye,  ///< The sender has closed, and sends no more.
+    kFault,    ///< The pipeline has failed for the reason in `text`, and the sender sends no more.
   };
 
   Kind kind = Kind::kBeat;
@@ -27,19 +27,19 @@ struct Message {
   std::size_t segment = 0;
   std::size_t failed_segment = SIZE_MAX;
   std::string text{};  ///< The segment's values or its error, pickled.
-  /// Those that the text refers to. Each is dense, or else hollow: it has a shape, a dtype and a device, and no data.
+  /// The tensors that `text` refers to. Each is dense, or hollow: it has a shape, a dtype and a device, but no data.
   std::vector<at::Tensor> tensors{};
-  std::vector<c10::Device> origins{};  ///< Where each tensor was.
+  std::vector<c10::Device> origins{};  ///< Each tensor's device on the sender.
 };
 
 at::Tensor hollow(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::Device device);
 bool is_hollow(const at::Tensor& tensor);
 
-/// Throws for a value that cannot leave its process.
+/// Pickles a segment's outputs into a message. Throws for a value that cannot leave its process.
 Message pack(std::vector<c10::IValue> values);
 Message pack(const Failure& failure);
 
-/// `unit` has the classes that the values may be of.
+/// Unpickles a message's values. `unit` defines the TorchScript classes of any objects among them.
 std::vector<c10::IValue> unpack_values(const Message& message,
                                        const std::shared_ptr<torch::jit::CompilationUnit>& unit);
 Failure unpack_failure(const Message& message);

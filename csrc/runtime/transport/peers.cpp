@@ -65,7 +65,7 @@ void Peers::send(std::int64_t rank, Message message) {
 }
 
 bool Peers::say_last(const Message& words) {
-  std::vector<std::deque<Message>> dropped;  // Outside the lock, as freeing a tensor may take Python's.
+  std::vector<std::deque<Message>> dropped;  // Freed after unlocking, as freeing a tensor may take the GIL.
   const std::scoped_lock lock(mutex_);
   if (std::exchange(ended_, true)) {
     return false;
@@ -99,7 +99,7 @@ void Peers::keep_sending(Peer& peer) {
       goes_on = !is_last(message);
     }
   } catch (const std::exception& error) {
-    // If the peer has left, the receiver is about to learn why.
+    // If the peer has left, the receiving thread is about to learn why. Give it time to report that better reason.
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, kToDeliverAFault, [&] { return ended_; });
     lock.unlock();
@@ -129,7 +129,7 @@ void Peers::keep_receiving(Peer& peer) {
     } else if (message.kind == Kind::kFault) {
       report(message.text);
     } else if (message.kind == Kind::kGoodbye) {
-      say_last(message);  // Only rank 0 says it first.
+      say_last(message);  // Rank 0 starts the goodbyes, and every other rank passes them on.
     }
   }
 }

@@ -11,18 +11,18 @@ namespace cleave {
 
 /// A rank's connections to all the others, each with a thread that sends and one that receives.
 ///
-/// Every rank watches every other. Whichever first finds one dead or silent tells the rest, so that they name that
-/// rank, and not the one that left because of it.
+/// Every rank watches every other. The first to find a rank dead or silent tells the rest, so that all errors name the
+/// rank at fault, and not a rank that shut down in response.
 class Peers {
  public:
-  /// Called from the threads here, and never once `close` has returned.
+  /// Callbacks from this class's threads. None is called after `close` has returned.
   struct Handlers {
     std::function<void(const Message&)> segment;
-    std::function<void(const std::string&)> fault;  ///< At most once.
-    std::function<std::string()> stall;             ///< Asked often. It describes a segment that does not end, if any.
+    std::function<void(const std::string&)> fault;  ///< Gets the reason why the pipeline failed, at most once.
+    std::function<std::string()> stall;             ///< Polled. Describes a stalled segment, or returns "".
   };
 
-  /// `device_backend` gives the one from a rank to a rank.
+  /// `device_backend(from, to)` returns the device backend for messages from one rank to another.
   Peers(const c10::intrusive_ptr<c10d::Backend>& gloo, const std::function<DeviceBackend(int, int)>& device_backend,
         Duration timeout);
   Peers(const Peers&) = delete;
@@ -33,16 +33,16 @@ class Peers {
 
   void start(Handlers handlers);
 
-  /// Returns at once. Messages to one rank arrive in order.
+  /// Queues a message without blocking. Messages to one rank arrive in order.
   void send(std::int64_t rank, Message message);
 
-  /// Ends the run on all ranks with this error, unless it has ended.
+  /// Fails the pipeline on all ranks with this error, unless it has already failed or closed.
   void report(const std::string& fault);
 
   /// Waits until rank 0 has closed, or there is a fault.
   void wait_for_the_end();
 
-  /// Says goodbye, and ends the threads. Returns the fault, if there was one.
+  /// Tells the other ranks that this one has closed, and joins the threads. Returns the fault, or "" if there was none.
   std::string close();
 
  private:
@@ -60,7 +60,7 @@ class Peers {
     Clock::time_point heard;
   };
 
-  /// Returns whether these were the first last words.
+  /// Replaces all queued messages with a final goodbye or fault. Returns false if the pipeline had already ended.
   bool say_last(const Message& words);
   void keep_sending(Peer& peer);
   void keep_receiving(Peer& peer);

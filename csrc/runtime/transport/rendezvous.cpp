@@ -42,7 +42,7 @@ std::int64_t number_in(const char* name, std::int64_t most) {
   return number;
 }
 
-/// It lasts as long as the process, or ranks could meet for a second pipeline in a store that is about to close.
+/// The job's TCP store. It is never closed, or ranks could meet for a second pipeline in a store that is closing.
 Store store_of_the_job(std::int64_t rank, milliseconds timeout) {
   static std::mutex mutex;
   static auto* const stores = new std::map<std::string, Store>();
@@ -52,7 +52,7 @@ Store store_of_the_job(std::int64_t rank, milliseconds timeout) {
   options.isServer = rank == 0 && c10::utils::get_env("TORCHELASTIC_USE_AGENT_STORE") != "True";
   options.waitWorkers = false;
   options.timeout = timeout;
-  options.multiTenant = true;  // The program may have a process group of its own there.
+  options.multiTenant = true;  // The user's own process group may listen on the same port.
   options.useLibUV = c10::utils::get_env("USE_LIBUV") != "0";
   const std::string address = fmt::format("{}:{}", host, options.port);
   const std::scoped_lock lock(mutex);
@@ -68,9 +68,9 @@ Store store_of_the_job(std::int64_t rank, milliseconds timeout) {
 
 /// The ranks' part of the job's store, for one pipeline.
 ///
-/// torchrun keeps that store when it restarts the ranks, and counts restarts for each node apart. So each rank
-/// announces a random token, and rank 0 answers each with its own. That names the keys of this attempt, and of no
-/// earlier one.
+/// torchrun keeps the store when it restarts the ranks, and its restart count can differ between nodes. So each rank
+/// posts a random token, and rank 0 answers each with its own. Rank 0's token then prefixes this attempt's keys, which
+/// keeps them apart from those of earlier attempts.
 class Meeting {
  public:
   Meeting(Store lobby, std::int64_t rank, std::int64_t size) : lobby_(std::move(lobby)), rank_(rank), size_(size) {}
@@ -126,7 +126,7 @@ std::string did_not_join(std::int64_t rank, Duration timeout) {
                      format_seconds(timeout.count()));
 }
 
-/// What is wrong with any rank's card, in the same words on all of them. A card has a hash, and then a complaint.
+/// Returns the first problem, or "", alike on all ranks. Each rank's card holds its plan's hash and any complaint.
 std::string compare_cards(Meeting& meeting, std::int64_t size, Duration timeout) {
   const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout);
   std::string first;
@@ -181,7 +181,7 @@ c10::intrusive_ptr<c10d::Backend> meet_ranks(const Handshake& handshake, Duratio
     if (store->add("refusals", 1) == size) {
       store->set("refused", "");
     }
-    // The store ends with rank 0, and the others need it to learn why.
+    // Rank 0 may host the store, so it waits briefly for the other ranks to read why the meeting failed.
     meeting.appears("refused", Clock::now() + std::chrono::seconds(rank == 0 ? 2 : 0));
     throw Error(fault);
   }

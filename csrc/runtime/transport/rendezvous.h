@@ -8,16 +8,16 @@ namespace cleave {
 
 /// What a process says of itself when the ranks meet.
 struct Handshake {
-  std::string plan;                  ///< Its plan, as JSON.
-  std::optional<std::int64_t> rank;  ///< The one that its module is a share for. A whole split serves any.
+  std::string plan;                  ///< The process's plan, as JSON.
+  std::optional<std::int64_t> rank;  ///< The rank that its rank shard is for. Empty for a whole split.
   std::int64_t ranks = 0;
 };
 
-/// RANK, if that is set. Throws if it is no number.
+/// The environment variable RANK, if it is set. Throws if it is not a number.
 std::optional<std::int64_t> rank_from_environment();
 
-/// Meets the other ranks where MASTER_ADDR and MASTER_PORT say, and connects to them with gloo. Throws on every rank,
-/// and names the one at fault, if one does not come in time, or has another plan or another rank's share.
+/// Meets the other ranks at MASTER_ADDR and MASTER_PORT, and connects to them with gloo. If a rank is late, or has
+/// another plan or the wrong rank shard, throws on every rank and names the one at fault.
 c10::intrusive_ptr<c10d::Backend> meet_ranks(const Handshake& handshake, Duration timeout);
 
 }  // namespace cleave
