@@ -21,7 +21,7 @@ namespace {
 namespace prim = c10::prim;
 using Nodes = std::vector<jit::Node*>;
 
-/// The tuple that a stage returns would make all its results look like aliases of one another.
+/// Removes tuples that are built only to be unpacked: they would make a stage's results look like aliases.
 void bypass_tuples(jit::Graph& graph) {
   for (jit::Node* node : all_nodes(graph)) {
     if (node->kind() == prim::TupleUnpack && node->input()->node()->kind() == prim::TupleConstruct) {
@@ -147,14 +147,14 @@ class Cutter {
     add_piece(segment, copy_out(pieces.back(), body.outputs().vec()), results);
   }
 
-  /// What a piece makes waits for the next one, which the plan does not count.
+  /// Whether the device can spare memory for values that wait between a stage's pieces, which the plan does not count.
   [[nodiscard]] bool has_room_for_pieces(const Plan::Device& device) const {
     const std::int64_t requests = requests_to_fill(plan_, std::ssize(plan_.devices));
     return !device.memory ||
            (*device.memory - device.reserve - device.peak_bytes) / requests >= device.peak_bytes - device.weight_bytes;
   }
 
-  /// Adds the slot's maker, and the segments behind it. Returns whether it is new.
+  /// Adds the segment that makes `slot`, and its ancestors, to `awaited`. Returns whether that is a new wait.
   bool note_wait(const ExecutionPlan::Slot& slot, std::set<std::size_t>& awaited) const {
     if (slot.fixed || !awaited.insert(slot.maker).second) {
       return false;
@@ -207,7 +207,7 @@ class Cutter {
     }
   }
 
-  /// Stages on one device pass tensors without a transfer, so either all of them go to a copy or none does.
+  /// Stages on one device pass tensors without a transfer, so they keep their replicas only if all have the same ones.
   void drop_unusable_copies() {
     std::map<std::size_t, std::set<std::vector<std::size_t>>> ways;
     for (const ExecutionPlan::Segment& segment : execution_.segments) {
@@ -234,7 +234,7 @@ class Cutter {
   ExecutionPlan execution_;
 };
 
-/// Random operators run on rank 0, which would never hear of the seed.
+/// Random operators run on rank 0, so seeding another rank's copy of a generator would have no effect on them.
 void refuse_seeding_on_other_ranks(const ExecutionPlan& execution) {
   const auto seeds = [](const jit::Node* node) { return node->kind() == c10::aten::manual_seed; };
   for (const ExecutionPlan::Segment& segment : execution.segments) {

@@ -10,7 +10,7 @@ std::vector<std::vector<jit::Node*>> pieces_of(jit::Graph& stage, const std::fun
   std::vector<std::vector<jit::Node*>> pieces(1);
   bool has_started = false;  // Work on weights alone is not worth a piece.
   bool has_work = false;
-  bool is_tied = false;  // A side effect may be on the thread's settings.
+  bool is_tied = false;  // No cut follows a side effect: it may have set thread-local state.
   for (jit::Node* node : stage.nodes()) {
     if (is_literal(node)) {
       continue;
