@@ -13,7 +13,7 @@ constexpr std::string_view kExtraFolder = "extra/";
 void attach_extra_files(torch::jit::Module& module, const std::filesystem::path& path) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
   c10::Dict<std::string, std::string> files;
-  for (const auto& [name, content] : detach_extra_files(module)) {  // The module's own `save` leaves them attached.
+  for (const auto& [name, content] : detach_extra_files(module)) {  // A file written by Module::save has the attribute.
     files.insert(name, content);
   }
   for (const std::string& name : archive.getAllRecords()) {
@@ -22,7 +22,7 @@ void attach_extra_files(torch::jit::Module& module, const std::filesystem::path&
       files.insert_or_assign(name.substr(kExtraFolder.size()), std::string(static_cast<const char*>(data.get()), size));
     }
   }
-  if (!files.empty()) {  // It is optional, so that a module's own `__setstate__` need not set it.
+  if (!files.empty()) {  // The attribute is Optional, so that a module's own `__setstate__` need not set it.
     const c10::TypePtr type =
         c10::OptionalType::create(c10::DictType::create(c10::StringType::get(), c10::StringType::get()));
     module.register_attribute(kExtraFilesAttribute, type, files);

@@ -4,13 +4,13 @@
 
 #include <filesystem>
 
-/// The files that `_extra_files` puts into a TorchScript file, such as labels. A loaded module carries them in an
-/// attribute, so every module that is made from it has them too.
+/// Reads the extra files (`_extra_files` of torch.jit.save, such as labels) from the archive at `path` into an
+/// attribute of `module`, so that every module made from it has them too.
 namespace cleave {
 
 void attach_extra_files(torch::jit::Module& module, const std::filesystem::path& path);
 
-/// Takes them off a copy of a module that is about to be saved.
+/// Returns the extra files and clears the attribute. Call it on a copy of a module that is about to be saved.
 torch::jit::ExtraFilesMap detach_extra_files(torch::jit::Module& module);
 
 }  // namespace cleave

@@ -5,11 +5,11 @@
 
 namespace cleave {
 
-/// A file in memory, of which only the pages that were read in the last few milliseconds stay resident. LibTorch reads
-/// a tensor whole, in calls that cannot be entered, so a thread hands the pages back meanwhile.
+/// A memory-mapped file that keeps little of itself resident. LibTorch reads whole tensors in calls that offer no hook,
+/// so for a large file a background thread drops the resident pages every few milliseconds.
 class MappedFile {
  public:
-  /// Writes never reach the file. They last only if `keeps_pages`, which leaves all pages to the system.
+  /// Writes never reach the file, and are lost when pages are dropped. `keeps_pages` turns the dropping off.
   MappedFile(int descriptor, std::size_t size, bool keeps_pages = false);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

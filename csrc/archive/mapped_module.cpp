@@ -33,8 +33,8 @@ std::string in_package(const std::string& name) {
 
 struct Skeleton {
   std::string bytes;
-  bool sets_state = false;  ///< Its own code runs while it loads, and may write to a weight.
-  bool has_native = false;  ///< An object of a C++ class may do so too, and its copies share its tensors.
+  bool sets_state = false;  ///< It has a `__setstate__`, which runs during loading and may write to a weight.
+  bool has_native = false;  ///< It has a C++ object, which may write to a weight, and whose copies share tensors.
 };
 
 Skeleton skeleton_of(PyTorchStreamReader& archive) {
@@ -60,7 +60,7 @@ Skeleton skeleton_of(PyTorchStreamReader& archive) {
   return skeleton;
 }
 
-/// Tells when the record at an offset is read.
+/// An archive in memory that calls `notify` the first time that the watched offset is read.
 class WatchedBytes final : public caffe2::serialize::ReadAdapterInterface {
  public:
   explicit WatchedBytes(std::string bytes) : bytes_(std::move(bytes)) {}
@@ -82,7 +82,7 @@ class WatchedBytes final : public caffe2::serialize::ReadAdapterInterface {
   mutable std::function<void()> notify_;
 };
 
-/// A record as it lies in the file, unless it is small, or another program has packed the archive anew.
+/// A record's bytes in the mapped file, or a copy if the record is small, compressed or misaligned.
 c10::DataPtr bytes_of(PyTorchStreamReader& archive, const std::string& name, const std::shared_ptr<MappedFile>& file,
                       std::size_t file_size) {
   constexpr std::size_t kSmallest = 4096;
@@ -131,7 +131,7 @@ jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
   };
   const auto context = std::make_shared<jit::DeserializationStorageContext>();
   const auto offer = [&](const Storages& storages) {
-    std::destroy_at(context.get());  // It has no other way to forget.
+    std::destroy_at(context.get());  // The context has no method that clears it.
     std::construct_at(context.get());
     for (const auto& each : storages) {
       context->addStorage(each.first, each.second);

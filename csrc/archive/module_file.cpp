@@ -84,7 +84,7 @@ void check_archive(const fs::path& path) {
                     : "the file may be damaged, or from a newer PyTorch; export it again");
 }
 
-/// Whether a file's objects hold a short text that starts so. The pickler writes four bytes of length before it.
+/// Whether data.pkl has a short string with this prefix. Its 4-byte length comes first, and so ends in three zeros.
 bool has_pickled_text(const fs::path& path, std::string_view start) {
   try {
     PyTorchStreamReader archive(path.string());

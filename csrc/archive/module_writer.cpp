@@ -39,7 +39,7 @@ std::function<std::size_t(const void*, std::size_t)> writer_to(AtomicFile& file,
   };
 }
 
-/// Copies an archive, with the stand-ins for the given simulated devices renamed.
+/// Copies an archive, and renames the placeholder devices (kSimStandIn) with these indices to `privateuseone:N`.
 void rename_locations(const AtomicFile& draft, const std::set<c10::DeviceIndex>& indices, AtomicFile& file,
                       Progress& progress) {
   const MappedFile bytes(draft.descriptor(), draft.size());

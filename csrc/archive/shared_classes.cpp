@@ -23,7 +23,7 @@ bool may_hold_module(const c10::TypePtr& type) {
          std::ranges::any_of(type->containedTypes(), may_hold_module);
 }
 
-/// What a file would hold of a class, with addresses for the other classes, functions and tensors that it names.
+/// A key for comparing classes: the source as saved, with addresses in place of other classes, functions and tensors.
 std::string code_of(const c10::ClassTypePtr& type) {
   std::vector<c10::IValue> constants;
   jit::PrintDepsTable dependencies;
@@ -36,7 +36,7 @@ std::string code_of(const c10::ClassTypePtr& type) {
   printer.printNamedType(type);
   std::string code = printer.str();
   for (const c10::IValue& constant : constants) {
-    // Only a tensor is sure to outlive this list.
+    // Only a tensor's address is sure to outlive `constants`. Any other constant makes the key unique to this class.
     code += fmt::format(" {}", constant.isTensor() ? constant.internalToPointer() : fmt::ptr(type.get()));
   }
   return code;
@@ -62,7 +62,7 @@ class Sharer {
     return *found;
   }
 
-  /// With shared classes for its submodules. A unit of its own goes with it, if it turns out to be a duplicate.
+  /// Copies a class, with shared classes for its submodules, into a unit of its own, which is freed for a duplicate.
   c10::StrongTypePtr copy_class(const c10::ClassTypePtr& type) {
     const std::shared_ptr<jit::CompilationUnit> unit = unit_beside(module_);
     const c10::ClassTypePtr copy = c10::ClassType::create(type->name(), unit, /*is_module=*/true);

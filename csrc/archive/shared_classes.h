@@ -4,10 +4,10 @@
 
 namespace cleave {
 
-/// A module for saving, with the same weights and state, whose submodules have one class wherever their classes would
-/// be saved as the same code. A trace has a class for each module.
+/// Returns a module for saving, with the same weights and state, in which submodules whose classes would be saved as
+/// the same code share one class. Tracing makes a class for each submodule, and many classes are slow to save.
 ///
-/// It is `module` itself if some code could tell the difference: where a module is behind an interface, in a
+/// Returns `module` itself if some code could tell the difference: where a module is behind an interface, in a
 /// container, or passed on as a value, as it is to a hook.
 jit::Module share_classes(const jit::Module& module);
 

@@ -2,14 +2,14 @@
 
 #include <filesystem>
 
-/// A name such as "split.pt" stands for that file, or for "split.rank0.pt" and its like. Only the newest of the two may
-/// be there, or the other would be run in its place.
+/// A name such as "split.pt" stands for that file, or for the rank shards "split.rank0.pt", "split.rank1.pt" and so on.
+/// Only the form written last may exist, or a stale split could be run in its place.
 namespace cleave {
 
-/// Throws if files for several ranks could not take over the name, because it has a file that is no split.
+/// Throws if `path` is a file other than a split: it must not be removed, and would be run in place of rank shards.
 void check_name_is_free_for_ranks(const std::filesystem::path& path);
 
-/// Removes what earlier splits left under the name, now that it has been written for this many ranks.
+/// Removes the files that earlier splits left under this name. Call it after writing a split for `ranks` ranks.
 void remove_earlier_splits(const std::filesystem::path& path, std::int64_t ranks);
 
 }  // namespace cleave
