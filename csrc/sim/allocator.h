@@ -14,7 +14,7 @@ void check_index(std::int64_t index);
 
 c10::Allocator* allocator();
 
-/// Turns host memory into memory of a device, without a copy. Throws if that would pass the device's cap.
+/// Counts host memory as a simulated device's, without a copy. Throws if that would exceed the device's memory cap.
 c10::DataPtr adopt(c10::DataPtr host, std::size_t bytes, c10::DeviceIndex device);
 
 }  // namespace cleave::sim

@@ -101,7 +101,7 @@ bool can_take_over(const at::Tensor& self, const at::Tensor& from) {
   return is_dense(self) && is_dense(from);
 }
 
-/// Left alone, LibTorch builds these from other operators on a new device, and rounds differently than on the host.
+/// Whether to force the CPU kernel: on a new backend, LibTorch would decompose the operator and round differently.
 bool needs_the_cpu_kernel(const c10::OperatorHandle& op) {
   for (const std::string_view name :
        {"aten::copy_", "aten::convolution", "aten::_convolution", "aten::convolution_backward",
@@ -174,7 +174,7 @@ TORCH_LIBRARY_IMPL(aten, NestedTensorPrivateUse1, library) {
   }
 }
 
-// These have no derivative of their own: autograd follows the operators that they are written in.
+// These operators have no derivative of their own: autograd records the operators that they decompose into.
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
   for (const char* name :
        {"scaled_dot_product_attention", "lstm.input", "lstm.data", "gru.input", "gru.data", "lstm_cell", "gru_cell"}) {
@@ -182,7 +182,7 @@ TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
   }
 }
 
-// The controls as operators, for programs that load this library without linking to it.
+// The simulator's controls as operators, for programs that load this library without linking to it.
 TORCH_LIBRARY(cleave_sim, library) {
   library.def("set_memory(int index, int? bytes) -> ()", [](std::int64_t index, std::optional<std::int64_t> bytes) {
     check_index(index);

@@ -9,8 +9,8 @@ namespace cleave::sim {
 /// The generator that a device's random operators draw from. As on CUDA, it is not the host's.
 const at::Generator& generator(std::int64_t device);
 
-/// Runs an operator on simulated devices: its CPU kernel works on their memory in place, and its results become
-/// theirs. Like a CUDA kernel, it refuses tensors from two devices.
+/// Runs an operator on a simulated device: the CPU kernel works directly on the device's memory, and the results become
+/// tensors of that device. Like a CUDA kernel, it refuses tensors from two devices.
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 /// `_to_copy` for a nested tensor.
@@ -18,7 +18,7 @@ at::Tensor copy_nested(const at::Tensor& nested, std::optional<at::ScalarType> d
                        std::optional<at::Device> device, std::optional<bool> pinned, bool non_blocking,
                        std::optional<at::MemoryFormat> format);
 
-/// Runs an operator as usual, but if a gradient is needed, on copies on the host, where autograd can follow it.
+/// Runs an operator as usual, unless a gradient is needed. Then it runs on host copies, where autograd can record it.
 void run_with_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
 }  // namespace cleave::sim

@@ -40,8 +40,7 @@ at::Tensor nested_like(const at::Tensor& buffer, const at::Tensor& like) {
       buffer, layout.get_nested_sizes(), layout.get_nested_strides(), layout.get_storage_offsets());
 }
 
-/// A tensor laid out as `like`, over `storage` and on its device. A view of `base` is in inference mode only if that
-/// is.
+/// A tensor over `storage` with the layout of `like`. Given a `base`, it is an inference tensor only if `base` is.
 at::Tensor view_of(c10::Storage storage, const at::Tensor& like, const at::Tensor& base = {}) {
   using c10::TensorImpl;
   if (like.is_nested()) {
@@ -73,7 +72,7 @@ c10::IValue map_tensors(const c10::IValue& value, const Function& function) {
   return result;
 }
 
-/// The host tensors that CUDA kernels accept beside device tensors.
+/// Whether CUDA kernels accept this argument as a host tensor beside device tensors, as they do indices and scalars.
 bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argument, const at::Tensor& tensor) {
   const std::string_view name = argument.name();
   if (name == "indices" && argument.type()->kind() == c10::TypeKind::ListType) {
@@ -84,7 +83,7 @@ bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argume
   return name == "batch_sizes" || (tensor.dim() == 0 && takes_scalars && !written);
 }
 
-/// A device's generator, one number on: CUDA's numbers differ from the host's even under the same seed.
+/// The device's generator, advanced by one draw: as on CUDA, its numbers differ from the host's under the same seed.
 at::Generator next_draw(c10::DeviceIndex device) {
   at::Generator own = generator(device);
   const std::scoped_lock lock(own.mutex());
@@ -92,7 +91,7 @@ at::Generator next_draw(c10::DeviceIndex device) {
   return own;
 }
 
-/// One call's tensors as the host sees them.
+/// Presents one call's simulated tensors to a CPU kernel as host tensors over the same memory, and maps results back.
 class HostView {
  public:
   explicit HostView(const c10::OperatorHandle& op) : op_(op), copies_(op.operator_name().name == "aten::copy_") {}
@@ -190,7 +189,7 @@ class HostView {
     return sim;
   }
 
-  /// The memory of a storage that the kernel allocated, as memory of a device.
+  /// Moves ownership of memory that the CPU kernel allocated to a simulated device.
   static c10::DataPtr take_over(const c10::Storage& host, c10::DeviceIndex device) {
     return adopt(host.set_data_ptr(c10::DataPtr(host.mutable_data(), c10::kCPU)), host.nbytes(), device);
   }
@@ -251,7 +250,7 @@ void run_with_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, 
   }
   HostView view(op);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    view.to_host(arguments[i], (*stack)[first + i]);  // It finds the device, and refuses a second one.
+    view.to_host(arguments[i], (*stack)[first + i]);  // Only to find the device, and refuse a second one.
     (*stack)[first + i] = map_tensors((*stack)[first + i], [](const at::Tensor& tensor) { return tensor.cpu(); });
   }
   op.callBoxed(stack);
