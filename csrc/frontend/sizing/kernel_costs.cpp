@@ -25,7 +25,7 @@ KernelCost recurrent_cost(const Stack& arguments, const at::Tensor& output) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) { parameters += tensor.numel(); });
     }
   }
-  // Up to four gates for each output, and the outputs of the layer below.
+  // The temporaries are up to four gates for each output, and the outputs of the layer below.
   return {5 * dense_bytes(output),
           multiply_adds(output.numel() / std::max<std::int64_t>(output.size(-1), 1), parameters)};
 }

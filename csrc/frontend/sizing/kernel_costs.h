@@ -11,7 +11,7 @@ struct KernelCost {
   double flops = 0;
 };
 
-/// An estimate for one call, from its arguments and its results.
+/// Estimates the cost of one operator call from its arguments and results. Zero for an operator with no rule.
 KernelCost kernel_cost(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
                        const torch::jit::Stack& results);
 

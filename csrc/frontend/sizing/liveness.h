@@ -7,19 +7,19 @@
 
 namespace cleave {
 
-/// When the interpreter lets go of values, and what each region takes from outside.
+/// The last use of each value, and the values that each region (an `If` or a `Loop`) takes from outside.
 struct Liveness {
   struct Region {
     std::vector<jit::Value*> free;
     std::unordered_set<const jit::Value*> copied;  ///< Values of which some operator inside may use a copy.
-    /// For a loop: the values that are sent before it starts, each with the node that it is for.
+    /// For a loop: the values that are transferred before it starts, each with the node in the loop that reads it.
     std::vector<std::pair<jit::Value*, jit::Node*>> sent_ahead;
   };
 
-  /// The values of a node's own block that nothing needs after it.
+  /// For each node, the values defined in its block that are dead once it has run.
   std::unordered_map<const jit::Node*, std::vector<const jit::Value*>> dead_after;
   std::unordered_map<const jit::Node*, Region> regions;
-  std::unordered_set<const jit::Block*> computing;  ///< The blocks with an operator somewhere inside.
+  std::unordered_set<const jit::Block*> computing;  ///< The blocks that compute on tensors, at any depth.
 };
 
 Liveness find_liveness(const MethodAnalysis& method);

@@ -35,7 +35,7 @@ void NodeRunner::run(jit::Node* node, jit::Stack& stack) {
     op->getOperation(node)(stack);
     return;
   }
-  // The interpreter has instructions, and no operators, for containers, attributes and variable arguments.
+  // Containers, attributes and varargs have no operator to call, so TorchScript's interpreter runs a one-node graph.
   auto found = compiled_.find(node);
   if (found == compiled_.end()) {
     found = compiled_.emplace(node, compile(node)).first;

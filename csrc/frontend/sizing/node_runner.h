@@ -7,7 +7,7 @@
 
 namespace cleave {
 
-/// Runs single nodes without blocks, leaving out whatever would show outside the process.
+/// Runs one node without blocks at a time. Skips those with outside effects: print, warn, save, seeding and `with`.
 class NodeRunner {
  public:
   /// Replaces the node's inputs on `stack` with its outputs.

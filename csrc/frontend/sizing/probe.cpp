@@ -30,7 +30,7 @@ struct Probe {
 
 thread_local Probe* active_probe = nullptr;
 
-/// The key under which an operator is written in terms of others, unless devices run it as one kernel.
+/// The dispatch key of the kernel that decomposes `op` into other operators. Nullopt if `op` is to be sized whole.
 std::optional<DispatchKey> composite_key(const c10::OperatorHandle& op) {
   static const std::unordered_set<std::string> kWhole{"aten::copy_",        "aten::convolution",
                                                       "aten::_convolution", "aten::scaled_dot_product_attention",
@@ -50,7 +50,7 @@ std::optional<DispatchKey> composite_key(const c10::OperatorHandle& op) {
   return std::nullopt;
 }
 
-/// Returns whether the kernel may have drawn.
+/// Runs a kernel and leaves the default generator's state as it was. Returns whether it may have drawn random numbers.
 bool run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& stack) {
   if (!op.hasTag(at::Tag::nondeterministic_seeded)) {
     op.callBoxed(stack);
@@ -61,7 +61,7 @@ bool run_without_disturbing_the_generator(const c10::OperatorHandle& op, Stack& 
     op.callBoxed(stack);
     return true;
   }
-  // Attention and recurrent layers take no generator. They seldom draw, and only then is its state put back.
+  // Attention and recurrent layers take no generator, so if their dropout is on, the default one's state is restored.
   at::Generator shared = at::detail::getDefaultCPUGenerator();
   const auto is_off = [&](const char* name) {
     const std::optional<int> slot = op.schema().argumentIndexWithName(name);

@@ -11,12 +11,12 @@ namespace cleave {
 
 using Allocations = std::vector<std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, Bytes>>;
 
-/// The bytes of those that have not been freed.
+/// The total size of the allocations that have not been freed.
 Bytes live_bytes(const Allocations& allocations);
 
 struct Observation {
-  Allocations allocations;   ///< Some may have been freed since.
-  Bytes most_allocated = 0;  ///< The most that the call held at once, its results included.
+  Allocations allocations;   ///< The storages that the call allocated. Some may have been freed since.
+  Bytes most_allocated = 0;  ///< The call's peak of allocated bytes, its results included.
   double flops = 0;
   bool upper_bound = false;  ///< Some size depends on data, and is the largest possible.
   bool draws = false;        ///< Some kernel may have drawn random numbers.

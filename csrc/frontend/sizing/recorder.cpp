@@ -66,7 +66,7 @@ Bytes Recorder::make(const c10::IValue& result) {
     const auto source = given_.find(storage);
     const bool is_view = source != given_.end() && storage->nbytes() <= source->second.bytes;
     if (is_view && known_.contains(tensor.unsafeGetTensorImpl())) {
-      return;  // The operator returned the very tensor that it was given, where it was.
+      return;  // The operator returned its input itself, which stays the same value.
     }
     if (is_view) {
       value.base = source->second.value;

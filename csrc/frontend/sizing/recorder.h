@@ -9,35 +9,35 @@
 
 namespace cleave {
 
-/// Writes a run into a task graph's values and steps, and remembers which value each live tensor is.
+/// Records a run of a method as a task graph's values and steps, and tracks which value each live tensor is.
 class Recorder {
  public:
   explicit Recorder(TaskGraph& graph) : graph_(graph) {}
 
-  /// Starts a step. What follows goes into it.
+  /// Starts a step, which is one execution of a task. Later calls record into this step.
   Step& begin(TaskId task);
   [[nodiscard]] Step& step() { return graph_.steps.back(); }
   void set_untaken(bool untaken) { untaken_ = untaken; }
   [[nodiscard]] bool untaken() const { return untaken_; }
 
-  /// The value that a tensor is. One that no step made, and that is no weight, is the host's.
+  /// The value for a tensor. An unknown tensor gets a new value with no maker, which counts as being on the host.
   ValueId value_of(const at::Tensor& tensor);
   void identify(const at::Tensor& tensor, ValueId value);
   void identify_weight(const at::Tensor& tensor, WeightId weight);
 
-  /// A new name for a tensor, which is sent to each device afresh.
+  /// Adds a second value for the same tensor. Copies of the first do not count for it, so it is transferred anew.
   ValueId rename(const at::Tensor& tensor);
 
   void use(ValueId value, Use::Kind kind);
   void hold(const c10::IValue& value);
 
-  /// Notes that the step was given `given` for `value`: a result on that storage is a view of it.
+  /// Records that the step's operator got the tensor `given` for `value`. A result on that storage is a view of it.
   void give(const at::Tensor& given, ValueId value);
 
-  /// Records the tensors in a result, and returns the bytes that are new.
+  /// Records the tensors in `result` as made by this step. Returns the bytes of new storage; views add none.
   Bytes make(const c10::IValue& result);
 
-  /// Records memory that the step leaves alive, and that is none of its results.
+  /// Records memory that outlives the step but is not one of its results, such as what autograd saves.
   void make_hidden(Bytes bytes);
 
   /// Whether a plain tensor of the present step is a weight, or a view of one.

@@ -74,7 +74,7 @@ Precision elementwise(const Op& op, Stack& stack) {
   return Precision::kExact;
 }
 
-/// For a kernel that writes its results to its last arguments, and resizes those that are empty.
+/// The rule for an `out=` kernel, which writes its results to its last arguments and resizes them if necessary.
 Precision with_out_arguments(const Op& op, Stack& stack) {
   const std::size_t first = stack.size() - op.schema().returns().size();
   const bool pointwise = op.hasTag(at::Tag::pointwise);
@@ -117,7 +117,7 @@ Precision convolution(const Op& /*op*/, Stack& stack) {
   return Precision::kExact;
 }
 
-/// A norm's result, then the mean and the inverse deviation that it returns beside it.
+/// A norm's three results: its output, the mean, and the inverse standard deviation.
 Stack norm_results(const at::Tensor& input, at::MemoryFormat format, c10::IntArrayRef statistics) {
   TORCH_CHECK(input.is_floating_point());
   const at::ScalarType dtype = c10::promoteTypes(input.scalar_type(), at::kFloat);
@@ -159,7 +159,7 @@ Precision index_select(const Op& /*op*/, Stack& stack) {
   return Precision::kExact;
 }
 
-/// Blank indices reach only the first row, so the table need not exist.
+/// Blank indices are all zero, so a table of one row stands in for the real one, which may be huge.
 Precision embedding_bag(const Op& op, Stack& stack) {
   const at::Tensor table = stack[0].toTensor();
   stack[0] = blank({1, table.size(1)}, table.scalar_type());
@@ -168,7 +168,7 @@ Precision embedding_bag(const Op& op, Stack& stack) {
   return Precision::kExact;
 }
 
-/// The meta kernels accept operands of two dtypes, which no real one does.
+/// Adds a check: the meta kernels accept operands of two dtypes, which no real kernel does.
 Precision matrix_product(const Op& op, Stack& stack) {
   TORCH_CHECK(stack[0].toTensor().dtype() == stack[1].toTensor().dtype());
   op.callBoxed(stack);
@@ -206,7 +206,7 @@ Precision multi_head_attention(const Op& /*op*/, Stack& stack) {
   return Precision::kExact;
 }
 
-/// At most, a mask selects every element.
+/// A boolean mask's result depends on data, so it is sized as if the mask selected every element.
 Precision index(const Op& /*op*/, Stack& stack) {
   Precision precision = Precision::kExact;
   c10::List<std::optional<at::Tensor>> indices;

@@ -6,7 +6,7 @@
 
 namespace cleave {
 
-/// Thrown when shapes are too little, and only the example's data can tell.
+/// Thrown when a result cannot be sized from shapes alone, and needs the example's real data.
 struct NeedsData : std::runtime_error {
   NeedsData() : std::runtime_error("the result depends on data") {}
 };

@@ -5,35 +5,35 @@
 
 namespace cleave {
 
-/// What autograd holds while a method that takes gradients runs on real tensors.
+/// Records the memory that autograd holds while a method that takes gradients runs on real tensors.
 ///
-/// An operator whose result needs a gradient may save its inputs and its results, on its own device. Its part of the
-/// backward pass runs there too. Which part allocates what is not known, so each such device gets room for the most
-/// that the whole pass held.
+/// An operator whose result needs a gradient may save its inputs and results on its own device, and its part of the
+/// backward pass runs there too. The backward pass's allocations cannot be traced to operators, so each such device is
+/// charged the peak of the whole pass.
 class Tape {
  public:
   explicit Tape(Recorder& recorder) : recorder_(recorder) {}
 
-  /// Notes the present step, which made `fresh` bytes of results.
+  /// Records what the current step's operator may save for the backward pass. `fresh` is its results' new bytes.
   void note_operator(const torch::jit::Stack& inputs, const torch::jit::Stack& results, const Observation& seen,
                      Bytes fresh);
 
-  /// Adds the steps of a backward pass, after the present one. `seen` is null if the pass could not be run.
-  /// `left_before` is `left_over` from before the pass, which may have freed it.
+  /// Adds the steps of a backward pass after the current one. `seen` is null if the pass could not be run.
+  /// `left_before` is what `left_over` returned before the pass, which may have freed that memory.
   void note_backward(const Observation* seen, Bytes left_before);
 
-  /// Keeps all that is saved alive until the present step.
+  /// Keeps every value that is saved for the backward pass alive until the current step.
   void hold_saved();
 
-  /// What earlier backward passes have left alive, on any device: gradients, and the graphs behind them.
+  /// The bytes that earlier backward passes have left alive, on any device: gradients, and the graphs behind them.
   Bytes left_over();
 
  private:
   struct Entry {
     TaskId task;
     std::vector<ValueId> saved;
-    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;  ///< Those of its tensors that are no weights.
-    Bytes bytes = 0;                                                  ///< Of its results.
+    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;  ///< Of inputs and results, except weights.
+    Bytes bytes = 0;                                                  ///< The size of the operator's results.
   };
 
   Recorder& recorder_;
