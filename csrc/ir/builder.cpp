@@ -38,7 +38,7 @@ void emit_for_each(jit::Value* list, const std::function<void(jit::Value*)>& bod
   block->registerOutput(always);
 }
 
-/// `use(value)` with the value cast to `type` if it is one, and otherwise `other()`.
+/// Emits a run-time type test: `use(value)` with the value cast to `type` if it has that type, and else `other()`.
 jit::Value* emit_narrowed(jit::Value* value, const c10::TypePtr& type, const c10::TypePtr& result,
                           const std::function<jit::Value*(jit::Value*)>& use, const Emit& other) {
   Graph& graph = *value->owningGraph();
@@ -48,7 +48,7 @@ jit::Value* emit_narrowed(jit::Value* value, const c10::TypePtr& type, const c10
   return emit_if(is_one, result, [&] { return use(graph.insertUncheckedCast(value, type)); }, other);
 }
 
-/// The types that an Optional, a Union or an Any may turn out to be, as far as they `matter`.
+/// The types that an Optional or a Union may hold and for which `matter` is true. For Any, just Tensor.
 std::vector<c10::TypePtr> alternatives(const c10::TypePtr& type, bool (*matter)(const c10::TypePtr&) = holds_tensors) {
   std::vector<c10::TypePtr> types = type->containedTypes().vec();
   std::erase_if(types, std::not_fn(matter));
@@ -60,10 +60,10 @@ bool is_choice(const c10::TypePtr& type) {
          type->kind() == TypeKind::AnyType;
 }
 
-/// Emits a value like another, with each of its tensors replaced.
+/// Emits code that rebuilds a value with each of its tensors replaced.
 struct Rebuilder {
   std::function<jit::Value*(jit::Value*)> replace;
-  bool copies_all = false;  ///< Also objects, and containers without tensors.
+  bool copies_all = false;  ///< Also copy objects, and containers without tensors.
 
   jit::Value* operator()(jit::Value* value) const {
     const c10::TypePtr type = value->type();
@@ -123,8 +123,8 @@ struct Rebuilder {
                          [&] { return rebuild_choice(value, types.slice(1)); });
   }
 
-  /// Attention returns an undefined tensor for weights that were not asked for. It passes for None in Python, but it
-  /// is not None here, and operators reject it. It has no elements, and a dtype past all the ordinary ones.
+  /// Replaces a tensor unless it is undefined, as attention's weights are when not asked for: operators reject such a
+  /// tensor, and it is None only in Python. It is recognised by having no elements and a dtype past the ordinary ones.
   jit::Value* replace_if_defined(jit::Value* tensor) const {
     Graph& graph = *tensor->owningGraph();
     jit::Value* has_elements = graph.insert(aten::gt, {graph.insert(c10::Symbol::aten("numel"), {tensor}), 0});

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/ir/ir.h>
 
-/// Code for values of any type, emitted at the graph's insertion point.
+/// These functions emit TorchScript nodes at the graph's insertion point, and handle values of any type.
 namespace cleave {
 
 /// `value` with every tensor in it replaced. Lists, tuples and dicts are rebuilt; an object is changed in place.
@@ -12,11 +12,11 @@ torch::jit::Value* emit_map(torch::jit::Value* value,
 /// `value` with every tensor in it on `device`.
 torch::jit::Value* emit_move(torch::jit::Value* value, torch::jit::Value* device);
 
-/// The same, as a move that the executor cannot merge with an earlier one. It would do so across a change of the
-/// gradient mode, and across a write through an alias that a loop carries.
+/// Like `emit_move`, but TorchScript's optimiser cannot merge it with an earlier move. It would merge them even across
+/// a change of the grad mode, or across a write through an alias that a loop carries.
 torch::jit::Value* emit_fresh_move(torch::jit::Value* value, torch::jit::Value* device);
 
-/// A copy of `value` in depth, which no later write to it changes. Objects of classes written in C++ are shared.
+/// A deep copy of `value`, which later writes to the original do not change. Objects of C++ classes are shared.
 torch::jit::Value* emit_copy(torch::jit::Value* value);
 
 /// Raises an exception with this message if `condition` holds.
@@ -29,11 +29,10 @@ void emit_keep_alive(torch::jit::Value* value);
 torch::jit::Value* emit_first_tensor(c10::ArrayRef<torch::jit::Value*> values,
                                      const std::function<torch::jit::Value*()>& fallback);
 
-/// One value for a function to return: None for no values, and a tuple for several.
+/// Packs values into a function's single result: None for no values, the value itself for one, a tuple for several.
 torch::jit::Value* emit_pack(torch::jit::Graph& graph, c10::ArrayRef<torch::jit::Value*> values);
 std::vector<torch::jit::Value*> emit_unpack(torch::jit::Value* packed, std::size_t count);
 
-/// `tensor.device`.
 torch::jit::Value* emit_device_of(torch::jit::Value* tensor);
 
 }  // namespace cleave

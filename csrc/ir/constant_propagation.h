@@ -7,9 +7,9 @@
 
 namespace cleave {
 
-/// What follows from a module's scalar attributes, such as `training`, whatever the inputs are.
+/// The values known from constants and a module's scalar attributes, such as `training`, whatever the inputs are.
 ///
-/// A user may change those later, so this guides the plan and never the meaning of the split module.
+/// A user may change those attributes later, so they may guide the plan but never what the split module computes.
 struct KnownConstants {
   std::unordered_map<const jit::Value*, c10::IValue> values;
   std::unordered_set<const jit::Block*> dormant;  ///< Branches that no input takes, and the blocks inside them.
@@ -17,10 +17,10 @@ struct KnownConstants {
 
 KnownConstants propagate_constants(const Program& program);
 
-/// Whether a node draws random numbers under these settings. Dropout in evaluation mode does not.
+/// Whether a node draws random numbers, given the known constants. Dropout in evaluation mode does not.
 bool draws_randomly(const jit::Node* node, const KnownConstants& constants);
 
-/// Whether a norm updates its running statistics under these settings.
+/// Whether a norm may update its running statistics, given the known constants.
 bool updates_statistics(const jit::Node* node, const KnownConstants& constants);
 
 }  // namespace cleave

@@ -5,8 +5,8 @@
 namespace cleave {
 namespace {
 
-// LibTorch's printer tells equal names apart by a number. Where `input` and 12 meet a value called `input12`, its
-// search for a free name starts over, in a time that is quadratic in the function's values.
+// Appends "_" to a name that ends in a digit. LibTorch's printer makes names unique by appending a number. When `input`
+// plus 12 collides with a value called `input12`, its search starts over, which makes saving quadratic.
 void end_without_digit(jit::Value* value) {
   if (value->hasDebugName()) {
     const std::string name = value->debugNameBase();

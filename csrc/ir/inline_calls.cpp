@@ -15,7 +15,7 @@ namespace {
 
 namespace prim = c10::prim;
 
-/// Every pass, and LibTorch itself, recurses on blocks.
+/// Limits nesting, because Cleave's passes and LibTorch recurse on blocks and could overflow the stack.
 constexpr int kDeepest = 500;
 
 /// Tracing gives a module's second call the method `forward1`.
@@ -24,7 +24,7 @@ bool is_forward(std::string_view method) {
   return method.starts_with(kName) && method.find_first_not_of("0123456789", kName.size()) == std::string_view::npos;
 }
 
-/// Whether a node was compiled from source text. One that was traced has a whole stack trace in its place, or nothing.
+/// Whether a node was compiled from source text. A traced node's source range is a whole stack trace, or is empty.
 bool was_scripted(const jit::Node* node) {
   std::optional<jit::SourceRange> range = node->sourceRange();
   if (range->source() && range->source()->filename().value_or("").starts_with("code/")) {  // It was loaded from a file.
@@ -38,7 +38,7 @@ bool is_traced_call(const jit::Node* call, jit::GraphFunction& callee) {
          std::ranges::none_of(all_nodes(*callee.graph()), was_scripted);
 }
 
-/// The answer to a question about constants, such as whether an argument was None.
+/// Evaluates a boolean operator whose inputs are all constants, such as `x is None`. Nullopt for any other node.
 std::optional<c10::IValue> answer_of(const jit::Node* node) {
   const auto is_fixed = [](const jit::Value* input) {
     return input->node()->kind() == prim::Constant && (input->mustBeNone() || !holds_mutables(input->type()));
@@ -177,7 +177,7 @@ class Inliner {
     return results;
   }
 
-  /// What a forward hook returns is the result of its module's call.
+  /// Inlines a function. If it is a forward hook that returns a value, that becomes the result of its module's `Call`.
   std::vector<jit::Value*> call_function(jit::Function& function, const std::vector<jit::Value*>& arguments,
                                          const jit::ScopePtr& scope) {
     std::vector<jit::Value*> results = call(*jit::toGraphFunction(function).graph(), arguments, scope);
@@ -220,7 +220,7 @@ class Inliner {
     return cast;
   }
 
-  /// A forked task now runs in line, which is one of the schedules that it had. Its users still expect a future.
+  /// Wraps a value in a future. An inlined fork runs at once, which is a valid schedule, but its users expect a future.
   jit::Value* future_of(jit::Value* value) {
     const auto identity = std::make_shared<jit::Graph>();
     identity->registerOutput(identity->addInput()->setType(value->type()));

@@ -4,7 +4,7 @@
 
 namespace cleave {
 
-/// How pruning names the methods that stand for calls of `forward`, and return something else than those did.
+/// The name prefix of the methods that pruning puts in place of calls of `forward`, with a different result.
 inline constexpr std::string_view kPartialCall = "_pruned_call";
 
 /// A place where one module called another.
@@ -12,10 +12,10 @@ struct Call {
   std::string path;
   bool is_forward = false;
   jit::Value* result = nullptr;
-  jit::Node* last = nullptr;  ///< The call was over after this node, which may be its block's parameter node.
+  jit::Node* last = nullptr;  ///< The call's last node. For a call with none, the node before, or the parameter node.
   jit::ScopePtr scope;
   bool is_partial = false;
-  /// The result is a tuple that tracing made, of what the caller went on to use and in the order of those uses.
+  /// The result is a tuple made by tracing: the values that the caller went on to use, in the order of those uses.
   bool is_traced_tuple = false;
 };
 

@@ -11,7 +11,7 @@ namespace {
 namespace aten = c10::aten;
 namespace prim = c10::prim;
 
-/// For a list of tensors, its user must be an operator.
+/// Whether a use only reads its list. For a list of tensors, the user must also compute on them.
 bool only_reads(const jit::Use& use, bool has_tensors) {
   return only_looks_at(use) && (!has_tensors || computes_on_tensors(use.user));
 }
@@ -47,7 +47,7 @@ void unroll(jit::Node* list) {
   std::vector<jit::Value*> elements = list->inputs().vec();
   const auto contents = [&] { return graph.createList(c10::TensorType::get(), elements); };
   jit::Node* grown = list;      // The place where the list last changed.
-  jit::Node* shared = nullptr;  // Its contents since then, for those who index it.
+  jit::Node* shared = nullptr;  // A list of the contents since then, shared by the uses that index it.
   std::vector<jit::Node*> appends;
   for (const jit::Use& use : uses) {
     if (is_append(use, list)) {

@@ -24,7 +24,7 @@ NodeNames name_nodes(const Program& program) {
     if (!is_task(program, node)) {
       return;
     }
-    // A split turns `cpu` and `cuda` into `to`, and a node has one name with or without a split.
+    // Splitting turns `cpu` and `cuda` into `to`, and a node must have the same name before and after.
     const std::string_view kind = node->kind().toQualString();
     const std::string_view op = kind == "aten::cpu" || kind == "aten::cuda" ? "aten::to" : kind;
     const std::string path = module_path(node);

@@ -52,8 +52,8 @@ void spell_out_device(jit::Node* node) {
   }
 }
 
-/// LibTorch's pass ends by removing dead code, and takes a write for dead when only a container shows it. So each
-/// write gets a use for the duration.
+/// Runs LowerSimpleTuples. It ends by removing dead code, and wrongly removes a write that is visible only through a
+/// container. So each write gets a temporary use, a `Print`, while the pass runs.
 void lower_tuples(const std::shared_ptr<jit::Graph>& graph) {
   std::vector<jit::Node*> uses;
   for (jit::Node* node : all_nodes(*graph)) {
@@ -65,7 +65,7 @@ void lower_tuples(const std::shared_ptr<jit::Graph>& graph) {
   std::ranges::for_each(uses, &jit::Node::destroy);
 }
 
-/// Moves the reads of attributes that are never rebound to the top, one for each.
+/// Moves the reads of attributes that are never reassigned to the top of the graph, and merges repeated reads.
 Attributes hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
   Attributes attributes = find_attributes(graph, self);
   std::map<std::pair<const jit::Value*, std::string>, jit::Value*> seen;
@@ -83,7 +83,7 @@ Attributes hoist_attributes(jit::Graph& graph, const c10::IValue& self) {
       node->destroy();
     }
   }
-  // Only at a block's ends is there room for many nodes. Elsewhere, LibTorch soon has to number them all anew.
+  // Insert at the very front: many insertions in the middle of a block make LibTorch renumber all its nodes.
   for (jit::Node* node : std::views::reverse(reads)) {
     node->moveAfter(graph.param_node());
   }
@@ -134,8 +134,8 @@ void refuse_autocast(jit::Graph& graph, const std::string& task) {
 Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name) {
   std::shared_ptr<jit::Graph> graph = inline_calls(source, self).graph;
 
-  // The executor will do the same to the split module, and the plan has to know the lifetimes that result.
-  // Dead code goes only once: what Cleave's own passes leave dead may be a random draw that the original makes.
+  // TorchScript's executor will run these passes on the split module, and the plan must see the resulting lifetimes.
+  // Dead code is removed only here: a node that Cleave's passes leave dead may be a random draw that must still happen.
   with_stand_ins(*graph, hoist_attributes(*graph, self), [&] {
     jit::ConstantPropagationImmutableTypes(graph);
     jit::EliminateDeadCode(graph);

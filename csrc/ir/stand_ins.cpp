@@ -6,13 +6,13 @@
 namespace cleave {
 namespace {
 
-/// Removing a use of a value takes time linear in all its uses.
+/// Limits the stand-ins that share one graph input, as removing a use takes time linear in the value's uses.
 constexpr std::size_t kMostUses = 512;
 
-/// A node of this kind aliases its input, and inlining has left no others.
+/// The node kind of a stand-in. It aliases its input, and inlining has removed all other nodes of this kind.
 constexpr c10::Symbol kStandIn = c10::prim::profile;
 
-/// Moves the reads to a graph apart, and returns them there. A stand-in holds the index of its read.
+/// Moves the attribute reads to `apart`, and returns them. Each used one leaves a stand-in that holds its index.
 std::vector<jit::Node*> take_out(jit::Graph& graph, const Attributes& attributes, jit::Graph& apart) {
   std::unordered_map<const jit::Value*, jit::Value*> copies{{graph.inputs()[0], apart.addInput()}};
   std::vector<jit::Node*> originals;
@@ -39,7 +39,7 @@ std::vector<jit::Node*> take_out(jit::Graph& graph, const Attributes& attributes
 }
 
 void put_back(jit::Graph& graph, std::vector<jit::Node*> reads, jit::Graph& apart) {
-  std::vector<jit::Node*> stand_ins(reads.size());  // The passes have removed the dead ones.
+  std::vector<jit::Node*> stand_ins(reads.size());  // Null where the passes have removed the stand-in.
   for (jit::Node* node : graph.nodes()) {
     if (node->kind() == kStandIn) {
       stand_ins[node->i(c10::attr::index)] = node;
@@ -77,7 +77,7 @@ void with_stand_ins(jit::Graph& graph, const Attributes& attributes, const std::
   const std::size_t inputs = graph.inputs().size();
   jit::Graph apart;
   std::vector<jit::Node*> reads = take_out(graph, attributes, apart);
-  // An AliasDb also tracks each class within an input's type, and each module of a trace has one of its own.
+  // Hide the type of an unused `self`: an AliasDb tracks each class within it, and a trace has one class per module.
   jit::Value* self = graph.inputs()[0];
   const c10::TypePtr type = self->type();
   self->setType(self->hasUses() ? type : c10::NoneType::get());

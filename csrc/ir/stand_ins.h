@@ -6,11 +6,11 @@
 
 namespace cleave {
 
-/// Runs LibTorch's passes on a graph whose reads of `attributes` are replaced for the duration. They must stand at its
-/// top, and those that are still used come back there, as new nodes.
+/// Runs `passes` with the graph's reads of `attributes` temporarily replaced by placeholder nodes, the stand-ins. The
+/// reads must be at the top of the graph. Those that are still used afterwards come back there, as new nodes.
 ///
-/// The passes build an AliasDb, which takes time quadratic in the values that may alias anything of their type, as
-/// each read may. Hundreds of stand-ins alias one such value, so the passes reach the same conclusions with far fewer.
+/// This saves time. LibTorch's passes build an AliasDb, at a cost quadratic in the number of values that may alias
+/// anything of their type, as each read may. Hundreds of stand-ins share one such value, with the same conclusions.
 void with_stand_ins(jit::Graph& graph, const Attributes& attributes, const std::function<void()>& passes);
 
 }  // namespace cleave

@@ -15,7 +15,7 @@
 namespace cleave {
 namespace {
 
-/// Packed weights never change.
+/// Whether a C++ class holds packed weights. Those never change, so copies of a module can share them.
 bool is_packed(const c10::TypePtr& type) {
   return type->annotation_str().find("Packed") != std::string::npos;
 }
@@ -41,7 +41,7 @@ c10::TupleTypePtr named_type(const c10::ivalue::Tuple& tuple) {
   try {
     const c10::TupleTypePtr type = tuple.type();
     return type->name() ? type : nullptr;
-  } catch (const c10::Error&) {  // Only a plain tuple has to work its type out, which an undefined tensor prevents.
+  } catch (const c10::Error&) {  // Only an unnamed tuple infers its type, which fails for an undefined tensor.
     return nullptr;
   }
 }

@@ -13,7 +13,7 @@
 
 namespace cleave {
 
-/// Those that users can name.
+/// The dtypes that users can name.
 inline constexpr std::array kDtypes{
     at::kFloat,         at::kDouble,      at::kHalf,   at::kBFloat16, at::kLong,         at::kInt,
     at::kShort,         at::kChar,        at::kByte,   at::kBool,     at::kComplexFloat, at::kComplexDouble,
@@ -26,12 +26,12 @@ bool holds_tensors(const c10::TypePtr& type);
 bool holds_mutables(const c10::TypePtr& type);
 
 bool is_tensor(const c10::TypePtr& type);
-/// A tensor or an optional one, as opposed to a container, whose contents may change.
+/// Whether a type is Tensor or Optional[Tensor], as opposed to a container, whose contents may change.
 bool is_one_tensor(const c10::TypePtr& type);
 bool is_module(const c10::TypePtr& type);
-/// Whether this is a class written in C++, whose state and methods are out of sight.
+/// Whether a type is a class written in C++, whose state and methods Cleave cannot inspect.
 bool is_native_class(const c10::TypePtr& type);
-/// Whether it is one whose objects may change and cannot be copied, so that `DeepCopy` shares them.
+/// Whether a type is a C++ class whose objects may change and cannot be copied, so that `DeepCopy` shares them.
 bool is_uncopyable(const c10::TypePtr& type);
 
 /// Whether an attribute is a weight: it holds a tensor, or an object of a class written in C++.
@@ -43,16 +43,16 @@ bool is_plain(const at::Tensor& tensor);
 /// Whether a plain tensor repeats its elements along some dimension, as after `expand`.
 bool is_expanded(const at::Tensor& tensor);
 
-/// The bytes of a dense copy. Throws for a size that sums could overflow with.
+/// The bytes of a dense copy of a tensor. Throws above 16 TiB, so that sums of sizes cannot overflow.
 Bytes dense_bytes(const at::Tensor& tensor);
 
-/// Of a list or a tuple.
+/// The elements of a list or a tuple.
 c10::ArrayRef<c10::IValue> items_of(const c10::IValue& value);
 
 /// Calls `visit` on each defined tensor in a value, through containers, objects and modules.
 void for_each_tensor(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit);
 
-/// Copies values in depth, with every tensor replaced. What was shared before is shared after.
+/// Makes deep copies of values, with each tensor passed through `replace`. What was shared before is shared after.
 class DeepCopy {
  public:
   using Replace = std::function<at::Tensor(const at::Tensor&)>;
@@ -82,7 +82,7 @@ class StorageMover {
  private:
   Move move_;
   std::unordered_map<const c10::StorageImpl*, at::Tensor> moved_;
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> sources_;  ///< They keep the addresses from reuse.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> sources_;  ///< Keep the keys' addresses from reuse.
 };
 
 /// A tensor with the shape, strides and storage size of a plain one, and no data.

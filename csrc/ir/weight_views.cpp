@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-/// One view will serve all trips, so nothing may reshape it in place, or keep it for that.
+/// Whether a view's users only read it. Once hoisted, it serves all iterations, so none may reshape it in place.
 bool is_only_computed_on(const jit::Value* view) {
   return is_tensor(view->type()) && std::ranges::all_of(view->uses(), [](const jit::Use& use) {
            return computes_on_tensors(use.user) && !use.user->schema().is_mutable() && !use.user->hasSideEffects();
@@ -29,7 +29,7 @@ void hoist_weight_views(jit::Graph& graph, const Attributes& attributes) {
     if (content && content->isTensor()) {
       return is_plain(content->toTensor()) ? std::optional(c10::IValue(to_meta(content->toTensor()))) : std::nullopt;
     }
-    return attribute == attributes.end() ? content : std::nullopt;  // A number in the module may be changed.
+    return attribute == attributes.end() ? content : std::nullopt;  // Users may change a scalar attribute.
   };
 
   for (jit::Node* node : all_nodes(graph)) {
@@ -50,7 +50,7 @@ void hoist_weight_views(jit::Graph& graph, const Attributes& attributes) {
     try {
       node->getOperation()(stack);
     } catch (const std::exception&) {
-      continue;  // It raises, and must do so only if the loop reaches it.
+      continue;  // The view raises an error, which must happen only if the loop reaches it.
     }
     hoisted[node->output()] = stack.back();
     node->moveBefore(loop);
