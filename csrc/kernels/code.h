@@ -6,8 +6,8 @@
 
 namespace cleave {
 
-/// The machine keeps one block of numbers in vector registers, the accumulator, and takes it through all the
-/// instructions before it turns to the next block. A chain of operators thus touches no memory between its ends.
+/// The instructions of the fused kernels' interpreter. It keeps one block of elements in vector registers, the
+/// accumulator, and runs all instructions on it before the next block, so a chain of operators stays out of memory.
 enum class Opcode : std::uint8_t {
   // clang-format off
   kLoad, kLoadFloat, kLoadBFloat16, kLoadHalf, kLoadBool,
@@ -30,12 +30,12 @@ struct Instruction {
 inline constexpr std::size_t kMostStreams = 24;
 inline constexpr std::size_t kMostSlots = 128;
 
-/// An expression, for inputs of given dtypes. Its slots are first the streams, which are the outputs and then the
-/// inputs that have dimensions, and after those the constants and the temporaries.
+/// An expression compiled for given input dtypes. Instructions name their operands by slot. The first slots are the
+/// streams (the output tensors, then the input tensors that have dimensions); constants and temporaries follow.
 struct Code {
   struct Stream {
     c10::ScalarType dtype;
-    std::size_t tensor = 0;    ///< For an input, its place among the expression's.
+    std::size_t tensor = 0;    ///< For an input, its index among the expression's tensors.
     std::size_t last_use = 0;  ///< The last instruction that touches it, counted before pairs are merged.
   };
 
@@ -46,7 +46,7 @@ struct Code {
     std::uint8_t slot;
   };
 
-  bool wide = false;  ///< It computes in doubles, and otherwise in floats.
+  bool wide = false;  ///< Whether the code computes in doubles rather than floats.
   std::vector<Instruction> instructions;
   std::vector<Stream> streams;
   std::size_t outputs = 0;
@@ -54,7 +54,7 @@ struct Code {
   std::size_t slots = 0;
 };
 
-/// How much say a value has in type promotion. A tensor that tracing made of a number counts as a number.
+/// A value's priority in type promotion, lowest first. A number that tracing wrapped in a tensor counts as a number.
 enum class Rank : std::uint8_t { kNumber, kNoDimensions, kDimensions };
 
 struct TensorType {
@@ -63,8 +63,8 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-/// Follows ATen's type promotion, and rounds each result to its dtype as ATen would have stored it.
-/// Nothing, if an operator would compute in integers or raise, or if the expression is too large.
+/// Compiles an expression. The code follows ATen's type promotion, and rounds each result as ATen would store it.
+/// Returns nullopt if an operator would compute in integers or raise, or if the expression is too large.
 std::optional<Code> compile(const Expression& expression, std::span<const TensorType> tensors);
 
 }  // namespace cleave

@@ -12,7 +12,7 @@ using c10::ScalarType;
 
 constexpr std::size_t kNoValue = SIZE_MAX;
 
-/// The loads, the stores and the roundings each list their dtypes in this order.
+/// The variant for `dtype` of a float load, store or rounding. `Opcode` lists the variants of each in this order.
 Opcode for_dtype(Opcode of_float, ScalarType dtype) {
   constexpr std::array kOrder{c10::kFloat, c10::kBFloat16, c10::kHalf, c10::kBool};
   return static_cast<Opcode>(static_cast<int>(of_float) + (std::ranges::find(kOrder, dtype) - kOrder.begin()));
@@ -92,13 +92,13 @@ class Compiler {
   }
 
  private:
-  /// What one instruction makes, or what a slot has from the start. Values come in the order in which they are made.
+  /// An instruction's result or, without an opcode, a slot's initial content. `values_` is in execution order.
   struct Value {
     std::optional<Opcode> opcode{};
-    std::vector<std::size_t> operands{};  ///< The first is to be in the accumulator.
+    std::vector<std::size_t> operands{};  ///< The first must be in the accumulator.
     std::size_t stream = 0;               ///< For a load or a store.
     std::optional<std::size_t> slot{};
-    std::size_t last_read = 0;  ///< The last value that takes it from its slot.
+    std::size_t last_read = 0;  ///< The index of the last value that reads this one from its slot.
   };
 
   [[nodiscard]] bool is_input(std::size_t term) const { return expression_.terms[term].operands.empty(); }
@@ -170,7 +170,7 @@ class Compiler {
       raw = rounded(raw, c10::kFloat);
     }
     const auto reads_it = [&](const Expression::Term& each) { return std::ranges::count(each.operands, term) > 0; };
-    // A store rounds by itself.
+    // A result that only a store reads needs no rounding instruction, as the store rounds it.
     values_of_[term] =
         is_exact(op) || std::ranges::none_of(expression_.terms, reads_it) ? raw : rounded(raw, type.dtype);
   }
@@ -185,7 +185,7 @@ class Compiler {
 
   static bool is_store(Opcode opcode) { return opcode >= Opcode::kStore && opcode <= Opcode::kStoreBool; }
 
-  /// Turns operations round so that they find an operand in the accumulator, and notes who reads the others.
+  /// Swaps operands so that the first is already in the accumulator where possible, and sets each value's `last_read`.
   void choose_operands() {
     std::size_t held = kNoValue;
     for (std::size_t at = 0; at < values_.size(); ++at) {
@@ -211,7 +211,7 @@ class Compiler {
     code_.instructions.push_back({opcode, static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)});
   }
 
-  /// For the instruction that is emitted next.
+  /// Returns `slot`. If it is a stream, records the next instruction to be emitted as its last use.
   std::size_t touch(std::size_t slot) {
     if (slot < code_.streams.size()) {
       code_.streams[slot].last_use = code_.instructions.size();
@@ -250,7 +250,7 @@ class Compiler {
 
   const Expression& expression_;
   std::vector<TermType> types_;
-  std::vector<std::size_t> values_of_;  ///< By term.
+  std::vector<std::size_t> values_of_;  ///< For each term, its index in `values_`.
   std::map<std::size_t, std::size_t> stream_of_;
   std::vector<Value> values_;
   Code code_;

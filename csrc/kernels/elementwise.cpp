@@ -15,7 +15,7 @@ namespace {
 using Op = Expression::Op;
 using Constants = c10::SmallVector<double, 16>;
 
-/// As this torch does it: some round a double to 16 bits at once, and others by way of a float.
+/// Rounds with c10's own conversion, as PyTorch versions differ: some go from double to 16 bits by way of a float.
 double rounded(double value, c10::ScalarType dtype) {
   // clang-format off
   switch (dtype) {
@@ -28,7 +28,7 @@ double rounded(double value, c10::ScalarType dtype) {
   // clang-format on
 }
 
-/// Nothing for a NaN, or a number that its dtype cannot hold: each operator has its own way with those.
+/// The values of the code's constants. Nullopt for a NaN or an out-of-range number, which operators treat differently.
 std::optional<Constants> constants_of(const Expression& expression, const Code& code, const Arguments& arguments) {
   Constants constants;
   for (const Code::Constant& constant : code.constants) {
@@ -55,7 +55,7 @@ std::optional<Constants> constants_of(const Expression& expression, const Code& 
   return constants;
 }
 
-/// What the inputs broadcast to, if every output has that shape and no operator would have outgrown its target.
+/// The shape that the inputs broadcast to. Nullopt unless all outputs have it, and in-place results fit their targets.
 std::optional<c10::DimVector> common_shape(const Expression& expression, const Tensors& tensors) {
   struct Extent {
     std::int64_t dimensions = 0;
@@ -106,7 +106,7 @@ bool is_permuted(const at::Tensor& tensor) {
 
 /// Each output's strides, which a later `view` may rely on. ATen's iterator works them out, operator by operator.
 Compiled::Strides strides_of(const Expression& expression, const Tensors& tensors) {
-  // An operator that converts an expanded operand makes it dense, and that then has a say in the order of dimensions.
+  // Give up: an operator that converts an expanded operand makes it dense, which then affects the dimension order.
   if (std::ranges::any_of(tensors, is_expanded) && std::ranges::any_of(tensors, is_permuted)) {
     return std::nullopt;
   }
@@ -143,7 +143,7 @@ Compiled::Strides strides_of(const Expression& expression, const Tensors& tensor
   return c10::fmap(expression.outputs, [&](std::size_t each) { return c10::DimVector(layouts[each].strides()); });
 }
 
-/// An input that is dead before an output is stored can hold it. That spares an allocation, and its cache misses.
+/// Stores an output in an input that is dead by then, if one fits. That saves an allocation and its cache misses.
 at::Tensor reuse_or_allocate(const Code& code, std::size_t output, const Tensors& inputs, c10::IntArrayRef sizes,
                              c10::IntArrayRef strides, c10::Device device) {
   const Code::Stream& wanted = code.streams[output];

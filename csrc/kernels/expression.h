@@ -8,7 +8,7 @@
 
 namespace cleave {
 
-/// What a recipe computes, in the few operations that the kernels have. Its dtypes follow from those of its inputs.
+/// A recipe lowered to the few operations that the kernels implement. Its dtypes follow from those of its inputs.
 struct Expression {
   enum class Op : std::uint8_t {
     // clang-format off
@@ -24,25 +24,25 @@ struct Expression {
     Op op;
     /// Earlier terms. The second of a kCastLike only lends its dtype. The third of a kAddScaled multiplies its second.
     std::vector<std::size_t> operands{};
-    std::size_t input = 0;  ///< Of a tensor or a number.
-    /// What a cast makes. A number has kLong or kDouble.
+    std::size_t input = 0;  ///< For kTensor, an index into the input tensors. For kNumber, into `numbers`.
+    /// For kCast, the target dtype. For kNumber, kLong or kDouble.
     c10::ScalarType dtype = c10::ScalarType::Undefined;
-    /// The term that this one overwrote in the model, and whose shape, strides and dtype it therefore has.
+    /// For an in-place operator, the term that it overwrote, and whose shape, strides and dtype it therefore has.
     std::optional<std::size_t> overwrites{};
-    bool is_power = false;  ///< It stands for `pow`, as ATen has it for all dtypes but float16.
+    bool is_power = false;  ///< It is a special case of `pow`, which ATen uses for all dtypes but float16.
   };
 
-  /// A number that the recipe holds, or else one of its inputs.
+  /// A scalar operand: a literal of the recipe, or else the int or float input with the index `input`.
   struct Number {
     std::optional<double> literal;
     bool is_int = false;
     std::size_t input = 0;
   };
 
-  /// A layer norm over `shape`, or else a group norm.
+  /// A group norm if `groups` is positive, and otherwise a layer norm over `shape`.
   struct Norm {
     std::size_t term;
-    std::optional<std::size_t> weight;  ///< Among the tensors.
+    std::optional<std::size_t> weight;  ///< An index into the input tensors, as is `bias`.
     std::optional<std::size_t> bias;
     double epsilon = 0;
     std::vector<std::int64_t> shape{};

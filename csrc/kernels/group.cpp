@@ -27,7 +27,7 @@ c10::OperatorHandle find_operator(const Recipe::Operation& operation) {
   return *found;
 }
 
-/// Whether it is just numbers in host memory, or stands for such, and nobody follows what is done to it.
+/// Whether a kernel may bypass the dispatcher: this is an ordinary CPU or meta tensor that autograd is not tracking.
 bool is_bare(const at::Tensor& tensor) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet kOrdinary{DispatchKey::CPU,         DispatchKey::Meta,
@@ -37,7 +37,7 @@ bool is_bare(const at::Tensor& tensor) {
          !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined();
 }
 
-/// It takes the tensors, the integers and the floats, in that order, and changes none of them.
+/// The recipe as a graph, whose inputs are the tensors, then the ints, then the floats. It writes to none of them.
 std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
   auto graph = std::make_shared<torch::jit::Graph>();
   std::map<Kind, std::vector<torch::jit::Value*>> values;
@@ -166,7 +166,7 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
         values[value].reset();
       }
     }
-    // The executor no longer sees the write, and may have merged its target with an equal tensor.
+    // Clone a shared target: TorchScript cannot see this write, and may have merged its target with an equal tensor.
     if (is_in_place(recipe_.operations[operation].op) &&
         (stack[0].toTensor().use_count() > 1 || stack[0].toTensor().storage().use_count() > 1)) {
       stack[0] = stack[0].toTensor().clone();
@@ -181,7 +181,7 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
   return outputs;
 }
 
-/// Under the caller's autocast, TorchScript puts casts of its own before some operators, so it has to see them.
+/// Runs the operators as a TorchScript graph. Under autocast it inserts casts of its own, so it has to see them.
 Tensors FusedKernel::run_as_script(Arguments arguments) const {
   std::call_once(scripted_,
                  [&] { script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_), nullptr); });
@@ -198,7 +198,7 @@ Tensors FusedKernel::run_as_script(Arguments arguments) const {
 
 void register_fused_operators() {}
 
-// They are registered as composite, so that gradients and other devices follow the original operators.
+// The operators are registered as composite, so that autograd and other devices see the original operators.
 TORCH_LIBRARY_FRAGMENT(cleave, library) {
   library.def("fused(str recipe, Tensor[] tensors, int[] ints, float[] floats) -> Tensor",
               torch::CppFunction::makeFromBoxedFunction<&call_fused<false>>());

@@ -25,7 +25,7 @@ at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::Scala
     return at::detail::empty_strided_meta(sizes, strides, dtype);
   }
   at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, dtype);
-  // From this size on, malloc always maps new memory, whose page faults would take longer than the kernel does.
+  // From this size on, malloc always maps new memory. Ask for huge pages, or page faults would outlast the kernel.
   constexpr std::size_t kAlwaysMapped = std::size_t{32} << 20;
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
   std::size_t bytes = tensor.nbytes();
@@ -36,8 +36,8 @@ at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::Scala
   return tensor;
 }
 
-/// `at::parallel_for` is a template, and would need this build to have LibTorch's own OpenMP. An iterator's loop is
-/// compiled into LibTorch. This one walks over bytes that are never touched, whose addresses count the items.
+/// `at::parallel_for` is a template, and would need this build to use LibTorch's own OpenMP. TensorIterator's loop is
+/// compiled into LibTorch, so this iterates over a dummy tensor of one byte per item, and turns addresses into indices.
 void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(std::int64_t, std::int64_t)> work) {
   if (count <= grain || at::get_num_threads() == 1 || at::in_parallel_region()) {
     work(0, count);

@@ -25,28 +25,28 @@ struct Arguments {
 /// Fewer elements than this are not worth a second thread.
 inline constexpr std::int64_t kGrain = 16384;
 
-/// Whether nothing else can see a dense tensor's memory, and it is just like a new one.
+/// Whether a dense input can be reused as an output: nothing else refers to its memory, and it acts like a new tensor.
 bool can_hold_a_result(const at::Tensor& tensor);
 
-/// Memory for a result, or for the meta device none.
+/// An uninitialised tensor for a result, on the host or the meta device.
 at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device);
 
 /// Calls `work` on ranges that cover `count` items, on ATen's threads if there are more than `grain`.
 void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(std::int64_t, std::int64_t)> work);
 
-/// An expression, and its code for each set of dtypes that it has met. Threads may share one.
+/// An expression, with a cache of its compiled code for each combination of input dtypes. Thread-safe.
 class Compiled {
  public:
   explicit Compiled(Expression expression) : expression_(std::move(expression)) {}
 
   [[nodiscard]] const Expression& expression() const { return expression_; }
 
-  /// Null if the kernels cannot take these dtypes.
+  /// Returns the code for these input types, compiled on first use. Null if the kernels do not support them.
   const Code* code_for(std::span<const TensorType> types) const;
 
   using Strides = std::optional<std::vector<c10::DimVector>>;
 
-  /// What `work_out` gives for tensors of these sizes and strides, remembered for the last few.
+  /// Returns the outputs' strides from `work_out`, which are cached by the sizes and strides of `tensors`.
   Strides strides_for(const Tensors& tensors, c10::function_ref<Strides()> work_out) const;
 
  private:

@@ -5,7 +5,7 @@
 
 namespace cleave {
 
-/// Nothing, if the kernels lack one of the operators in the form that it has.
+/// Translates a recipe into an expression. Returns nullopt if the kernels lack an operator, or one of its options.
 std::optional<Expression> lower(const Recipe& recipe);
 
 /// Whether an operator, named as in a recipe, overwrites its first operand.

@@ -4,8 +4,8 @@
 
 namespace cleave {
 
-/// Rows of elements, as at::TensorIterator hands them out. For each stream it has a pointer, a stride in bytes along
-/// a row, and after all of those a stride from row to row.
+/// A 2-D range of elements, as at::TensorIterator hands them out. `data` has a pointer for each stream of the code.
+/// `strides` has each stream's stride along a row, and then each stream's stride from row to row, all in bytes.
 struct Patch {
   char* const* data;
   const std::int64_t* strides;
@@ -18,14 +18,14 @@ struct Moments {
   double variance = 0;  ///< Without Bessel's correction.
 };
 
-/// The last pass of a layer norm, over rows that follow one another in memory. All is of one dtype.
+/// The arguments of a layer norm's last pass, over rows that are contiguous in memory. All tensors have `dtype`.
 struct Normalising {
   c10::ScalarType dtype;
   const char* input;
   char* result;        ///< It may be the input.
-  const char* weight;  ///< These two may be null.
+  const char* weight;  ///< `weight` and `bias` may each be null.
   const char* bias;
-  std::array<const char*, 2> upcoming;  ///< As many rows that will be read next, and are fetched meanwhile.
+  std::array<const char*, 2> upcoming;  ///< The input rows that will be read next, which this pass prefetches.
   std::int64_t columns;
   double epsilon;
   std::span<const Moments> rows;
@@ -35,19 +35,19 @@ struct Normalising {
 struct Machine {
   const char* name;
 
-  /// `constants` are the values of the code's. An output may be an input whose last use comes before its own.
+  /// Runs `code`, given its constants' values. An output may share memory with an input that is dead when it is stored.
   void (*run)(const Code& code, const double* constants, const Patch& patch);
 
-  /// Of each of `rows` rows that follow one another in memory.
+  /// Computes the mean and variance of each of `rows` rows that are contiguous in memory.
   void (*measure)(c10::ScalarType dtype, const void* data, std::int64_t columns, std::int64_t rows, Moments* results);
 
   void (*normalise)(const Normalising& work);
 };
 
-/// Those that this processor can run, from the portable one to the widest.
+/// The machines that this processor can run, from the portable one to the one with the widest vectors.
 std::vector<const Machine*> available_machines();
 
-/// The one that matches ATen's own choice, which the variable ATEN_CPU_CAPABILITY can lower.
+/// The machine for the instruction set that ATen uses, which the environment variable ATEN_CPU_CAPABILITY can lower.
 const Machine& best_machine();
 
 }  // namespace cleave

@@ -49,7 +49,7 @@ const char* bytes_of(const at::Tensor& tensor) {
   return static_cast<const char*>(tensor.const_data_ptr());
 }
 
-/// A stream of a patch.
+/// One tensor of a `Patch`: its address, and its strides in bytes along a row and from row to row.
 struct View {
   const char* data;
   std::int64_t along;
@@ -60,7 +60,7 @@ View each_column(const at::Tensor& all) {
   return all.defined() ? View{bytes_of(all), all.element_size(), 0} : View{};
 }
 
-/// `views` are the output's, and then those of the expression's tensors.
+/// Runs code that has one output and no constants. `views` has the output, and then the expression's input tensors.
 void run_code(const Machine& machine, const Code& code, std::span<const View> views, std::int64_t columns,
               std::int64_t rows) {
   std::array<char*, kInputs + 1> data{};
@@ -76,20 +76,20 @@ void run_code(const Machine& machine, const Code& code, std::span<const View> vi
 
 }  // namespace
 
-/// One call's work. A row is what is normalised together.
+/// The state of one call. A row is the set of elements that are normalised together.
 struct NormKernel::Pass {
   const NormKernel& kernel;
   const Machine& machine;
   const Code* sum_code;
   const Code& finish_code;
   std::array<const char*, 2> addends;
-  const char* sum;  ///< Where the norm's input is, or is to be.
+  const char* sum;  ///< The norm's input. With two addends, their sum is written here first.
   const char* result;
   at::Tensor weight;  ///< For a group norm, as doubles.
   at::Tensor bias;
   c10::ScalarType dtype;
   std::int64_t columns;
-  std::int64_t channels;  ///< In a row of a group norm.
+  std::int64_t channels;  ///< The channels in one row of a group norm, and 1 for a layer norm.
 
   template <class T>
   void run(std::int64_t first, std::int64_t last) const {

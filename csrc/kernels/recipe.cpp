@@ -72,7 +72,7 @@ c10::IValue parse_literal(std::string_view word) {
   return integer_of(word);
 }
 
-/// `operations` have come before it.
+/// Parses one operand. `operations` counts the earlier operations, whose results are all that it may refer to.
 Recipe::Operand operand_of(std::string_view word, std::size_t operations) {
   if (word.empty() || std::string_view("tifs").find(word[0]) == std::string_view::npos) {
     return {.literal = parse_literal(word)};

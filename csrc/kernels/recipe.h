@@ -11,7 +11,7 @@ namespace cleave {
 /// The operators of a fused group, as the model had them. A fused module's code holds it as text.
 struct Recipe {
   struct Operand {
-    /// The first three are the group's inputs, each kind counted from 0. The letters are those of the text.
+    /// kTensor, kInt and kFloat index the group's inputs, and kResult its operations. The letters appear in `text()`.
     enum class Kind : char { kTensor = 't', kInt = 'i', kFloat = 'f', kResult = 's', kLiteral = 'l' };
 
     Kind kind = Kind::kLiteral;
@@ -27,13 +27,13 @@ struct Recipe {
   std::vector<Operation> operations;
   std::vector<std::size_t> outputs;
 
-  /// "1;aten::add.Tensor t0 t1 1;aten::relu s0;return s1", where the first number is the format's.
+  /// The text form, such as "1;aten::add.Tensor t0 t1 1;aten::relu s0;return s1". It starts with the format's version.
   [[nodiscard]] std::string text() const;
 
   /// Throws for a text that is damaged, or of a newer format.
   static Recipe parse(std::string_view text);
 
-  /// How many inputs of a kind it takes.
+  /// How many inputs of this kind the recipe takes.
   [[nodiscard]] std::size_t count(Operand::Kind kind) const;
 };
 

@@ -4,14 +4,14 @@
 
 namespace cleave {
 
-/// What ATen makes of one term.
+/// The type that ATen would give one term of an expression.
 struct TermType {
   c10::ScalarType dtype;
   Rank rank;
-  c10::ScalarType computed_in = dtype;  ///< What its operands are converted to.
+  c10::ScalarType computed_in = dtype;  ///< The dtype that the term's operands are converted to.
 };
 
-/// One for each term, or nothing if the kernels lack one of them.
+/// Returns the type of each term, or nullopt if the kernels do not support some term with these input types.
 std::optional<std::vector<TermType>> infer_types(const Expression& expression, std::span<const TensorType> tensors);
 
 }  // namespace cleave

@@ -8,8 +8,8 @@
 
 /// This folder is compiled once for each instruction set, each time into a namespace of that name.
 ///
-/// ATen's vectors call a library for these functions, and a call would send the accumulator through memory. The
-/// polynomials are minimax fits, and each function is within 4e-7 of its value, relatively.
+/// These are inline versions of functions for which ATen calls a library, as a call would spill the accumulator from
+/// its registers. The polynomials are minimax fits, and each function has a relative error below 4e-7.
 namespace cleave::CPU_CAPABILITY {
 
 using Floats = at::vec::Vectorized<float>;
@@ -47,7 +47,7 @@ C10_ALWAYS_INLINE Exponential split_exp(Floats x) {
   return {shifted, at::vec::fmadd(r * r, series, r)};
 }
 
-/// 2^n comes in two factors, so that the result may be subnormal, or close to the largest float.
+/// e^x. 2^n is applied in two factors, so that the result may be subnormal, or close to the largest float.
 C10_ALWAYS_INLINE Floats exp(Floats x) {
   const auto [shifted, rest] = split_exp(at::vec::clamp(x, Floats(-104), Floats(89)));
   const Floats half = at::vec::fmadd(shifted - Floats(kShifter), Floats(0.5F), Floats(kShifter));
@@ -92,7 +92,7 @@ C10_ALWAYS_INLINE Floats log(Floats x) {
   constexpr auto kLeast = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
   const Floats is_tiny = x < Floats(Limits::min());
   const Integers with_sign = at::vec::cast<std::int32_t>(Floats::blendv(x, x * Floats(0x1p23F), is_tiny));
-  const Integers bits = (with_sign & Integers(0x7fffffff)) - Integers(kLeast);  // With it, this would overflow.
+  const Integers bits = (with_sign & Integers(0x7fffffff)) - Integers(kLeast);  // The sign would overflow.
   const Floats m = at::vec::cast<float>((bits & Integers(0x7fffff)) + Integers(kLeast));
   const Floats n = at::vec::convert_to_fp_of_same_size<float>(bits >> Integers(23)) - (is_tiny & Floats(23));
   const Floats s = (m - Floats(1)) / (m + Floats(1));
@@ -134,7 +134,7 @@ C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu_tanh(at::vec::Vectorized<T> x) {
   return x / one_plus_exp(x * at::vec::fmadd(x * x, Vector(kLinear * 0.044715), Vector(kLinear)));
 }
 
-/// To the nearest, and to the even one of two.
+/// Rounds to the nearest bfloat16, with ties to even.
 C10_ALWAYS_INLINE Floats round_to_bfloat16(Floats x) {
   const Floats is_nan = x.isnan();
   const Integers bits = at::vec::cast<std::int32_t>(x | is_nan);  // A NaN becomes -1, so the sum cannot overflow.

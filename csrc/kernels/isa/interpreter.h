@@ -7,13 +7,13 @@
 
 namespace cleave::CPU_CAPABILITY {
 
-/// Where a slot's elements are. With a step of 0, every block is the same.
+/// The address of a slot's elements, and the bytes between them. With a step of 0, every block reads the same memory.
 struct Slot {
   char* data;
   std::int64_t step;
 };
 
-/// Eight vectors leave registers for a function's temporaries, and are enough to hide each instruction's dispatch.
+/// One block of elements. Eight vectors leave registers for temporaries, and amortise each instruction's dispatch.
 /// Every method is inlined, and none takes the address of a vector, so that the compiler keeps them in registers.
 template <class T>
 class Accumulator {
@@ -38,7 +38,7 @@ class Accumulator {
     });
   }
 
-  /// For a function that calls a library.
+  /// Like `map`, for a function that calls a library: the block goes through memory once, around a loop of calls.
   template <class Function, class... Pointers>
   C10_ALWAYS_INLINE void map_slowly(const Function& function, Pointers... operands) {
     through_memory([&](T* block) {
@@ -49,7 +49,7 @@ class Accumulator {
     });
   }
 
-  /// For one that does so for doubles.
+  /// Like `map`, for a function that is inline for floats but calls a library for doubles.
   template <class Function>
   C10_ALWAYS_INLINE void map_floats_quickly(const Function& function) {
     if constexpr (std::is_same_v<T, float>) {
@@ -110,7 +110,7 @@ class Accumulator {
     work(v6_, v7_, 6 * kWidth);
   }
 
-  /// In this form the compiler makes vector code of it.
+  /// Converts one block. It is a plain loop over `__restrict` pointers so that the compiler vectorises it.
   template <class From, class To>
   static void convert(const From* __restrict from, To* __restrict to) {
     for (int i = 0; i < kSize; ++i) {
@@ -134,7 +134,7 @@ class Accumulator {
   Vector v0_, v1_, v2_, v3_, v4_, v5_, v6_, v7_;  // GCC would keep an array on the stack.
 };
 
-/// `count` is a whole number of blocks.
+/// Runs the instructions over `count` elements, block by block. `count` must be a multiple of the block size.
 template <class T>
 [[gnu::flatten]] C10_NOINLINE void interpret(std::span<const Instruction> instructions, const Slot* slots,
                                              std::int64_t count) {

@@ -18,7 +18,7 @@ C10_ALWAYS_INLINE auto load_widened(const Stored* data) {
   return x;
 }
 
-/// The sum of `function` over the elements, which takes vectors and single numbers alike.
+/// The sum of `function` over the elements. `function` must accept both vectors and single numbers.
 template <class Stored, class Function>
 C10_ALWAYS_INLINE double sum_over(const Stored* data, std::int64_t count, const Function& function) {
   using T = at::opmath_type<Stored>;
@@ -42,14 +42,14 @@ C10_ALWAYS_INLINE double sum_over(const Stored* data, std::int64_t count, const 
   return sum;
 }
 
-/// Two passes lose no digits to a large mean. Each goes over all the rows, so that one row's sum need not end before
-/// the next begins.
+/// Finds each row's mean and then its variance, in two passes so that a large mean costs no precision. Each pass goes
+/// over all the rows, so that the processor can overlap one row's sum with the next.
 template <class Stored>
 [[gnu::flatten]] void measure_short_rows(const Stored* data, std::int64_t columns, std::span<Moments> rows) {
   using T = at::opmath_type<Stored>;
   const double share = 1 / static_cast<double>(columns);
   for (const Stored* row = data; Moments& moments : rows) {
-    // Measured from one of its elements, a row of equal numbers has exactly their mean. An outlier would cost digits.
+    // Sum offsets from the median of three elements: a constant row gets its exact mean, and an outlier is not chosen.
     const auto first = static_cast<T>(row[0]);
     const auto last = static_cast<T>(row[columns - 1]);
     const T origin = std::max(std::min(first, last), std::min(std::max(first, last), static_cast<T>(row[columns / 2])));

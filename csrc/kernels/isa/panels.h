@@ -6,8 +6,8 @@
 
 namespace cleave::CPU_CAPABILITY {
 
-/// A transposed input has its neighbours in different rows, and a walk along one row would use one element of each
-/// cache line. So such a patch goes in panels of a few rows, which are turned into a buffer first.
+/// In a transposed input, elements that are adjacent in memory lie in different rows, so a walk along a row would use
+/// one element per cache line. Such a patch is run in panels of a few rows, each transposed into a buffer first.
 inline constexpr std::int64_t kPanelRows = 16;
 inline constexpr std::int64_t kPanelColumns = 256;
 inline constexpr std::size_t kMostTurned = 4;

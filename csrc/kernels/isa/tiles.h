@@ -70,7 +70,7 @@ class Tiler {
     std::int64_t across;
     bool is_dense;
     char* buffer;
-    const char* buffered = nullptr;  ///< The start of what the buffer holds.
+    const char* buffered = nullptr;  ///< The address that the buffer's contents were gathered from.
     std::int64_t buffered_column = 0;
     std::int64_t buffered_size = 0;
   };
@@ -120,7 +120,7 @@ class Tiler {
     // clang-format on
   }
 
-  /// Calls `visit` with the address, the place in the tile and the length of each of a tile's pieces of a row.
+  /// Splits a tile at row ends, and calls `visit` with each piece's address, offset in the tile, and length.
   template <class Visit>
   void for_each_piece(const Stream& stream, char* start, const Tile& tile, const Visit& visit) const {
     for (std::int64_t done = 0, column = tile.column; done < tile.size; column = 0) {
@@ -149,7 +149,7 @@ class Tiler {
                        }
                      }
                    });
-    // Stale bytes could be subnormal numbers, which are slow.
+    // Pad a partial block with a real element: stale bytes could be subnormal numbers, which are slow.
     std::fill(buffer + tile.size, buffer + std::max(tile.size, kBlock), buffer[0]);
     stream.buffered = start;
     stream.buffered_column = tile.column;
@@ -172,7 +172,7 @@ class Tiler {
   const Code& code_;
   const Patch& patch_;
   std::size_t count_;
-  bool gathers_ = false;  ///< Even a tile within a row needs a buffer of its own length.
+  bool gathers_ = false;  ///< Some stream needs its buffer even within one row, which limits tiles to kTile.
   std::array<Stream, kMostStreams> streams_;
   std::array<Slot, kMostSlots> slots_;
 };
