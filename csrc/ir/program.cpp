@@ -236,7 +236,9 @@ const jit::Node* enclosing(const jit::Node* node) {
 jit::Node* outermost_loop(const jit::Node* node) {
   const jit::Node* loop = nullptr;
   while ((node = enclosing(node)) != nullptr) {
-    loop = node->kind() == prim::Loop ? node : loop;
+    if (node->kind() == prim::Loop) {
+      loop = node;
+    }
   }
   return const_cast<jit::Node*>(loop);  // NOLINT(cppcoreguidelines-pro-type-const-cast): as strchr does.
 }

@@ -28,7 +28,9 @@ std::vector<jit::Node*> take_out(jit::Graph& graph, const Attributes& attributes
   for (std::size_t i = reads.size(); i-- > 0;) {
     if (jit::Value* value = originals[i]->output(); value->hasUses()) {
       jit::Value*& any = any_of_type[value->type()->annotation_str()];
-      any = any == nullptr || any->uses().size() == kMostUses ? graph.addInput()->setType(value->type()) : any;
+      if (any == nullptr || any->uses().size() == kMostUses) {
+        any = graph.addInput()->setType(value->type());
+      }
       jit::Node* stand_in = graph.prependNode(graph.create(kStandIn, {any}));
       stand_in->i_(c10::attr::index, static_cast<std::int64_t>(i));
       value->replaceAllUsesWith(stand_in->output()->setType(value->type()));

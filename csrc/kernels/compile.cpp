@@ -201,7 +201,9 @@ class Compiler {
         std::swap(operands[0], operands[1]);
       }
       for (std::size_t i = 0; i < operands.size(); ++i) {
-        values_[operands[i]].last_read = i > 0 || operands[i] != held ? at : values_[operands[i]].last_read;
+        if (i > 0 || operands[i] != held) {
+          values_[operands[i]].last_read = at;
+        }
       }
       held = is_store(opcode.value_or(Opcode::kLoad)) ? operands[0] : at;
     }

@@ -27,8 +27,13 @@ Expression last_pass(const Expression& whole, const Expression::Norm& norm) {
   const auto apply = [&](Op op, Input input) {
     result = pass.add({op, {result, pass.add({.op = Op::kTensor, .input = input})}});
   };
-  apply(norm.groups > 0 ? Op::kMul : Op::kSub, norm.groups > 0 ? kScale : kShift);
-  apply(norm.groups > 0 ? Op::kAdd : Op::kMul, norm.groups > 0 ? kShift : kScale);
+  if (norm.groups > 0) {
+    apply(Op::kMul, kScale);
+    apply(Op::kAdd, kShift);
+  } else {
+    apply(Op::kSub, kShift);
+    apply(Op::kMul, kScale);
+  }
   if (norm.groups == 0 && norm.weight) {
     apply(Op::kMul, kWeight);
   }
@@ -253,7 +258,11 @@ std::optional<Tensors> NormKernel::run(Arguments& arguments, const Machine& mach
                   norm_.groups > 0 ? x.size(1) / norm_.groups : 1};
   in_parallel(x.numel() / columns, std::max<std::int64_t>(kGrain / columns, 1),
               [&](std::int64_t first, std::int64_t last) {
-                dtype == c10::kDouble ? pass.run<double>(first, last) : pass.run<float>(first, last);
+                if (dtype == c10::kDouble) {
+                  pass.run<double>(first, last);
+                } else {
+                  pass.run<float>(first, last);
+                }
               });
   return outputs;
 }

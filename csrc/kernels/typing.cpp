@@ -18,12 +18,15 @@ c10::ScalarType promoted(std::span<const std::size_t> operands, const std::vecto
   at::native::ResultTypeState state;
   for (const std::size_t operand : operands) {
     const auto [dtype, rank, computed_in] = types[operand];
-    c10::ScalarType& result = rank == Rank::kDimensions ? state.dimResult
-                              : rank == Rank::kNumber   ? state.wrappedResult
-                                                        : state.zeroResult;
+    c10::ScalarType* result = &state.zeroResult;
+    if (rank == Rank::kDimensions) {
+      result = &state.dimResult;
+    } else if (rank == Rank::kNumber) {
+      result = &state.wrappedResult;
+    }
     const c10::ScalarType own =
         rank == Rank::kNumber && is_real(dtype) ? c10::get_default_dtype_as_scalartype() : dtype;
-    result = result == c10::ScalarType::Undefined ? own : c10::promoteTypes(result, own);
+    *result = *result == c10::ScalarType::Undefined ? own : c10::promoteTypes(*result, own);
   }
   return at::native::result_type(state);
 }

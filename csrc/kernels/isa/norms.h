@@ -123,7 +123,9 @@ template <class Stored>
   const auto compute = [&](std::int64_t at, const auto& load) {
     using Number = decltype(load(input));
     Number x = (load(input + at) - Number(mean)) * Number(scale);
-    x = weight == nullptr ? x : x * load(weight + at);
+    if (weight != nullptr) {
+      x = x * load(weight + at);
+    }
     return bias == nullptr ? x : x + load(bias + at);
   };
   const auto vector = [](const Stored* from) { return load_widened(from); };

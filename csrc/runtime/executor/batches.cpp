@@ -59,8 +59,11 @@ Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
 
 std::int64_t rows_of(const Inputs& inputs) {
   std::optional<std::int64_t> first;
-  for_each_tensor(c10::ivalue::Tuple::create(inputs),
-                  [&](const at::Tensor& tensor) { first = first || tensor.dim() == 0 ? first : tensor.size(0); });
+  for_each_tensor(c10::ivalue::Tuple::create(inputs), [&](const at::Tensor& tensor) {
+    if (!first && tensor.dim() != 0) {
+      first = tensor.size(0);
+    }
+  });
   return first.value_or(0);
 }
 

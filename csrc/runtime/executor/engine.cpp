@@ -103,7 +103,9 @@ struct Gathering {
     std::erase(errors, nullptr);
     c10::IValue whole;
     try {
-      whole = errors.empty() ? join_batches(results, rows) : c10::IValue();
+      if (errors.empty()) {
+        whole = join_batches(results, rows);
+      }
       callers.hold(whole);
       Streams::current(with_streams).finish();
     } catch (...) {
@@ -185,7 +187,11 @@ void Engine::start_workers() {
   const bool has_cores =
       std::ranges::any_of(plan_.devices, [](const Plan::Device& each) { return !each.cores.empty(); });
   const int threads = at::get_num_threads();
-  const auto restore = c10::make_scope_exit([&] { has_cores ? at::set_num_threads(threads) : void(); });
+  const auto restore = c10::make_scope_exit([&] {
+    if (has_cores) {
+      at::set_num_threads(threads);
+    }
+  });
   scheduler_ = std::make_unique<Scheduler>(std::move(rules), in_flight_, [&](std::size_t worker) {
     if (worker < plan_.devices.size() && !plan_.devices[worker].cores.empty()) {
       take_cores(plan_.devices[worker]);

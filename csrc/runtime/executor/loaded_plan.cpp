@@ -87,7 +87,9 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
     const std::vector<std::size_t>& workers = execution.segments[number].devices;
     for (std::size_t copy = 0; copy < loaded.replicas[number].size(); ++copy) {
       const auto [streams, is_new] = by_worker.try_emplace(workers.empty() ? SIZE_MAX : workers[copy]);
-      streams->second = is_new ? Streams::fresh(loaded.with_streams) : streams->second;
+      if (is_new) {
+        streams->second = Streams::fresh(loaded.with_streams);
+      }
       loaded.replicas[number][copy].streams = streams->second;
     }
   }

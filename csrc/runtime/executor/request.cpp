@@ -48,7 +48,9 @@ Failure Request::gather(std::size_t segment, const Streams& streams, jit::Stack&
   const std::scoped_lock lock(mutex_);
   Failure first;
   for (const std::size_t earlier : execution.segments[segment].after) {
-    first = outcomes_[earlier].failure.segment < first.segment ? outcomes_[earlier].failure : first;
+    if (outcomes_[earlier].failure.segment < first.segment) {
+      first = outcomes_[earlier].failure;
+    }
     streams.wait_for(outcomes_[earlier].events);
   }
   for (std::size_t i = 0; i < stack.size(); ++i) {
@@ -97,7 +99,9 @@ std::map<std::int64_t, Message> Request::messages_of(std::size_t segment, const 
     messages[rank] = pack(std::move(values));
     if (loaded_->execution.segments[segment].outputs_change) {  // The write may come before the send, so copy.
       for (at::Tensor& tensor : messages[rank].tensors) {
-        tensor = tensor.defined() && !is_hollow(tensor) ? tensor.clone() : tensor;
+        if (tensor.defined() && !is_hollow(tensor)) {
+          tensor = tensor.clone();
+        }
       }
     }
   }
@@ -119,7 +123,9 @@ void Request::run(std::int64_t request, std::size_t segment, std::size_t replica
     if (!outcome.failure.error && (is_exit || !loaded_->deliveries[segment].empty())) {
       const c10::MultiStreamGuard current(streams.all());
       messages = messages_of(segment, stack);
-      callers_.hold(is_exit ? stack.front() : c10::IValue());
+      if (is_exit) {
+        callers_.hold(stack.front());
+      }
       streams.finish();
     }
     outcome.events = streams.mark();

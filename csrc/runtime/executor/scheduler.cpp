@@ -56,7 +56,9 @@ struct Scheduler::State {
         for (const std::size_t earlier : rule.after) {
           next[earlier].push_back(segment);
         }
-        last_in_turn = rule.in_turn ? segment : last_in_turn;
+        if (rule.in_turn) {
+          last_in_turn = segment;
+        }
         ++own_segments;
       }
     }
@@ -225,7 +227,9 @@ void Scheduler::arrive(std::int64_t request, std::size_t segment, std::shared_pt
 bool Scheduler::drain(Duration patience) {
   State& state = *state_;
   std::unique_lock lock(state.mutex);
-  state.refusal = state.refusal ? state.refusal : closed();
+  if (!state.refusal) {
+    state.refusal = closed();
+  }
   state.changed.notify_all();
   state.progress = Clock::now();
   while (!state.requests.empty() && Clock::now() - state.progress < patience) {
@@ -278,7 +282,11 @@ void Scheduler::join(Duration patience) {
   std::vector<std::thread> threads = std::exchange(threads_, {});
   lock.unlock();
   for (std::size_t i = 0; i < threads.size(); ++i) {
-    idle[i] ? threads[i].join() : threads[i].detach();
+    if (idle[i]) {
+      threads[i].join();
+    } else {
+      threads[i].detach();
+    }
   }
 }
 

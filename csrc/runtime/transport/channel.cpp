@@ -49,7 +49,9 @@ void Channel::carry(Way way, const at::Tensor& dense, bool by_device_backend) {
     work_is_by_device_backend_ = by_device_backend;
   }
   TORCH_CHECK(dense.is_cpu() ? work->wait(kForever) : work->wait(), "the channel is closed");
-  Streams::current(dense.is_cuda() ? std::vector{dense.device()} : std::vector<c10::Device>()).finish();
+  if (dense.is_cuda()) {
+    Streams::current({dense.device()}).finish();
+  }
   const std::scoped_lock lock(mutex_);
   work_.reset();
 }

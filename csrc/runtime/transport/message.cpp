@@ -40,7 +40,9 @@ bool is_hollow(const at::Tensor& tensor) {
 
 Message pack(std::vector<c10::IValue> values) {
   for (c10::IValue& value : values) {
-    value = value.tagKind() == "Uninitialized" ? c10::IValue() : std::move(value);  // Nothing will read it.
+    if (value.tagKind() == "Uninitialized") {
+      value = c10::IValue();  // Nothing will read it.
+    }
   }
   Message message{Message::Kind::kSegment};
   const std::vector<char> bytes = jit::pickle(c10::ivalue::Tuple::create(std::move(values)), &message.tensors);
@@ -56,7 +58,9 @@ Message pack(std::vector<c10::IValue> values) {
           "keep_together or pin");
     }
     tensor = tensor.resolve_conj().resolve_neg();
-    tensor = tensor.is_non_overlapping_and_dense() ? tensor : tensor.clone();
+    if (!tensor.is_non_overlapping_and_dense()) {
+      tensor = tensor.clone();
+    }
   }
   return message;
 }

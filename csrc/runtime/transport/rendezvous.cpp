@@ -58,7 +58,9 @@ Store store_of_the_job(std::int64_t rank, milliseconds timeout) {
   const std::scoped_lock lock(mutex);
   Store& store = (*stores)[address];
   try {
-    store = store ? store : Store(c10::make_intrusive<c10d::TCPStore>(host, options));
+    if (!store) {
+      store = Store(c10::make_intrusive<c10d::TCPStore>(host, options));
+    }
   } catch (const std::exception& error) {
     fail("rank 0 {} at {}: {}\n  check MASTER_ADDR and MASTER_PORT, and that all ranks were started",
          options.isServer ? "cannot listen" : "does not answer", address, root_cause(error.what()));
@@ -137,7 +139,9 @@ std::string compare_cards(Meeting& meeting, std::int64_t size, Duration timeout)
     }
     const std::string handshake = meeting.store->get_to_str(key);
     const std::string hash = handshake.substr(0, handshake.find(' '));
-    first = rank == 0 ? hash : first;
+    if (rank == 0) {
+      first = hash;
+    }
     if (hash != first) {
       return fmt::format(
           "the files of rank 0 and rank {} are from different plans\n  give each rank its file of one split", rank);

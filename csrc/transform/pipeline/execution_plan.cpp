@@ -65,7 +65,11 @@ class Cutter {
       if (open_blocks == 0 && !unpacks && (calls || pending_calls_)) {
         flush();
       }
-      open_blocks += node->kind() == prim::Enter ? 1 : node->kind() == prim::Exit ? -1 : 0;
+      if (node->kind() == prim::Enter) {
+        ++open_blocks;
+      } else if (node->kind() == prim::Exit) {
+        --open_blocks;
+      }
       pending_.push_back(node);
       pending_calls_ = pending_calls_ || calls;
     }

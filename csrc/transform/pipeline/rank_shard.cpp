@@ -22,7 +22,10 @@ void add_users(const ExecutionPlan& execution, Users& users) {
   for (const ExecutionPlan::Segment& segment : execution.segments) {
     for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
       const c10::IValue value = execution.slots[segment.inputs[i]].fixed.value_or(c10::IValue());
-      for_each_tensor(value.isModule() ? c10::IValue() : value, [&](const at::Tensor& tensor) {
+      if (value.isModule()) {
+        continue;
+      }
+      for_each_tensor(value, [&](const at::Tensor& tensor) {
         std::set<std::int64_t>& ranks = users[is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr];
         if (!segment.only_looks_at(i)) {
           ranks.insert(segment.rank);
