@@ -66,7 +66,8 @@ c10::IValue parse_literal(std::string_view word) {
   }
   double number = 0;
   const char* const end = std::to_address(word.end());
-  if (word.starts_with('d') && std::from_chars(std::to_address(word.begin() + 1), end, number).ptr == end) {
+  if (word.starts_with('d') &&
+      std::from_chars(std::to_address(word.begin() + 1), end, number) == std::from_chars_result{end, {}}) {
     return number;
   }
   return integer_of(word);

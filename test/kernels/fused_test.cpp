@@ -264,9 +264,9 @@ TEST(FusedKernels, ARecipeSurvivesItsTextAndADamagedOneIsRefused) {
   const std::string text =
       "1;aten::clamp t0 d-inf d0.1;aten::layer_norm s0 [2,3] None t1 d1e-05 True;aten::gelu s1 wtanh;return s2";
   EXPECT_EQ(Recipe::parse(text).text(), text);
-  for (const char* damaged :
-       {"", "1;return s0", "1;aten::relu s0;return s0", "1;aten::relu t-1;return s0", "1;aten::relu t0;return t0",
-        "1;aten::sort t0;return s0", "1;aten::relu.x t0;return s0"}) {
+  for (const char* damaged : {"", "1;return s0", "1;aten::relu s0;return s0", "1;aten::relu t-1;return s0",
+                              "1;aten::relu t0;return t0", "1;aten::sort t0;return s0", "1;aten::relu.x t0;return s0",
+                              "1;aten::mul.Scalar t0 d;return s0", "1;aten::mul.Scalar t0 d1e999;return s0"}) {
     EXPECT_TRUE(fails_with([&] { FusedKernel(Recipe::parse(damaged)); }, {"fuse the original"})) << damaged;
   }
   EXPECT_TRUE(fails_with([] { Recipe::parse("2;aten::relu t0;return s0"); }, {"format 2", "upgrade"}));
