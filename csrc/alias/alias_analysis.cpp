@@ -33,7 +33,7 @@ AliasAnalysis::AliasAnalysis(const Program& program, Effects& effects) {
 
 void AliasAnalysis::note_writes(const jit::Node* node, const Effects& effects) {
   for (const jit::Value* output : node->outputs()) {
-    if (node->kind() == c10::prim::Loop && alias_set(output) != kNone<AliasSetId>) {
+    if (node->kind() == prim::Loop && alias_set(output) != kNone<AliasSetId>) {
       sets_[alias_set(output)].is_loop_carried = true;
     }
   }

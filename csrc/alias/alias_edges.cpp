@@ -6,8 +6,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 void add(std::vector<AliasEdge>& edges, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
   const bool unrelated = (is_one_tensor(from->type()) && !holds_tensors(to->type())) ||
                          (is_one_tensor(to->type()) && !holds_tensors(from->type()));

@@ -11,8 +11,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Whether a copy of `value` may go stale at a position from `first` to `last`.
 bool outdated_within(const AnalyzedProgram& method, const jit::Value* value, std::size_t first, std::size_t last) {
   const auto event = std::ranges::lower_bound(method.copies.autograd_events, first);
@@ -80,7 +78,7 @@ class CopyRuleFinder {
       return;
     }
     for (Operand& operand : effect.operands) {
-      if (takes_gradient(node) && node->kind() != c10::aten::backward && operand.argument() == 1) {
+      if (takes_gradient(node) && node->kind() != aten::backward && operand.argument() == 1) {
         keep_identity(graph_.point_of.at(operand.value()));
       }
       const bool outlived = operand.viewed && !effect.consumes && operand.access != Access::kAsItIs &&

@@ -9,8 +9,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 constexpr std::size_t kForever = std::numeric_limits<std::size_t>::max();
 
 std::size_t horizon(const Effects& effects, const jit::Node* reader) {
@@ -32,7 +30,7 @@ class DependenceFinder {
     add_block(program_.graph->block());
     for (const jit::Node* node : effects_.order) {
       add_writes(node);
-      if (node->kind() == c10::aten::manual_seed || (effects_.of.at(node).draws && counts(node))) {
+      if (node->kind() == aten::manual_seed || (effects_.of.at(node).draws && counts(node))) {
         result_.draws.push_back({node, extend(draws_, node)});
       }
     }
@@ -176,7 +174,7 @@ class DependenceFinder {
         slot != nullptr && node->kind() == prim::SetAttr && !dormant) {
       extend(assignments_[slot], node);
     }
-    if (node->kind() == c10::aten::backward) {
+    if (node->kind() == aten::backward) {
       extend(gradients_, node);
     }
     for (const Operand& operand : effect.operands) {

@@ -8,8 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 bool is_write(const c10::AliasInfo* info) {
   return info != nullptr && (info->isWrite() || std::ranges::any_of(info->containedTypes(), &c10::AliasInfo::isWrite));
 }
@@ -34,7 +32,7 @@ bool must_stay_in_method(const jit::Node* node) {
 /// Autograd follows a transfer back to its source, so the tensors at both ends of its graph stay where they are. Only
 /// the gradients that it starts from must come to the outputs.
 Access access_for_gradient(const jit::Node* node, std::size_t input) {
-  const std::size_t start = node->kind() == c10::aten::backward ? 1 : 2;
+  const std::size_t start = node->kind() == aten::backward ? 1 : 2;
   if (input == start) {
     return Access::kCopy;
   }

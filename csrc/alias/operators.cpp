@@ -50,38 +50,15 @@ bool makes_overlapping_view(const Node* node) {
 }
 
 bool secretly_aliases(const Node* node, std::size_t input) {
-  static const Names kFirstInput{"dropout",
-                                 "feature_dropout",
-                                 "alpha_dropout",
-                                 "feature_alpha_dropout",
-                                 "type_as",
-                                 "atleast_1d",
-                                 "atleast_2d",
-                                 "atleast_3d",
-                                 "broadcast_tensors",
-                                 "meshgrid",
-                                 "cartesian_prod",
-                                 "unsafe_split",
-                                 "unsafe_chunk",
-                                 "_unsafe_view",
-                                 "to_dense",
-                                 "unsafe_split_with_sizes",
-                                 "sum_to_size",
-                                 "conj_physical",
-                                 "lift",
-                                 "dequantize",
-                                 "_grad_sum_to_size",
-                                 "_reshape_from_tensor",
-                                 "flatten_dense_tensors",
-                                 "unflatten_dense_tensors",
-                                 "_to_cpu",
-                                 "_pack_sequence",
-                                 "_saturate_weight_to_fp16",
-                                 "to_dense_backward",
-                                 "to_mkldnn_backward",
-                                 "cumprod_backward",
-                                 "_remove_batch_dim",
-                                 "data"};
+  // clang-format off
+  static const Names kFirstInput{
+      "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "type_as", "atleast_1d", "atleast_2d",
+      "atleast_3d", "broadcast_tensors", "meshgrid", "cartesian_prod", "unsafe_split", "unsafe_chunk", "_unsafe_view",
+      "to_dense", "unsafe_split_with_sizes", "sum_to_size", "conj_physical", "lift", "dequantize",
+      "_grad_sum_to_size", "_reshape_from_tensor", "flatten_dense_tensors", "unflatten_dense_tensors", "_to_cpu",
+      "_pack_sequence", "_saturate_weight_to_fp16", "to_dense_backward", "to_mkldnn_backward", "cumprod_backward",
+      "_remove_batch_dim", "data"};
+  // clang-format on
   const std::string_view name = short_name(node);
   if (name == "einsum") {  // With one operand it may be a permutation or a diagonal.
     const Node* list = node->input(1)->node();
@@ -117,41 +94,12 @@ bool is_undeclared(const Node* node) {
 }
 
 bool is_scalar_arithmetic(const Node* node) {
-  static const Names kNames{"add",
-                            "add_",
-                            "sub",
-                            "sub_",
-                            "rsub",
-                            "mul",
-                            "mul_",
-                            "div",
-                            "div_",
-                            "neg",
-                            "pow",
-                            "sqrt",
-                            "rsqrt",
-                            "reciprocal",
-                            "ceil",
-                            "floor",
-                            "fmod",
-                            "abs",
-                            "remainder",
-                            "floor_divide",
-                            "floor_divide_",
-                            "eq",
-                            "ne",
-                            "lt",
-                            "le",
-                            "gt",
-                            "ge",
-                            "detach",
-                            "Int",
-                            "Float",
-                            "Bool",
-                            "item",
-                            "IntImplicit",
-                            "FloatImplicit",
-                            "ScalarImplicit"};
+  // clang-format off
+  static const Names kNames{
+      "add", "add_", "sub", "sub_", "rsub", "mul", "mul_", "div", "div_", "neg", "pow", "sqrt", "rsqrt", "reciprocal",
+      "ceil", "floor", "fmod", "abs", "remainder", "floor_divide", "floor_divide_", "eq", "ne", "lt", "le", "gt",
+      "ge", "detach", "Int", "Float", "Bool", "item", "IntImplicit", "FloatImplicit", "ScalarImplicit"};
+  // clang-format on
   return kNames.contains(short_name(node));
 }
 

@@ -9,8 +9,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Breadth first. `neighbours(point, visit)` calls `visit` on each.
 template <class Neighbours>
 PointsToGraph::Points closure(const PointsToGraph& graph, PointsToGraph::Points found, Write kind,

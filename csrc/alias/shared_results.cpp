@@ -94,18 +94,18 @@ class ResultPaths {
 /// Whether one edge may pass the same memory on many times: in a loop that its source is outside of, or by joining
 /// lists.
 bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& edge) {
-  if (!is_one_tensor(edge.from->type()) && (node->kind() == c10::aten::mul || node->kind() == c10::aten::add ||
-                                            node->kind() == c10::Symbol::aten("extend"))) {
+  if (!is_one_tensor(edge.from->type()) &&
+      (node->kind() == aten::mul || node->kind() == aten::add || node->kind() == c10::Symbol::aten("extend"))) {
     return true;
   }
   const auto writes_it = [&](const Operand& each) { return each.is_written() && each.value() == edge.from; };
-  if (node->kind() == c10::prim::Loop ||
+  if (node->kind() == prim::Loop ||
       (effect.kind != TaskKind::kCompute && std::ranges::any_of(effect.operands, writes_it))) {
     return false;
   }
   for (const jit::Node* inner = node; inner->owningBlock() != edge.from->node()->owningBlock();) {
     inner = enclosing(inner);
-    if (inner == nullptr || inner->kind() == c10::prim::Loop) {
+    if (inner == nullptr || inner->kind() == prim::Loop) {
       return inner != nullptr;
     }
   }

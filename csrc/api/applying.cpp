@@ -1,7 +1,5 @@
 // From a plan to the split module.
 
-#include <algorithm>
-
 #include "api/planning.h"
 #include "support/guard.h"
 #include "transform/fuse/planned.h"

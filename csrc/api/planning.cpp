@@ -1,7 +1,5 @@
 #include "api/planning.h"
 
-#include <cleave/cleave.h>
-
 #include <algorithm>
 #include <utility>
 

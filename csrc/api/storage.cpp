@@ -55,8 +55,8 @@ void save_split(const jit::Module& module, const fs::path& path, const Plan& pla
     }
     check_name_is_free_for_ranks(path);
     std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
-    for_each_rank_shard(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& share) {
-      files.push_back(draft_module(share, file_of_rank(path, rank)));
+    for_each_rank_shard(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& shard) {
+      files.push_back(draft_module(shard, file_of_rank(path, rank)));
     });
     std::ranges::for_each(files, &AtomicFile::commit);
     remove_earlier_splits(path, ranks_of(plan));

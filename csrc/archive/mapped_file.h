@@ -3,18 +3,16 @@
 #include <cstddef>
 #include <thread>
 
+#include "support/immovable.h"
+
 namespace cleave {
 
 /// A memory-mapped file that keeps little of itself resident. LibTorch reads whole tensors in calls that offer no hook,
 /// so for a large file a background thread drops the resident pages every few milliseconds.
-class MappedFile {
+class MappedFile : Immovable {
  public:
   /// Writes never reach the file, and are lost when pages are dropped. `keeps_pages` turns the dropping off.
   MappedFile(int descriptor, std::size_t size, bool keeps_pages = false);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  MappedFile(MappedFile&&) = delete;
-  MappedFile& operator=(MappedFile&&) = delete;
   ~MappedFile();
 
   /// Null where the system cannot map the file.

@@ -12,7 +12,6 @@
 #include <torch/csrc/jit/serialization/storage_context.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <functional>
 #include <memory>
 

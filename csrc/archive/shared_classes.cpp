@@ -12,8 +12,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 c10::ClassTypePtr as_module_class(const c10::TypePtr& type) {
   return type->is_module() ? type->cast<c10::ClassType>() : nullptr;
 }

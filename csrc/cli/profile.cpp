@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include "cli/request.h"
 #include "support/files.h"

@@ -1,6 +1,5 @@
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <unordered_set>
 
 #include "cli/request.h"
@@ -26,7 +25,7 @@ Bytes weight_bytes(const jit::Module& module) {
   for (const jit::Module& each : module.modules()) {
     for (const jit::Method& method : each.get_methods()) {
       for (const jit::Node* node : all_nodes(*method.graph())) {
-        if (node->kind() == c10::prim::Constant && holds_tensors(node->output()->type())) {
+        if (node->kind() == prim::Constant && holds_tensors(node->output()->type())) {
           for_each_tensor(jit::toIValue(node->output()).value_or(c10::IValue()), add);
         }
       }

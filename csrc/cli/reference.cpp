@@ -18,7 +18,7 @@ void keep_on_host(const jit::Module& module) {
   for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
     jit::Graph& graph = *jit::toGraphFunction(*function).graph();
     for (jit::Node* node : all_nodes(graph)) {
-      const bool names_a_device = node->outputs().size() == 1 && node->kind() != c10::prim::device &&
+      const bool names_a_device = node->outputs().size() == 1 && node->kind() != prim::device &&
                                   node->output()->type()->kind() == c10::TypeKind::DeviceObjType;
       if (names_a_device) {
         const jit::WithInsertPoint guard(node);

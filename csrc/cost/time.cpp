@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "support/fail.h"
-#include "support/text.h"
 
 namespace cleave {
 namespace {

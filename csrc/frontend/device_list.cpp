@@ -1,7 +1,6 @@
 #include "frontend/device_list.h"
 
 #include <algorithm>
-#include <map>
 
 #include "frontend/machine.h"
 #include "graph/devices.h"

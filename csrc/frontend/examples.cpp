@@ -38,7 +38,7 @@ std::vector<c10::IValue> values_in_code(const jit::Module& module, const std::st
   }
   const Inlined inlined = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue());
   for_each_node(inlined.graph->block(), [&](const jit::Node* node) {
-    if (node->kind() == c10::prim::Constant && node->output()->type()->kind() == c10::TypeKind::StringType) {
+    if (node->kind() == prim::Constant && node->output()->type()->kind() == c10::TypeKind::StringType) {
       values.emplace_back(node->s(c10::attr::value));
     }
   });

@@ -72,7 +72,7 @@ std::unordered_set<std::string> rebound_attributes(const jit::Module& module) {
     }
     for (jit::Function* function : functions_of(each)) {
       for_each_node(jit::toGraphFunction(*function).graph()->block(), [&](const jit::Node* node) {
-        if (node->kind() == c10::prim::SetAttr) {
+        if (node->kind() == prim::SetAttr) {
           names.insert(node->s(c10::attr::name));
         }
       });

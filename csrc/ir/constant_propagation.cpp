@@ -56,13 +56,13 @@ void evaluate_block(const Program& program, jit::Block* block, bool dormant, Kno
     constants.dormant.insert(block);
   }
   for (jit::Node* node : block->nodes()) {
-    if (node->kind() == c10::prim::Constant) {
+    if (node->kind() == prim::Constant) {
       note(node->output(), jit::toIValue(node->output()), constants);
-    } else if (node->kind() == c10::prim::GetAttr && program.attributes.contains(node->output())) {
+    } else if (node->kind() == prim::GetAttr && program.attributes.contains(node->output())) {
       note(node->output(), program.attributes.at(node->output()).value, constants);
-    } else if (node->kind() == c10::prim::If) {
+    } else if (node->kind() == prim::If) {
       evaluate_branches(program, node, dormant, constants);
-    } else if (node->kind() == c10::prim::Loop) {
+    } else if (node->kind() == prim::Loop) {
       evaluate_block(program, node->blocks()[0], dormant, constants);
     } else {
       evaluate_operator(node, constants);

@@ -10,7 +10,7 @@ namespace {
 
 bool is_seeded(const jit::Node* constant) {
   return std::ranges::any_of(constant->output()->uses(),
-                             [](const jit::Use& use) { return use.user->kind() == c10::aten::manual_seed; });
+                             [](const jit::Use& use) { return use.user->kind() == aten::manual_seed; });
 }
 
 at::Generator generator_of(const jit::Node* constant) {
@@ -23,7 +23,7 @@ void unfold_generators(jit::Graph& graph) {
   std::unordered_map<const c10::GeneratorImpl*, std::vector<jit::Node*>> constants_of;
   std::vector<const c10::GeneratorImpl*> order;
   for (jit::Node* node : all_nodes(graph)) {
-    if (node->kind() == c10::prim::Constant && node->output()->type()->kind() == c10::TypeKind::GeneratorType) {
+    if (node->kind() == prim::Constant && node->output()->type()->kind() == c10::TypeKind::GeneratorType) {
       order.push_back(generator_of(node).unsafeGetGeneratorImpl());
       constants_of[order.back()].push_back(node);
     }

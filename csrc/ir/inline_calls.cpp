@@ -13,8 +13,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Limits nesting, because Cleave's passes and LibTorch recurse on blocks and could overflow the stack.
 constexpr int kDeepest = 500;
 
@@ -116,7 +114,7 @@ class Inliner {
     const jit::WithCurrentScope scope(*graph_, frame.scope);
     if (node->kind() == prim::ConstantChunk) {  // The executor's form of `chunk`, which has no schema.
       jit::Value* chunks = graph_->insert(
-          c10::aten::chunk, {frame.values.at(node->input()), node->i(c10::attr::chunks), node->i(c10::attr::dim)});
+          aten::chunk, {frame.values.at(node->input()), node->i(c10::attr::chunks), node->i(c10::attr::dim)});
       return graph_->insertNode(graph_->createListUnpack(chunks, node->outputs().size()))->outputs().vec();
     }
     if (node->kind() == prim::fork) {

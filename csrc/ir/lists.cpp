@@ -8,9 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace aten = c10::aten;
-namespace prim = c10::prim;
-
 /// Whether a use only reads its list. For a list of tensors, the user must also compute on them.
 bool only_reads(const jit::Use& use, bool has_tensors) {
   return only_looks_at(use) && (!has_tensors || computes_on_tensors(use.user));

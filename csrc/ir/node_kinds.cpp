@@ -29,12 +29,13 @@ bool asks_for_layout(const Node* node) {
 }
 
 bool computes_on_tensors(const Node* node) {
+  // clang-format off
   static const Names kQueries{
-      "size",       "dim",           "numel",           "len",           "shape",        "dtype",
-      "layout",     "requires_grad", "element_size",    "itemsize",      "nbytes",       "is_floating_point",
-      "is_complex", "is_signed",     "is_sparse",       "is_sparse_csr", "is_quantized", "is_nested",
-      "is_mkldnn",  "is_leaf",       "is_same_size",    "result_type",   "NumToTensor",  "_size_if_not_equal",
-      "sym_size",   "sym_numel",     "_shape_as_tensor"};
+      "size", "dim", "numel", "len", "shape", "dtype", "layout", "requires_grad", "element_size", "itemsize",
+      "nbytes", "is_floating_point", "is_complex", "is_signed", "is_sparse", "is_sparse_csr", "is_quantized",
+      "is_nested", "is_mkldnn", "is_leaf", "is_same_size", "result_type", "NumToTensor", "_size_if_not_equal",
+      "sym_size", "sym_numel", "_shape_as_tensor"};
+  // clang-format on
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || kQueries.contains(short_name(node)) || asks_for_device(node) || asks_for_layout(node) ||
       short_name(node).starts_with("__is") || node->kind() == c10::prim::grad) {

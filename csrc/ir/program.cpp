@@ -12,7 +12,6 @@
 #include <map>
 #include <ranges>
 #include <set>
-#include <vector>
 
 #include "ir/inline_calls.h"
 #include "ir/lists.h"
@@ -23,8 +22,6 @@
 
 namespace cleave {
 namespace {
-
-namespace prim = c10::prim;
 
 [[noreturn]] void refuse(const std::string& task, const jit::Node* node, std::string_view what,
                          std::string_view remedy) {
@@ -45,7 +42,7 @@ void spell_out_device(jit::Node* node) {
   if (node->kind() == c10::Symbol::aten("cpu") || node->kind() == c10::Symbol::aten("cuda")) {
     jit::Graph& graph = *node->owningGraph();
     const jit::WithInsertPoint guard(node);
-    jit::Value* moved = graph.insert(c10::aten::to, {node->input(), graph.insertConstant(c10::Device(c10::kCPU))});
+    jit::Value* moved = graph.insert(aten::to, {node->input(), graph.insertConstant(c10::Device(c10::kCPU))});
     moved->node()->setScope(node->scope());
     node->output()->replaceAllUsesWith(moved);
     node->destroy();

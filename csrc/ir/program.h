@@ -11,7 +11,9 @@
 
 namespace cleave {
 
+namespace aten = c10::aten;
 namespace jit = torch::jit;
+namespace prim = c10::prim;
 
 /// An attribute of a module, by its path from the root.
 struct Attribute {

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kMostUses = 512;
 
 /// The node kind of a stand-in. It aliases its input, and inlining has removed all other nodes of this kind.
-constexpr c10::Symbol kStandIn = c10::prim::profile;
+constexpr c10::Symbol kStandIn = prim::profile;
 
 /// Moves the attribute reads to `apart`, and returns them. Each used one leaves a stand-in that holds its index.
 std::vector<jit::Node*> take_out(jit::Graph& graph, const Attributes& attributes, jit::Graph& apart) {

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <unordered_set>
-#include <vector>
 
 #include "support/fail.h"
 

@@ -6,7 +6,6 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <mutex>
 
 #include "kernels/elementwise.h"
 #include "kernels/lowering.h"

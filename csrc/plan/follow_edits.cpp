@@ -7,7 +7,6 @@
 
 #include "graph/constraints.h"
 #include "graph/verify.h"
-#include "plan/build.h"
 #include "plan/edits.h"
 #include "plan/resolve.h"
 #include "support/fail.h"

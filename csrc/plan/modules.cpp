@@ -1,11 +1,7 @@
 #include "plan/modules.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <unordered_set>
-
-#include "support/text.h"
 
 namespace cleave {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "graph/constraints.h"
 #include "graph/operator_support.h"

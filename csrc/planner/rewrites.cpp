@@ -1,6 +1,5 @@
 #include "planner/rewrites.h"
 
-#include <algorithm>
 #include <map>
 #include <tuple>
 

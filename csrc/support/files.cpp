@@ -11,7 +11,6 @@
 #include <random>
 #include <system_error>
 
-#include "support/fail.h"
 #include "support/interrupt.h"
 #include "support/text.h"
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "support/fail.h"
+#include "support/immovable.h"
 
 namespace cleave {
 
@@ -32,13 +33,9 @@ auto parse_file(const std::filesystem::path& path, std::string_view what, const 
 }
 
 /// A file that appears under its name whole or not at all. Until `commit`, it has no name where the system allows.
-class AtomicFile {
+class AtomicFile : Immovable {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  AtomicFile(AtomicFile&&) = delete;
-  AtomicFile& operator=(AtomicFile&&) = delete;
   ~AtomicFile();
 
   /// Never throws, since LibTorch's writer cannot unwind. `check` and `commit` report a failure.

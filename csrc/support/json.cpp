@@ -1,6 +1,5 @@
 #include "support/json.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "support/fail.h"

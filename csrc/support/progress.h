@@ -5,6 +5,8 @@
 #include <string>
 #include <thread>
 
+#include "support/immovable.h"
+
 namespace cleave {
 
 /// From now on, long steps draw a bar while standard error is a terminal. A program that embeds Cleave gets none.
@@ -14,15 +16,10 @@ void allow_progress_bars();
 bool is_terminal(int descriptor);
 
 /// A step that may take long. Its bar is erased when it ends, and a step inside or beside another has none.
-class Progress {
+class Progress : Immovable {
  public:
   /// Without a `total`, the bar shows only that the step goes on.
   explicit Progress(std::string label, std::int64_t total = 0);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  Progress(Progress&&) = delete;
-  Progress& operator=(Progress&&) = delete;
-  ~Progress() = default;
 
   void advance(std::int64_t amount = 1) { done_.fetch_add(amount, std::memory_order_relaxed); }
 

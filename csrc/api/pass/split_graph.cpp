@@ -49,8 +49,7 @@ bool is_split(jit::Graph& graph) {
   std::optional<c10::Device> first;
   for_each_node(graph.block(), [&, resident = cached_weight_kind()](const jit::Node* node) {
     split = split || node->kind() == resident;
-    if (node->kind() == c10::prim::Constant && is_tensor(node->output()->type()) &&
-        node->hasAttribute(c10::attr::value)) {
+    if (node->kind() == prim::Constant && is_tensor(node->output()->type()) && node->hasAttribute(c10::attr::value)) {
       if (const at::Tensor& tensor = node->t(c10::attr::value); tensor.defined() && tensor.dim() > 0) {
         first = first.value_or(tensor.device());
         split = split || first != tensor.device();

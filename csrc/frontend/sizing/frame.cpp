@@ -51,7 +51,7 @@ void Frame::bind(const jit::Value* value, c10::IValue content, bool bounded) {
 }
 
 void Frame::drop(const jit::Value* value) {
-  if (value->node()->kind() != c10::prim::Constant && !method_.program.attributes.contains(value)) {
+  if (value->node()->kind() != prim::Constant && !method_.program.attributes.contains(value)) {
     bindings_.erase(value);
   }
 }

@@ -20,7 +20,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
 using jit::Stack;
 
 /// A branch that runs against its own condition may never end.
@@ -327,7 +326,7 @@ class Interpreter {
       for_each_tensor(frame_[base].value, [&](const at::Tensor& tensor) { recorder_.run_beside(tensor); });
     }
     const bool with_autograd = method_.effects.takes_gradients && !on_shapes_;
-    const bool may_copy = (node->kind() == c10::aten::view || node->kind() == c10::aten::view_as) &&
+    const bool may_copy = (node->kind() == aten::view || node->kind() == aten::view_as) &&
                           effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
     const Stack arguments = with_autograd ? stack : Stack();
     Observation seen;
@@ -345,7 +344,7 @@ class Interpreter {
       fresh += recorder_.make(result);
     }
     // The executor turns `addmm` into `mm` and `add`.
-    const Bytes intermediate = node->kind() == c10::aten::addmm ? fresh : 0;
+    const Bytes intermediate = node->kind() == aten::addmm ? fresh : 0;
     recorder_.step().workspace = std::max<Bytes>(seen.most_allocated - fresh, 0) + intermediate + left_over;
     recorder_.step().flops = seen.flops;
     if (takes_gradient(node)) {
@@ -416,7 +415,7 @@ class Interpreter {
     // use, or the end of the region, holds them anyway.
     const bool held_later =
         !content.isTensor() && effect.kind == TaskKind::kHost && !is_last_use(node, value) &&
-        (node->kind() == c10::aten::append || (!operand.is_written() && node->owningBlock()->owningNode() != nullptr));
+        (node->kind() == aten::append || (!operand.is_written() && node->owningBlock()->owningNode() != nullptr));
     if (!held_later) {
       recorder_.hold(content);
     }

@@ -1,7 +1,5 @@
 #include "frontend/sizing/recorder.h"
 
-#include <algorithm>
-
 #include "ir/values.h"
 
 namespace cleave {

@@ -8,7 +8,6 @@
 #include <ATen/ops/ones.h>
 
 #include <algorithm>
-#include <string_view>
 #include <unordered_map>
 
 #include "ir/values.h"

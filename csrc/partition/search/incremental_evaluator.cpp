@@ -1,7 +1,6 @@
 #include "partition/search/incremental_evaluator.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <ranges>
 

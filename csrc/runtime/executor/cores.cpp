@@ -3,8 +3,6 @@
 #include <ATen/Parallel.h>
 #include <sched.h>
 
-#include <algorithm>
-
 #include "kernels/kernel.h"
 #include "support/fail.h"
 

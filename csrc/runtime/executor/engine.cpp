@@ -58,8 +58,8 @@ std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
 }
 
 /// The device backend from rank `from` to `to`. A process group orders both directions together, so each has its own.
-DeviceBackend shortcut_for(const Plan& plan, const std::vector<c10::Device>& devices,
-                           const std::vector<std::string>& groups, int from, int to) {
+DeviceBackend device_backend_for(const Plan& plan, const std::vector<c10::Device>& devices,
+                                 const std::vector<std::string>& groups, int from, int to) {
   if (groups.empty()) {
     return {};
   }
@@ -120,14 +120,14 @@ struct Gathering {
 Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options)
     : plan_(std::move(plan)), options_(std::move(options)) {
   check_options(options_);
-  const c10::IValue share = split.attr(kRankAttribute, c10::IValue());
+  const c10::IValue shard = split.attr(kRankAttribute, c10::IValue());
   std::optional<std::int64_t> rank;
-  if (ranks_of(plan_) > 1 && (share.isInt() || rank_from_environment())) {
+  if (ranks_of(plan_) > 1 && (shard.isInt() || rank_from_environment())) {
     const auto gloo =
-        meet_ranks({plan_.to_json(), share.toOptional<std::int64_t>(), ranks_of(plan_)}, Duration(options_.timeout));
+        meet_ranks({plan_.to_json(), shard.toOptional<std::int64_t>(), ranks_of(plan_)}, Duration(options_.timeout));
     rank = gloo->getRank();
     const auto device_backend = [&](int from, int to) {
-      return shortcut_for(plan_, devices, options_.process_groups, from, to);
+      return device_backend_for(plan_, devices, options_.process_groups, from, to);
     };
     peers_ = std::make_shared<Peers>(gloo, device_backend, Duration(options_.timeout));
     post_ = [peers = peers_](std::int64_t to, Message message) { peers->send(to, std::move(message)); };

@@ -7,20 +7,17 @@
 #include "plan/stage_run.h"
 #include "runtime/executor/batch_arguments.h"
 #include "runtime/executor/request.h"
+#include "support/immovable.h"
 
 namespace cleave {
 
 class Peers;
 
 /// The implementation of `Pipeline`. It delivers results through `Reply` callbacks instead of futures. Thread-safe.
-class Engine {
+class Engine : Immovable {
  public:
   /// `devices[i]` is the torch device for `plan.devices[i]`.
   Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options);
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
-  Engine(Engine&&) = delete;
-  Engine& operator=(Engine&&) = delete;
   ~Engine();
 
   /// Starts a request, once there is room for one more in flight. If this throws, `reply` is never called.

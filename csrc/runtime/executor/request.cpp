@@ -128,7 +128,7 @@ void Request::run(std::int64_t request, std::size_t segment, std::size_t replica
       }
       streams.finish();
     }
-    outcome.events = streams.mark();
+    outcome.events = streams.record();
   } catch (...) {
     outcome.failure = {segment, std::current_exception()};
   }

@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/immovable.h"
+
 /// A pipeline's queues and worker threads. They do not use LibTorch, so ThreadSanitizer can check all of their code.
 namespace cleave {
 
@@ -23,13 +25,8 @@ struct SegmentRule {
 };
 
 /// One request's work. Segments that do not follow one another may run at once, and `cancel` may come at any time.
-class Job {
+class Job : Immovable {
  public:
-  Job() = default;
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  Job(Job&&) = delete;
-  Job& operator=(Job&&) = delete;
   virtual ~Job() = default;
 
   /// Runs one segment, and must not throw. `replica` is the worker's index in the segment's `SegmentRule::workers`.
@@ -54,14 +51,10 @@ struct SegmentRun {
 };
 
 /// Runs all segments of each request on worker threads. A worker serves the oldest ready request first. Thread-safe.
-class Scheduler {
+class Scheduler : Immovable {
  public:
   /// Starts the workers one at a time. Each first calls `prepare` with its number; an exception from it is rethrown.
   Scheduler(std::vector<SegmentRule> rules, std::int64_t in_flight, const std::function<void(std::size_t)>& prepare);
-  Scheduler(const Scheduler&) = delete;
-  Scheduler& operator=(const Scheduler&) = delete;
-  Scheduler(Scheduler&&) = delete;
-  Scheduler& operator=(Scheduler&&) = delete;
   ~Scheduler();
 
   /// Waits until fewer than `in_flight` requests are open, then runs the entry segment. Throws after `drain` or `stop`.

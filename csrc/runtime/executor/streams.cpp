@@ -42,7 +42,7 @@ void Streams::hold(const c10::IValue& value) const {
   }
 }
 
-Events Streams::mark() const {
+Events Streams::record() const {
   if (streams_.empty()) {
     return nullptr;
   }

@@ -30,7 +30,7 @@ class Streams {
   /// Keeps the allocator from reusing a value's memory before the work on these streams is done.
   void hold(const c10::IValue& value) const;
 
-  [[nodiscard]] Events mark() const;
+  [[nodiscard]] Events record() const;
 
   /// Blocks the host until all work queued on these streams is done.
   void finish() const;

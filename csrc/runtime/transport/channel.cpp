@@ -17,7 +17,7 @@ constexpr std::int64_t kFrame = 256;
 /// gloo's waits must never time out: it would close the connections to all ranks, and none could be told why.
 constexpr std::chrono::hours kForever{24 * 365 * 10};
 
-enum Carriage : std::uint8_t { kUndefined, kHollow, kByGloo, kByShortcut };
+enum Carriage : std::uint8_t { kUndefined, kHollow, kByGloo, kByDeviceBackend };
 
 std::int64_t numbers_for(std::size_t bytes) {
   return static_cast<std::int64_t>((bytes + sizeof(std::int64_t) - 1) / sizeof(std::int64_t));
@@ -87,7 +87,7 @@ void Channel::send(const Message& message) {
     }
     const bool by_device_backend = device_backend_.backend && tensor.device() == device_backend_.leaving;
     head.insert(head.end(), {is_hollow(tensor)   ? kHollow
-                             : by_device_backend ? kByShortcut
+                             : by_device_backend ? kByDeviceBackend
                                                  : kByGloo,
                              static_cast<std::int64_t>(tensor.scalar_type()),
                              static_cast<std::int64_t>(tensor.device().type()), tensor.device().index(), tensor.dim()});
@@ -138,8 +138,9 @@ Message Channel::receive() {
       continue;
     }
     tensor = at::empty_strided(
-        sizes, strides, at::TensorOptions(dtype).device(carriage == kByShortcut ? device_backend_.landing : c10::kCPU));
-    carry(Way::kIn, tensor, carriage == kByShortcut);
+        sizes, strides,
+        at::TensorOptions(dtype).device(carriage == kByDeviceBackend ? device_backend_.landing : c10::kCPU));
+    carry(Way::kIn, tensor, carriage == kByDeviceBackend);
   }
   std::memcpy(message.text.data(), at, message.text.size());
   return message;

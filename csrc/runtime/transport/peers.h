@@ -6,6 +6,7 @@
 
 #include "runtime/executor/scheduler.h"
 #include "runtime/transport/channel.h"
+#include "support/immovable.h"
 
 namespace cleave {
 
@@ -13,7 +14,7 @@ namespace cleave {
 ///
 /// Every rank watches every other. The first to find a rank dead or silent tells the rest, so that all errors name the
 /// rank at fault, and not a rank that shut down in response.
-class Peers {
+class Peers : Immovable {
  public:
   /// Callbacks from this class's threads. None is called after `close` has returned.
   struct Handlers {
@@ -25,10 +26,6 @@ class Peers {
   /// `device_backend(from, to)` returns the device backend for messages from one rank to another.
   Peers(const c10::intrusive_ptr<c10d::Backend>& gloo, const std::function<DeviceBackend(int, int)>& device_backend,
         Duration timeout);
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
-  Peers(Peers&&) = delete;
-  Peers& operator=(Peers&&) = delete;
   ~Peers();
 
   void start(Handlers handlers);

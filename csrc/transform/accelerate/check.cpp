@@ -61,7 +61,7 @@ class AccelerateRun {
   }
 
   void visit_region(const jit::Node* node) {
-    const std::size_t skipped = node->kind() == c10::prim::Loop ? 1 : 0;  // A loop's counter and condition.
+    const std::size_t skipped = node->kind() == prim::Loop ? 1 : 0;  // A loop's counter and condition.
     for (const jit::Block* block : node->blocks()) {
       for (std::size_t i = skipped; i < block->inputs().size(); ++i) {
         devices_[block->inputs()[i]] = Places(devices_[node->input(i + 1)]);

@@ -187,7 +187,7 @@ class Fuser {
       result_.origins.erase(node);
     }
     const jit::Node* maker = replace(nodes, std::move(call));
-    if (maker->kind() == c10::prim::ListUnpack) {
+    if (maker->kind() == prim::ListUnpack) {
       names_[maker] = group.name + "/prim::ListUnpack";
       result_.origins[maker] = {};
       maker = maker->input()->node();

@@ -1,7 +1,6 @@
 #include "transform/fuse/groups.h"
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_set>
 
 #include "support/disjoint_sets.h"

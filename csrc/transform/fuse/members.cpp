@@ -8,7 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace aten = c10::aten;
 using Kind = Recipe::Operand::Kind;
 
 std::optional<c10::IValue> literal_of(const jit::Value* value) {

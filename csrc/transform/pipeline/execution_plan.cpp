@@ -18,7 +18,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
 using Nodes = std::vector<jit::Node*>;
 
 /// Removes tuples that are built only to be unpacked: they would make a stage's results look like aliases.
@@ -240,7 +239,7 @@ class Cutter {
 
 /// Random operators run on rank 0, so seeding another rank's copy of a generator would have no effect on them.
 void refuse_seeding_on_other_ranks(const ExecutionPlan& execution) {
-  const auto seeds = [](const jit::Node* node) { return node->kind() == c10::aten::manual_seed; };
+  const auto seeds = [](const jit::Node* node) { return node->kind() == aten::manual_seed; };
   for (const ExecutionPlan::Segment& segment : execution.segments) {
     if (segment.rank != 0 && std::ranges::any_of(all_nodes(*segment.graph), seeds)) {
       fail(

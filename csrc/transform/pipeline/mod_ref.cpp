@@ -8,8 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// The segments as one graph again.
 struct Whole {
   std::shared_ptr<jit::Graph> graph = std::make_shared<jit::Graph>();
@@ -52,13 +50,13 @@ Whole join_segments(const ExecutionPlan& execution, const jit::Module& split) {
 
 bool is_observable(const jit::Node* node, const Effect& effect) {
   const bool is_harmless =
-      node->kind() == prim::RaiseException || node->kind() == c10::aten::warn || node->kind() == prim::SetAttr;
+      node->kind() == prim::RaiseException || node->kind() == aten::warn || node->kind() == prim::SetAttr;
   return effect.draws || effect.kind == TaskKind::kGlue || (effect.side_effects && !is_harmless);
 }
 
 /// `set_data` on a tensor that nothing has seen yet is how a split moves its results, and no write.
 bool is_visible_write(const jit::Node* node, const Operand& operand) {
-  return operand.is_written_now() && !(node->kind() == c10::aten::set_data && operand.value()->node() == node->prev());
+  return operand.is_written_now() && !(node->kind() == aten::set_data && operand.value()->node() == node->prev());
 }
 
 class ModRefFinder {

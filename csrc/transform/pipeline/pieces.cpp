@@ -32,8 +32,8 @@ std::vector<std::vector<jit::Node*>> pieces_of(jit::Graph& stage, const std::fun
     pieces.back().push_back(node);
     const auto holds_tensor = [](const jit::Value* output) { return is_tensor(output->type()); };
     has_started = has_started || waits;
-    has_work = has_work ||
-               (has_started && node->kind() != c10::aten::to && std::ranges::any_of(node->outputs(), holds_tensor));
+    has_work =
+        has_work || (has_started && node->kind() != aten::to && std::ranges::any_of(node->outputs(), holds_tensor));
     is_tied = is_tied || node->hasSideEffects();
   }
   return pieces;

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <torch/csrc/jit/api/function_impl.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 
@@ -73,9 +72,9 @@ void for_each_rank_shard(jit::Module split, const Plan& plan, const std::vector<
       const at::Tensor content = is_needed ? tensor : at::zeros({}, tensor.dtype()).expand(tensor.sizes());
       return claim_device(content, is_here ? tensor.device() : c10::kCPU).set_requires_grad(tensor.requires_grad());
     });
-    jit::Module share = keep_own(split._ivalue()).toModule();
-    share.setattr(kRankAttribute, rank);
-    take(rank, share);
+    jit::Module shard = keep_own(split._ivalue()).toModule();
+    shard.setattr(kRankAttribute, rank);
+    take(rank, shard);
   }
 }
 

@@ -14,6 +14,6 @@ std::filesystem::path file_of_rank(const std::filesystem::path& path, std::int64
 /// one-element placeholders, and whose methods raise unless a pipeline runs them. The tensors of `split` must only
 /// claim their devices (see `claim_device`), and `split` is modified. `devices[i]` is for `plan.devices[i]`.
 void for_each_rank_shard(jit::Module split, const Plan& plan, const std::vector<c10::Device>& devices,
-                         const std::function<void(std::int64_t rank, const jit::Module& share)>& take);
+                         const std::function<void(std::int64_t rank, const jit::Module& shard)>& take);
 
 }  // namespace cleave

@@ -14,8 +14,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Keeps the executor from dropping a node that is there for its draw, or for a write that shows only through a
 /// container or through an alias that a loop carries.
 void protect(const Program& program) {

@@ -10,8 +10,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// The original arguments that the pruned module does not take.
 std::vector<ItemId> dropped_arguments(const SliceContext& context) {
   std::vector<ItemId> dropped;

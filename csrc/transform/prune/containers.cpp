@@ -10,9 +10,6 @@
 namespace cleave {
 namespace {
 
-namespace aten = c10::aten;
-namespace prim = c10::prim;
-
 std::optional<std::string> key_of(const jit::Value* value) {
   const c10::IValue key = jit::toIValue(value).value_or(c10::IValue());
   if (key.isInt()) {

@@ -15,9 +15,6 @@
 namespace cleave {
 namespace {
 
-namespace aten = c10::aten;
-namespace prim = c10::prim;
-
 std::optional<std::size_t> field_of(const c10::TupleType& tuple, const std::string& part) {
   const auto count = static_cast<std::int64_t>(tuple.elements().size());
   if (const std::optional<std::int64_t> at = parse_integer(part); at && *at >= -count && *at < count) {

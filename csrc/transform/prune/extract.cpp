@@ -9,9 +9,6 @@
 namespace cleave {
 namespace {
 
-namespace aten = c10::aten;
-namespace prim = c10::prim;
-
 /// Copying takes linear time. Destroying the other nodes would not: each searches the uses of its inputs.
 class Extractor {
  public:

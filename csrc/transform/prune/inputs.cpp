@@ -20,7 +20,7 @@ std::string listed(const std::vector<std::string>& names) {
 std::optional<std::string> name_of(const DependenceGraph::Item& item, Places& places) {
   if (item.value != nullptr) {  // One that is an input from its module's end on is needed from its node on.
     const auto is_cut = [](const jit::Use& use) {
-      return use.user->kind() == c10::prim::Print && use.user->hasAttribute(c10::attr::name);
+      return use.user->kind() == prim::Print && use.user->hasAttribute(c10::attr::name);
     };
     return std::ranges::any_of(item.value->uses(), is_cut) ? places.node_name_of(item.value)
                                                            : places.name_of(item.value);

@@ -13,8 +13,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Whether two nodes are in different branches of one `If`.
 bool exclude_each_other(const jit::Node* first, const jit::Node* second) {
   for (; first != nullptr; first = enclosing(first)) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ir/values.h"
+#include "support/immovable.h"
 
 namespace cleave {
 
@@ -18,14 +19,9 @@ enum class Relocation : std::uint8_t {
 };
 
 /// Puts tensors on devices storage by storage, so that views and tied weights stay so.
-class Relocator {
+class Relocator : Immovable {
  public:
   explicit Relocator(Relocation how);
-  Relocator(const Relocator&) = delete;
-  Relocator& operator=(const Relocator&) = delete;
-  Relocator(Relocator&&) = delete;
-  Relocator& operator=(Relocator&&) = delete;
-  ~Relocator() = default;
 
   /// All tensors of one storage must be given the same device.
   at::Tensor operator()(const at::Tensor& tensor, c10::Device device);

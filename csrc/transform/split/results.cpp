@@ -87,11 +87,11 @@ jit::Value* emit_move_keeping_views(jit::Value* value, jit::Value* device) {
   jit::Graph& graph = *value->owningGraph();
   jit::Value* tensors = graph.insertNode(graph.createList(c10::TensorType::get(), {}))->output();
   emit_map(value, [&](jit::Value* tensor) {
-    graph.insert(c10::aten::append, {tensors, tensor});
+    graph.insert(aten::append, {tensors, tensor});
     return tensor;
   });
   jit::Value* moved = jit::insertGraph(graph, *move_all.graph, {tensors, device}).front();
-  return emit_map(value, [&](jit::Value* /*tensor*/) { return graph.insert(c10::aten::pop, {moved, 0}); });
+  return emit_map(value, [&](jit::Value* /*tensor*/) { return graph.insert(aten::pop, {moved, 0}); });
 }
 
 }  // namespace cleave

@@ -144,7 +144,7 @@ class Rewriter {
     jit::Graph& graph = *method.program.graph;
     std::vector<jit::Value*> constants;
     for_each_node(graph.block(), [&](jit::Node* node) {
-      if (node->kind() == c10::prim::Constant && holds_tensors(node->output()->type()) &&
+      if (node->kind() == prim::Constant && holds_tensors(node->output()->type()) &&
           !method.effects.host_scalars.contains(node->output()) && !node->output()->mustBeNone()) {
         constants.push_back(node->output());
       }

@@ -2,7 +2,6 @@
 
 #include <torch/csrc/jit/frontend/schema_matching.h>
 
-#include <algorithm>
 #include <ranges>
 
 #include "ir/builder.h"

@@ -1,8 +1,5 @@
 #include "transform/split/transfers.h"
 
-#include <algorithm>
-#include <map>
-
 #include "alias/operators.h"
 #include "ir/builder.h"
 #include "ir/values.h"
@@ -73,7 +70,7 @@ class TransferInserter {
   /// comes from another stage, and would then fold the cast into a tensor constant without a value.
   void bypass_casts_of_none() {
     for (jit::Node* node : method_.effects.order) {
-      if (node->kind() == c10::prim::unchecked_cast && node->input()->mustBeNone()) {
+      if (node->kind() == prim::unchecked_cast && node->input()->mustBeNone()) {
         node->output()->replaceAllUsesWith(
             graph_.createUninitialized(node->output()->type())->insertBefore(node)->output());
       }
@@ -144,11 +141,11 @@ class TransferInserter {
   /// A copy of an expanded tensor has other strides, and so has what is computed from it. They may not allow a `view`
   /// that the original's did, so the tensor is first reshaped. That copies only if it has to.
   void allow_view(jit::Node* node) {
-    const bool by_sizes = node->kind() == c10::aten::view && node->input(1)->type()->kind() == c10::TypeKind::ListType;
-    if (by_sizes || node->kind() == c10::aten::view_as) {
+    const bool by_sizes = node->kind() == aten::view && node->input(1)->type()->kind() == c10::TypeKind::ListType;
+    if (by_sizes || node->kind() == aten::view_as) {
       const jit::WithInsertPoint guard(node);
-      node->replaceInput(
-          0, graph_.insert(by_sizes ? c10::aten::reshape : c10::aten::reshape_as, {node->input(0), node->input(1)}));
+      node->replaceInput(0,
+                         graph_.insert(by_sizes ? aten::reshape : aten::reshape_as, {node->input(0), node->input(1)}));
     }
   }
 
@@ -195,7 +192,7 @@ class TransferInserter {
     for (std::vector<jit::Value*> pending{result}; !pending.empty();) {
       jit::Value* value = pending.back();
       pending.pop_back();
-      if (value->node()->kind() == c10::prim::TupleConstruct) {
+      if (value->node()->kind() == prim::TupleConstruct) {
         pending.insert(pending.end(), value->node()->inputs().begin(), value->node()->inputs().end());
       } else if (must_go_to_caller(value) && results_.emplace(value, nullptr).second) {
         fields.push_back(value);
@@ -217,7 +214,7 @@ class TransferInserter {
       return value;
     }
     jit::Value*& moved = results_[value];
-    if (moved == nullptr && value->node()->kind() == c10::prim::TupleConstruct) {
+    if (moved == nullptr && value->node()->kind() == prim::TupleConstruct) {
       const auto move_field = [&](jit::Value* field) { return result_on_caller(field); };
       moved = graph_.insertNode(graph_.createClone(value->node(), move_field))->output();
     } else if (moved == nullptr) {
@@ -235,17 +232,17 @@ class TransferInserter {
         common = !common || *common == place ? place : nullptr;
       }
     }
-    if (common && *common != nullptr && effect.kind == TaskKind::kHost && node->kind() != c10::prim::CallMethod) {
+    if (common && *common != nullptr && effect.kind == TaskKind::kHost && node->kind() != prim::CallMethod) {
       settle(node, *common);
     }
   }
 
   void follow_branches(const jit::Node* node) {
-    for (std::size_t i = 0; node->kind() == c10::prim::If && i < node->outputs().size(); ++i) {
+    for (std::size_t i = 0; node->kind() == prim::If && i < node->outputs().size(); ++i) {
       const jit::Value* yes = node->blocks()[0]->outputs()[i];
       const jit::Value* no = node->blocks()[1]->outputs()[i];
       const auto is_empty = [](const jit::Value* value) {
-        return value->mustBeNone() || value->node()->kind() == c10::prim::Uninitialized;
+        return value->mustBeNone() || value->node()->kind() == prim::Uninitialized;
       };
       if (is_empty(yes) || is_empty(no) || place_of(yes) == place_of(no)) {
         settle(node->output(i), place_of(is_empty(yes) ? no : yes));
@@ -300,7 +297,7 @@ class TransferInserter {
 
 DeviceAnchors::DeviceAnchors(const Analysis& analysis, const MethodAnalysis& method,
                              std::function<jit::Value*(DeviceId)> emit_anchor)
-    : emit_anchor_(std::move(emit_anchor)), prologue_end_(method.program.graph->create(c10::prim::Uninitialized, 0)) {
+    : emit_anchor_(std::move(emit_anchor)), prologue_end_(method.program.graph->create(prim::Uninitialized, 0)) {
   jit::Graph& graph = *method.program.graph;
   jit::Node* body = graph.return_node();
   while (body != graph.nodes().front() && (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {

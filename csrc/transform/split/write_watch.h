@@ -5,6 +5,8 @@
 #include <mutex>
 #include <optional>
 
+#include "support/immovable.h"
+
 namespace cleave {
 
 /// Notices writes to one storage. Threads may share one.
@@ -12,13 +14,9 @@ namespace cleave {
 /// A tensor's version misses writes through `.data`, by fused optimizers, to a norm's statistics and in inference mode.
 /// So the storage is also marked copy-on-write, with no other owner. That copies nothing, and LibTorch takes the mark
 /// off whenever it hands out a pointer to write through.
-class WriteWatch {
+class WriteWatch : Immovable {
  public:
   explicit WriteWatch(const c10::Storage& storage) : storage_(storage.getWeakStorageImpl()) {}
-  WriteWatch(const WriteWatch&) = delete;
-  WriteWatch& operator=(const WriteWatch&) = delete;
-  WriteWatch(WriteWatch&&) = delete;
-  WriteWatch& operator=(WriteWatch&&) = delete;
   ~WriteWatch();
 
   [[nodiscard]] bool is_of(const at::Tensor& tensor) const {

@@ -8,8 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
-
 /// Whether a node's input takes None.
 bool is_optional(const jit::Use& use) {
   const c10::FunctionSchema* schema = use.user->kind() == prim::Return ? nullptr : use.user->maybeSchema();

@@ -8,7 +8,6 @@
 namespace cleave {
 namespace {
 
-namespace prim = c10::prim;
 using jit::Node;
 using Values = std::vector<jit::Value*>;
 using ValueSet = std::unordered_set<const jit::Value*>;

@@ -40,7 +40,7 @@ DependencyIndex::State::State(Program indexed, std::optional<jit::Module> of, st
       points_to(program, no_host_scalars) {
   jit::Graph& graph = *program.graph;
   for (const Node* node : all_nodes(graph)) {
-    if (!node->blocks().empty() && node->kind() != c10::prim::If && node->kind() != c10::prim::Loop) {
+    if (!node->blocks().empty() && node->kind() != prim::If && node->kind() != prim::Loop) {
       fail("cannot index a graph that holds {}, whose work Cleave cannot see\n  index it as it was scripted",
            node->kind().toQualString());
     }
@@ -115,7 +115,7 @@ std::vector<jit::Value*> DependencyIndex::State::aliases_of(const Value* target,
 }
 
 void DependencyIndex::State::reconnect(Node* node) {
-  node = node->kind() == c10::prim::Return ? node->owningBlock()->owningNode() : node;
+  node = node->kind() == prim::Return ? node->owningBlock()->owningNode() : node;
   if (node == nullptr) {
     return;
   }
@@ -127,7 +127,7 @@ void DependencyIndex::State::reconnect(Node* node) {
     connection.effect = {node->blocks().empty() ? kind : TaskKind::kRegion, operands_of(node, constants)};
     connection.edges = points_to.add_edges(node, connection.effect);
   }
-  if (node->kind() == c10::prim::ListConstruct) {
+  if (node->kind() == prim::ListConstruct) {
     for (const jit::Use& use : node->output()->uses()) {
       if (connections.contains(use.user)) {
         reconnect(use.user);
@@ -137,7 +137,7 @@ void DependencyIndex::State::reconnect(Node* node) {
 }
 
 jit::Node* DependencyIndex::State::reader_of(const jit::Use& use) const {
-  const bool is_part = use.user->kind() == c10::prim::ListConstruct && !nodes.contains(use.user);
+  const bool is_part = use.user->kind() == prim::ListConstruct && !nodes.contains(use.user);
   return is_part ? use.user->output()->uses().front().user : use.user;
 }
 
