@@ -8,7 +8,7 @@
 #include <iostream>
 #include <random>
 
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "helpers/graphs.h"
 #include "partition/strategy.h"
 

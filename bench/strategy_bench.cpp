@@ -8,7 +8,7 @@
 
 #include "helpers/graphs.h"
 #include "partition/strategy.h"
-#include "plan/stages.h"
+#include "plan/parts.h"
 
 namespace {
 

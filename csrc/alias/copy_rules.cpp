@@ -4,7 +4,6 @@
 #include <map>
 
 #include "alias/operators.h"
-#include "alias/shared_results.h"
 #include "ir/values.h"
 #include "support/disjoint_sets.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "alias/alias_analysis.h"
+#include "alias/points_to.h"
 
 namespace cleave {
 
@@ -63,5 +64,11 @@ bool copy_holds(const AnalyzedProgram& method, const jit::Value* value, const ji
 
 /// The node before which `value` is sent to `user`: the outermost loop in which it cannot change, or else `user`.
 jit::Node* transfer_point(const AnalyzedProgram& method, const jit::Value* value, jit::Node* user);
+
+/// Keeps results that view one another, or an argument, from being made of separate copies.
+///
+/// For `y = f(x); return y, y[0]`, the `select` gets `follows_base`: it views `y` itself, wherever that is, and not a
+/// copy on its own device. `results_share` then says that the two must go to the caller together.
+void keep_results_shared(const Program& program, const PointsToGraph& graph, Effects& effects);
 
 }  // namespace cleave

@@ -1,8 +1,7 @@
-#include "alias/shared_results.h"
-
 #include <algorithm>
 
 #include "alias/alias_edges.h"
+#include "alias/copy_rules.h"
 #include "ir/values.h"
 #include "support/disjoint_sets.h"
 

@@ -7,7 +7,7 @@
 #include "runtime/transport/rendezvous.h"
 #include "support/guard.h"
 #include "transform/pipeline/rank_shard.h"
-#include "views/trace.h"
+#include "views/views.h"
 
 namespace cleave {
 

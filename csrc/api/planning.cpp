@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/config_names.h"
-#include "frontend/device_list.h"
+#include "frontend/config.h"
+#include "frontend/machine.h"
 #include "frontend/profiler.h"
 #include "ir/node_kinds.h"
 #include "plan/resolve.h"
 #include "planner/advice.h"
 #include "planner/planner.h"
 #include "support/guard.h"
-#include "transform/accelerate/export.h"
+#include "transform/accelerate/accelerate.h"
 #include "transform/fuse/planned.h"
 
 namespace cleave {

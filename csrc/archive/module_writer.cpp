@@ -9,7 +9,6 @@
 
 #include "archive/extra_files.h"
 #include "archive/mapped_file.h"
-#include "archive/shared_classes.h"
 #include "support/progress.h"
 #include "transform/split/relocate.h"
 

@@ -1,5 +1,3 @@
-#include "archive/shared_classes.h"
-
 #include <fmt/format.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/serialization/python_print.h>
@@ -7,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "archive/module_writer.h"
 #include "ir/clone_module.h"
 
 namespace cleave {

@@ -13,9 +13,8 @@
 #include "support/guard.h"
 #include "support/json.h"
 #include "transform/prune/places.h"
-#include "views/explain.h"
-#include "views/plan_text.h"
 #include "views/table.h"
+#include "views/views.h"
 
 namespace cleave::cli {
 namespace {

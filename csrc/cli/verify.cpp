@@ -5,7 +5,7 @@
 #include "cli/compare.h"
 #include "cli/reference.h"
 #include "cli/request.h"
-#include "frontend/config_json.h"
+#include "frontend/config.h"
 #include "frontend/machine.h"
 #include "ir/values.h"
 #include "support/fail.h"

@@ -11,8 +11,7 @@
 #include "support/files.h"
 #include "support/progress.h"
 #include "support/text.h"
-#include "views/diff.h"
-#include "views/plan_text.h"
+#include "views/views.h"
 
 namespace cleave::cli {
 namespace {

@@ -1,10 +1,9 @@
-#include "frontend/config_json.h"
-
 #include <charconv>
 #include <concepts>
 
+#include "frontend/config.h"
 #include "frontend/inputs.h"
-#include "graph/device_text.h"
+#include "graph/devices.h"
 #include "graph/options.h"
 #include "plan/profile_json.h"
 #include "support/fail.h"

@@ -1,11 +1,10 @@
-#include "frontend/config_names.h"
-
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/runtime/operator.h>
 
 #include <algorithm>
 #include <set>
 
+#include "frontend/config.h"
 #include "graph/operator_support.h"
 #include "ir/program.h"
 #include "ir/values.h"

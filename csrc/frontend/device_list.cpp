@@ -1,5 +1,3 @@
-#include "frontend/device_list.h"
-
 #include <algorithm>
 
 #include "frontend/machine.h"

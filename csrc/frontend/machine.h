@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <cleave/config.h>
 #include <cleave/plan.h>
 
 #include <optional>
@@ -39,5 +40,12 @@ void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);
 
 /// The part of an accelerator's free memory to leave for its libraries' workspaces and for fragmentation.
 Bytes usual_reserve(c10::Device device, Bytes free);
+
+/// The config with its devices spelled out: `auto` as those of this machine, `max_memory` as their limits, and the
+/// numbers in `device_map` as their names.
+Config with_devices_listed(Config config);
+
+/// The config, with what each device of this process reports as its memory where none is given.
+Config with_memory_reported(Config config);
 
 }  // namespace cleave

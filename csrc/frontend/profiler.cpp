@@ -5,9 +5,7 @@
 #include <numeric>
 
 #include "frontend/binding.h"
-#include "frontend/device_list.h"
 #include "frontend/machine.h"
-#include "frontend/timing.h"
 #include "graph/devices.h"
 #include "support/fail.h"
 

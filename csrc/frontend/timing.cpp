@@ -1,5 +1,3 @@
-#include "frontend/timing.h"
-
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/zeros.h>
 
@@ -8,6 +6,7 @@
 #include <map>
 
 #include "alias/operators.h"
+#include "frontend/profiler.h"
 #include "frontend/sizing/interpreter.h"
 #include "frontend/sizing/node_runner.h"
 #include "frontend/sizing/probe.h"

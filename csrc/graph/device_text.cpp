@@ -1,9 +1,8 @@
-#include "graph/device_text.h"
-
 #include <algorithm>
 #include <ranges>
 #include <utility>
 
+#include "graph/devices.h"
 #include "support/fail.h"
 #include "support/text.h"
 

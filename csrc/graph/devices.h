@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/ids.h"
@@ -76,5 +77,11 @@ class Devices {
 
 /// A device in the one spelling that plans use: "CUDA" is "cuda:0", and "cpu:0" is "cpu".
 std::string canonical_device(std::string_view text);
+
+/// "0-3,8".
+std::vector<std::int64_t> parse_cores(std::string_view text);
+
+/// DEVICE[CORES]@RANK=SIZE, with all but the device optional: "cuda:0=8GiB", "cpu[0-3]", "cuda:0@1".
+Device parse_device(std::string_view text);
 
 }  // namespace cleave

@@ -1,7 +1,6 @@
-#include "graph/verify.h"
-
 #include <algorithm>
 
+#include "graph/placement.h"
 #include "support/fail.h"
 #include "support/text.h"
 

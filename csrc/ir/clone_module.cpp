@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/function.h"
+#include "ir/passes.h"
 
 namespace cleave {
 

@@ -1,6 +1,6 @@
-#include "ir/function.h"
-
 #include <algorithm>
+
+#include "ir/passes.h"
 
 namespace cleave {
 namespace {

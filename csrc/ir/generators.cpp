@@ -1,9 +1,9 @@
-#include "ir/generators.h"
-
 #include <ATen/core/Generator.h>
 
 #include <algorithm>
 #include <unordered_map>
+
+#include "ir/passes.h"
 
 namespace cleave {
 namespace {

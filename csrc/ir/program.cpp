@@ -15,9 +15,8 @@
 
 #include "ir/inline_calls.h"
 #include "ir/lists.h"
-#include "ir/stand_ins.h"
+#include "ir/passes.h"
 #include "ir/values.h"
-#include "ir/weight_views.h"
 #include "support/fail.h"
 
 namespace cleave {

@@ -1,7 +1,7 @@
-#include "ir/stand_ins.h"
-
 #include <map>
 #include <ranges>
+
+#include "ir/passes.h"
 
 namespace cleave {
 namespace {

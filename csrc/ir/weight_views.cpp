@@ -1,8 +1,7 @@
-#include "ir/weight_views.h"
-
 #include <algorithm>
 
 #include "ir/node_kinds.h"
+#include "ir/passes.h"
 #include "ir/values.h"
 
 namespace cleave {

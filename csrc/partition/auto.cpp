@@ -3,7 +3,6 @@
 #include "cost/bounds/bounds.h"
 #include "cost/evaluate.h"
 #include "partition/fx/fx.h"
-#include "partition/no_fit.h"
 #include "partition/search/solve.h"
 #include "partition/strategy.h"
 #include "support/fail.h"

@@ -7,7 +7,6 @@
 #include "graph/constraints.h"
 #include "graph/operator_support.h"
 #include "partition/grouping.h"
-#include "partition/no_fit.h"
 #include "partition/strategy.h"
 #include "support/interrupt.h"
 

@@ -1,8 +1,7 @@
-#include "partition/multi_example.h"
-
 #include <algorithm>
 
 #include "partition/memory_budget.h"
+#include "partition/strategy.h"
 #include "support/fail.h"
 #include "support/text.h"
 

@@ -1,5 +1,3 @@
-#include "partition/no_fit.h"
-
 #include <algorithm>
 
 #include "cost/memory.h"

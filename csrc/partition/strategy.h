@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -7,6 +8,7 @@
 
 #include "cost/lowering.h"
 #include "graph/options.h"
+#include "graph/placement.h"
 
 namespace cleave {
 
@@ -48,5 +50,16 @@ std::optional<Placement> place_greedily(const TaskGraph& graph, const Devices& d
 
 /// The whole program, in its own order, on one device as far as that is allowed, whether or not it fits.
 Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device);
+
+// One placement for several examples. `others` are the same tasks as `graph`, sized on the other examples.
+
+/// `place` for `graph`, again and again with the room held back that the others turn out to need.
+Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
+                     std::string_view strategy, const StrategyOptions& options);
+
+/// Throws the error for a model that a strategy cannot place: the bytes needed and offered, the largest node, and
+/// how much more memory would do. `fits` is the strategy, asked about larger devices.
+[[noreturn]] void fail_to_fit(const TaskGraph& graph, const Devices& devices,
+                              const std::function<bool(const Devices&)>& fits);
 
 }  // namespace cleave

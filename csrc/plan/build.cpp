@@ -6,9 +6,7 @@
 #include <unordered_map>
 
 #include "plan/edits.h"
-#include "plan/figures.h"
-#include "plan/stages.h"
-#include "plan/timeline.h"
+#include "plan/parts.h"
 
 namespace cleave {
 namespace {

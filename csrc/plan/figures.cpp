@@ -1,7 +1,7 @@
-#include "plan/figures.h"
-
 #include <algorithm>
 #include <map>
+
+#include "plan/parts.h"
 
 namespace cleave {
 namespace {

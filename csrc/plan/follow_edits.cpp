@@ -6,7 +6,7 @@
 #include <set>
 
 #include "graph/constraints.h"
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "plan/edits.h"
 #include "plan/resolve.h"
 #include "support/fail.h"

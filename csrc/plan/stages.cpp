@@ -1,9 +1,8 @@
-#include "plan/stages.h"
-
 #include <algorithm>
 #include <set>
 
 #include "cost/additive.h"
+#include "plan/parts.h"
 
 namespace cleave {
 namespace {

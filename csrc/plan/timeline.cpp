@@ -1,10 +1,9 @@
-#include "plan/timeline.h"
-
 #include <algorithm>
 #include <unordered_map>
 
 #include "cost/schedule.h"
 #include "plan/modules.h"
+#include "plan/parts.h"
 
 namespace cleave {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "plan/modules.h"
-#include "planner/restrictions.h"
+#include "planner/resolve.h"
 #include "support/fail.h"
 #include "support/progress.h"
 

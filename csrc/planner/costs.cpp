@@ -1,12 +1,11 @@
-#include "planner/costs.h"
-
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "plan/profile_json.h"
+#include "planner/resolve.h"
 #include "planner/selector.h"
 #include "support/fail.h"
-
-#include <algorithm>
 
 namespace cleave {
 namespace {

@@ -1,10 +1,9 @@
-#include "planner/device_map.h"
-
 #include <fmt/ranges.h>
 
 #include <set>
 
 #include "graph/constraints.h"
+#include "planner/resolve.h"
 #include "support/fail.h"
 #include "support/text.h"
 

@@ -2,15 +2,14 @@
 
 #include <utility>
 
-#include "graph/verify.h"
-#include "partition/multi_example.h"
+#include "graph/placement.h"
+#include "partition/strategy.h"
 #include "plan/build.h"
 #include "plan/edits.h"
 #include "plan/follow_edits.h"
 #include "plan/resolve.h"
 #include "planner/advice.h"
-#include "planner/costs.h"
-#include "planner/restrictions.h"
+#include "planner/resolve.h"
 #include "support/fail.h"
 #include "support/text.h"
 

@@ -1,5 +1,3 @@
-#include "planner/restrictions.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -7,7 +5,7 @@
 
 #include "graph/constraints.h"
 #include "graph/operator_support.h"
-#include "planner/device_map.h"
+#include "planner/resolve.h"
 #include "planner/selector.h"
 #include "support/fail.h"
 #include "support/text.h"

@@ -1,5 +1,3 @@
-#include "views/diff.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include "support/text.h"
 #include "views/overview.h"
 #include "views/table.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

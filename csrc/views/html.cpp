@@ -3,8 +3,8 @@
 #include "page.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "views/explain.h"
 #include "views/overview.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

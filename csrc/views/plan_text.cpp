@@ -1,5 +1,3 @@
-#include "views/plan_text.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "support/text.h"
 #include "views/overview.h"
 #include "views/table.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

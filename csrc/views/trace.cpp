@@ -1,11 +1,10 @@
-#include "views/trace.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "support/json.h"
 #include "support/text.h"
 #include "views/overview.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/serialization/import.h>
 
-#include "frontend/config_json.h"
+#include "frontend/config.h"
 #include "frontend/inputs.h"
 #include "helpers/errors.h"
 #include "helpers/modules.h"

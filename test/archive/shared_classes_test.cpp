@@ -1,5 +1,4 @@
-#include "archive/shared_classes.h"
-
+#include "archive/module_writer.h"
 #include "helpers/modules.h"
 
 namespace cleave::test {

@@ -5,14 +5,11 @@
 #include <cstdlib>
 #include <map>
 
-#include "frontend/config_json.h"
+#include "frontend/config.h"
 #include "frontend/inputs.h"
-#include "graph/device_text.h"
 #include "graph/devices.h"
 #include "support/text.h"
-#include "views/diff.h"
-#include "views/explain.h"
-#include "views/plan_text.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

@@ -1,5 +1,4 @@
-#include "graph/verify.h"
-
+#include "graph/placement.h"
 #include "helpers/errors.h"
 #include "helpers/graphs.h"
 

@@ -13,7 +13,7 @@
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "frontend/binding.h"
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "plan/build.h"
 #include "support/text.h"
 #include "transform/fuse/planned.h"

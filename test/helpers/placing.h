@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "helpers/graphs.h"
 #include "partition/strategy.h"
 

@@ -4,7 +4,7 @@
 #include "cost/memory.h"
 #include "graph/constraints.h"
 #include "graph/operator_support.h"
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "helpers/errors.h"
 #include "helpers/graphs.h"
 #include "partition/grouping.h"

@@ -2,11 +2,8 @@
 
 #include "cost/coarsen.h"
 #include "helpers/problems.h"
-#include "partition/search/ideals.h"
 #include "partition/search/incremental_evaluator.h"
-#include "partition/search/orders.h"
-#include "partition/search/refine.h"
-#include "partition/search/slices.h"
+#include "partition/search/search.h"
 #include "partition/search/solve.h"
 
 namespace cleave::test {

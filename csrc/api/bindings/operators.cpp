@@ -9,18 +9,17 @@
 
 #include "api/planning.h"
 #include "api/storage.h"
-#include "frontend/config_json.h"
+#include "frontend/config.h"
 #include "frontend/machine.h"
 #include "ir/values.h"
-#include "planner/restrictions.h"
+#include "planner/resolve.h"
 #include "support/fail.h"
 #include "support/guard.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 #include "support/progress.h"
 #include "support/text.h"
-#include "views/diff.h"
-#include "views/plan_text.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "api/pipeline.h"
 #include "support/guard.h"
-#include "views/trace.h"
+#include "views/views.h"
 
 namespace cleave {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "frontend/config_json.h"
+#include "frontend/config.h"
 #include "support/text.h"
 
 namespace cleave {

@@ -4,7 +4,7 @@
 #include "api/planning.h"
 #include "frontend/example_json.h"
 #include "support/guard.h"
-#include "transform/split/rewrite_graph.h"
+#include "transform/split/rewrite.h"
 #include "transform/split/weight_cache.h"
 
 namespace cleave {

@@ -6,7 +6,6 @@
 #include "cost/evaluate.h"
 #include "cost/staging.h"
 #include "partition/fx/fx.h"
-#include "partition/fx/mapping.h"
 #include "support/interrupt.h"
 
 namespace cleave {

@@ -1,9 +1,8 @@
-#include "partition/fx/mapping.h"
-
 #include <algorithm>
 
 #include "cost/memory_estimate.h"
 #include "cost/staging.h"
+#include "partition/fx/fx.h"
 
 namespace cleave {
 namespace {

@@ -1,11 +1,10 @@
-#include "partition/search/anneal.h"
-
 #include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "partition/search/incremental_evaluator.h"
 #include "partition/search/node_bag.h"
+#include "partition/search/search.h"
 #include "partition/search/snapshot.h"
 #include "support/interrupt.h"
 

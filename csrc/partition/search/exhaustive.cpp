@@ -1,10 +1,8 @@
-#include "partition/search/exhaustive.h"
-
 #include <algorithm>
 
 #include "cost/evaluate.h"
 #include "cost/staging.h"
-#include "partition/search/orders.h"
+#include "partition/search/search.h"
 #include "support/interrupt.h"
 
 namespace cleave {

@@ -1,10 +1,9 @@
-#include "partition/search/ideals.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "cost/bounds/knapsack.h"
 #include "cost/device_uses.h"
+#include "partition/search/search.h"
 #include "support/interrupt.h"
 
 namespace cleave {

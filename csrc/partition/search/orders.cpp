@@ -1,9 +1,9 @@
-#include "partition/search/orders.h"
-
 #include <algorithm>
 #include <array>
 #include <deque>
 #include <random>
+
+#include "partition/search/search.h"
 
 namespace cleave {
 

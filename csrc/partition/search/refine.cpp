@@ -1,7 +1,6 @@
-#include "partition/search/refine.h"
-
 #include "cost/coarsen.h"
 #include "cost/staging.h"
+#include "partition/search/search.h"
 
 namespace cleave {
 namespace {

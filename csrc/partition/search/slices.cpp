@@ -1,11 +1,9 @@
-#include "partition/search/slices.h"
-
 #include <algorithm>
 
 #include "cost/device_uses.h"
 #include "cost/interval_sums.h"
 #include "cost/staging.h"
-#include "partition/search/orders.h"
+#include "partition/search/search.h"
 #include "support/interrupt.h"
 
 namespace cleave {

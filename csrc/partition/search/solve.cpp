@@ -7,9 +7,7 @@
 #include "cost/evaluate.h"
 #include "cost/staging.h"
 #include "partition/memory_budget.h"
-#include "partition/search/ideals.h"
-#include "partition/search/refine.h"
-#include "partition/search/slices.h"
+#include "partition/search/search.h"
 
 namespace cleave {
 namespace {

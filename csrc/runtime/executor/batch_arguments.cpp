@@ -1,10 +1,9 @@
-#include "runtime/executor/batch_arguments.h"
-
 #include <ATen/ops/arange.h>
 
 #include <algorithm>
 
 #include "ir/values.h"
+#include "runtime/executor/batches.h"
 
 namespace cleave {
 namespace {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "plan/stage_run.h"
-#include "runtime/executor/batch_arguments.h"
+#include "runtime/executor/batches.h"
 #include "runtime/executor/request.h"
 #include "support/immovable.h"
 

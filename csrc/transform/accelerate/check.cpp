@@ -1,11 +1,10 @@
-#include "transform/accelerate/check.h"
-
 #include <algorithm>
 #include <set>
 
 #include "ir/values.h"
-#include "planner/device_map.h"
+#include "planner/resolve.h"
 #include "support/fail.h"
+#include "transform/accelerate/accelerate.h"
 
 namespace cleave {
 namespace {

@@ -1,5 +1,3 @@
-#include "transform/accelerate/export.h"
-
 #include <algorithm>
 #include <map>
 
@@ -8,8 +6,8 @@
 #include "support/fail.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "transform/accelerate/check.h"
-#include "transform/split/layout.h"
+#include "transform/accelerate/accelerate.h"
+#include "transform/split/rewrite.h"
 
 namespace cleave {
 namespace {

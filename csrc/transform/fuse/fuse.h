@@ -1,8 +1,25 @@
 #pragma once
 
-#include "transform/fuse/groups.h"
+#include <cleave/fuse.h>
+
+#include <vector>
+
+#include "ir/program.h"
+#include "transform/fuse/members.h"
 
 namespace cleave {
+
+/// Sets of tasks, each in program order.
+using Groups = std::vector<std::vector<TaskId>>;
+
+/// Chooses the groups to fuse: each member joins those whose results it takes, if they have its shape. No task outside
+/// a group comes both after one of its members and before another: not for data, nor for a write, a side effect or a
+/// draw. With `lone_ops`, an elementwise member that joins nothing is a group of its own.
+Groups choose_groups(const TaskGraph& graph, const Members& members, bool lone_ops);
+
+/// A block's tasks in an order in which they can run, and in which each given group is one entry. Every other task is
+/// an entry of its own. A group comes out in pieces if it cannot run as one. `group_of` is -1 for a task in no group.
+Groups gather_groups(const TaskGraph& graph, const std::vector<TaskId>& block, const IdVector<TaskId, int>& group_of);
 
 /// A group that has become one node.
 struct AppliedGroup {
@@ -20,5 +37,11 @@ struct AppliedGroups {
 /// Replaces each group in the analysed methods' graphs with one operator. All other nodes keep their names. The
 /// analysis is then out of date. `sized` gives the groups' figures, and may be null where those are not wanted.
 AppliedGroups apply_groups(Analysis& analysis, const Groups& groups, const Model* sized);
+
+/// A copy of the module in which the groups of one method are fused.
+jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options);
+
+/// The groups that such a module carries. Any other has none.
+std::vector<FusedGroup> recorded_groups(const jit::Module& module);
 
 }  // namespace cleave

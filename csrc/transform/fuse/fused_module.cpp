@@ -1,11 +1,9 @@
-#include "transform/fuse/fused_module.h"
-
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include "frontend/binding.h"
 #include "ir/clone_module.h"
-#include "ir/generators.h"
 #include "ir/inline_calls.h"
+#include "ir/passes.h"
 #include "support/fail.h"
 #include "transform/fuse/fuse.h"
 #include "transform/split/rewrite.h"

@@ -1,9 +1,8 @@
-#include "transform/fuse/groups.h"
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "support/disjoint_sets.h"
+#include "transform/fuse/fuse.h"
 
 namespace cleave {
 namespace {

@@ -12,8 +12,6 @@
 #include "ir/outline.h"
 #include "ir/values.h"
 #include "support/fail.h"
-#include "transform/pipeline/ordering.h"
-#include "transform/pipeline/pieces.h"
 
 namespace cleave {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <cleave/plan.h>
 
+#include <functional>
 #include <optional>
 
 #include "ir/program.h"
@@ -51,5 +52,18 @@ std::int64_t requests_to_fill(const Plan& plan, std::int64_t devices);
 
 /// Without `by_rank`, all segments go to rank 0. With it, throws if running across ranks would change the behaviour.
 ExecutionPlan make_execution_plan(const jit::Module& split, const Plan& plan, const std::string& method, bool by_rank);
+
+/// Cuts a stage's nodes into consecutive pieces, before each node that needs an input which may arrive late. A stage
+/// that computes one branch and then joins it with another can thus start on its own branch at once.
+///
+/// `must_wait(i)` is called for each read of the stage's input i, in order. It returns whether that input may arrive
+/// later than all those that it was called for before.
+std::vector<std::vector<jit::Node*>> pieces_of(jit::Graph& stage, const std::function<bool(std::size_t)>& must_wait);
+
+/// Sets each segment's `after` and `in_turn`, so that any schedule which heeds them computes what the method does.
+///
+/// Another rank gets a copy of a value. So a segment that writes in place hands on anew what later segments will read
+/// of it. Throws where copies would still miss a write.
+void order_segments(ExecutionPlan& execution, const jit::Module& split);
 
 }  // namespace cleave

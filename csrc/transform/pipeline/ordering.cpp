@@ -1,9 +1,8 @@
-#include "transform/pipeline/ordering.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "support/fail.h"
+#include "transform/pipeline/execution_plan.h"
 #include "transform/pipeline/mod_ref.h"
 
 namespace cleave {

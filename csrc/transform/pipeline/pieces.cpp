@@ -1,8 +1,7 @@
-#include "transform/pipeline/pieces.h"
-
 #include <algorithm>
 
 #include "ir/values.h"
+#include "transform/pipeline/execution_plan.h"
 
 namespace cleave {
 

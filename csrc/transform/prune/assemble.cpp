@@ -6,7 +6,7 @@
 #include "alias/effects.h"
 #include "alias/operators.h"
 #include "ir/builder.h"
-#include "ir/generators.h"
+#include "ir/passes.h"
 #include "ir/values.h"
 #include "support/fail.h"
 #include "transform/split/rewrite.h"

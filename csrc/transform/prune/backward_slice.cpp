@@ -1,11 +1,9 @@
-#include "transform/prune/backward_slice.h"
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "alias/operators.h"
 #include "ir/values.h"
-#include "transform/prune/inputs.h"
+#include "transform/prune/slice.h"
 
 namespace cleave {
 namespace {

@@ -1,10 +1,9 @@
-#include "transform/prune/extract.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "transform/prune/slice.h"
 
 namespace cleave {
 namespace {

@@ -1,11 +1,10 @@
-#include "transform/prune/inputs.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
 #include "support/fail.h"
+#include "transform/prune/slice.h"
 
 namespace cleave {
 namespace {

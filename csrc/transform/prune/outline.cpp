@@ -7,8 +7,8 @@
 #include <span>
 
 #include "ir/builder.h"
-#include "ir/function.h"
 #include "ir/inline_calls.h"
+#include "ir/passes.h"
 #include "support/interrupt.h"
 
 namespace cleave {

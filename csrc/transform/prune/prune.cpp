@@ -10,8 +10,7 @@
 #include "support/interrupt.h"
 #include "support/text.h"
 #include "transform/prune/assemble.h"
-#include "transform/prune/backward_slice.h"
-#include "transform/prune/extract.h"
+#include "transform/prune/slice.h"
 
 namespace cleave {
 namespace {

@@ -1,11 +1,10 @@
-#include "transform/split/layout.h"
-
 #include <algorithm>
 
 #include "frontend/machine.h"
-#include "graph/verify.h"
+#include "graph/placement.h"
 #include "plan/resolve.h"
 #include "support/fail.h"
+#include "transform/split/rewrite.h"
 
 namespace cleave {
 

@@ -1,10 +1,9 @@
-#include "transform/split/results.h"
-
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/jit.h>
 
 #include "ir/builder.h"
 #include "ir/inline_calls.h"
+#include "transform/split/transfers.h"
 
 namespace cleave {
 namespace {

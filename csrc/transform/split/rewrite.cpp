@@ -9,7 +9,7 @@
 
 #include "ir/builder.h"
 #include "ir/clone_module.h"
-#include "ir/generators.h"
+#include "ir/passes.h"
 #include "support/fail.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"

@@ -1,11 +1,24 @@
 #pragma once
 
+#include <cleave/plan.h>
+
+#include <vector>
+
 #include "frontend/analysis.h"
 #include "graph/placement.h"
-#include "transform/split/layout.h"
 #include "transform/split/relocate.h"
 
 namespace cleave {
+
+/// A plan in terms of an analysis: what the rewriter reads.
+struct Layout {
+  Placement placement;
+  std::vector<Stage> stages;
+  IdVector<DeviceId, c10::Device> devices;
+};
+
+/// Resolves a plan's names, and verifies it. With `needs_devices`, its devices must be present.
+Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);
 
 /// The attribute in which a split module carries its plan, so that every way of saving keeps it.
 inline constexpr const char* kPlanAttribute = "_cleave_plan";
@@ -16,5 +29,9 @@ jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& 
 
 /// Whether a class is that of a split module, or has one among its submodules.
 bool is_split(const c10::ClassType& type);
+
+/// Builds the split form of a bare graph, analysed with `weights_stay`. The stages become functions of `unit`, and
+/// read lasting device copies of the weights. `analysis` is used up, as its graph becomes the result.
+std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layout, jit::CompilationUnit& unit);
 
 }  // namespace cleave

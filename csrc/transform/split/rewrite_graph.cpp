@@ -1,8 +1,7 @@
-#include "transform/split/rewrite_graph.h"
-
 #include <ATen/ops/empty.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "transform/split/rewrite.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
 #include "transform/split/weight_cache.h"

@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "ir/builder.h"
-#include "ir/function.h"
 #include "ir/outline.h"
+#include "ir/passes.h"
 
 namespace cleave {
 namespace {

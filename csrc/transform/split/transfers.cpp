@@ -3,7 +3,6 @@
 #include "alias/operators.h"
 #include "ir/builder.h"
 #include "ir/values.h"
-#include "transform/split/results.h"
 
 namespace cleave {
 namespace {

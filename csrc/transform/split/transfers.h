@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/csrc/jit/ir/ir.h>
+
 #include <functional>
 #include <map>
 
@@ -43,5 +45,9 @@ class DeviceAnchors {
 /// results; the planner's constraints only make that place the planned one.
 void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
                       DeviceAnchors& anchors);
+
+/// Like `emit_move`, but tensors of `value` that share a storage also share one on `device`. The code is plain
+/// TorchScript, so the split still loads without Cleave.
+torch::jit::Value* emit_move_keeping_views(torch::jit::Value* value, torch::jit::Value* device);
 
 }  // namespace cleave

@@ -1,10 +1,18 @@
 #include <cleave/cleave.h>
 #include <cleave/fuse.h>
+#include <cleave/prune.h>
 
 #include "support/guard.h"
-#include "transform/fuse/fused_module.h"
+#include "transform/fuse/fuse.h"
+#include "transform/prune/prune.h"
 
 namespace cleave {
+
+jit::Module prune(const jit::Module& module, const std::vector<std::string>& outputs,
+                  const std::vector<std::string>& inputs, const std::vector<std::string>& reserved,
+                  const std::string& method) {
+  return guarded("prune the module", [&] { return prune_module(module, {outputs, inputs, reserved, method}); });
+}
 
 jit::Module fuse(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
   return guarded("fuse the module", [&] { return fuse_module(module, example, options); });

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "graph/devices.h"
+#include "graph/model.h"
+#include "graph/options.h"
+#include "partition/strategy.h"
+
+/// The steps of `resolve`: from the names and texts in a config to constraints and costs on tasks.
+namespace cleave {
+
+/// `objection`, which also asks for `mm` and `add` in place of `addmm`, as the executor runs it so.
+std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node);
+
+/// Calls `visit` on each description of each operator, in program order.
+void for_each_node_info(const Model& model, const std::function<void(TaskId, const NodeInfo&)>& visit);
+
+/// Writes a config's operator support, pins, `keep_together` and `device_map` into the sized graph. Throws for a name
+/// that means nothing, for constraints that conflict, and for what `require_full_support` forbids.
+void apply_restrictions(const Devices& devices, const PlanOptions& config, Model& model);
+
+/// A map's entry for the path itself, or else for the nearest module around it. Null if there is none.
+const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
+                                                           std::string path);
+
+/// Confines each operator to the device that accelerate's map gives its weights, or else its module. It yields to all
+/// that the graph already demands, and operators without an entry stay free. Throws for a path that the model lacks.
+void follow_device_map(const Devices& devices, const std::map<std::string, std::string>& map, Model& model);
+
+/// Each throws, with the values that exist, for any other.
+Objective objective_of(const PlanOptions& config);
+MemoryModel memory_model_of(const PlanOptions& config);
+TimeModel time_model_of(const PlanOptions& config);
+
+/// Throws for a name that means nothing, and for a profile of another model or of other inputs.
+StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices);
+
+}  // namespace cleave
