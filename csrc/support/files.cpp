@@ -127,8 +127,8 @@ void AtomicFile::commit() {
     ::fchmod(descriptor_, old.st_mode);
   }
   check();
-  require(::fsync(descriptor_));  // No interrupt stops it: one of several files may be in place already.
-  if (!named_) {                  // No call links over an old file, so the new one has another name for an instant.
+  require(::fsync(descriptor_));  // Not interruptible: related files may already be committed.
+  if (!named_) {                  // linkat cannot replace a file, so link a temporary name and rename that.
     require(::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),
                      AT_SYMLINK_FOLLOW));
     named_ = true;

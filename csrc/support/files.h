@@ -18,7 +18,7 @@ std::string read_start(const std::filesystem::path& path, std::string_view what,
 /// A file's bytes. Throws if it has more than `limit`.
 std::string read_file(const std::filesystem::path& path, std::string_view what, std::size_t limit);
 
-/// Of a config, a plan or a profile. A plan takes about 400 bytes for each node.
+/// The size limit for a config, a plan or a profile. A plan takes about 400 bytes for each node.
 inline constexpr std::size_t kLongestDocument = std::size_t{512} << 20;
 
 /// Gives `parse` a file's bytes, and puts the path before its errors.
@@ -32,7 +32,7 @@ auto parse_file(const std::filesystem::path& path, std::string_view what, const 
   }
 }
 
-/// A file that appears under its name whole or not at all. Until `commit`, it has no name where the system allows.
+/// Writes a file that appears whole on `commit`, or not at all. Where O_TMPFILE works, a crash leaves no temporary.
 class AtomicFile : Immovable {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
@@ -41,7 +41,7 @@ class AtomicFile : Immovable {
   /// Never throws, since LibTorch's writer cannot unwind. `check` and `commit` report a failure.
   void write(const void* data, std::size_t size) noexcept;
   void check() const;
-  /// Puts it on the disk, so that a full one shows before any of several files is committed.
+  /// Syncs the data to disk, so that a full disk is reported before any of several files is committed.
   void flush();
   void commit();
 

@@ -4,10 +4,10 @@
 
 namespace cleave {
 
-/// Asks the thread with this system id to stop its work, or takes that back. Any thread may call it.
+/// Sets or clears a request that the thread with this `gettid` stop its work. Any thread may call it.
 void set_interrupted(std::int64_t thread, bool interrupted);
 
-/// Throws if this thread was asked to stop, and goes on doing so: a step that catches errors cannot swallow it.
+/// Throws if this thread was asked to stop. The request stays set, so code that catches the error cannot swallow it.
 void check_interrupt();
 
 }  // namespace cleave

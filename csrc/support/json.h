@@ -15,7 +15,7 @@ namespace cleave {
 
 using Json = nlohmann::ordered_json;
 
-/// Of configs, plans and profiles.
+/// The format version of configs, plans and profiles.
 inline constexpr int kFormat = 1;
 
 /// Takes UTF-8, UTF-16 and UTF-32, with or without a BOM, and comments. Throws for a repeated key.
@@ -28,7 +28,7 @@ std::string format_json(const Json& json, const std::vector<std::string>& in_row
 /// An object of distinct keys. Adding them one by one would take quadratic time.
 Json object_of(std::vector<std::pair<std::string, Json>> entries);
 
-/// A place in a JSON document. Each way of reading it throws, with the place, if something else is there.
+/// A JSON value with its path ("place") in the document. Each accessor throws, naming the path, if the type is wrong.
 class JsonView {
  public:
   JsonView(const Json& json, std::string place) : json_(&json), place_(std::move(place)) {}
@@ -37,12 +37,12 @@ class JsonView {
   /// Nothing if the key is absent or null.
   [[nodiscard]] std::optional<JsonView> find(const std::string& key) const;
   [[nodiscard]] std::vector<std::string> keys() const;
-  /// Throws for any other key, with the nearest of these.
+  /// Throws if the object has a key that is not in `keys`, and suggests the nearest.
   void allow_only(const std::vector<std::string>& keys) const;
 
   [[nodiscard]] std::vector<JsonView> items() const;
   [[nodiscard]] std::string text() const;
-  /// A text whose letter case and outer spaces mean nothing.
+  /// A string, trimmed and in lower case.
   [[nodiscard]] std::string word() const;
   [[nodiscard]] std::vector<std::string> texts() const;
   [[nodiscard]] bool flag() const;
@@ -52,7 +52,7 @@ class JsonView {
   [[nodiscard]] std::vector<std::int64_t> counts() const;
   /// A number of bytes, or a text such as "8GiB".
   [[nodiscard]] Bytes bytes() const;
-  /// An object, in its own order, with each value read in the same way.
+  /// An object's keys and values in document order, with each value converted by `read`.
   template <class Read>
   [[nodiscard]] auto pairs(const Read& read) const {
     expect(json_->is_object(), "an object");
@@ -98,7 +98,7 @@ class Fields {
     read(key, field, convert);
   }
 
-  /// A key that is misspelled is reported as that, and not as the one that is then missing.
+  /// Throws for unknown keys before missing ones, so that a misspelled key is reported as a misspelling.
   void finish() const {
     json_.allow_only(keys_);
     for (const std::string& key : required_) {

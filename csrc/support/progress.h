@@ -15,7 +15,7 @@ void allow_progress_bars();
 /// Whether a file descriptor is a terminal that takes escape sequences.
 bool is_terminal(int descriptor);
 
-/// A step that may take long. Its bar is erased when it ends, and a step inside or beside another has none.
+/// Shows a progress bar while it lives, and then erases it. Only one bar is drawn at a time: the first one started.
 class Progress : Immovable {
  public:
   /// Without a `total`, the bar shows only that the step goes on.
@@ -29,7 +29,7 @@ class Progress : Immovable {
   std::string label_;
   std::int64_t total_;
   std::atomic<std::int64_t> done_ = 0;
-  std::jthread drawer_;  // Last, so that it ends first.
+  std::jthread drawer_;  // Declared last, so that it is joined before the members that it reads are destroyed.
 };
 
 }  // namespace cleave

@@ -40,9 +40,9 @@ struct Letter {
 /// The text must not be empty.
 Letter first_letter(std::string_view text);
 
-/// Valid UTF-8 with control characters other than line ends escaped, so that a terminal shows them and obeys none.
+/// Escapes invalid UTF-8 and control characters other than line ends, so that a terminal cannot interpret them.
 std::string printable(std::string_view text);
-/// The same for a name, whose line ends are escaped too.
+/// Like `printable`, but escapes line ends too.
 std::string one_line(std::string_view text);
 
 /// The one line of a LibTorch error that says what went wrong, without its C++ or TorchScript backtrace.
