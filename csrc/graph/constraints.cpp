@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kMostLines = 3;
 
-/// Why the given tasks, which have one leader, must share a device.
+/// The reasons why the tasks with the same leader as `member` must share a device, for an error message.
 std::string bond(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders, TaskId member) {
   std::set<std::string> reasons;
   for (const KeepTogether& group : graph.keep_together) {
@@ -62,7 +62,7 @@ void keep_weight_views_with_readers(TaskGraph& graph, const std::vector<Restrict
 
 [[noreturn]] void fail_with_conflict(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders,
                                      std::vector<const Restriction*> all) {
-  // A pin often makes everything before it beside the point.
+  // Drop each restriction without which the conflict remains, so that the message names only those that matter.
   for (std::size_t i = all.size(); i-- > 0;) {
     DeviceSet left = DeviceSet().set();
     for (const Restriction* other : all) {

@@ -15,14 +15,14 @@ struct Restriction {
   std::string why;  ///< Completes "this node ...": "is pinned to gpu0".
 };
 
-/// For each task, the tasks that must share its device, as the id of the first of them.
+/// For each task, its leader: the first of the tasks that must share a device with it, which may be itself.
 IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph);
 
-/// Sets each compute task's `allowed` to what its own restrictions leave, and those of all that it must stay with,
-/// and its `restriction` to the reason. Throws if nothing is left, and names the constraints that conflict.
+/// Sets each compute task's `allowed` to the devices that satisfy its own restrictions and those of every task that it
+/// must stay with, and its `restriction` to the reason. If none is left, throws and names the conflicting constraints.
 ///
-/// First, each view of a weight is kept with its first reader, if it can go wherever that can. A weight lives with
-/// its first user, and would otherwise be sent on every call.
+/// It first ties each view of a weight to the view's first reader, if the view may go wherever the reader may. The view
+/// is often the weight's first user and so decides its home; apart, the weight would be sent on every call.
 void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions);
 
 }  // namespace cleave

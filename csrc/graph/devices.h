@@ -22,7 +22,7 @@ enum class MemoryModel : std::uint8_t {
   kAdditive,  ///< torch.fx's: weights, every node's output, and what nodes read from elsewhere.
 };
 
-/// The devices of one plan: those that the user offered, then the caller's if it is none of them.
+/// The devices of one plan: those that the user listed ("offered"), then that of the caller's inputs if it is unlisted.
 class Devices {
  public:
   /// Checks the list and names the unnamed. `caller` is where the example's inputs are.
@@ -39,11 +39,11 @@ class Devices {
   [[nodiscard]] MemoryModel memory_model() const { return memory_model_; }
   [[nodiscard]] std::int64_t in_flight() const { return in_flight_; }
 
-  /// The device with this name, in any letter case, or else the first that PyTorch writes so, or else none.
+  /// Finds a device by its name in any letter case, or else by PyTorch's spelling, such as "cuda:0". kNone if absent.
   [[nodiscard]] DeviceId find(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> offered_names() const;
 
-  /// A `cpu` of rank 0 without a limit or cores that is listed last, after others. It takes only what they cannot.
+  /// The device that takes only what the others cannot, or kNone: a last `cpu` of rank 0 with no limit and no cores.
   [[nodiscard]] DeviceId overflow() const;
 
   /// The bytes that a plan may use, or kUnlimited.
@@ -63,7 +63,7 @@ class Devices {
   /// The same devices, with `extra` more bytes on each that has a limit.
   [[nodiscard]] Devices enlarged(Bytes extra) const;
 
-  /// The same devices, with as much more reserved as leaves those that have a limit these capacities.
+  /// The same devices, with reserves changed so that each device with a memory limit has the given capacity.
   [[nodiscard]] Devices with_capacities(const IdVector<DeviceId, Bytes>& capacities) const;
 
  private:
@@ -78,7 +78,7 @@ class Devices {
 /// A device in the one spelling that plans use: "CUDA" is "cuda:0", and "cpu:0" is "cpu".
 std::string canonical_device(std::string_view text);
 
-/// "0-3,8".
+/// Parses a list of cores such as "0-3,8".
 std::vector<std::int64_t> parse_cores(std::string_view text);
 
 /// DEVICE[CORES]@RANK=SIZE, with all but the device optional: "cuda:0=8GiB", "cpu[0-3]", "cuda:0@1".

@@ -17,7 +17,7 @@ using Signature = std::pair<std::vector<TensorInfo>, std::vector<TensorInfo>>;
 
 /// All that the planner knows of a model. The front end makes one from a module, and a test can make one by hand.
 struct Model {
-  /// What a plan or a profile is for. A rewrite leaves this as it is.
+  /// Identifies the model and inputs that a plan or a profile is valid for. Rewrites such as fusion do not change it.
   struct Source {
     std::string fingerprint{};
     std::vector<std::string> methods{"forward"};

@@ -26,8 +26,8 @@ struct Key {
   Syntax syntax = Syntax::kPlain;
 };
 
-/// The table of a config's keys, other than `methods`. It calls `visit(key, field...)` with that key's field of each
-/// config. The JSON reader, the command's flags and the planner's copy of a config all come from here.
+/// Lists a config's keys, other than `methods`, by calling `visit(key, field...)` with that key's field of each config.
+/// The JSON reader, the command's flags and the planner's copy of a config are all derived from this list.
 template <class Visit, class... Configs>
 void for_each_key(const Visit& visit, Configs&... configs) {
   visit(Key{.name = "devices"}, configs.devices...);

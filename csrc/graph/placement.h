@@ -27,14 +27,14 @@ struct Placement {
   IdVector<TaskId, Reason> reason{};  ///< May be empty, for kFirstChoice throughout.
   /// May be empty. A stage ends where this changes, even if the device does not.
   IdVector<TaskId, std::uint32_t> partition{};
-  /// Other ways to run the same stages, each on devices that hold copies of some of them.
+  /// Replicas: each is another set of labels that runs the same stages, some of them on other devices.
   std::vector<Labels> copies{};
 };
 
 /// Puts each weight on the device of its first user, as every strategy does.
 Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels);
 
-/// A placement with those homes.
+/// A placement whose homes are those of `homes_with_first_users`.
 Placement make_placement(const TaskGraph& graph, Labels labels, std::vector<TaskId> order);
 
 /// The placement that runs one of `placement.copies`. A weight that lives with its first user goes along with it.
@@ -60,7 +60,7 @@ using MemoryUses = IdVector<DeviceId, MemoryUse>;
 
 bool within_memory(const Devices& devices, const MemoryUses& memory);
 
-/// The one device of a task and its descendants: kNone if they need none, and nothing if no stage can hold them.
+/// The one device of a task and its descendants. kNone if none computes; nullopt if they span devices or include glue.
 std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels, TaskId root);
 
 /// Labels a task and its descendants with `device`. Those that cannot go there get the first device that they can.
@@ -71,8 +71,7 @@ void assign(const TaskGraph& graph, const Devices& devices, TaskId task, DeviceI
 std::vector<Stage> cut_into_stages(const TaskGraph& graph, const Placement& placement,
                                    std::string_view prefix = "stage_");
 
-/// The placement that `cut_into_stages` would have cut into `stages`. Tasks in no stage run as early as the order
-/// allows.
+/// The inverse of `cut_into_stages`. Tasks in no stage run as early as their dependencies allow.
 Placement placement_of(const TaskGraph& graph, const std::vector<Stage>& stages);
 
 /// Throws unless the stages can run as they stand: each compute task is in exactly one, after all that it depends on

@@ -25,7 +25,7 @@ struct Task {
   TaskId end{};                               ///< One past the last descendant.
   std::vector<std::vector<TaskId>> blocks{};  ///< A region's children.
   std::vector<TaskId> after{};                ///< Tasks of the same block that must run first.
-  std::vector<TaskId> inputs{};               ///< Those of them whose results it takes.
+  std::vector<TaskId> inputs{};               ///< The tasks in `after` whose results it takes.
   /// Runs where the caller's inputs are: it draws random numbers, or writes to an argument.
   bool on_caller = false;
   bool needs_support = true;  ///< False for a compute task that only stores a tensor, or calls a class written in C++.
@@ -49,7 +49,7 @@ struct Weight {
   bool needs_original = false;        ///< Its first user cannot do with a copy, as when it writes to it.
 };
 
-/// A view that the caller gets beside its base, and a task that may make that base. The view runs where the base is.
+/// A view that is returned with its base, and a task that may make the base. The view must run on the base's device.
 struct ResultView {
   TaskId view;
   TaskId base_maker;
@@ -68,8 +68,8 @@ struct Value {
   Bytes storage = 0;
   ValueId base = kNone<ValueId>;
   WeightId weight = kNone<WeightId>;
-  /// A tensor that comes out of a list again, or was written to since its last transfer, is sent anew. So each
-  /// such name is a value with copies of its own, which no step makes.
+  /// Makes this value a second name for another, which no step makes. A tensor gets one when it is taken out of a list
+  /// or was written to since its last transfer, because it is then sent again, and so has copies of its own.
   ValueId same_as = kNone<ValueId>;
   bool retained = false;  ///< The module keeps it for the next call.
 };
@@ -88,12 +88,12 @@ struct Use {
 struct Step {
   TaskId task{};
   std::vector<Use> uses{};
-  /// A view of a value that this step reads is a view of its copy.
+  /// If one is a view of a value that this step reads, it views the copy on the step's device.
   std::vector<ValueId> makes{};
   Bytes workspace = 0;
   double flops = 0;
   bool untaken = false;  ///< In a branch that the example did not take, but other inputs may.
-  /// What a fused group holds, and reads and writes, on top where it runs its original operators: off the host.
+  /// Off the host, a fused group runs its original operators, which need this much more memory and memory traffic.
   Bytes unfused_workspace = 0;
   Bytes unfused_traffic = 0;
 };
