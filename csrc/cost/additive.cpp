@@ -14,7 +14,7 @@ std::vector<bool> counted_steps(const TaskGraph& graph) {
   std::vector<bool> counted;
   IdVector<TaskId, bool> seen(graph.tasks.size(), false);
   for (const Step& step : graph.steps) {
-    // A region's transfers are steps of their readers too, and make nothing.
+    // Inside a region, a step that makes nothing may only record a transfer to its task, so it is skipped.
     counted.push_back(graph.tasks[step.task].kind == TaskKind::kCompute && !seen[step.task] &&
                       (!step.makes.empty() || graph.tasks[step.task].parent == kNone<TaskId>));
     seen[step.task] = seen[step.task] || counted.back();

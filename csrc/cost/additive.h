@@ -2,18 +2,17 @@
 
 #include "graph/placement.h"
 
-/// torch.fx's accounting. Nothing is ever freed: a set of nodes takes the output of each, each weight and model input
-/// that it reads once, and any other tensor from outside the set once for each node that reads it. A node in a loop
-/// counts once.
+/// torch.fx's memory model, which frees nothing. A set of nodes needs each node's output, each weight and model input
+/// that it reads (once), and any other outside tensor once for each reader. A node in a loop counts once.
 namespace cleave {
 
-/// Whether a tensor from outside counts once for a set, and not for each reader.
+/// Whether `value` is a weight or model input, which a set pays for once however many of its nodes read it.
 bool is_held_once(const TaskGraph& graph, ValueId value);
 
-/// The steps that count: the first of each operator.
+/// For each step, whether the additive model counts it. Only the first execution of each operator counts.
 std::vector<bool> counted_steps(const TaskGraph& graph);
 
-/// The size of each of `count` sets. A task or a weight whose set is `count` or more is in none.
+/// The memory of each of `count` sets of tasks. A task or a weight whose set number is `count` or more is in none.
 std::vector<MemoryUse> additive_sizes(const TaskGraph& graph, const IdVector<TaskId, std::size_t>& set_of,
                                       const IdVector<WeightId, std::size_t>& weight_set, std::size_t count);
 

@@ -9,7 +9,7 @@
 namespace cleave {
 namespace {
 
-/// For each node, some node of its cluster: the same one throughout.
+/// For each node, the node that represents its cluster.
 using Leaders = IdVector<NodeId, NodeId>;
 
 /// Numbers clusters that form no cycle, as near to the order of their nodes as the edges allow.

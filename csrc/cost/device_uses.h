@@ -6,8 +6,8 @@
 
 namespace cleave {
 
-/// Which devices a row of stages has used up, as the states of a dynamic program. State 0 is none, and no step
-/// leads to a lower state.
+/// The states of a dynamic program that adds stage after stage: which devices are already used. State 0 means none, and
+/// no transition leads to a lower state.
 struct DeviceUses {
   struct Transition {
     std::size_t from;
@@ -17,11 +17,11 @@ struct DeviceUses {
 
   std::size_t states = 1;
   std::vector<std::vector<Transition>> transitions;  ///< By kind of device.
-  /// With too many kinds to count each, devices are used in their order, and any may be passed over.
+  /// Set if counting each kind's used devices needs too many states. Devices are then taken in order, or skipped.
   bool in_sequence = false;
 };
 
-/// Each device takes one stage. For latency, one without a limit takes any number, where the problem allows it.
+/// Each device takes one stage, except that for latency one without a memory limit takes any number, if allowed to.
 DeviceUses device_uses(const Problem& problem, const DeviceKinds& kinds);
 
 }  // namespace cleave

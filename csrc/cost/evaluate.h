@@ -8,16 +8,16 @@
 /// What a solution costs. A node whose stage is kNone is not placed yet, and counts for nothing.
 namespace cleave {
 
-/// The problem's objective.
+/// The solution's latency or, for throughput, the time of its busiest device.
 Seconds value_of(const Problem& problem, const Solution& solution);
 
-/// Latency by the dataflow model, whichever the problem has. `within` joins the stages of one device.
+/// Latency by the dataflow model, whatever the problem's own. `within` prices transfers between stages of one device.
 Seconds dataflow_latency(const Problem& problem, const Solution& solution, const LinkCost& within = {});
 
 /// Whether the solution keeps to the allowed devices, the groups, and the number of stages that a device may run.
 bool obeys_rules(const Problem& problem, const Solution& solution);
 
-/// The last of those rules alone.
+/// Whether the solution obeys `Problem::one_stage_each`.
 bool keeps_to_one_stage(const Problem& problem, const Solution& solution);
 
 /// Whether no device holds more than its room.

@@ -5,7 +5,7 @@
 
 namespace cleave {
 
-/// A sum for each interval [first, last] of a row, built in O(amounts + length^2).
+/// A sum for each interval [first, last] of a sequence, built by 2D prefix sums in O(calls of `add` + length^2).
 class IntervalSums {
  public:
   explicit IntervalSums(std::size_t length) : width_(length + 1), cells_(width_ * width_) {}

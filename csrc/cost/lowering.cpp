@@ -49,7 +49,7 @@ Lowering::Lowering(const TaskGraph& graph, const Devices& devices, const CostMod
 }
 
 std::vector<std::pair<NodeId, NodeId>> Lowering::add_nodes() {
-  IdVector<TaskId, bool> is_needed(graph.tasks.size(), false);  // By an operator, however indirectly.
+  IdVector<TaskId, bool> is_needed(graph.tasks.size(), false);  // Some operator depends on the task.
   const DeviceSet offered = offered_set(devices);
   for (const TaskId task : std::views::reverse(graph.top_level)) {
     if (is_needed[task] || devices_for(graph, devices.caller(), offered, task).any()) {
@@ -102,7 +102,7 @@ void Lowering::add_groups() {
   DisjointSets sets(problem.nodes.size());
   for (const KeepTogether& group : graph.keep_together) {
     const Task& first = graph.tasks[group.tasks.front()];
-    for (const TaskId task : group.tasks) {  // Those with one choice meet there anyway.
+    for (const TaskId task : group.tasks) {  // Tasks with one possible device need no group.
       if (!first.on_caller && first.allowed.count() > 1) {
         sets.join(index(node_of[group.tasks.front()]), index(node_of[task]));
       }
@@ -165,7 +165,7 @@ Solution Lowering::lower(const Placement& placement) const {
     if (node == kNone<NodeId>) {
       continue;
     }
-    // A region is where its operator with the most choices is. A node without operators joins the open stage.
+    // A region's device is that of its least restricted operator. A node without operators joins the open stage.
     DeviceId device =
         open != kNone<StageId> && problem.allows(node, solution.device[open]) ? solution.device[open] : DeviceId{};
     std::size_t most = 0;

@@ -12,7 +12,7 @@ struct CostModel {
   Costs costs{};
 };
 
-/// A sized task graph as a Problem, and the ways between their solutions.
+/// Turns a sized task graph into a Problem, and converts between Placements of the one and Solutions of the other.
 ///
 /// Each top-level task with operators is a node. An `If` or a `Loop` is one node, and its operators fall back one by
 /// one where its device lacks them. A task without operators only passes its dependencies on, unless it has so many
@@ -29,11 +29,11 @@ class Lowering {
 
   [[nodiscard]] bool has_operators(NodeId node) const { return has_operators_[node]; }
 
-  /// Tasks run stage after stage, and within a stage in program order.
+  /// The placement that a solution stands for. Tasks run stage after stage, and within a stage in program order.
   [[nodiscard]] Placement raise(const Solution& solution) const;
   [[nodiscard]] Solution lower(const Placement& placement) const;
 
-  /// What the devices hold by their memory model, of which the nodes' loads are an estimate.
+  /// Each device's exact peak memory, which the nodes' loads only estimate.
   [[nodiscard]] DeviceBytes true_memory(const Solution& solution) const;
 
  private:

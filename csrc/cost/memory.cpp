@@ -49,7 +49,7 @@ ExactMemory memory_without_copies(const TaskGraph& graph, const Devices& devices
   return result;
 }
 
-/// The larger weights, and the larger of what comes on top of them.
+/// Sets `use` to the larger of the two totals of weights, plus the larger of the two amounts needed beside weights.
 void keep_fuller(MemoryUse& use, const MemoryUse& other) {
   const Bytes weights = std::max(use.weights, other.weights);
   use = other.peak - other.weights > use.peak - use.weights ? other : use;
@@ -57,7 +57,7 @@ void keep_fuller(MemoryUse& use, const MemoryUse& other) {
   use.weights = weights;
 }
 
-/// For each step, the values that name it in `last`.
+/// Inverts `last`: for each step, the values whose entry is that step.
 Rows<std::size_t, ValueId> by_step(const TaskGraph& graph, const IdVector<ValueId, std::size_t>& last) {
   return {graph.steps.size(), [&](const auto& add) {
             for (const ValueId id : last.ids()) {
@@ -226,7 +226,7 @@ void MemoryTracker::retain(BufferId buffer) {
 }
 
 void MemoryTracker::release(BufferId buffer) {
-  if (buffer == kNoBuffer) {  // An untaken step made it, and those are left out.
+  if (buffer == kNoBuffer) {  // The value's step is in an untaken branch, and was skipped.
     return;
   }
   if (--buffers_[buffer].references == 0) {
@@ -273,7 +273,7 @@ ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const P
       with_copies[index(copy[id])] = with_copies[index(copy[id])] || copy[id] != placement.device[id];
     }
   }
-  for (const DeviceId device : devices.ids()) {  // It holds the weights of all its stages at once.
+  for (const DeviceId device : devices.ids()) {  // A device holds the weights of all its stages at once.
     if (with_copies[index(device)]) {
       Labels all = placement.device;
       for (const TaskId id : all.ids()) {

@@ -14,7 +14,7 @@ struct Transfer {
   TaskId to;
 };
 
-/// Follows each device's memory while top-level tasks run in a given order, and can take tasks back.
+/// Simulates each device's memory while top-level tasks run in a given order. `roll_back` undoes runs since a `mark`.
 ///
 /// A value lives until its last use, and a copy of it from the first read on that device until the last read on
 /// any. No lifetime depends on where later tasks go, so a strategy can ask what fits as it goes along.
@@ -30,8 +30,8 @@ class MemoryTracker {
     Bytes retained = 0;  ///< What the previous call left in the module.
     Bytes live = 0;
     Bytes most_live = 0;
-    Bytes waiting = 0;  ///< The most that was live where the work went from one device to another.
-    Bytes queued = 0;   ///< That, for each other request in flight.
+    Bytes waiting = 0;  ///< The most that was live at a moment when execution moved to another device.
+    Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
     [[nodiscard]] Bytes peak() const { return weights + retained + most_live + queued; }
   };
 
@@ -54,7 +54,7 @@ class MemoryTracker {
 
   [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
   [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }
-  /// Starts `most_live` anew, so that it tells of the tasks that run from now on.
+  /// Restarts `most_live`, so that it covers only the tasks that run from now on.
   void reset_most_live(DeviceId device) { totals_[device].most_live = 0; }
 
   [[nodiscard]] Mark mark() const;
@@ -97,7 +97,7 @@ class MemoryTracker {
   Rows<std::size_t, ValueId> last_reads_;  ///< For each step, the values whose copies end with it.
 
   IdVector<DeviceId, Totals> totals_;
-  std::vector<Buffer> buffers_;  ///< First the weights, by id, then the host. Their bytes count elsewhere.
+  std::vector<Buffer> buffers_;  ///< One for each weight, then one for host scalars, then the rest.
   IdVector<ValueId, BufferId> home_;
   IdVector<ValueId, BufferId> copies_;
   std::vector<Change> changes_;
@@ -105,13 +105,13 @@ class MemoryTracker {
   DeviceId working_ = kNone<DeviceId>;
 };
 
-/// What a placement takes.
+/// The memory and the transfers that a placement needs.
 struct ExactMemory {
   MemoryUses memory;
-  std::vector<Transfer> transfers;  ///< Those of the example's run.
+  std::vector<Transfer> transfers;  ///< Only those on the branches that the example took.
 };
 
-/// By the devices' memory model. A device holds the weights of all its stages and copies, and runs one call at a time.
+/// Uses the devices' memory model. A device holds the weights of all its stages and copies, and runs one call at once.
 ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
 /// The transfers of `graph`, with each device's memory for the example that fills it most. `others` are the same tasks,
@@ -122,7 +122,7 @@ ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& o
 /// The peaks of `exact_memory` alone, for a placement without copies.
 IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, const Placement& placement);
 
-/// What a task takes on a device of its own. For a region: all its weights, and its largest step.
+/// The memory of a task that is alone on a device. For a region: all its weights, and its largest step.
 struct TaskMemory {
   Bytes weights = 0;
   Bytes inputs = 0;
@@ -132,7 +132,7 @@ struct TaskMemory {
   [[nodiscard]] Bytes total() const { return weights + activations(); }
 };
 
-/// The need of each top-level task. No placement gets a task onto a device with less.
+/// The memory of each top-level task alone. No placement can put the task on a device that has less.
 IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph);
 
 }  // namespace cleave

@@ -15,8 +15,8 @@ namespace cleave {
 /// when each tensor dies, and is too slow to ask after every move.
 class MemoryEstimate {
  public:
-  /// An empty set, whose copies share their tables. `which` is the nodes' `load` or their `least`. If the problem has
-  /// more different working sizes than `most_levels`, they are rounded up to that many.
+  /// An empty set; copying it is cheaper than building another. `which` selects the nodes' `load` or `least`. If there
+  /// are more than `most_levels` different working sizes, they are rounded up to that many.
   explicit MemoryEstimate(const Problem& problem, Load Problem::Node::* which = &Problem::Node::load,
                           std::size_t most_levels = SIZE_MAX);
 
@@ -57,7 +57,7 @@ class MemoryEstimate {
   const Problem* problem_;
   Load Problem::Node::* which_;
   std::shared_ptr<const Levels> levels_;
-  std::vector<std::int32_t> counts_;  ///< Of the set's nodes at each level.
+  std::vector<std::int32_t> counts_;  ///< How many of the set's nodes are at each level.
   std::size_t top_ = 0;               ///< One past the highest level that has any.
   Bytes size_ = 0;
   IdVector<TensorId, Readers> readers_;  ///< Empty if no tensor takes memory where it is read.

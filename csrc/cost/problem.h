@@ -55,20 +55,20 @@ struct Load {
 using DeviceBytes = IdVector<DeviceId, Bytes>;
 using NodeLabels = IdVector<NodeId, DeviceId>;
 
-/// Placement as numbers alone: all that the search and the bounds see. Ids of nodes are in topological order.
+/// The placement problem as plain numbers: all that the search and the bounds see. Node ids are in topological order.
 struct Problem {
   struct Processor {
     Bytes capacity = kUnlimited;
-    std::size_t column = 0;     ///< Of `times`.
+    std::size_t column = 0;     ///< Its index in `times`. Devices with equal times share a column.
     bool blocking = false;      ///< No later stage starts, anywhere, before its stage ends.
-    bool pool = false;          ///< Runs its nodes singly, any number at once, and pays for no transfer.
+    bool pool = false;          ///< Runs any number of nodes at once, and receives tensors for free.
     Seconds send_per_byte = 0;  ///< Paid once for each tensor that leaves it.
     bool operator==(const Processor&) const = default;
   };
 
   struct Node {
-    Load load{};   ///< An estimate, for the search.
-    Load least{};  ///< Certain, for the bounds.
+    Load load{};   ///< Estimated memory, which guides the search.
+    Load least{};  ///< Memory that it needs under any placement, for the lower bounds.
     DeviceSet allowed{};
     GroupId group = kNone<GroupId>;  ///< Nodes of a group share a device.
   };
@@ -77,7 +77,7 @@ struct Problem {
     NodeId maker = kNone<NodeId>;  ///< None: it is on the caller's device from the start.
     double bytes = 0;
     Bytes held_per_reader = 0;  ///< Memory that each reader takes, if it is on another device than the maker.
-    Bytes held_per_device = 0;  ///< Memory that each such device takes once.
+    Bytes held_per_device = 0;  ///< Memory that each device with such a reader takes once.
   };
 
   Objective objective = Objective::kLatency;
@@ -92,7 +92,7 @@ struct Problem {
   IdVector<TensorId, Tensor> tensors;
   Rows<TensorId, NodeId> readers;
 
-  // What `connect` derives.
+  // Derived by `connect`. `before` and `after` are each node's direct predecessors and successors.
   Rows<NodeId, NodeId> before;
   Rows<NodeId, NodeId> after;
   Rows<NodeId, TensorId> touched;  ///< What a node makes or reads.
@@ -111,11 +111,11 @@ struct Problem {
   [[nodiscard]] bool is_serial() const;
   /// The allowed device on which a node is quickest.
   [[nodiscard]] DeviceId fastest(NodeId node) const;
-  /// No wire into `to` is cheaper.
+  /// The lowest latency and the lowest cost per byte among the links into `to`.
   [[nodiscard]] LinkCost cheapest_link(DeviceId to) const;
 };
 
-/// Stages are numbered as they run, so no node is in an earlier stage than one that comes before it.
+/// Each node's stage and each stage's device. Stages are numbered in running order, so no edge leads to a lower one.
 struct Solution {
   IdVector<NodeId, StageId> stage;
   IdVector<StageId, DeviceId> device;
@@ -125,7 +125,7 @@ struct Solution {
   bool operator==(const Solution&) const = default;
 };
 
-/// Devices that can be exchanged without changing anything, given that each has `room`. Unusable ones are left out.
+/// Classes ("kinds") of interchangeable devices, given each one's `room`. Devices that no node may use are left out.
 using DeviceKinds = std::vector<std::vector<DeviceId>>;
 DeviceKinds device_kinds(const Problem& problem, const DeviceBytes& room);
 

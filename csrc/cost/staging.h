@@ -2,7 +2,7 @@
 
 #include "cost/problem.h"
 
-/// From devices and orders to stages.
+/// Builds and reorders the stages of a solution, once each node has a device (its label).
 namespace cleave {
 
 /// Each stage's nodes, in the order of their ids.
@@ -14,13 +14,12 @@ std::vector<NodeId> run_order(const Solution& solution);
 /// Runs the nodes in `order`, with a new stage wherever the device changes.
 Solution stages_along(const std::vector<NodeId>& order, const NodeLabels& labels);
 
-/// Runs the nodes in few stages: a device goes on for as long as any of its nodes is ready, and a device that can
-/// run all of its nodes goes first. So each device has one stage, where that is possible. Nodes without a label are
-/// left out, and none with a label may come after them. Labels need not be devices of the problem.
+/// Groups the nodes into few stages. A device keeps running while any of its nodes is ready, and one that can finish
+/// all its nodes goes first, so each device gets one stage where possible. Unlabelled nodes are left out, and no
+/// labelled node may depend on them. Labels need not be devices of the problem.
 Solution stages_for(const Problem& problem, const NodeLabels& labels);
 
-/// Renumbers stages that are in no order, so that they can run, and drops the empty ones. Nothing if they form a
-/// cycle.
+/// Renumbers the stages in topological order, and drops the empty ones. Nothing if they form a cycle.
 std::optional<Solution> in_running_order(const Problem& problem, Solution solution);
 
 /// Joins the stages that follow one another on one device.

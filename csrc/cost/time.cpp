@@ -22,7 +22,7 @@ Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   return std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
 }
 
-/// The devices that one end of a link means.
+/// The devices that one end of a link names. An empty name means all of them.
 DeviceSet ends(const Devices& devices, const std::string& name) {
   if (name.empty()) {
     return DeviceSet().set();
@@ -37,7 +37,7 @@ DeviceSet ends(const Devices& devices, const std::string& name) {
 
 void lay(const Devices& devices, const std::vector<Link>& links, std::vector<LinkCost>& link_costs) {
   std::vector<int> firmness(link_costs.size(),
-                            -1);  // Named ends beat `any`, and then the stated way beats the way back.
+                            -1);  // The most specific link wins: by named ends, then by direction.
   for (const Link& link : links) {
     if (!(link.bandwidth >= 1) || !(link.latency >= 0 && link.latency < kLongestTime)) {
       fail("a link has the bandwidth {} and the latency {}\n  give bytes a second, such as 12e9, and seconds",

@@ -7,9 +7,9 @@ namespace cleave {
 
 /// Times that were measured or that the user gave, in terms of a graph.
 struct Costs {
-  /// For each device, nothing or a time for each task, with all its trips. A negative one is left to the roofline.
+  /// By device: empty, or each task's time over all loop trips. A negative time means that the roofline estimates it.
   IdVector<DeviceId, IdVector<TaskId, Seconds>> times{};
-  std::vector<Link> links{};  ///< The user's, which go over those that were measured.
+  std::vector<Link> links{};  ///< Given by the user. They override `measured_links`.
   std::vector<Link> measured_links{};
   bool are_profiled = false;
 
@@ -18,7 +18,7 @@ struct Costs {
   [[nodiscard]] bool has_times(DeviceId id) const { return index(id) < times.size() && times[id].size() > 0; }
 };
 
-/// The rates of a roofline.
+/// A device's speed in the roofline model: operations and bytes of memory traffic per second.
 struct Rates {
   double flops;
   double bytes;
@@ -26,19 +26,19 @@ struct Rates {
   bool operator==(const Rates&) const = default;
 };
 
-/// The device's own, or else nominal ones: orders of magnitude, good for comparing plans and not for predicting.
+/// The rates given for the device, or else nominal ones, which are good for comparing plans and not for predicting.
 Rates rates_of(const Device& device);
 
 /// What an operator reads and writes.
 Bytes bytes_moved(const TaskGraph& graph, const Step& step);
 
-/// Each task's time on the example: that of its operations or of its bytes, whichever is longer.
+/// Estimates each task's time as that of its arithmetic or of its memory traffic, whichever is longer.
 IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates);
 
 /// Each task's time by `costs`, and where they say nothing by the roofline.
 IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devices, const Costs& costs, DeviceId id);
 
-/// For each sender, for each receiver. Throws for a link that makes no sense.
+/// The link costs as a matrix with a row for each sender. Throws for an unknown device, or an invalid rate or latency.
 std::vector<LinkCost> link_costs_of(const Devices& devices, const Costs& costs);
 
 /// The time to make the given copies, at a nominal rate and latency.

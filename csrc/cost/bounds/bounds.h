@@ -2,31 +2,31 @@
 
 #include "cost/problem.h"
 
-/// Values below which no solution gets. docs/planner.md gives the argument for each.
+/// Lower bounds on the objective: no solution beats them. docs/internals/planner.md gives the argument for each.
 namespace cleave {
 
-/// The best of the bounds that take linear time. Forever means that nothing fits.
+/// The highest of the bounds that take linear time. kForever means that no solution fits in memory.
 Seconds quick_bound(const Problem& problem);
 
-/// The best of those that take up to a fixed number of steps more. `known` is the value of some solution.
+/// A costlier bound, within a fixed step budget, or 0 if it does not apply. `known` is the value of some solution.
 Seconds thorough_bound(const Problem& problem, Seconds known);
 
-// The parts.
+// The individual bounds that those two combine.
 
-/// The slowest node, and all the work spread evenly over the devices.
+/// The time of the slowest node or, where it applies and is higher, of all work spread evenly over the devices.
 Seconds work_bound(const Problem& problem, const DeviceKinds& kinds);
 
-/// For stages that never overlap: every node on its fastest device, as far as the devices with a limit hold them.
+/// For stages that never overlap: the total time if memory-limited devices hold the nodes that gain most per byte.
 Seconds overflow_bound(const Problem& problem, const DeviceKinds& kinds);
 
 /// Paths that are likely to be critical: the longest by time, by memory, and by both with the bytes that pass.
 std::vector<std::vector<NodeId>> long_paths(const Problem& problem, const DeviceKinds& kinds);
 
-/// For latency: a path's nodes, and the transfers along it that memory and support force.
+/// For latency: the time of a path's nodes, plus the transfers that memory limits and operator support force on it.
 Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path);
 
-/// For latency with one stage on each device: the stages that a path runs through, each at the least that a stage
-/// with that part of the path can cost.
+/// For latency with one stage on each device: the cheapest way to cut `path` into intervals, where each interval is
+/// priced at the least that any stage holding it can cost.
 Seconds interval_bound(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path, Seconds known,
                        std::size_t steps);
 

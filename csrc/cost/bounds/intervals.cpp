@@ -73,8 +73,8 @@ class Unavoidable {
   IntervalSums size_;
 };
 
-/// A shortest path through the intervals, by A*. The unavoidable costs guide it, and a minimum cut is worked out
-/// only for an interval that they cannot rule out. So it can stop at any time, with a bound.
+/// Finds the cheapest way to cut a path into intervals, by A* with the unavoidable costs as its heuristic. Only an
+/// interval that they cannot rule out is priced by a minimum cut. Stopping early still gives a valid bound.
 class IntervalSearch {
  public:
   IntervalSearch(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path)
@@ -153,7 +153,7 @@ class IntervalSearch {
   IdVector<NodeId, PathPosition> positions_;
   std::vector<DeviceId> pools_;
   std::vector<std::pair<DeviceId, Unavoidable>> staged_;
-  std::vector<Seconds> rest_;  ///< From each place to the path's end, by unavoidable costs.
+  std::vector<Seconds> rest_;  ///< The unavoidable cost from each position to the end of the path.
 };
 
 }  // namespace

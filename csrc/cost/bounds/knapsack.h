@@ -10,7 +10,7 @@ struct Item {
   double weight = 0;
 };
 
-/// The most that items of at most `limit` weight gain, if they may be cut.
+/// The highest total gain of items that weigh at most `limit` together, if a fraction of an item may be taken.
 inline double fractional_knapsack(std::vector<Item> items, double limit) {
   std::erase_if(items, [](const Item& item) { return item.gain <= 0; });
   std::ranges::sort(items, {}, [](const Item& item) { return item.weight / item.gain; });

@@ -48,7 +48,7 @@ void MinCut::search(std::size_t& steps) {
 double MinCut::solve(std::size_t& steps) {
   double flow = certain_;
   for (search(steps); !into_sink_.empty() && std::isfinite(flow); search(steps)) {
-    for (const std::uint32_t last : into_sink_) {  // One search serves every path of its tree.
+    for (const std::uint32_t last : into_sink_) {  // Augment every path that this one search found.
       const auto along = [&](const auto& visit) {
         for (std::uint32_t id = last;; id = reached_by_[edges_[id ^ 1U].to], ++steps) {
           visit(id);

@@ -36,7 +36,7 @@ class MinCut {
   void search(std::size_t& steps);
 
   double certain_ = 0;
-  std::vector<Edge> edges_;  ///< Each beside its reverse.
+  std::vector<Edge> edges_;  ///< Edge `i ^ 1` is the reverse of edge `i`.
   std::vector<std::uint32_t> first_edge_;
   std::vector<std::uint32_t> reached_by_;
   std::vector<Vertex> queue_;

@@ -38,12 +38,12 @@ std::vector<NodeId> longest_path(const Problem& problem, const IdVector<NodeId, 
   return path;
 }
 
-/// The cheapest way along a path that ends with a run of nodes on one device of a kind.
+/// For one kind of device, the least cost of the path so far if its last run of nodes is on one such device.
 class Runs {
  public:
   explicit Runs(Bytes capacity) : capacity_(capacity) {}
 
-  /// Takes in the next node, with which a new run may start at a cost of `start`.
+  /// Appends the path's next node and returns that cost. `start` is the cost of beginning a new run at this node.
   Seconds advance(Seconds start, Seconds time, const Load& load, bool allowed) {
     if (!allowed) {
       starts_.clear();
@@ -63,14 +63,14 @@ class Runs {
 
  private:
   struct Start {
-    Seconds cost;  ///< Less the time of all nodes before it.
-    Bytes size;    ///< Of all nodes before it.
+    Seconds cost;  ///< The cost of starting a run here, minus the time of all earlier nodes.
+    Bytes size;    ///< The total size of all earlier nodes.
   };
 
   Bytes capacity_;
   Seconds time_ = 0;
   Bytes size_ = 0;
-  std::deque<Start> starts_;  ///< Those that no later start beats.
+  std::deque<Start> starts_;  ///< A sliding-window minimum: costs rise from front to back.
 };
 
 }  // namespace
@@ -117,7 +117,7 @@ Seconds path_bound(const Problem& problem, const DeviceKinds& kinds, const std::
   std::vector<Seconds> ends(kinds.size(), 0);
   for (std::size_t at = 0; at < path.size(); ++at) {
     const EdgeTraffic in = at == 0 ? EdgeTraffic() : edge_traffic(problem, path[at - 1], path[at]);
-    std::array<std::pair<Seconds, std::size_t>, 2> leave{{{kForever, 0}, {kForever, 0}}};  // The two cheapest.
+    std::array<std::pair<Seconds, std::size_t>, 2> leave{{{kForever, 0}, {kForever, 0}}};  // The two cheapest kinds.
     for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
       leave[1] =
           std::min(leave[1], {ends[kind] + (problem.devices[kinds[kind].front()].send_per_byte * in.bytes), kind});

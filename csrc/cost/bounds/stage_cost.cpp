@@ -119,7 +119,7 @@ StageCost::Cut StageCost::cut_at(double byte_price, std::size_t& steps) {
       }
     }
   }
-  // Only what these nodes reach can lower the cost, and the list grows as they reach it.
+  // Only nodes connected to the stage's own can lower the cost. `vertex` appends them to `members_` during the loop.
   for (std::size_t done = 0; done < members_.size();) {
     const NodeId node = members_[done++];
     const auto size = static_cast<double>(problem_.nodes[node].least.size);
@@ -143,7 +143,7 @@ Seconds StageCost::least(int first, int last, DeviceId device, std::size_t& step
   last_ = last;
   device_ = device;
   link_cost_ = problem_.cheapest_link(device);
-  // Each price gives a bound, and each cut a line above all bounds. The next price is where two such lines meet.
+  // The bound is concave in the price, and each cut is a tangent to it. Try next where the two latest tangents meet.
   Cut large = cut_at(0, steps);
   Seconds best = large.cost;
   if (large.over <= 0 || best == kForever) {

@@ -5,11 +5,11 @@
 
 namespace cleave {
 
-/// Where a node lies beside a path. A stage that holds exactly the path's nodes [first, last] must hold what lies
-/// between two of them, and can hold nothing that comes before an earlier one or after a later one.
+/// A node's position relative to a path. A stage that holds exactly the path's nodes [first, last] must hold every node
+/// between two of them, and no ancestor of an earlier path node or descendant of a later one.
 struct PathPosition {
-  int follows = -1;  ///< The last node of the path that is this one or comes before it.
-  int precedes = 0;  ///< The first that is this one or comes after it, or else the path's length.
+  int follows = -1;  ///< The index of the last path node that is this node or its ancestor, or -1.
+  int precedes = 0;  ///< The index of the first that is this node or its descendant, or the path's length.
 };
 
 IdVector<NodeId, PathPosition> path_positions(const Problem& problem, const std::vector<NodeId>& path);
@@ -19,13 +19,13 @@ class StageCost {
  public:
   StageCost(const Problem& problem, const IdVector<NodeId, PathPosition>& positions, std::size_t length);
 
-  /// A minimum cut chooses the other nodes. Where those would not fit, their bytes get a price. Forever, if no such
-  /// stage exists.
+  /// A minimum cut picks which nodes off the path join the stage. If they exceed the device's memory, each byte is
+  /// given a price (Lagrangian relaxation). Returns kForever if no such stage exists.
   Seconds least(int first, int last, DeviceId device, std::size_t& steps);
 
  private:
   struct Cut {
-    Seconds cost = 0;  ///< With the price of the bytes that are over the capacity, or less that of those under it.
+    Seconds cost = 0;  ///< The stage's time, plus the byte price times `over`, its bytes beyond the capacity.
     double over = 0;
   };
 
@@ -46,7 +46,7 @@ class StageCost {
 
   MinCut network_;
   std::uint32_t round_ = 0;
-  IdVector<NodeId, std::pair<std::uint32_t, MinCut::Vertex>> vertices_;  ///< Valid in the round that they name.
+  IdVector<NodeId, std::pair<std::uint32_t, MinCut::Vertex>> vertices_;  ///< Stale unless `first` is `round_`.
   IdVector<TensorId, std::uint32_t> added_;
   std::vector<NodeId> members_;  ///< The nodes that are in the stage, or may be.
 };

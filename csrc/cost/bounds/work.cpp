@@ -9,8 +9,8 @@ namespace {
 
 constexpr std::size_t kWeighingSteps = 4'000'000;
 
-/// For any weights, the busiest device is at least as busy as the weighted mean, and a node adds at least its least
-/// weighted time to that. The weights move towards those for which the kinds get equal shares.
+/// However the kinds of device are weighted, the busiest device's time is at least the weighted mean, to which each
+/// node adds at least its least weighted time. Each round adjusts the weights to even out the kinds' loads.
 Seconds spread_work(const Problem& problem, const DeviceKinds& kinds) {
   std::vector<double> weights;
   for (const std::vector<DeviceId>& kind : kinds) {

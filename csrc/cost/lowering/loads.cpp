@@ -7,20 +7,20 @@
 namespace cleave {
 namespace {
 
-/// Whether a task is on its node's device, wherever that is.
+/// Whether a task can run on every device that its node may get, so that its memory is sure to be on that device.
 bool never_falls_back(const Lowering& lowering, TaskId id) {
   const Task& task = lowering.graph.tasks[id];
   const DeviceSet own = task.on_caller ? DeviceSet().set(index(lowering.devices.caller())) : task.allowed;
   return lowering.node_of[id] != kNone<NodeId> && (lowering.problem.nodes[lowering.node_of[id]].allowed & ~own).none();
 }
 
-/// What is on a step's device while it runs, whatever else is.
+/// The bytes that a step needs on its device under any placement: its workspace, outputs and inputs.
 Bytes certain_bytes(const TaskGraph& graph, const Step& step) {
   Bytes bytes = step.workspace;
   for (const ValueId made : step.makes) {
     bytes += graph.values[made].base == kNone<ValueId> ? graph.values[made].storage : 0;
   }
-  std::vector<std::pair<ValueId, Bytes>> inputs;  // Under any of its names, a tensor is there or has a copy there.
+  std::vector<std::pair<ValueId, Bytes>> inputs;  // By tensor, so that one read under two names counts once.
   for (const Use& use : step.uses) {
     const Value& name = graph.values[use.value];
     const ValueId id = name.same_as == kNone<ValueId> ? use.value : name.same_as;

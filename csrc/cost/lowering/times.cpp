@@ -68,8 +68,8 @@ std::vector<CallerTransfer> add_tensors(Lowering& lowering) {
   return caller_transfers;
 }
 
-/// Adds what a region's operators take that `device` lacks: their time elsewhere, and their tensors' way there and
-/// back.
+/// Adds the cost of the operators inside regions that `device` cannot run: their time on the fallback device, and the
+/// transfers of their tensors there and back.
 void add_fallbacks(const Lowering& lowering, const Costs& costs, DeviceId device, IdVector<NodeId, Seconds>& column) {
   const TaskGraph& graph = lowering.graph;
   std::map<DeviceId, IdVector<TaskId, Seconds>> elsewhere;
@@ -135,7 +135,7 @@ void add_tensors_and_times(Lowering& lowering, const Costs& costs) {
   const std::vector<CallerTransfer> caller_transfers = add_tensors(lowering);
   Problem& problem = lowering.problem;
   IdVector<TaskId, Seconds> times;
-  std::optional<Rates> plain;  // Of `times`, if they are a roofline and nothing else.
+  std::optional<Rates> plain;  // The rates behind `times`, unless it holds measured or given times.
   for (const DeviceId id : problem.devices.ids()) {
     if (const Rates rates = rates_of(lowering.devices[id]); costs.has_times(id) || plain != rates) {
       times = task_times(lowering.graph, lowering.devices, costs, id);
