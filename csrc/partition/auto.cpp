@@ -10,7 +10,7 @@
 namespace cleave {
 namespace {
 
-/// Past this, the search's own starts take the place of the other strategies'.
+/// On a larger graph, the other strategies are not run to provide starting points for the search.
 constexpr std::size_t kMostTasksForStarts = 50'000;
 constexpr double kSureShare = 0.9;
 constexpr std::size_t kDataflowSteps = 20'000'000;
@@ -37,7 +37,7 @@ class Auto {
     const Seconds value = solved.solution ? solved.value : value_of(lowering_.problem, lowering_.lower(placement));
     const bool by_time = options_.model.objective == Objective::kThroughput || knows_all_costs();
     placement.reason = IdVector<TaskId, Reason>(graph_.tasks.size(), by_time ? Reason::kQuicker : Reason::kNoRoom);
-    // Filling may find a placement that the problem cannot express, and of which its bound says nothing.
+    // The greedy strategy can find a placement that the Problem cannot express. If it beats the bound, report none.
     return {std::move(placement), value,
             is_better(value, solved.lower_bound) ? 0 : std::min(solved.lower_bound, value)};
   }
@@ -79,7 +79,7 @@ class Auto {
                          options_.model.costs.are_profiled};
     Solved solved = solve(problem, options);
     if (solved.solution && problem.time_model == TimeModel::kDataflow && problem.objective == Objective::kLatency) {
-      // The search walks by the model of stages, and only judges by this one.
+      // The search picks moves by the stages model and only scores by the dataflow model, so polish for the latter.
       const DeviceBytes room = problem.capacities();
       Solution polished = anneal_dataflow(problem, room, kernighan_lin(problem, room, *solved.solution),
                                           kNone<DeviceId>, kDataflowSteps);
@@ -92,8 +92,8 @@ class Auto {
     return solved;
   }
 
-  /// First without the overflow device, then with what filling had to put there. Where some operators must run there,
-  /// so may those without weights that filling left between them.
+  /// Searches with the overflow device barred; if that fails, allows it for the nodes that the greedy strategy put
+  /// there. If some nodes can run nowhere else, even the first search allows it for such nodes without weights.
   Solved solve_with_least_overflow() {
     const DeviceId overflow = devices_.overflow();
     const auto is_confined = [&](const Problem::Node& node) {
@@ -109,12 +109,12 @@ class Auto {
       solved = search_without_overflow([&](NodeId node) { return node >= first && was_there(node); });
       solved.lower_bound = quick_bound(lowering_.problem);
     } else if (any_confined) {
-      solved.lower_bound = quick_bound(lowering_.problem);  // Another choice of those nodes might do better.
+      solved.lower_bound = quick_bound(lowering_.problem);  // The search's bound holds only with nodes barred.
     }
     return solved;
   }
 
-  /// Stands in for filling on a large graph: the node at which the other devices are nearly full.
+  /// On a graph too large for the greedy strategy, estimates the first node that would go to the overflow device.
   [[nodiscard]] NodeId first_past_the_room() const {
     const Problem& problem = lowering_.problem;
     const Bytes working =
@@ -154,7 +154,7 @@ class Auto {
     return solved;
   }
 
-  /// Whether a start would fit, so that `run` is sure to succeed with these devices.
+  /// Whether a quick strategy finds a placement on `devices`, in which case `run` is sure to succeed with them.
   [[nodiscard]] bool fits_at_first_sight(const Devices& devices) const {
     if (place_greedily(graph_, devices)) {
       return true;
@@ -162,7 +162,7 @@ class Auto {
     if (devices.memory_model() == MemoryModel::kPeak || graph_.tasks.size() > kMostTasksForStarts) {
       return false;
     }
-    try {  // Filling follows peak memory.
+    try {  // The greedy strategy packs by peak memory, so try one that packs by the additive model.
       place_by_size(Lowering(graph_, devices, options_.model), options_);
       return true;
     } catch (const NoPlacement&) {

@@ -35,7 +35,7 @@ class Capability {
       settled_ = groups_;
     }
     if (!fits_everywhere(placement)) {
-      placement.order = graph_.top_level;  // Merging sideways starts work early, and so keeps more alive.
+      placement.order = graph_.top_level;  // Grouping reorders tasks, which can keep more tensors alive.
     }
     return fits_everywhere(placement) ? std::optional(std::move(placement)) : std::nullopt;
   }
@@ -88,7 +88,7 @@ class Capability {
     return keep_first(fitting);
   }
 
-  /// Groups what the device has taken. Giving tasks back changes the groups, so it goes on until none is.
+  /// Groups the tasks that the device has taken. Giving tasks back changes the groups, so it repeats until none goes.
   Placement form_groups() {
     for (;;) {
       check_interrupt();
@@ -140,7 +140,7 @@ class Capability {
     return true;
   }
 
-  /// Gives back what does not compute, unless it lies between two tasks of the stage that do.
+  /// Gives back the tasks that do not compute, such as views, unless they lie between two of the stage's tasks that do.
   bool trim(const Stage& stage) {
     std::unordered_set<TaskId> downstream;
     std::unordered_set<TaskId> upstream;
@@ -156,7 +156,7 @@ class Capability {
         upstream.insert(id);
         upstream.insert(graph_.tasks[id].inputs.begin(), graph_.tasks[id].inputs.end());
       }
-      // One that must stay with others would take them along, and they may well compute.
+      // Keep a task that is tied to others: giving it back would give them back too, and they may compute.
       if (graph_.tasks[id].kind == TaskKind::kCompute && !(downstream.contains(id) && upstream.contains(id)) &&
           !bound_.contains(id) && next_device(id) != kNone<DeviceId>) {
         give_back(id, Reason::kBookend);
@@ -193,7 +193,7 @@ class Capability {
     return kNone<DeviceId>;
   }
 
-  /// What is not taken yet counts as being on the next device that could take it.
+  /// Each task's device so far. A task that no device has taken counts as being on the next device that could take it.
   [[nodiscard]] Labels labels() const {
     Labels result(graph_.tasks.size(), devices_.caller());
     for (const TaskId id : graph_.tasks.ids()) {

@@ -53,7 +53,7 @@ Rows<TaskId, WeightId> weights_by_first_user(const TaskGraph& graph) {
           }};
 }
 
-/// One walk over the program, which gives each stretch to the device that takes the longest one.
+/// One pass in program order. At each point, the device that can take the longest stretch of tasks gets that stretch.
 class Walk {
  public:
   /// A stretch may end early, at a cheaper cut, by giving up the share `slack` of its weights.
@@ -80,14 +80,14 @@ class Walk {
     for (std::size_t unit = 0; unit < units.all.size(); ++unit) {
       for (const DeviceId id : devices.offered()) {
         if (units.all[unit].allowed == DeviceSet().set(index(id)) && devices.is_offered(DeviceId{1})) {
-          book(unit, id);  // It has no choice, so its room is set aside before anything else takes it.
+          book(unit, id);  // It can go nowhere else, so reserve its memory before other units take it.
         }
       }
     }
   }
 
-  /// Settles the heavy units beforehand, heaviest first, each in the first device with room. Program order cannot
-  /// pack a few large tables tightly.
+  /// Assigns the heavy units before the walk, heaviest first, each to the first device with room. A walk in program
+  /// order cannot pack a few large embedding tables tightly.
   void pack_heavy_units() {
     std::vector<std::size_t> order(units_.all.size());
     std::iota(order.begin(), order.end(), 0);
@@ -126,14 +126,14 @@ class Walk {
     std::size_t end;
   };
 
-  /// What a device has promised to the tasks of its units that are still to come.
+  /// Memory reserved on a device for tasks that belong to its units and have not run yet.
   struct Booking {
     Bytes weights = 0;
     Bytes activations = 0;
     bool used = false;
   };
 
-  /// Trying a refused stretch again from each of its tasks would take quadratic time.
+  /// How often a rejected stretch is tried again. A retry from each of its tasks would take quadratic time.
   static constexpr std::size_t kRetriesInAStretch = 64;
 
   [[nodiscard]] bool is_booked(std::size_t at, DeviceId device) const {
@@ -159,7 +159,7 @@ class Walk {
     return {best.device, cheapest_cut(at, best.end)};
   }
 
-  /// Without this, every small operator between two that overflow would go to a device and come back.
+  /// Rejects stretches with few weights, lest each small operator between two that overflow go to a device and back.
   [[nodiscard]] bool is_worth_a_stage(std::size_t at, Stretch stretch, DeviceId previous) const {
     if (devices_.overflow() == kNone<DeviceId> || previous == kNone<DeviceId> || is_booked(at, stretch.device)) {
       return true;
@@ -184,7 +184,7 @@ class Walk {
     return places_anything(at, best) ? best : end;
   }
 
-  /// How far `device` would get from `at`.
+  /// The position of the first task from `at` on that `device` could not take. The trial is rolled back.
   std::size_t reach(std::size_t at, DeviceId device) {
     const MemoryTracker::Mark mark = tracker_.mark();
     const IdVector<DeviceId, Booking> booked = booked_;

@@ -19,8 +19,8 @@ struct Group {
   bool supported = false;
 };
 
-/// Groups supported tasks into as few acyclic groups as the graph allows, sideways too, in O(tasks + edges).
-/// Groups come out in an order in which they can run, with the other tasks in groups between them.
+/// Puts supported tasks into as few acyclic groups as possible, independent branches included, in O(tasks + edges). The
+/// groups are returned in running order, with the unsupported tasks in groups between them.
 ///
 /// Each of `parts` is divided on its own, and one that is already `supported` is left whole.
 ///

@@ -6,13 +6,13 @@
 
 namespace cleave {
 
-/// The room that a search may use by its estimate of memory. Where a result turns out to need more than a device has,
-/// the estimate was too low there, so the search runs again with less room.
+/// The memory ("room") that a search may fill on each device, going by the memory estimate. If a result's exact memory
+/// exceeds a device's capacity, the estimate was too low there, so the search runs again with less room.
 class MemoryBudget {
  public:
   enum class Backoff : std::uint8_t {
-    kWholeExcess,  ///< For a search that has one result in each round.
-    kHalfExcess,   ///< For one that has many, and may meet one that fits in between. No step takes over a quarter.
+    kWholeExcess,  ///< Shrinks by the whole excess, for a search with one result in each round.
+    kHalfExcess,   ///< Shrinks by half the excess, and a quarter of the room at most, for one with many results.
   };
 
   MemoryBudget(const DeviceBytes& capacities, Backoff backoff)
@@ -24,8 +24,7 @@ class MemoryBudget {
   /// Whether a result that takes `actual` fits. If not, the room shrinks below what `estimate` gives for that result.
   bool admit(const DeviceBytes& actual, const std::function<DeviceBytes()>& estimate);
 
-  /// Calls `attempt` with the round's number, and again for as long as that shrinks the room, up to `most_rounds`
-  /// times.
+  /// Calls `attempt(round)`, and repeats while the attempt shrinks the room, up to `most_rounds` times in all.
   void retry(int most_rounds, const std::function<void(int)>& attempt);
 
   /// Whether the room has shrunk in the present round.

@@ -26,7 +26,7 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
   if (others.empty()) {
     return placed;
   }
-  const Seconds bound = placed.lower_bound;  // Later ones hold only for the tightened devices.
+  const Seconds bound = placed.lower_bound;  // Later rounds' bounds hold only for their reduced memory.
   MemoryBudget budget(devices.capacities(), MemoryBudget::Backoff::kWholeExcess);
   DeviceBytes worst;
   bool fits_all = false;
@@ -52,7 +52,7 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
                              format_bytes(devices.capacity(id)));
     }
   }
-  // An example that fits nowhere by itself has the better message.
+  // If one example does not fit even alone, let `place` throw its more specific error.
   for (const TaskGraph& other : others) {
     place(other, devices, "auto", {});
   }

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kMostTasksPlaced = 4'000'000;
 
-/// The least growth of every device with which the model fits, given that `enough` does, as far as `tries` tell.
+/// Bisects, in at most `tries` steps, for the fewest extra bytes on each device that fit the model. `enough` does.
 Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)>& fits, Bytes enough,
                 std::size_t tries) {
   for (Bytes too_little = 0; enough - too_little > 1 && tries-- > 0;) {
@@ -24,7 +24,7 @@ Bytes shortfall(const Devices& devices, const std::function<bool(const Devices&)
   return enough;
 }
 
-/// Throws if the operators that can go on no other device overflow this one even when all else keeps away.
+/// Throws if the operators that can run only on `device` exceed its memory by themselves.
 void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId device, const std::string& growth) {
   Labels labels(graph.tasks.size(), devices.caller());
   const Task* confined = nullptr;

@@ -32,10 +32,10 @@ void check_strategy(std::string_view name);
 /// Runs the strategy that a config names. Throws NoPlacement, with the reason, if it finds none.
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
 
-/// What a placement that no strategy chose is worth.
+/// Computes the objective and a lower bound for a given placement.
 Placed evaluate_placement(const Lowering& lowering, Placement placement);
 
-/// `auto`: the best placement that the search finds, from the other strategies' as starts.
+/// `auto`: the best placement that the search finds, starting from the other strategies' placements.
 Placed place_automatically(Lowering& lowering, const StrategyOptions& options);
 
 /// `single`: everything on the first device that holds it all.
@@ -44,8 +44,8 @@ Placement place_on_single(const TaskGraph& graph, const Devices& devices, const 
 /// `capability`: each device in turn takes what it supports, in the fewest stages, as far as it has room.
 Placement place_by_capability(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options);
 
-/// Fills the devices in program order up to their true memory, and cuts where little has to move. The overflow device
-/// gets only what the others cannot hold. Nothing, if that does not fit.
+/// The greedy strategy: fills the devices in program order up to their exact memory, and cuts where little has to move.
+/// The overflow device gets only what the others cannot hold. Nothing if the model does not fit.
 std::optional<Placement> place_greedily(const TaskGraph& graph, const Devices& devices);
 
 /// The whole program, in its own order, on one device as far as that is allowed, whether or not it fits.
@@ -53,7 +53,7 @@ Placement all_on(const TaskGraph& graph, const Devices& devices, DeviceId device
 
 // One placement for several examples. `others` are the same tasks as `graph`, sized on the other examples.
 
-/// `place` for `graph`, again and again with the room held back that the others turn out to need.
+/// Runs `place` on `graph`, and repeats it with less memory on the devices until the placement also fits `others`.
 Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
                      std::string_view strategy, const StrategyOptions& options);
 

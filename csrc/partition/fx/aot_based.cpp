@@ -13,7 +13,7 @@ namespace {
 
 using Partition = std::int64_t;
 
-/// Nothing for a node without operators.
+/// The partition that the user gave a node's operators, or nothing if it has none.
 std::optional<Partition> partition_of(const Lowering& lowering, const StrategyOptions& options, NodeId node) {
   const TaskGraph& graph = lowering.graph;
   std::optional<Partition> result;

@@ -53,7 +53,7 @@ class Merger {
     return map_to_devices(job_, solution).value_or(kUnlimited);
   }
 
-  /// The partitions with an edge between them, dearest first.
+  /// The pairs of partitions that an edge joins, the costliest transfer first.
   [[nodiscard]] std::vector<Pair> pairs() const {
     std::vector<Pair> all;
     for (const NodeId node : problem_.nodes.ids()) {
@@ -69,7 +69,7 @@ class Merger {
     return all;
   }
 
-  /// A merge saves little more than the pair's own transfer, so the cheaper pairs need no trial once one saves more.
+  /// Makes the best merge, if any. One saves about its pair's transfer at most, so pairs that cannot win are not tried.
   bool merge_best() {
     std::optional<Solution> best;
     Seconds best_cost = cost_ * (1 + 1e-12);
@@ -102,7 +102,7 @@ class Merger {
     return true;
   }
 
-  /// Nothing, if no device but the overflow would hold the pair, or if a cycle would arise.
+  /// The solution with the pair merged. Nothing if no device has room for the pair, or if a cycle would arise.
   [[nodiscard]] std::optional<Solution> merged(const Pair& pair) const {
     Solution trial = now_;
     Load load;
@@ -126,14 +126,14 @@ class Merger {
 
   const FxJob& job_;
   const Problem& problem_;
-  Solution now_;  ///< Its devices only give the nodes their times.
+  Solution now_;  ///< Its devices only set the nodes' times; `map_to_devices` picks the real ones.
   LinkCost within_;
   Seconds cost_ = 0;
   std::ptrdiff_t steps_left_ = kMergingSteps;
-  Bytes overflow_ = 0;  ///< Unlimited while the partitions find no devices.
+  Bytes overflow_ = 0;  ///< Bytes on the overflow device, or kUnlimited while the partitions do not fit.
 };
 
-/// Runs of nodes with the same devices, of about equal share in number and in size.
+/// Coarsens a large problem into runs of nodes with the same allowed devices, balanced by node count and by size.
 Clusters first_merges(const Problem& problem) {
   double all = 1;
   for (const Problem::Node& node : problem.nodes) {
@@ -172,7 +172,7 @@ std::optional<Solution> merge(const FxJob& job) {
 
 Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*options*/) {
   return run_fx_strategy(lowering, "cost_aware", [](const FxJob& job) -> std::optional<Solution> {
-    // Greedy merges can leave partitions that pack badly. Moving their borders mends that, or else filling does.
+    // Merging can leave partitions that pack badly, so also start from size_based's, and improve both by Kernighan-Lin.
     std::optional<Solution> best;
     for (const std::optional<Solution>& start : {merge(job), partition_by_size(job)}) {
       if (start && obeys_rules(job.problem, *start)) {
@@ -182,7 +182,7 @@ Placement place_cost_aware(const Lowering& lowering, const StrategyOptions& /*op
         }
       }
     }
-    if (!best) {  // Single nodes may still be priced into the room.
+    if (!best) {  // Start from single nodes: annealing penalizes excess memory, and may yet find a fit.
       best.emplace();
       for (const NodeId node : job.problem.nodes.ids()) {
         best->stage.add(best->device.add(job.problem.fastest(node)));

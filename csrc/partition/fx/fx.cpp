@@ -15,7 +15,7 @@ namespace {
 constexpr int kMostRounds = 8;
 constexpr std::string_view kRemedy = "give the devices more memory, or add the host with --device cpu";
 
-/// The first device that holds every node that has a choice. The others go where they must.
+/// Everything on the first device that supports and holds it all, but for nodes bound to the caller. Nothing if none.
 std::optional<Solution> on_one_device(const Lowering& lowering) {
   const Problem& problem = lowering.problem;
   for (const DeviceId id : lowering.devices.offered()) {

@@ -26,18 +26,18 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
 /// Adds a copy of all stages for each further set of idle devices that can hold them. The host is shared.
 void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& placement);
 
-// What they share.
+// Helpers that these strategies share.
 
-/// A problem in which nodes that must share a device are one node, and the memory that a strategy may use.
+/// The input of a strategy: a problem coarsened so that nodes that must share a device are one, and the memory to use.
 struct FxJob {
   const Problem& problem;
   const DeviceBytes& room;
-  DeviceId overflow;                     ///< Or none.
+  DeviceId overflow;                     ///< `Devices::overflow`, which may be kNone.
   const IdVector<NodeId, TaskId>& task;  ///< For each node, the task in it that takes the most memory.
 };
 
-/// Refuses what torch.fx refuses, and runs `partition` with less and less room until its result truly fits. Stages
-/// that follow one another on a device are joined, unless it `keeps_stages` or the time model sets them apart.
+/// Throws for a model that torch.fx would refuse. Otherwise runs `partition` with less and less room until its exact
+/// memory fits. Consecutive stages on a device are joined, except with `keeps_stages` or the dataflow time model.
 Placement run_fx_strategy(const Lowering& lowering, std::string_view name,
                           const std::function<std::optional<Solution>(const FxJob&)>& partition,
                           bool keeps_stages = false);
@@ -50,9 +50,9 @@ std::optional<Solution> partition_by_size(const FxJob& job);
 Solution kernighan_lin(const Problem& problem, const DeviceBytes& room, Solution solution,
                        DeviceId overflow = kNone<DeviceId>);
 
-/// Where the problem has the dataflow model, partitions on one device run side by side. So this parts them into single
-/// nodes, moves those for about `steps` steps, and merges what then can be at no cost. The result is no worse,
-/// unless the start is over `room`.
+/// Only for the dataflow model, in which partitions on one device run in parallel. Splits the stages into single nodes,
+/// anneals their devices for about `steps` steps, and merges them again wherever that costs no time. The result is no
+/// slower than `solution`, unless `solution` exceeds `room`.
 Solution anneal_dataflow(const Problem& problem, const DeviceBytes& room, Solution solution, DeviceId overflow,
                          std::size_t steps);
 

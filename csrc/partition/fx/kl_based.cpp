@@ -37,7 +37,7 @@ class KernighanLin {
  private:
   using Moves = std::vector<std::pair<NodeId, StageId>>;
 
-  /// A node goes to a stage that its own borders on, or to a new one, with all that it would overtake.
+  /// Tries moving each node to an adjacent stage, with the nodes that must follow it, and makes the best such move.
   bool move_best() {
     const Rows<StageId, StageId> targets = neighbours();
     for (const NodeId node : problem_.nodes.ids()) {
@@ -50,7 +50,7 @@ class KernighanLin {
     return take_best();
   }
 
-  /// Only a node at the start or the end of its stage can leave it alone.
+  /// Tries moving or swapping single nodes. Only one at the start or the end of its stage can leave without others.
   bool swap_best() {
     std::vector<NodeId> loose;
     for (const NodeId node : problem_.nodes.ids()) {
@@ -75,7 +75,7 @@ class KernighanLin {
     return take_best();
   }
 
-  /// A whole stage goes to another device, alone or in exchange for a stage there.
+  /// Tries moving each whole stage to another device, alone or in exchange for a stage there.
   bool change_devices() {
     const Rows<StageId, NodeId> members = members_of(solution_);
     const std::size_t count = members.size();
@@ -120,7 +120,7 @@ class KernighanLin {
     return result;
   }
 
-  /// Empty, as soon as it is plain that the device has no room for them.
+  /// Moves `first` to `to`, with the nodes of its stage that it would overtake. Empty if they clearly cannot fit there.
   Moves with_overtaken(NodeId first, StageId to) {
     const StageId from = solution_.stage[first];
     const DeviceId device = solution_.device[to];

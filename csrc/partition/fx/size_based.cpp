@@ -28,7 +28,7 @@ class SizeBasedWalk {
       } else if (filling != kNone<DeviceId> && !is_leftover && take(node, filling)) {
         device = filling;
       } else if (device = is_leftover ? kNone<DeviceId> : open(node); device != kNone<DeviceId>) {
-        // A node that the open device lacks does not close it.
+        // Keep filling the current device if it turned this node down only because it may not run it.
         filling = filling == kNone<DeviceId> || job_.problem.allows(node, filling) ? device : filling;
         std::erase(unopened_, filling);
       } else {
@@ -59,7 +59,7 @@ class SizeBasedWalk {
     return found == unopened_.end() ? kNone<DeviceId> : *found;
   }
 
-  /// The device with the least room that takes the node. Once the overflow has a node, it keeps what has no weights.
+  /// Places a leftover node on the fullest device that takes it. Weightless nodes that follow an overflow stay there.
   DeviceId pack(NodeId node) {
     const bool is_light = job_.problem.nodes[node].least.size == 0;
     if (previous_ != kNone<DeviceId> && (previous_ == job_.overflow ? is_light : stays_) && take(node, previous_)) {
@@ -97,7 +97,7 @@ std::optional<Solution> partition_by_size(const FxJob& job) {
   std::vector<DeviceId> smallest_first = listed;
   std::ranges::stable_sort(smallest_first, {}, [&](DeviceId id) { return job.problem.devices[id].capacity; });
 
-  // torch.fx opens devices as they are listed, so that walk is taken where it is quicker.
+  // torch.fx opens devices in the listed order, so try that order too, and keep the quickest result.
   std::optional<Solution> best;
   Seconds best_cost = kForever;
   for (const std::vector<DeviceId>* order : {&smallest_first, &listed}) {

@@ -22,7 +22,7 @@ bool looks_up_a_table(const TaskGraph& graph, TaskId root) {
   return false;
 }
 
-/// For each node, the table that it is or that it alone serves, as the offsets of a bag do. None for a dense node.
+/// For each node, the embedding lookup that it is or that it alone feeds, as a bag's offsets do. kNone if it is dense.
 IdVector<NodeId, NodeId> tables_served(const FxJob& job, const TaskGraph& graph) {
   const Problem& problem = job.problem;
   IdVector<NodeId, NodeId> served(problem.nodes.size(), kNone<NodeId>);
@@ -30,7 +30,7 @@ IdVector<NodeId, NodeId> tables_served(const FxJob& job, const TaskGraph& graph)
     const auto node = static_cast<NodeId>(at);
     if (looks_up_a_table(graph, job.task[node])) {
       served[node] = node;
-      // In a scripted bag, the weight's first user, and so its owner, may be a check before the lookup.
+      // In a scripted bag, a check before the lookup may be the table's first user, which decides the table's home.
       for (const TensorId id : problem.touched[node]) {
         const auto [maker, bytes, per_reader, per_device] = problem.tensors[id];
         if (maker != kNone<NodeId> && problem.nodes[node].load.size < static_cast<Bytes>(bytes) &&
@@ -67,7 +67,7 @@ std::vector<DeviceId> equal_devices(const Devices& devices) {
   return result;
 }
 
-/// Packs the tables beside a copy of the dense nodes, whose label is no device until the end.
+/// Packs the tables onto devices that each also hold the dense nodes. Those carry the placeholder label `dense_`.
 class Packer {
  public:
   Packer(const FxJob& job, const Lowering& lowering)
@@ -150,7 +150,7 @@ class Packer {
     consider();
   }
 
-  /// Sends a table to a device, and `other`, unless it is the same, to where that table was.
+  /// Tries moving `table` to `device` and, if `other` is a different table, moving that to where `table` was.
   void try_change(NodeId table, DeviceId device, NodeId other) {
     const DeviceId home = best_labels_[table];
     if (home == device || home == job_.overflow || device == job_.overflow || steps_ >= kSteps) {

@@ -53,13 +53,13 @@ class Annealer {
         try_something();
         balance += score_.excess > 0 ? 1 : -1;
       }
-      // Memory is priced so that the walk is over it about half of the time.
+      // Adjust the penalty for excess memory so that about half of the visited solutions exceed the room.
       byte_price_ *= balance > 0 ? 1.3 : 0.9;
     }
     return best_.solution();
   }
 
-  /// Offers each node the stages beside its own, and a new one there on the device with the most room.
+  /// Tries each node in the stage before and after its own, and in a new stage there on the device with the most room.
   std::optional<Solution> sweep(std::size_t steps) {
     for (std::size_t trial = 0; trial < 4 * problem_.nodes.size() && evaluator_.steps() + steps_ < steps; ++trial) {
       begin_trial();
@@ -82,7 +82,7 @@ class Annealer {
   [[nodiscard]] StageId stage_of(NodeId node) const { return evaluator_.solution().stage[node]; }
   [[nodiscard]] DeviceId device_of(StageId stage) const { return evaluator_.solution().device[stage]; }
 
-  /// Any neighbour in another stage.
+  /// A random neighbour of the node that is in another stage, or kNone.
   NodeId foreign_neighbour(NodeId node) {
     const std::span<const NodeId> before = problem_.before[node];
     const std::span<const NodeId> after = problem_.after[node];
@@ -164,7 +164,7 @@ class Annealer {
       const StageId to = evaluator_.open(evaluator_.rank(stage) + 1, target);
       return gather(node, to) && move(to);
     };
-    // Splitting a stage is dear, so a stretch that would itself take longer is seldom tried.
+    // Splitting a stage is slow, so estimate the stretch's gain first, and seldom try one that would lose time.
     const auto bytes_of = [&](NodeId node) {
       const std::span<const TensorId> tensors = problem_.touched[node];
       const auto made = std::ranges::find(tensors, node, [&](TensorId id) { return problem_.tensors[id].maker; });
@@ -214,7 +214,7 @@ class Annealer {
     return !problem_.one_stage_each || problem_.devices[device].pool || evaluator_.nodes_on(device) == 0;
   }
 
-  /// Walks a few edges into the node's stage, so that a border can jump over dear cuts.
+  /// Walks a few random edges into the node's stage, so that one move can carry a border past costly cuts.
   NodeId step_inwards(NodeId node, const Rows<NodeId, NodeId>& edges) {
     for (std::size_t left = below(std::size_t{1} << below(6)); left > 0 && !edges[node].empty(); --left, ++steps_) {
       const NodeId next = edges[node][below(edges[node].size())];
@@ -223,7 +223,7 @@ class Annealer {
     return node;
   }
 
-  /// Collects the node, those that it would overtake, and those that must share its device.
+  /// Fills `moving_` with the node, those it would overtake, and those that must share its device. False if too many.
   bool gather(NodeId first, StageId to) {
     moving_.clear();
     moving_.add(first);
@@ -266,7 +266,7 @@ class Annealer {
 
   /// Gives a stage another device, or lets two stages exchange theirs.
   bool change_devices() {
-    if (below(problem_.nodes.size()) > 16) {  // It costs a pass over the nodes.
+    if (below(problem_.nodes.size()) > 16) {  // This move visits every node, so make it rarely on a large graph.
       return false;
     }
     const StageId first = evaluator_.order()[below(evaluator_.order().size())];
@@ -380,7 +380,7 @@ class Annealer {
 
 }  // namespace
 
-// A pipeline that returns to a device leaves gaps that the value does not show.
+// The price is higher for throughput: a pipeline that returns to a device has idle gaps that the objective omits.
 Seconds stage_price(const Problem& problem, const Solution& solution, Seconds value) {
   const double share = problem.objective == Objective::kThroughput ? 0.05 : 1e-4;
   return problem.one_stage_each ? 0 : share * value / static_cast<double>(solution.device.size());

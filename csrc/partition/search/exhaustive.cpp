@@ -8,8 +8,8 @@
 namespace cleave {
 namespace {
 
-/// Places one node after another. No placement lowers the value or the memory of those before it, so a partial
-/// solution that is no better than the best ends its branch. The depth is the number of nodes.
+/// Places one node at each level of a depth-first search. Placing more nodes never lowers the objective or the memory,
+/// so a partial solution that is no better than the best complete one is pruned.
 class BranchAndBound {
  public:
   BranchAndBound(const Problem& problem, Seconds known, const std::function<bool(const Solution&)>& accepts,
@@ -46,7 +46,7 @@ class BranchAndBound {
   }
 
  private:
-  /// For problems in which the nodes' devices settle the value.
+  /// Branches on devices only, for problems whose objective does not depend on how nodes are grouped into stages.
   void choose_devices(std::size_t placed) {
     if (placed == problem_.nodes.size()) {
       if (!consider(stages_for(problem_, labels_)) && !problem_.one_stage_each) {
@@ -148,7 +148,7 @@ class BranchAndBound {
   IdVector<DeviceId, std::size_t> counts_;
   IdVector<DeviceId, MemoryEstimate> memory_;
   Solution partial_;
-  std::vector<Seconds> rest_;  ///< What the nodes from each on add for certain.
+  std::vector<Seconds> rest_;  ///< A lower bound on the time that the nodes from each index on will add.
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace cleave {
 namespace {
 
 constexpr std::size_t kMostNodes = 4096;
-constexpr std::size_t kMostWords = 4'000'000;  // Of the ideals, and of the table.
+constexpr std::size_t kMostWords = 4'000'000;  // Limits both the ideals' bit sets and the table's cells.
 
 using Word = std::uint64_t;
 using Bits = std::span<const Word>;
@@ -19,11 +19,11 @@ bool has(Bits bits, NodeId node) {
   return ((bits[index(node) / 64] >> (index(node) % 64)) & 1U) != 0;
 }
 
-/// All ideals of a graph, each with its sums and the tensors that leave it.
+/// All ideals of a graph (sets that hold every predecessor of their nodes), each with its totals and outgoing tensors.
 class Ideals {
  public:
   struct Ideal {
-    double work = 0;  ///< The nodes' least times.
+    double work = 0;  ///< The sum of its nodes' times on their fastest devices.
     Bytes size = 0;
     std::uint32_t count = 0;
     std::uint32_t slot = 0;
@@ -64,7 +64,7 @@ class Ideals {
     return true;
   }
 
-  /// In an order in which no ideal comes after one that holds it.
+  /// Sorted by work, so that each ideal comes before all its supersets.
   [[nodiscard]] const std::vector<Ideal>& all() const { return all_; }
   [[nodiscard]] Bits bits(const Ideal& ideal) const { return {&bits_[ideal.slot * words_], words_}; }
   [[nodiscard]] std::span<const TensorId> leaving(const Ideal& ideal) const { return leaving_[ideal.slot]; }
@@ -237,7 +237,7 @@ class IdealProgram {
   Seconds known_;
   std::vector<Cell> table_;
   std::vector<double> most_work_;  ///< By kind: what one device can do in the known time.
-  std::vector<double> left_;       ///< By state: what all unused devices can.
+  std::vector<double> left_;       ///< By state: the work that all unused devices can do in that time.
   std::size_t steps_ = 0;
 };
 

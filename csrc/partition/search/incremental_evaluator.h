@@ -8,13 +8,13 @@
 
 namespace cleave {
 
-/// A solution that keeps its costs up to date while nodes move, and can take a trial back. A move costs time in
-/// proportion to the edges of the nodes that move. Stages keep their ids, so `order` says how they run.
+/// Keeps a solution's costs up to date while nodes move, in time proportional to the moved nodes' edges. A trial is a
+/// series of moves that ends with `keep` or `undo`. Stages keep their ids, so `order` says in which order they run.
 class IncrementalEvaluator {
  public:
   struct Score {
     Seconds value = 0;
-    Seconds smooth = 0;  ///< Near the value, and also lower when work off the critical path or device is less.
+    Seconds smooth = 0;  ///< Close to `value`, but also rewards less work off the critical path or busiest device.
     Bytes excess = 0;    ///< Memory over the room, summed over the devices.
   };
 
@@ -25,14 +25,14 @@ class IncrementalEvaluator {
   [[nodiscard]] std::size_t rank(StageId stage) const { return stages_[stage].rank; }
   [[nodiscard]] std::size_t nodes_on(DeviceId device) const { return devices_[device].nodes; }
   [[nodiscard]] std::size_t filled_stages() const { return filled_; }
-  /// The work done so far.
+  /// The effort spent so far, which counts against the search's step budget.
   [[nodiscard]] std::size_t steps() const { return steps_; }
 
-  /// Inserts an empty stage. It goes again when the trial ends, unless it has nodes by then.
+  /// Inserts an empty stage at position `rank` of the order. It is dropped if it is still empty when the trial ends.
   StageId open(std::size_t rank, DeviceId device);
-  /// Moves nodes that are not in `to`. The caller keeps to the order of the edges and to the rules.
+  /// Moves nodes from other stages to `to`. The caller must keep the dependencies in order, and obey `obeys_rules`.
   void move(std::span<const NodeId> nodes, StageId to);
-  /// Lets the stages at `rank` and just after it change places, if nothing ties them. Call it again to undo it.
+  /// Swaps the stages at `rank` and `rank + 1` if they are independent, or returns false. Call it again to undo it.
   bool swap_stages(std::size_t rank);
 
   Score score();
@@ -45,7 +45,7 @@ class IncrementalEvaluator {
     std::size_t nodes = 0;
     Seconds busy = 0;
     Seconds done = 0;
-    std::vector<std::pair<StageId, int>> sources{};  ///< With the number of edges from each. Pools are left out.
+    std::vector<std::pair<StageId, int>> sources{};  ///< Stages that feed it, with edge counts; no pools.
     std::vector<NodeId> singles{};                   ///< A pool's nodes, sorted.
   };
 

@@ -6,7 +6,7 @@
 
 namespace cleave {
 
-/// A set of nodes, for drawing from.
+/// A set of nodes with constant-time insertion, removal and access by index, for drawing a random member.
 class NodeBag {
  public:
   explicit NodeBag(std::size_t nodes) : has_(nodes, false) {}

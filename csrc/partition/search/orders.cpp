@@ -19,7 +19,7 @@ std::vector<NodeId> topological_order(const Problem& problem, std::size_t number
   const bool backwards = number % 2 == 1;
   const Rows<NodeId, NodeId>& from = backwards ? problem.after : problem.before;
   const Rows<NodeId, NodeId>& to = backwards ? problem.before : problem.after;
-  // How often, in a hundred, the walk leaves its branch for the node that has waited longest.
+  // The percentage of steps that take the oldest ready node (breadth first) instead of the newest (depth first).
   const unsigned levelling = std::array{0U, 100U, 0U, 10U, 0U, 40U}[(number - 1) / 2 % 6];
   std::mt19937 random(static_cast<unsigned>(number));
 

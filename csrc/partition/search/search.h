@@ -7,17 +7,17 @@
 /// The methods that `solve` combines, each in a file of its own.
 namespace cleave {
 
-/// One of an endless series of topological orders. Number 0 is that of the ids. The others follow branches to their
-/// end or stay level, from the front or from the back, with ties broken at random.
+/// The `number`th of an endless series of topological orders. Number 0 is the order of the ids. The others go depth
+/// first, breadth first or a mix, from the inputs or from the outputs, with ties broken at random.
 std::vector<NodeId> topological_order(const Problem& problem, std::size_t number);
 
-/// The best cuts of several topological orders into consecutive slices, one for each device, by dynamic programming.
-/// For latency it takes the slices to run one after another. Where a device may run several stages, a node that its
-/// slice's device cannot take goes to one that can, and a group goes where its first node does, so a result may be
-/// over `room`. It takes about `steps` steps, or one order's.
+/// Cuts each of several topological orders into its best consecutive slices, one for each device, by dynamic
+/// programming. For latency, slices are assumed not to overlap in time. A result may exceed `room`: a group follows its
+/// first node, and where devices may run several stages, a node that its slice's device cannot run goes to another.
+/// Stops after about `steps` steps, but always finishes one order.
 std::vector<Solution> slice_orders(const Problem& problem, const DeviceBytes& room, std::size_t steps);
 
-/// Where moves start.
+/// Where annealing picks the nodes that it tries to move.
 enum class Scope : std::uint8_t {
   kBorders,   ///< Mostly where stages meet.
   kOneStage,  ///< In one stage and its surroundings, chosen by the seed.
@@ -31,7 +31,7 @@ struct AnnealOptions {
   Scope scope = Scope::kBorders;
 };
 
-/// What one more stage must gain over a solution of this value. It keeps out stages that gain next to nothing.
+/// The least gain that justifies one more stage in a solution of this value. It keeps out nearly useless stages.
 Seconds stage_price(const Problem& problem, const Solution& solution, Seconds value);
 
 /// Simulated annealing from a solution that obeys the rules, and need not fit. It shifts the borders between stages,
@@ -44,10 +44,10 @@ std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, 
 std::optional<Solution> refine(const Problem& problem, const DeviceBytes& room, const Solution& start,
                                AnnealOptions options);
 
-/// What an exhaustive search found.
+/// The outcome of an exact search.
 struct ExactResult {
-  std::optional<Solution> better{};  ///< The best that it met below the known value.
-  Seconds bound = 0;                 ///< Zero, if the steps ran out.
+  std::optional<Solution> better{};  ///< The best solution found that beats the known value.
+  Seconds bound = 0;                 ///< A lower bound on the objective, or 0 if the steps ran out.
 };
 
 /// Branch and bound over all solutions that fit by `least`. Only those that `accepts` takes count as found, but the

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMostBlocks = 768;
 constexpr std::size_t kMostOrders = 48;
 
-/// For each place in the order, the bytes that a cut just before it parts from a reader.
+/// For each position in the order, the bytes that would cross a cut just before it.
 std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeId>& order) {
   IdVector<NodeId, std::uint32_t> position(order.size());
   for (std::uint32_t at = 0; at < order.size(); ++at) {
@@ -33,8 +33,8 @@ std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeI
   return across;
 }
 
-/// The places where a slice may start, and the end. A long order offers the cheapest cut in each of its stretches,
-/// which are equal in nodes, time and size taken together.
+/// The positions where a slice may start, then the end; the nodes between two are a block. A long order is divided into
+/// stretches balanced by node count, time and size, and only the cheapest cut in each is a candidate.
 std::vector<std::size_t> block_starts(const Problem& problem, const std::vector<NodeId>& order) {
   std::vector<std::size_t> starts(order.size() <= kMostBlocks ? order.size() + 1 : 1);
   std::iota(starts.begin(), starts.end(), 0);
@@ -83,7 +83,7 @@ struct Traffic {
       std::ranges::sort(readers);
       const std::size_t past_maker = tensor.maker == kNone<NodeId> ? 0 : block[tensor.maker] + 1;
       std::size_t past = past_maker;
-      for (const std::size_t reader : readers) {  // For the slices in which it is the first reader.
+      for (const std::size_t reader : readers) {  // Charge the slices in which this is the first reader.
         bytes_in.add(past, reader + 1, reader, blocks, tensor.bytes);
         tensors_in.add(past, reader + 1, reader, blocks, 1);
         held.add(past, reader + 1, reader, blocks, static_cast<double>(tensor.held_per_device));
@@ -142,7 +142,7 @@ class Slicer {
     bool barred = false;
   };
 
-  /// The best way to a place and a state: its value, and its last slice.
+  /// The best slicing up to one block in one DeviceUses state: its value, and its last slice.
   struct Cell {
     Seconds value = kForever;
     std::size_t first = 0;

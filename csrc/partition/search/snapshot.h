@@ -5,7 +5,7 @@
 
 namespace cleave {
 
-/// A past state of a board. Saving costs only as much as has moved since the last time.
+/// A saved solution of an incremental evaluator. Saving copies only the nodes that have moved since the last save.
 class Snapshot {
  public:
   explicit Snapshot(const Solution& start) : saved_(start), unsaved_(start.stage.size()) {}
@@ -23,7 +23,7 @@ class Snapshot {
     unsaved_.clear();
   }
 
-  /// With its stages numbered as they run. Nothing, if nothing was saved.
+  /// The saved solution, with its stages renumbered in running order. Nothing if `save` was never called.
   [[nodiscard]] std::optional<Solution> solution() const {
     if (value_ == kForever) {
       return std::nullopt;

@@ -27,7 +27,7 @@ constexpr unsigned kLocalRuns = 32;
 constexpr double kHeat = 0.01;
 constexpr double kPolishHeat = 0.002;
 constexpr int kMostTightenings = 4;
-/// Where a device may run several stages, only a group this short is made one node.
+/// If a device may run several stages, a group is merged into one node only if it spans at most this many ids.
 constexpr std::size_t kShortSpan = 12;
 
 class Solver {
@@ -143,7 +143,7 @@ class Solver {
     return value_of(problem_, solution) + (more * stage_price(problem_, *best_.solution, best_.value)) <= best_.value;
   }
 
-  /// With nothing that fits, the walk starts from slices that ignore memory, and is priced into the room.
+  /// Adds the best solution as a start. With no start at all, adds slices that ignore memory, for annealing to repair.
   void add_starts() {
     if (best_.solution) {
       if (std::optional<Solution> start = small_ ? small_->shrink(*best_.solution) : best_.solution;
@@ -160,13 +160,13 @@ class Solver {
     }
   }
 
-  /// Little is left to gain near the bound, so the effort falls there.
+  /// The step budget for refining. It is a tenth once the best value is within 1% of the lower bound.
   [[nodiscard]] std::size_t effort(int round) const {
     const std::size_t steps = std::min(kRefiningSteps, kRefiningStepsPerNode * searched().nodes.size()) >> round;
     return steps / (best_.value < 1.01 * best_.lower_bound ? 10 : 1);
   }
 
-  /// Contraction hides some gains, such as a group whose nodes would run side by side.
+  /// Anneals the original problem, since coarsening hides some gains, such as running a group's nodes in parallel.
   void polish(const AnnealOptions& options) {
     if (best_.solution && small_ && !is_settled()) {
       if (const auto found = anneal(problem_, budget_.room(), *best_.solution, options)) {

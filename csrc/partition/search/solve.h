@@ -7,11 +7,11 @@
 namespace cleave {
 
 struct SolveOptions {
-  /// Solutions from elsewhere. The result is no worse than any that fits, and of equals it is the first.
+  /// Starting points from other strategies. The result is no worse than any of them that fits; ties go to the first.
   std::vector<Solution> starts{};
-  /// What each device truly holds, where the nodes' loads are only estimates.
+  /// Gives each device's exact memory for a solution. If it is empty, the nodes' loads are taken to be exact.
   std::function<DeviceBytes(const Solution&)> true_memory{};
-  /// The times have a profile's noise, so even an optimum must pay for its stages.
+  /// The times are noisy measurements, so even an exact optimum must gain `stage_price` for each stage that it adds.
   bool is_noisy = false;
 };
 
