@@ -10,14 +10,14 @@
 
 namespace cleave {
 
-/// Each node with its reason, as a plan groups them. `why` is asked for every task that has an operator's name.
+/// Groups the nodes by the reason for their placement. `why` is called for every task that has an operator's name.
 std::vector<Plan::Reason> group_reasons(const TaskGraph& graph, const std::function<std::string(TaskId)>& why);
 
 /// What a strategy, or a person's edits, decided.
 struct Decision {
   Placement placement;
   std::vector<Stage> stages;
-  Seconds value = 0;  ///< Of the objective.
+  Seconds value = 0;  ///< The objective's value for this placement.
   Seconds lower_bound = 0;
   std::vector<Plan::Reason> reasons{};  ///< If empty, they follow from the placement.
 };

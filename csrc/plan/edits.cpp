@@ -88,7 +88,7 @@ std::vector<Move> moves_of(const Plan& plan, const std::vector<Leaf>& leaves) {
       moves.push_back({name, device, held.at(name)});
     }
   }
-  // A module may hold no more than its one child does.
+  // A module and its only child cover the same leaves; the name then sorts the parent first.
   std::ranges::sort(moves, {}, [](const Move& move) { return std::pair(-std::ssize(move.leaves), move.name); });
   return moves;
 }

@@ -2,7 +2,7 @@
 
 #include "plan/modules.h"
 
-/// What a person has changed in a plan, as far as the plan alone tells.
+/// Detects a person's edits to a plan from its checksum, without the model.
 namespace cleave {
 
 /// Derives `modules` from the stages, and records the checksum. The last step in making a plan.
@@ -18,15 +18,15 @@ struct Edits {
 /// Order, spacing and the letter case of devices make no edit. A plan without a checksum counts as edited throughout.
 Edits edits_of(const Plan& plan);
 
-/// An entry of `modules` that does not follow from the stages.
+/// An entry of `Plan::modules` that disagrees with the stages, with the indices of the leaves that it covers.
 struct Move {
   std::string name;
   std::string device;
   std::vector<std::size_t> leaves;
 };
 
-/// Widest first, so that a later one should hold over an earlier one. `leaves` are labelled with places in `devices`.
-/// Throws, with the nearest names, for an entry that holds none of them.
+/// Returns the moves widest first, so that a later, narrower one overrides. `leaves` are labelled with indices into
+/// `plan.devices`. Throws, with the nearest names, for an entry that covers no leaf.
 std::vector<Move> moves_of(const Plan& plan, const std::vector<Leaf>& leaves);
 
 }  // namespace cleave

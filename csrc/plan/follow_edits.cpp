@@ -75,7 +75,7 @@ class Editor {
   }
 
  private:
-  /// Where the entries of `modules` put the tasks that they do not simply describe.
+  /// The device that `modules` asks for, for each task under an entry that disagrees with the stages.
   [[nodiscard]] std::map<TaskId, DeviceId> wishes() const {
     std::map<TaskId, DeviceId> wished;
     for (const Move& move : moves_of(plan_, leaves_)) {
@@ -98,7 +98,7 @@ class Editor {
   }
 
   void follow_stages(bool modules_too) {
-    if (!modules_too) {  // The entries tell where things were, perhaps on a device that is gone.
+    if (!modules_too) {  // Unedited, `modules` shows the old placement, so a difference marks a moved task.
       for (const Move& move : moves_of(plan_, leaves_)) {
         for (const std::size_t leaf : move.leaves) {
           if (devices_.find(move.device) != placement_.device[tasks_[leaf]]) {
@@ -146,7 +146,7 @@ class Editor {
     }
   }
 
-  /// The memory model also asks where the tasks are that need no device.
+  /// Labels the tasks that need no device too, since the memory model reads their labels.
   void label_the_rest() {
     for (const Stage& stage : stages_) {
       for (const TaskId task : stage.tasks) {
@@ -183,10 +183,10 @@ class Editor {
   const Devices& devices_;
   std::vector<Stage> stages_;
   Placement placement_;
-  std::vector<TaskId> tasks_;  ///< Those that compute, each with its leaf.
+  std::vector<TaskId> tasks_;  ///< The compute tasks, parallel to `leaves_`.
   std::vector<Leaf> leaves_;
   std::set<std::string_view> entries_;
-  std::map<TaskId, std::string> why_;  ///< For the tasks that have moved.
+  std::map<TaskId, std::string> why_;  ///< The reason to report for each task that has moved.
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "cost/time.h"
 #include "plan/build.h"
 
-/// From a plan that was edited back to the planner's terms.
+/// Turns an edited plan back into the planner's placement, constraints and costs.
 namespace cleave {
 
 /// The plan, with the caller's device among its devices if an edit has put something there.

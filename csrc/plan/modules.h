@@ -2,21 +2,21 @@
 
 #include <cleave/plan.h>
 
+#include <optional>
 #include <string_view>
 #include <unordered_map>
-#include <optional>
 
 #include "support/ids.h"
 
-/// From a plan's nodes to the modules that people think in. Views point into the names that they were made from.
+/// Maps a plan's nodes to the model's modules. The string_views point into the names given, which must outlive them.
 namespace cleave {
 
-/// "layer1.0" for "encode:layer1.0/aten::add#2", if `encode` is among the methods.
+/// A node's module path: "layer1.0" for "encode:layer1.0/aten::add#2", if `encode` is among the methods.
 std::string_view module_of(std::string_view node, const std::vector<std::string>& methods);
-/// "aten::add" for the same.
+/// A node's operator: "aten::add" for "encode:layer1.0/aten::add#2".
 std::string_view operator_of(std::string_view node);
 
-/// Something that has a place in the tree of modules, and a device or a stage as its label.
+/// A node as a leaf of the tree of modules. Its label is what to group by, such as the index of its device or stage.
 struct Leaf {
   /// The path of each module around it, outermost first and without the root, and then its own name.
   std::vector<std::string_view> holders;
@@ -28,21 +28,21 @@ struct Leaf {
 
 using Cover = std::vector<std::pair<std::string_view, std::size_t>>;
 
-/// The fewest modules and leaves that hold all the leaves and have one label each, in the order of the leaves.
+/// Summarizes the leaves in the fewest names: a module stands for all its leaves if they share a label. In leaf order.
 Cover cover(const std::vector<Leaf>& leaves);
 
-/// The nodes of a plan that are in a stage, as they run.
+/// The nodes of a plan that are in a stage, in running order.
 struct Located {
   std::vector<const Plan::Node*> nodes;
-  std::vector<Leaf> leaves;  ///< Labelled with the stage's place.
+  std::vector<Leaf> leaves;  ///< One for each node, labelled with the index of its stage.
 };
 
 Located locate(const Plan& plan);
 
-/// The place of a stage's device in `devices`, or their number if it is none of them.
+/// The index of a stage's device in `plan.devices`, or `plan.devices.size()` if it is not listed.
 std::size_t device_of(const Plan& plan, std::size_t stage);
 
-/// What a plan may use of a device, or nothing.
+/// The bytes that a plan may use on a device, or nothing if it has no limit.
 std::optional<Bytes> capacity_of(const Plan::Device& device);
 
 /// The same leaves, labelled with their stages' devices.

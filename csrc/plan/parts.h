@@ -20,7 +20,7 @@ std::vector<Plan::Stage> describe_stages(const TaskGraph& graph, const Devices& 
 std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& devices, const Placement& placement,
                                        const Costs& costs);
 
-/// The wires that differ from the nominal ones.
+/// The links whose cost, in either direction, differs from the default.
 std::vector<Link> describe_links(const Devices& devices, const Costs& costs);
 
 /// Gives the plan's stages their `time`, from its nodes and transfers, and their `start`, by the schedule that the

@@ -9,7 +9,7 @@
 namespace cleave {
 namespace {
 
-// Figures are optional, so that a person can add a device or a stage without making any up.
+// Computed figures, such as sizes and times, are optional, so that a person can add a device or a stage without them.
 
 std::string device_text(const JsonView& json) {
   return canonical_device(json.text());

@@ -9,7 +9,7 @@ namespace cleave {
 /// When a stage ran for one request, from the start of its pipeline.
 struct StageRun {
   std::string stage;
-  std::size_t device = 0;  ///< A place among the plan's.
+  std::size_t device = 0;  ///< An index into `Plan::devices`.
   std::int64_t request = 0;
   Seconds start = 0;
   Seconds end = 0;

@@ -7,7 +7,7 @@
 namespace cleave {
 namespace {
 
-/// For each task, the number of its stage, or the number of stages.
+/// For each task, the index of its stage, or the number of stages if it is in none.
 using StageNumbers = IdVector<TaskId, std::size_t>;
 
 /// For each stage, its weights and the tensors that it makes.
