@@ -17,7 +17,7 @@ constexpr std::size_t kMostOperators = 5;
 constexpr double kWorthTelling = 0.99;
 constexpr Bytes kPlenty = Bytes{1} << 56;
 
-/// Their places among the devices. Of equally full ones, the first.
+/// The indices of the fullest devices that have a memory limit, fullest first.
 std::vector<std::size_t> fullest_devices(const Plan& plan) {
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < plan.devices.size(); ++at) {

@@ -10,7 +10,7 @@
 namespace cleave {
 namespace {
 
-/// The enumerator at the place of `value` among `names`.
+/// The enumerator whose number is the index of `value` in `names`. Throws if `value` is not there.
 template <class Enum>
 Enum choose(std::string_view key, const std::string& value, const std::vector<std::string_view>& names) {
   const auto found = std::ranges::find(names, value);
@@ -33,7 +33,7 @@ const Profile::Device* measured_like(const Profile& profile, const Device& devic
   return found == profile.devices.end() ? nullptr : &*found;
 }
 
-/// Likewise for a pair of devices.
+/// The profile's link for this pair of devices, or else its first between devices of the same types. May be null.
 const Link* measured_like(const Profile& profile, const Device& from, const Device& to) {
   const Link* best = nullptr;
   for (const Link& link : profile.links) {
@@ -68,7 +68,7 @@ void add_profile(const Profile& profile, const TaskGraph& graph, const Devices& 
   }
 }
 
-/// A module's time is shared among its operators as their times were before, less what its parts were given.
+/// Applies `Device::times`. A module's time, less its parts' own entries, is shared in proportion to earlier estimates.
 void add_table(const TaskGraph& graph, const Devices& devices, DeviceId id, Costs& costs) {
   const auto entries = select_widest_first(graph, devices[id].times, "times of " + devices[id].name, Idle::kIgnored);
   if (entries.empty()) {

@@ -7,7 +7,7 @@
 /// From a model and options to a plan. Nothing here needs LibTorch.
 namespace cleave {
 
-/// Throws for whatever is wrong with the options for any model.
+/// Checks the options as far as that is possible without a model, and throws if they are invalid.
 void check_options(const PlanOptions& config);
 
 /// A model and its options, with every name resolved: pins, support and maps are written into the model's tasks, and

@@ -11,10 +11,10 @@
 /// The steps of `resolve`: from the names and texts in a config to constraints and costs on tasks.
 namespace cleave {
 
-/// `objection`, which also asks for `mm` and `add` in place of `addmm`, as the executor runs it so.
+/// Like `objection`, but `addmm` also needs support for `mm` and `add`, since the executor may run it as those two.
 std::string_view objection_to_all_forms(const Device& device, const NodeInfo& node);
 
-/// Calls `visit` on each description of each operator, in program order.
+/// Calls `visit` on each operator in program order, once for each set of tensor shapes that it was seen with.
 void for_each_node_info(const Model& model, const std::function<void(TaskId, const NodeInfo&)>& visit);
 
 /// Writes a config's operator support, pins, `keep_together` and `device_map` into the sized graph. Throws for a name
@@ -25,11 +25,11 @@ void apply_restrictions(const Devices& devices, const PlanOptions& config, Model
 const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
                                                            std::string path);
 
-/// Confines each operator to the device that accelerate's map gives its weights, or else its module. It yields to all
-/// that the graph already demands, and operators without an entry stay free. Throws for a path that the model lacks.
+/// Confines each operator to the device that accelerate's map gives its weights, or else its module, unless existing
+/// constraints forbid that device. Operators without an entry stay free. Throws for a path that the model lacks.
 void follow_device_map(const Devices& devices, const std::map<std::string, std::string>& map, Model& model);
 
-/// Each throws, with the values that exist, for any other.
+/// Each parses one key of the config, and throws with the valid choices if its value is unknown.
 Objective objective_of(const PlanOptions& config);
 MemoryModel memory_model_of(const PlanOptions& config);
 TimeModel time_model_of(const PlanOptions& config);

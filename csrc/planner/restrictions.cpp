@@ -13,7 +13,7 @@
 namespace cleave {
 namespace {
 
-/// A view that follows its base runs where that was made, so the base must avoid the devices that lack the view.
+/// A returned view runs on the device of its base, so the base must avoid the devices that do not support the view.
 void restrict_bases(const TaskGraph& graph, std::vector<Restriction>& restrictions) {
   for (const ResultView& each : graph.result_views) {
     if (const Task& view = graph.tasks[each.view]; view.lacking.any()) {
@@ -80,8 +80,8 @@ void add_pins(const TaskGraph& graph, const Devices& devices, const PlanOptions&
   }
 }
 
-/// Ranks do not follow one another's branches, and only rank 0 has the module to assign to. A region stays on one
-/// device if one can take it all, and otherwise on the first rank that can.
+/// Keeps each region on one rank, since ranks (processes) do not share control flow, and only rank 0 has the module. A
+/// region stays on one device if one can take it all, and otherwise on the first rank that can.
 void keep_regions_on_one_rank(TaskGraph& graph, const Devices& devices, std::vector<Restriction>& restrictions) {
   std::map<std::int64_t, DeviceSet> ranks;
   for (const DeviceId id : devices.ids()) {

@@ -4,8 +4,8 @@
 
 #include "planner/planner.h"
 
-/// A rewrite changes a model's operators before it is placed. Users' pins, profiles and lists of operators still speak
-/// of the original, so a request is resolved against that, and then carried over.
+/// A rewrite, such as fusion, changes a model's operators before placement. Pins, profiles and lists of operators name
+/// the original nodes, so a request is resolved against the original model, and then carried over.
 namespace cleave {
 
 /// For each task of a rewritten graph, the tasks of the original that it does all or part of the work of. A fused group
@@ -17,8 +17,7 @@ struct Rewritten {
   Origins origins;
 };
 
-/// Numbers the tasks so that those of which the request says the same have equal numbers. A rewrite may merge only such
-/// tasks.
+/// Gives equal numbers to tasks with the same constraints. A rewrite may merge only tasks with equal numbers.
 IdVector<TaskId, std::size_t> constraint_classes(const PlanRequest& request);
 
 /// The request for a rewritten model. Each new task has its origins' constraints, and their measured time scaled as the

@@ -9,7 +9,7 @@
 
 namespace cleave {
 
-/// What becomes of a node that exists and has no operators. A key that covers a plan's nodes lists such ones too.
+/// Whether naming a node without operators is an error. Keys that may list all of a plan's nodes ignore such ones.
 enum class Idle : std::uint8_t { kRefused, kIgnored };
 
 /// Finds the operators that a config means by a module path or the name of a node.
@@ -17,8 +17,8 @@ class Selector {
  public:
   explicit Selector(const TaskGraph& graph);
 
-  /// Those of a module and its submodules, or of a node and its blocks. The empty path is the whole model.
-  /// Throws, with the nearest names, if there are none. `key` says where the config has the name.
+  /// The operators of a module and its submodules, or of a node and its blocks. The empty path is the whole model.
+  /// Throws, with the nearest names, if there are none. `key` is the config key to name in that error.
   const std::vector<TaskId>& operator()(const std::string& name, std::string_view key,
                                         Idle idle = Idle::kRefused) const;
 
@@ -26,7 +26,7 @@ class Selector {
   std::map<std::string, std::vector<TaskId>> operators_;
 };
 
-/// Each entry of a map with its operators, in an order in which a later one should hold over an earlier one.
+/// Pairs each entry of a map with its operators, widest first, so that applying them in order lets the narrowest win.
 template <class T>
 auto select_widest_first(const TaskGraph& graph, const std::map<std::string, T>& entries, std::string_view key,
                          Idle idle) {
