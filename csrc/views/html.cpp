@@ -39,7 +39,7 @@ Json stage_rows(const Plan& plan, const Located& located) {
   return stages;
 }
 
-/// Rows, in the order in which the page takes them apart.
+/// Adds the reasons and the nodes. Each node is an array, whose order the page's script depends on.
 void add_nodes(const Plan& plan, const Located& located, Json& data) {
   Json reasons = Json::array({""});
   std::unordered_map<std::string_view, std::size_t> reason_of;
@@ -77,7 +77,7 @@ std::string Plan::to_html() const {
   Json data{{"strategy", one_line(strategy)},       {"findings", lines},       {"devices", device_rows(*this)},
             {"stages", stage_rows(*this, located)}, {"terminals", kTerminals}, {"edges", std::move(edges)}};
   add_nodes(*this, located, data);
-  // Without a "<", no text can end the script that holds it.
+  // Escape "<", so that no name in the data can close the script element around it.
   return replaced(kPage, "{data}", replaced(data.dump(-1, ' ', /*ensure_ascii=*/true), "<", "\\u003c"));
 }
 

@@ -13,7 +13,7 @@
 namespace cleave {
 namespace {
 
-/// As many names from the start as fit beside the last.
+/// Joins the names within `width` columns: as many as fit from the start, then "..." and the last.
 std::string abridged(const std::vector<std::string_view>& names, std::size_t width) {
   const std::string last = one_line(names.back());
   std::string text = one_line(names.front());

@@ -16,17 +16,17 @@ std::string_view colour_of(std::size_t device);
 /// "gpu0 (cuda:0)", or just the name where that says it.
 std::string label_of(const Plan::Device& device);
 
-/// For each label, the names in a cover, as "conv1, bn1 ... layer3". Leaves are left out where there are modules.
+/// For each label, its `cover` abridged to `width`: "conv1, bn1 ... layer3". Omits single nodes if modules hold most.
 std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width);
 
-/// "latency" or "busiest device".
+/// "latency" or "time of the busiest device".
 std::string_view objective_label(const Plan& plan);
 
 /// Sentences on the size of the plan, its bottleneck, its distance from the bound, and how far to trust its figures.
 std::vector<std::string> findings(const Plan& plan);
 
-/// The bytes that go between two stages. Past the stages' own numbers come those of the inputs, the outputs, and the
-/// weights that a stage reads from another device. Stages on one device have an edge of no bytes.
+/// The bytes sent between two stages, by their indices. The indices after the last stage stand for `kTerminals`:
+/// inputs, outputs, and weights read from another device. Dependent stages on one device have an edge of 0 bytes.
 using Edges = std::map<std::pair<std::size_t, std::size_t>, Bytes>;
 
 inline constexpr std::array<std::string_view, 3> kTerminals{"input", "output", "weights"};

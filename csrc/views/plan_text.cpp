@@ -60,7 +60,7 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
   return text;
 }
 
-/// The places of the `count` largest, in their own order.
+/// The indices of the `count` largest items, in ascending order of index.
 template <class T, class Size>
 std::vector<std::size_t> largest(const std::vector<T>& items, std::size_t count, const Size& size) {
   std::vector<std::size_t> places(items.size());

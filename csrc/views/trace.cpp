@@ -22,7 +22,7 @@ class Process {
     }
   }
 
-  /// Both ends are rounded to nanoseconds as the reader will round them, so that slices nest and do not overlap.
+  /// Rounds both ends to nanoseconds, as the trace viewer will, so that slices nest and do not overlap.
   void add(std::string_view name, const char* kind, std::size_t device, Seconds start, Seconds end, Json arguments) {
     const double first = std::round(start * 1e9);
     const double last = std::round(end * 1e9);

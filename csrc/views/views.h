@@ -11,15 +11,14 @@ namespace cleave {
 /// The plan as tables of 80 columns. Long ones keep their most important rows.
 std::string format_plan(const Plan& plan, bool in_colour);
 
-/// An answer for programs, and the same for people.
+/// One report in two forms: JSON for programs, and text for people.
 struct Report {
   Json json;
   std::string text;
 };
 
-/// Why the nodes are where they are, which operators forced a fallback, and the plan's advice. With `names`, of
-/// modules, nodes or operators, it tells only the first, of those. Throws, with the nearest, for a name that the plan
-/// lacks.
+/// Why the nodes are where they are, which operators forced a fallback, and the plan's advice. Given `names` of
+/// modules, nodes or operators, it explains only where those are. Throws, with the nearest names, for an unknown name.
 Report explain(const Plan& plan, const std::vector<std::string>& names);
 
 /// "with 1.4 MiB more on gpu0, the latency would be 2.1 ms: 30% less".
