@@ -97,7 +97,9 @@ void part_the_homeless(const Problem& problem, Leaders& leader) {
     for (const DeviceId id : problem.devices.ids()) {
       has_home |= allowed[leader[node]][index(id)] && load[leader[node]].total() <= problem.devices[id].capacity;
     }
-    leader[node] = has_home ? leader[node] : node;
+    if (!has_home) {
+      leader[node] = node;
+    }
   }
 }
 
@@ -112,7 +114,9 @@ void carry_groups(const Problem& problem, const Clusters& cluster, Problem& resu
   for (const NodeId node : result.nodes.ids()) {
     if (const auto first = static_cast<NodeId>(sets.find(index(node))); first != node) {
       GroupId& group = result.nodes[first].group;
-      group = group == kNone<GroupId> ? GroupId{count++} : group;
+      if (group == kNone<GroupId>) {
+        group = GroupId{count++};
+      }
       result.nodes[node].group = group;
     }
   }
@@ -122,7 +126,9 @@ void carry_tensors(const Problem& problem, const Clusters& cluster, Problem& res
   std::vector<NodeId> readers;
   for (const TensorId id : problem.tensors.ids()) {
     Problem::Tensor tensor = problem.tensors[id];
-    tensor.maker = tensor.maker == kNone<NodeId> ? tensor.maker : cluster[tensor.maker];
+    if (tensor.maker != kNone<NodeId>) {
+      tensor.maker = cluster[tensor.maker];
+    }
     readers.clear();
     for (const NodeId reader : problem.readers[id]) {
       if (cluster[reader] != tensor.maker) {
@@ -234,7 +240,9 @@ Coarsening coarsen_leaves(const Coarsening& groups, Bytes size) {
     NodeId host = node;
     for (const auto* side : {&problem.before, &problem.after}) {
       for (const NodeId other : (*side)[node]) {
-        host = leader[other] == other ? other : host;
+        if (leader[other] == other) {
+          host = other;
+        }
       }
     }
     if ((problem.nodes[host].allowed & ~problem.nodes[node].allowed).none()) {

@@ -23,7 +23,9 @@ DeviceUses device_uses(const Problem& problem, const DeviceKinds& kinds) {
     }
   }
   uses.in_sequence = uses.states > kMostStates;
-  uses.states = uses.in_sequence ? limited + 1 : uses.states;
+  if (uses.in_sequence) {
+    uses.states = limited + 1;
+  }
   std::size_t stride = 1;
   std::size_t passed = 0;
   for (const std::vector<DeviceId>& kind : kinds) {

@@ -88,11 +88,12 @@ Seconds dataflow_latency(const Problem& problem, const Solution& solution, const
           start = std::max(start, done[solution.stage[earlier]]);
         }
       }
-      length = std::max(length, depth[node] += problem.time(node, device));
+      depth[node] += problem.time(node, device);
+      length = std::max(length, depth[node]);
       for (const TensorId id : problem.touched[node]) {
         const Problem::Tensor& tensor = problem.tensors[id];
-        if (tensor.maker != kNone<NodeId> && solution.stage[tensor.maker] != stage &&
-            std::exchange(counted[id], stage) != stage) {
+        if (tensor.maker != kNone<NodeId> && solution.stage[tensor.maker] != stage && counted[id] != stage) {
+          counted[id] = stage;
           const StageId source = solution.stage[tensor.maker];
           const Seconds so_far = sent[source].first == stage ? sent[source].second : 0;
           const DeviceId home = solution.device[source];
@@ -102,7 +103,8 @@ Seconds dataflow_latency(const Problem& problem, const Solution& solution, const
         }
       }
     }
-    last = std::max(last, done[stage] = start + length);
+    done[stage] = start + length;
+    last = std::max(last, done[stage]);
   }
   return last;
 }

@@ -41,8 +41,12 @@ void charge(const Problem& problem, const Solution& solution, TensorId id, const
     while (at < count && solution.device[payers[at]] != solution.device[stage]) {
       ++at;
     }
-    payers[at] = at == count || rank(stage) < rank(payers[at]) ? stage : payers[at];
-    count += at == count ? 1 : 0;
+    if (at == count) {
+      payers[at] = stage;
+      ++count;
+    } else if (rank(stage) < rank(payers[at])) {
+      payers[at] = stage;
+    }
   }
   for (std::size_t at = 0; at < count; ++at) {
     const DeviceId device = solution.device[payers[at]];

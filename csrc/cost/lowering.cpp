@@ -112,16 +112,22 @@ void Lowering::add_groups() {
   for (const NodeId node : problem.nodes.ids()) {
     if (const auto id = static_cast<NodeId>(sets.find(index(node))); id != node) {
       Problem::Node& first = problem.nodes[id];
-      first.group = first.group == kNone<GroupId> ? GroupId{count++} : first.group;
+      if (first.group == kNone<GroupId>) {
+        first.group = GroupId{count++};
+      }
       const DeviceSet both = first.allowed & problem.nodes[node].allowed;
-      first.allowed = both.any() ? both : first.allowed;
+      if (both.any()) {
+        first.allowed = both;
+      }
     }
   }
   for (const NodeId node : problem.nodes.ids()) {
     const Problem::Node& first = problem.nodes[static_cast<NodeId>(sets.find(index(node)))];
     const DeviceSet both = first.allowed & problem.nodes[node].allowed;
     problem.nodes[node].group = first.group;
-    problem.nodes[node].allowed = both.any() ? both : problem.nodes[node].allowed;
+    if (both.any()) {
+      problem.nodes[node].allowed = both;
+    }
   }
 }
 
@@ -130,7 +136,9 @@ Placement Lowering::raise(const Solution& solution) const {
   const auto last = static_cast<StageId>(std::max<std::size_t>(solution.device.size(), 1) - 1);
   IdVector<TaskId, StageId> stage(graph.tasks.size(), last);
   for (const TaskId task : std::views::reverse(graph.top_level)) {
-    stage[task] = node_of[task] == kNone<NodeId> ? stage[task] : solution.stage[node_of[task]];
+    if (node_of[task] != kNone<NodeId>) {
+      stage[task] = solution.stage[node_of[task]];
+    }
     for (const TaskId earlier : graph.tasks[task].after) {
       stage[earlier] = std::min(stage[earlier], stage[task]);
     }

@@ -52,7 +52,9 @@ ExactMemory memory_without_copies(const TaskGraph& graph, const Devices& devices
 /// Sets `use` to the larger of the two totals of weights, plus the larger of the two amounts needed beside weights.
 void keep_fuller(MemoryUse& use, const MemoryUse& other) {
   const Bytes weights = std::max(use.weights, other.weights);
-  use = other.peak - other.weights > use.peak - use.weights ? other : use;
+  if (other.peak - other.weights > use.peak - use.weights) {
+    use = other;
+  }
   use.peak += weights - use.weights;
   use.weights = weights;
 }
@@ -90,7 +92,9 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
     for (std::size_t at = graph.tasks[task].first_step; at < graph.tasks[task].last_step; ++at) {
       for (const Use& use : graph.steps[at].uses) {
         last_use[root(use.value)] = at;
-        last_read[use.value] = use.kind == Use::Kind::kHold ? last_read[use.value] : at;
+        if (use.kind != Use::Kind::kHold) {
+          last_read[use.value] = at;
+        }
       }
       for (const ValueId value : graph.steps[at].makes) {
         last_use[value] = at;
@@ -278,7 +282,9 @@ ExactMemory exact_memory(const TaskGraph& graph, const Devices& devices, const P
       Labels all = placement.device;
       for (const TaskId id : all.ids()) {
         const auto is_there = [&](const Labels& copy) { return copy[id] == device; };
-        all[id] = std::ranges::any_of(placement.copies, is_there) ? device : all[id];
+        if (std::ranges::any_of(placement.copies, is_there)) {
+          all[id] = device;
+        }
       }
       keep_fuller(result.memory[device],
                   memory_without_copies(graph, devices, relabelled(graph, placement, all)).memory[device]);
@@ -294,7 +300,9 @@ ExactMemory worst_memory(const TaskGraph& graph, const std::vector<TaskGraph>& o
     const MemoryUses memory = exact_memory(other, devices, placement).memory;
     for (const DeviceId id : devices.ids()) {
       const Bytes waiting = std::max(worst.memory[id].waiting, memory[id].waiting);
-      worst.memory[id] = memory[id].peak > worst.memory[id].peak ? memory[id] : worst.memory[id];
+      if (memory[id].peak > worst.memory[id].peak) {
+        worst.memory[id] = memory[id];
+      }
       worst.memory[id].waiting = waiting;
     }
   }
@@ -339,7 +347,9 @@ IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
       for (const ValueId value : step.makes) {
         here.outputs += graph.values[value].storage;
       }
-      most = here.total() > most.total() ? here : most;
+      if (here.total() > most.total()) {
+        most = here;
+      }
     }
     most.weights += needs[task].weights;
     needs[task] = most;

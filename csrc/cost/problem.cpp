@@ -53,7 +53,9 @@ void Problem::connect(const std::vector<std::pair<NodeId, NodeId>>& order) {
   touched.sort_unique();
   std::size_t count = 0;
   for (const Node& node : nodes) {
-    count = node.group == kNone<GroupId> ? count : std::max(count, index(node.group) + 1);
+    if (node.group != kNone<GroupId>) {
+      count = std::max(count, index(node.group) + 1);
+    }
   }
   groups = {count, [&](const auto& add) {
               for (const NodeId node : nodes.ids()) {
@@ -115,7 +117,8 @@ DeviceKinds device_kinds(const Problem& problem, const DeviceBytes& room) {
   DeviceSet usable;
   for (const Problem::Node& node : problem.nodes) {
     if (node.allowed != last) {
-      sets.insert(last = node.allowed);
+      last = node.allowed;
+      sets.insert(last);
       usable |= last;
     }
   }

@@ -24,7 +24,9 @@ class Schedule {
   Seconds run(DeviceId device, bool blocking, Seconds ready, Seconds duration) {
     const Seconds end = start(device, ready) + duration;
     free_[device] = end;
-    host_ = blocking ? end : host_;
+    if (blocking) {
+      host_ = end;
+    }
     end_ = std::max(end_, end);
     return end;
   }

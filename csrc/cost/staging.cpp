@@ -50,7 +50,9 @@ Solution stages_for(const Problem& problem, const NodeLabels& labels) {
   };
   std::size_t count = 1;
   for (const DeviceId label : labels) {
-    count = label == kNone<DeviceId> ? count : std::max(count, index(label) + 1);
+    if (label != kNone<DeviceId>) {
+      count = std::max(count, index(label) + 1);
+    }
   }
   IdVector<DeviceId, Queue> queues(count);
   IdVector<NodeId, std::uint32_t> waiting(labels.size());
@@ -73,7 +75,9 @@ Solution stages_for(const Problem& problem, const NodeLabels& labels) {
     };
     DeviceId device{};
     for (const DeviceId id : queues.ids()) {
-      device = urgency(id) < urgency(device) ? id : device;
+      if (urgency(id) < urgency(device)) {
+        device = id;
+      }
     }
     Queue& queue = queues[device];
     if (queue.ready.empty()) {

@@ -96,7 +96,10 @@ IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devi
   IdVector<TaskId, Seconds> times = roofline(graph, rates_of(devices[id]));
   if (costs.has_times(id)) {
     for (const TaskId task : times.ids()) {
-      times[task] = costs.times[id][task] < 0 ? times[task] : costs.times[id][task];
+      if (costs.times[id][task] < 0) {
+        continue;
+      }
+      times[task] = costs.times[id][task];
     }
   }
   return times;

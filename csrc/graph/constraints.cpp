@@ -66,7 +66,9 @@ void keep_weight_views_with_readers(TaskGraph& graph, const std::vector<Restrict
   for (std::size_t i = all.size(); i-- > 0;) {
     DeviceSet left = DeviceSet().set();
     for (const Restriction* other : all) {
-      left &= other == all[i] ? left : other->allowed;
+      if (other != all[i]) {
+        left &= other->allowed;
+      }
     }
     if (left.none() && all.size() > 1) {
       all.erase(all.begin() + static_cast<std::ptrdiff_t>(i));
@@ -127,7 +129,9 @@ void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restri
   std::map<TaskId, Shared> by_leader;
   for (Restriction& restriction : restrictions) {
     const TaskId leader = leaders[restriction.task];
-    restriction.allowed &= with_caller.contains(leader) ? restriction.allowed : offered;
+    if (!with_caller.contains(leader)) {
+      restriction.allowed &= offered;
+    }
     Shared& shared = by_leader[leader];
     if ((shared.allowed & restriction.allowed) != shared.allowed) {
       shared.allowed &= restriction.allowed;

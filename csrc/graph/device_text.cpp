@@ -39,7 +39,9 @@ Device parse_device(std::string_view text) {
     fail("'{}' is not a device\n  write DEVICE[CORES]@RANK=SIZE or a part of it, such as cpu[0-3] or cuda:0@1=8GiB",
          text);
   }
-  result.cores = cores.empty() ? result.cores : parse_cores(cores.substr(1, cores.size() - 2));
+  if (!cores.empty()) {
+    result.cores = parse_cores(cores.substr(1, cores.size() - 2));
+  }
   return result;
 }
 

@@ -103,7 +103,9 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     device.device = canonical_device(device.device);
     std::ranges::sort(device.cores);
     device.cores.erase(std::ranges::unique(device.cores).begin(), device.cores.end());
-    device.name = device.name.empty() ? default_name(device) : device.name;
+    if (device.name.empty()) {
+      device.name = default_name(device);
+    }
     // The host may stand for several devices; two shares of one accelerator would each count on all of it.
     if (!seen.emplace(device.device, device.rank).second && device.device != "cpu") {
       fail("{} is listed twice\n  list it once, with all the memory that it may use", device.device);
@@ -116,7 +118,9 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     check_whereabouts(device);
     const bool is_caller = device.device == caller && device.rank == 0;
     const DeviceId id = devices_.add(std::move(device));
-    caller_ = is_caller ? id : caller_;
+    if (is_caller) {
+      caller_ = id;
+    }
   }
   offered_end_ = devices_.next_id();
   if (caller_ == kNone<DeviceId>) {

@@ -74,7 +74,9 @@ std::optional<DeviceId> sole_device(const TaskGraph& graph, const Labels& labels
     if (kind == TaskKind::kGlue || (kind == TaskKind::kCompute && found != kNone<DeviceId> && found != labels[id])) {
       return std::nullopt;
     }
-    found = kind == TaskKind::kCompute ? labels[id] : found;
+    if (kind == TaskKind::kCompute) {
+      found = labels[id];
+    }
   }
   return found;
 }

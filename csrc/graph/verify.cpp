@@ -24,7 +24,9 @@ Positions positions_of(const TaskGraph& graph, const Placement& placement) {
   };
   number(placement.order);
   for (const Task& task : graph.tasks) {
-    std::ranges::for_each(task.blocks, number);
+    for (const std::vector<TaskId>& block : task.blocks) {
+      number(block);
+    }
   }
   return positions;
 }

@@ -67,7 +67,9 @@ class Capability {
       }
       Placement placement = form_groups();
       for (std::size_t i = 0; i < optional.size(); ++i) {
-        reasons_[optional[i]] = owner_[optional[i]] == device_ ? earlier_reasons[optional[i]] : reasons_[optional[i]];
+        if (owner_[optional[i]] == device_) {
+          reasons_[optional[i]] = earlier_reasons[optional[i]];
+        }
       }
       return with_reasons(std::move(placement));
     };

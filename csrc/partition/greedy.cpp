@@ -27,7 +27,9 @@ std::vector<Bytes> cut_costs(const TaskGraph& graph) {
   IdVector<ValueId, std::size_t> last_read(graph.values.size());
   for (const Step& step : graph.steps) {
     for (const Use& use : step.uses) {
-      last_read[use.value] = use.kind == Use::Kind::kRead ? position[step.task] : last_read[use.value];
+      if (use.kind == Use::Kind::kRead) {
+        last_read[use.value] = position[step.task];
+      }
     }
   }
   std::vector<Bytes> costs(graph.top_level.size() + 1);
@@ -114,7 +116,9 @@ class Walk {
       if (stretch.end == at || advance(at, stretch.end, stretch.device) < stretch.end) {
         return std::nullopt;
       }
-      previous = places_anything(at, stretch.end) ? stretch.device : previous;
+      if (places_anything(at, stretch.end)) {
+        previous = stretch.device;
+      }
       at = stretch.end;
     }
     return make_placement(graph_, std::move(labels_), graph_.top_level);
@@ -179,7 +183,9 @@ class Walk {
     const std::size_t earliest = weights_before_[end] == weights_before_[at] ? (at + end + 1) / 2 : at + 1;
     std::size_t best = end;
     for (std::size_t cut = end; cut >= earliest && weights_before_[end] - weights_before_[cut] <= spare; --cut) {
-      best = cuts_[cut] < cuts_[best] && !is_settled(graph_.top_level[cut]) ? cut : best;
+      if (cuts_[cut] < cuts_[best] && !is_settled(graph_.top_level[cut])) {
+        best = cut;
+      }
     }
     return places_anything(at, best) ? best : end;
   }

@@ -33,7 +33,9 @@ void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId dev
     if (task.kind == TaskKind::kCompute && !task.restriction.empty() &&
         task.allowed == DeviceSet().set(index(device))) {
       labels[id] = device;
-      confined = confined == nullptr ? &task : confined;
+      if (confined == nullptr) {
+        confined = &task;
+      }
     }
   }
   if (confined == nullptr || device == devices.caller()) {
@@ -53,7 +55,9 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
   DeviceId largest{};
   Bytes offered = 0;
   for (const DeviceId id : devices.offered()) {
-    largest = devices.capacity(id) > devices.capacity(largest) ? id : largest;
+    if (devices.capacity(id) > devices.capacity(largest)) {
+      largest = id;
+    }
     offered += std::min(devices.capacity(id), kUnlimited - offered);
   }
   const MemoryUses whole = exact_memory(graph, devices, all_on(graph, devices, largest)).memory;

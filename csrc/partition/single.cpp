@@ -16,7 +16,9 @@ Placement place_on_single(const TaskGraph& graph, const Devices& devices, const 
       return task.kind == TaskKind::kCompute && !task.on_caller && !task.allows(id, devices.caller());
     });
     if (barred != graph.tasks.end()) {
-      obstacle = obstacle == nullptr ? &*barred : obstacle;
+      if (obstacle == nullptr) {
+        obstacle = &*barred;
+      }
       continue;
     }
     Placement placement = all_on(graph, devices, id);

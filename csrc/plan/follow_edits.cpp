@@ -157,7 +157,9 @@ class Editor {
     }
     for (const TaskId id : graph_.tasks.ids()) {
       DeviceId& label = placement_.device[id];
-      label = label == kNone<DeviceId> || graph_.tasks[id].kind == TaskKind::kGlue ? devices_.caller() : label;
+      if (label == kNone<DeviceId> || graph_.tasks[id].kind == TaskKind::kGlue) {
+        label = devices_.caller();
+      }
     }
   }
 

@@ -39,7 +39,9 @@ Cover cover(const std::vector<Leaf>& leaves) {
   for (const Leaf& leaf : leaves) {
     for (const std::string_view holder : leaf.holders) {
       std::size_t& label = labels.try_emplace(holder, leaf.label).first->second;
-      label = label == leaf.label ? label : kMixed;
+      if (label != leaf.label) {
+        label = kMixed;
+      }
     }
   }
   Cover result;

@@ -120,7 +120,9 @@ void respell(const std::vector<Plan::Device>& devices, std::string& name) {
   if (std::ranges::count(devices, name, &Plan::Device::name) == 0) {
     const auto found = std::ranges::find(devices, lower_case(trimmed(name)),
                                          [](const Plan::Device& each) { return lower_case(each.name); });
-    name = found == devices.end() ? name : found->name;
+    if (found != devices.end()) {
+      name = found->name;
+    }
   }
 }
 

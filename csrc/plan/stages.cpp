@@ -42,7 +42,9 @@ std::vector<int> logical_devices(const TaskGraph& graph, const Placement& placem
   TaskId sample = kNone<TaskId>;
   for (const TaskId task : stage.tasks) {
     for (const TaskId id : graph.subtree(task)) {
-      sample = graph.tasks[id].kind == TaskKind::kCompute && !graph.tasks[id].on_caller ? id : sample;
+      if (graph.tasks[id].kind == TaskKind::kCompute && !graph.tasks[id].on_caller) {
+        sample = id;
+      }
     }
   }
   std::vector<int> ids{static_cast<int>(stage.device)};

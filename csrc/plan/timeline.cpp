@@ -47,7 +47,9 @@ void schedule_stages(const TaskGraph& graph, const Devices& devices, const Place
       for (; next != placement.order.end() && (next == placement.order.begin() || *std::prev(next) != top); ++next) {
         pass_on(*next);
       }
-      ready = computes(task) ? std::max(ready, done[top]) : ready;
+      if (computes(task)) {
+        ready = std::max(ready, done[top]);
+      }
     }
     plan.stages[number].start = schedule.start(stage.device, ready);
     const Seconds end = schedule.run(stage.device, devices.blocks(stage.device), ready, plan.stages[number].time);

@@ -38,7 +38,9 @@ const Link* measured_like(const Profile& profile, const Device& from, const Devi
   const Link* best = nullptr;
   for (const Link& link : profile.links) {
     const bool is_alike = type_of(link.from) == type_of(from.device) && type_of(link.to) == type_of(to.device);
-    best = is_alike && (best == nullptr || (link.from == from.device && link.to == to.device)) ? &link : best;
+    if (is_alike && (best == nullptr || (link.from == from.device && link.to == to.device))) {
+      best = &link;
+    }
   }
   return from.device == to.device || from.rank != to.rank ? nullptr : best;
 }
@@ -89,7 +91,9 @@ void add_table(const TaskGraph& graph, const Devices& devices, DeviceId id, Cost
       }
     }
     for (const TaskId task : entry->second) {
-      times[task] = given[task] ? times[task] : std::max(left, 0.0) * (share_of(task) / shares);
+      if (!given[task]) {
+        times[task] = std::max(left, 0.0) * (share_of(task) / shares);
+      }
       given[task] = true;
     }
   }

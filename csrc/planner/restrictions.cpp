@@ -130,7 +130,9 @@ std::string_view objection_to_all_forms(const Device& device, const NodeInfo& no
   if (key.empty() && node.op == "aten::addmm") {
     const Device lists{.device = {}, .supported_ops = device.supported_ops, .unsupported_ops = device.unsupported_ops};
     key = objection(lists, {{}, "aten::mm", "default", {}, {}, {}});
-    key = key.empty() ? objection(lists, {{}, "aten::add", "Tensor", {}, {}, {}}) : key;
+    if (key.empty()) {
+      key = objection(lists, {{}, "aten::add", "Tensor", {}, {}, {}});
+    }
   }
   return key;
 }

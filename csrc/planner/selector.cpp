@@ -19,7 +19,8 @@ Selector::Selector(const TaskGraph& graph) {
     }
     const std::string& path = graph.tasks[id].module;
     for (std::size_t end = 0; end != std::string::npos && !path.empty();) {
-      operators_[path.substr(0, end = path.find('.', end + 1))].push_back(id);
+      end = path.find('.', end + 1);
+      operators_[path.substr(0, end)].push_back(id);
     }
   }
 }

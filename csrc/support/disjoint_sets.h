@@ -14,7 +14,8 @@ class DisjointSets {
 
   std::size_t find(std::size_t item) {
     while (parent_[item] != item) {
-      item = parent_[item] = parent_[parent_[item]];
+      parent_[item] = parent_[parent_[item]];
+      item = parent_[item];
     }
     return item;
   }

@@ -39,7 +39,9 @@ class Rows {
       std::sort(first, items_.begin() + starts_[row + 1]);
       const auto last = std::unique(first, items_.begin() + starts_[row + 1]);
       starts_[row] = kept;
-      std::for_each(first, last, [&](const T& item) { items_[kept++] = item; });
+      for (auto item = first; item != last; ++item) {
+        items_[kept++] = *item;
+      }
     }
     starts_.back() = kept;
     items_.resize(kept);

@@ -11,7 +11,9 @@ namespace {
 Seconds least_time(const Problem& problem, const DeviceKinds& kinds, NodeId node) {
   Seconds least = kForever;
   for (const std::vector<DeviceId>& kind : kinds) {
-    least = problem.allows(node, kind.front()) ? std::min(least, problem.time(node, kind.front())) : least;
+    if (problem.allows(node, kind.front())) {
+      least = std::min(least, problem.time(node, kind.front()));
+    }
   }
   return least;
 }
@@ -28,7 +30,9 @@ std::vector<NodeId> longest_path(const Problem& problem, const IdVector<NodeId, 
       }
     }
     length[node] += weight[node];
-    last = length[node] >= length[last] ? node : last;
+    if (length[node] >= length[last]) {
+      last = node;
+    }
   }
   std::vector<NodeId> path;
   for (; last != kNone<NodeId>; last = previous[last]) {

@@ -88,8 +88,15 @@ Seconds overflow_bound(const Problem& problem, const DeviceKinds& kinds) {
     Seconds limited = kForever;
     Seconds unlimited = kForever;
     for (const std::vector<DeviceId>& kind : kinds) {
-      Seconds& least = problem.devices[kind.front()].capacity == kUnlimited ? unlimited : limited;
-      least = problem.allows(node, kind.front()) ? std::min(least, problem.time(node, kind.front())) : least;
+      const DeviceId device = kind.front();
+      if (!problem.allows(node, device)) {
+        continue;
+      }
+      if (problem.devices[device].capacity == kUnlimited) {
+        unlimited = std::min(unlimited, problem.time(node, device));
+      } else {
+        limited = std::min(limited, problem.time(node, device));
+      }
     }
     const auto size = static_cast<double>(problem.nodes[node].least.size);
     if (unlimited == kForever) {

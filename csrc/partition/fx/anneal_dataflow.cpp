@@ -97,7 +97,8 @@ class Relabeller {
         const bool crosses = labels_[in.from] != labels_[node];
         start = std::max(start, done_[in.from] + (crosses ? in.tensors.time(link_cost) : 0));
       }
-      last = std::max(last, done_[node] = start + problem_.time(node, labels_[node]));
+      done_[node] = start + problem_.time(node, labels_[node]);
+      last = std::max(last, done_[node]);
     }
     return last;
   }
@@ -123,14 +124,17 @@ class Relabeller {
         moved_.emplace_back(node, labels_[node]);
         relabel(node, device);
       }
-      node = edges[node].empty() ? node : edges[node][random_() % edges[node].size()];
+      if (!edges[node].empty()) {
+        node = edges[node][random_() % edges[node].size()];
+      }
     }
     return true;
   }
 
   void relabel(NodeId node, DeviceId device) {
     estimates_[labels_[node]].remove(node);
-    estimates_[labels_[node] = device].add(node);
+    labels_[node] = device;
+    estimates_[device].add(node);
   }
 
   void undo() {

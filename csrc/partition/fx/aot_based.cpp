@@ -81,7 +81,8 @@ std::vector<Partition> running_order(const Problem& problem, const IdVector<Node
   }
   for (std::size_t at = 0; at < order.size(); ++at) {
     for (const Partition user : users[order[at]]) {
-      if (needs[user].erase(order[at]); needs[user].empty()) {
+      needs[user].erase(order[at]);
+      if (needs[user].empty()) {
         order.push_back(user);
       }
     }

@@ -46,7 +46,9 @@ void refuse_too_large(const Lowering& lowering) {
   for (const NodeId node : problem.nodes.ids()) {
     DeviceId largest = problem.fastest(node);
     for (const DeviceId id : devices.ids()) {
-      largest = problem.allows(node, id) && devices.capacity(id) > devices.capacity(largest) ? id : largest;
+      if (problem.allows(node, id) && devices.capacity(id) > devices.capacity(largest)) {
+        largest = id;
+      }
     }
     const Load& load = problem.nodes[node].least;
     if (load.total() > devices.capacity(largest)) {

@@ -53,7 +53,8 @@ std::optional<Bytes> map_to_devices(const FxJob& job, Solution& solution) {
     if (device == kNone<DeviceId>) {
       return std::nullopt;
     }
-    loads[solution.device[demand.stage] = device].add(demand.load);
+    solution.device[demand.stage] = device;
+    loads[device].add(demand.load);
   }
   return job.overflow == kNone<DeviceId> ? 0 : loads[job.overflow].size;
 }

@@ -20,9 +20,13 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
   std::vector<DeviceId> originals;
   std::vector<DeviceId> idle;
   for (const DeviceId id : devices.offered()) {
-    if (id != devices.overflow()) {
-      std::vector<DeviceId>& list = busy[index(id)] ? originals : idle;
-      list.push_back(id);
+    if (id == devices.overflow()) {
+      continue;
+    }
+    if (busy[index(id)]) {
+      originals.push_back(id);
+    } else {
+      idle.push_back(id);
     }
   }
   const DeviceBytes held = peaks(graph, devices, placement);
@@ -39,8 +43,9 @@ void saturate_host(const TaskGraph& graph, const Devices& devices, Placement& pl
         return;
       }
       for (const TaskId id : graph.tasks.ids()) {
-        const bool moves = placement.device[id] == original && !graph.tasks[id].on_caller;
-        copy[id] = moves ? *found : copy[id];
+        if (placement.device[id] == original && !graph.tasks[id].on_caller) {
+          copy[id] = *found;
+        }
       }
       idle.erase(found);
     }

@@ -27,13 +27,20 @@ class SizeBasedWalk {
         }
       } else if (filling != kNone<DeviceId> && !is_leftover && take(node, filling)) {
         device = filling;
-      } else if (device = is_leftover ? kNone<DeviceId> : open(node); device != kNone<DeviceId>) {
-        // Keep filling the current device if it turned this node down only because it may not run it.
-        filling = filling == kNone<DeviceId> || job_.problem.allows(node, filling) ? device : filling;
-        std::erase(unopened_, filling);
       } else {
-        is_leftover |= unopened_.empty() && filling != kNone<DeviceId> && job_.problem.allows(node, filling);
-        device = pack(node);
+        if (!is_leftover) {
+          device = open(node);
+        }
+        if (device != kNone<DeviceId>) {
+          // Keep filling the current device if it turned this node down only because it may not run it.
+          if (filling == kNone<DeviceId> || job_.problem.allows(node, filling)) {
+            filling = device;
+          }
+          std::erase(unopened_, filling);
+        } else {
+          is_leftover |= unopened_.empty() && filling != kNone<DeviceId> && job_.problem.allows(node, filling);
+          device = pack(node);
+        }
       }
       if (device == kNone<DeviceId>) {
         return std::nullopt;

@@ -111,8 +111,12 @@ class Packer {
     for (Seconds before = kForever; best_cost_ < before;) {
       before = best_cost_;
       for (auto table = tables_.begin(); table != tables_.end() && steps_ < kSteps; ++table) {
-        std::for_each_n(devices_.begin(), used_, [&](DeviceId device) { try_change(*table, device, *table); });
-        std::for_each(tables_.begin(), table, [&](NodeId other) { try_change(*table, best_labels_[other], other); });
+        for (std::size_t at = 0; at < used_; ++at) {
+          try_change(*table, devices_[at], *table);
+        }
+        for (auto other = tables_.begin(); other != table; ++other) {
+          try_change(*table, best_labels_[*other], *other);
+        }
       }
     }
     return std::move(best_);

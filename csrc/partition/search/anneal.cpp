@@ -67,7 +67,9 @@ class Annealer {
       const std::size_t border = evaluator_.rank(stage_of(node)) + (trial % 2);
       StageId to = kNone<StageId>;
       if (trial % 4 >= 2) {
-        to = is_spare(roomiest_) ? evaluator_.open(border, roomiest_) : to;
+        if (is_spare(roomiest_)) {
+          to = evaluator_.open(border, roomiest_);
+        }
       } else if (border > 0 && border < evaluator_.order().size()) {
         to = evaluator_.order()[border + (trial % 2) - 1];
       }
@@ -137,7 +139,9 @@ class Annealer {
         border_.remove_at(at);
         return false;
       }
-      to = below(8) > 0 ? stage_of(other) : to;
+      if (below(8) > 0) {
+        to = stage_of(other);
+      }
     }
     const bool later = to == stage_of(node) ? below(2) == 0 : evaluator_.rank(to) > evaluator_.rank(stage_of(node));
     node = step_inwards(node, later ? problem_.before : problem_.after);
@@ -182,7 +186,9 @@ class Annealer {
       const NodeId next = problem_.after[node][below(problem_.after[node].size())];
       best = std::max(best, {gain - link_cost.time(bytes_of(node)), next});
       node = next;
-      left = problem_.before[next].size() > 1 && below(4) > 0 ? 1 : left;
+      if (problem_.before[next].size() > 1 && below(4) > 0) {
+        left = 1;
+      }
     }
     const NodeId rest = best.second;
     return rest != first && (best.first > 0 || below(16) == 0) &&
@@ -196,8 +202,10 @@ class Annealer {
     std::size_t first = problem_.nodes.size();
     std::size_t last = 0;
     for (const NodeId node : problem_.nodes.ids()) {
-      first = stage_of(node) == stage ? std::min(first, index(node)) : first;
-      last = stage_of(node) == stage ? index(node) : last;
+      if (stage_of(node) == stage) {
+        first = std::min(first, index(node));
+        last = index(node);
+      }
     }
     const std::size_t margin = 4 + below(1 + (problem_.nodes.size() / 10));
     first_ = first - std::min(first, margin);
@@ -218,7 +226,9 @@ class Annealer {
   NodeId step_inwards(NodeId node, const Rows<NodeId, NodeId>& edges) {
     for (std::size_t left = below(std::size_t{1} << below(6)); left > 0 && !edges[node].empty(); --left, ++steps_) {
       const NodeId next = edges[node][below(edges[node].size())];
-      node = stage_of(next) == stage_of(node) ? next : node;
+      if (stage_of(next) == stage_of(node)) {
+        node = next;
+      }
     }
     return node;
   }

@@ -41,7 +41,9 @@ class BranchAndBound {
     } else {
       choose_stages(0, NodeId{});
     }
-    result_.bound = steps_left_ < 0 ? 0 : result_.bound;
+    if (steps_left_ < 0) {
+      result_.bound = 0;
+    }
     return std::move(result_);
   }
 

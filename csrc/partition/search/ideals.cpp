@@ -136,7 +136,9 @@ class IdealProgram {
     for (std::size_t state = uses.states; state-- > 0;) {
       for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
         for (const DeviceUses::Transition& transition : uses.transitions[kind]) {
-          left_[state] = transition.from == state ? most_work_[kind] + left_[transition.to] : left_[state];
+          if (transition.from == state) {
+            left_[state] = most_work_[kind] + left_[transition.to];
+          }
         }
       }
     }
@@ -160,7 +162,9 @@ class IdealProgram {
     const Cell* last = &cell(ideals_.all().size() - 1, 0);
     for (std::size_t state = 1; state < uses_.states; ++state) {
       const Cell& other = cell(ideals_.all().size() - 1, state);
-      last = other.value < last->value ? &other : last;
+      if (other.value < last->value) {
+        last = &other;
+      }
     }
     return last->value == kForever ? ExactResult{{}, known_} : ExactResult{trace_back(last), last->value};
   }
@@ -187,7 +191,9 @@ class IdealProgram {
       ++steps_;
       if (Cell& next = cell(to, transition.to); next.value > so_far && ideals_.holds(all[to], all[from])) {
         const Seconds value = std::max(so_far, busy(all[from], all[to], kind, link_cost));
-        next = is_better(value, known_) && value < next.value ? Cell{value, from, &transition} : next;
+        if (is_better(value, known_) && value < next.value) {
+          next = Cell{value, from, &transition};
+        }
       }
     }
   }

@@ -50,7 +50,9 @@ std::vector<std::size_t> block_starts(const Problem& problem, const std::vector<
   }
   double share = 0;
   for (std::size_t at = 1, cheapest = 1; at < order.size(); ++at) {
-    cheapest = across[at] <= across[cheapest] ? at : cheapest;
+    if (across[at] <= across[cheapest]) {
+      cheapest = at;
+    }
     share += (times[order[at]] / all_time) + (static_cast<double>(problem.nodes[order[at]].load.size) / all_size) +
              (1.0 / static_cast<double>(order.size()));
     if (share * kMostBlocks >= 3) {
@@ -227,9 +229,12 @@ class Slicer {
     for (std::size_t at = starts_[last]; at < starts_[last + 1]; ++at) {
       Seconds start = 0;
       for (const NodeId earlier : problem_.before[order_[at]]) {
-        start = block_[earlier] >= first ? std::max(start, depth_[earlier]) : start;
+        if (block_[earlier] >= first) {
+          start = std::max(start, depth_[earlier]);
+        }
       }
-      end = std::max(end, depth_[order_[at]] = start + problem_.time(order_[at], pool));
+      depth_[order_[at]] = start + problem_.time(order_[at], pool);
+      end = std::max(end, depth_[order_[at]]);
     }
     return end;
   }

@@ -64,7 +64,9 @@ class Solver {
     if (best_.solution && !problem_.one_stage_each) {
       offer(stages_for(problem_, best_.solution->labels()));
     }
-    best_.lower_bound = is_better(best_.lower_bound, best_.value) ? best_.lower_bound : best_.value;
+    if (is_settled()) {
+      best_.lower_bound = best_.value;
+    }
     return std::move(best_);
   }
 
