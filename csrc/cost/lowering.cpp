@@ -11,14 +11,6 @@ namespace {
 
 constexpr std::size_t kMostPassedOn = 8;
 
-DeviceSet offered_set(const Devices& devices) {
-  DeviceSet offered;
-  for (const DeviceId id : devices.offered()) {
-    offered.set(index(id));
-  }
-  return offered;
-}
-
 /// The devices that can run any of a task's operators. Empty, if it has none.
 DeviceSet devices_for(const TaskGraph& graph, DeviceId caller, const DeviceSet& offered, TaskId root) {
   DeviceSet any;
@@ -50,7 +42,7 @@ Lowering::Lowering(const TaskGraph& graph, const Devices& devices, const CostMod
 
 std::vector<std::pair<NodeId, NodeId>> Lowering::add_nodes() {
   IdVector<TaskId, bool> is_needed(graph.tasks.size(), false);  // Some operator depends on the task.
-  const DeviceSet offered = offered_set(devices);
+  const DeviceSet offered = devices.offered_set();
   for (const TaskId task : std::views::reverse(graph.top_level)) {
     if (is_needed[task] || devices_for(graph, devices.caller(), offered, task).any()) {
       for (const TaskId earlier : graph.tasks[task].after) {

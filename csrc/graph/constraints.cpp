@@ -104,10 +104,7 @@ IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph) {
 }
 
 void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions) {
-  DeviceSet offered;
-  for (const DeviceId id : devices.offered()) {
-    offered.set(index(id));
-  }
+  const DeviceSet offered = devices.offered_set();
   keep_weight_views_with_readers(graph, restrictions);
   const IdVector<TaskId, TaskId> leaders = together_leaders(graph);
   std::set<TaskId> with_caller;

@@ -33,6 +33,7 @@ class Devices {
   [[nodiscard]] std::size_t size() const { return devices_.size(); }
   [[nodiscard]] IdRange<DeviceId> ids() const { return devices_.ids(); }
   [[nodiscard]] IdRange<DeviceId> offered() const { return {DeviceId{}, offered_end_}; }
+  [[nodiscard]] DeviceSet offered_set() const { return ~(DeviceSet().set() << index(offered_end_)); }
   [[nodiscard]] bool is_offered(DeviceId id) const { return id < offered_end_; }
   [[nodiscard]] DeviceId caller() const { return caller_; }
 

@@ -142,7 +142,7 @@ class Walk {
 
   [[nodiscard]] bool is_booked(std::size_t at, DeviceId device) const {
     const TaskId task = graph_.top_level[at];
-    return units_.of[task] != nullptr && unit_device_[units_.index_of(task)] == device;
+    return units_.of[task] != kNoUnit && unit_device_[units_.of[task]] == device;
   }
 
   Stretch choose(std::size_t at, DeviceId previous) {
@@ -208,8 +208,8 @@ class Walk {
   std::size_t advance(std::size_t at, std::size_t end, DeviceId device) {
     for (; at < end; ++at) {
       const TaskId task = graph_.top_level[at];
-      if (units_.of[task] != nullptr) {
-        const std::size_t unit = units_.index_of(task);
+      if (units_.of[task] != kNoUnit) {
+        const std::size_t unit = units_.of[task];
         if (unit_device_[unit] == kNone<DeviceId> && units_.all[unit].allowed[index(device)]) {
           book(unit, device);
         } else if (unit_device_[unit] != device) {
@@ -252,11 +252,11 @@ class Walk {
   }
 
   [[nodiscard]] bool is_settled(TaskId task) const {
-    return units_.of[task] != nullptr && unit_device_[units_.index_of(task)] != kNone<DeviceId>;
+    return units_.of[task] != kNoUnit && unit_device_[units_.of[task]] != kNone<DeviceId>;
   }
 
   [[nodiscard]] bool places_anything(std::size_t at, std::size_t end) const {
-    for (; at < end && units_.of[graph_.top_level[at]] == nullptr; ++at) {
+    for (; at < end && units_.of[graph_.top_level[at]] == kNoUnit; ++at) {
     }
     return at < end;
   }
@@ -276,80 +276,72 @@ class Walk {
   std::vector<Bytes> weights_before_;
 };
 
-/// Tries a fixed set of walks, and keeps the one with the least overflow, then the cheapest transfers.
-class Search {
- public:
-  Search(const TaskGraph& graph, const Devices& devices) : graph_(graph), cuts_(cut_costs(graph)) {
-    const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
-    units_.push_back(find_units(graph, devices, needs, /*join_tied=*/true));
-    if (Units loose = find_units(graph, devices, needs, /*join_tied=*/false); loose.all.size() > units_[0].all.size()) {
-      units_.push_back(std::move(loose));
-    }
+/// The bytes of weights that are sent on every call. Such a weight is no better off than one that overflows.
+Bytes sent_weights(const TaskGraph& graph, const ExactMemory& used) {
+  Bytes bytes = 0;
+  for (const Transfer& transfer : used.transfers) {
+    bytes += graph.values[transfer.value].weight == kNone<WeightId> ? 0 : graph.values[transfer.value].bytes;
   }
+  return bytes;
+}
 
-  [[nodiscard]] std::optional<Placement> best(const Devices& devices) const {
-    std::optional<Placement> best;
-    std::pair<Bytes, Seconds> best_score;
-    const auto consider = [&](std::optional<Placement> placement) {
-      if (!placement) {
-        return;
-      }
-      const ExactMemory used = exact_memory(graph_, devices, *placement);
-      if (!within_memory(devices, used.memory)) {
-        return;
-      }
-      const DeviceId overflow = devices.overflow();
-      const std::pair score{overflow == kNone<DeviceId> ? 0 : used.memory[overflow].weights + sent_weights(used),
-                            transfer_time(graph_, used.transfers)};
-      if (!best || score < best_score) {
-        best = std::move(placement);
-        best_score = score;
-      }
-    };
-
-    for (const DeviceId id : devices.offered()) {
-      if (id != devices.overflow()) {
-        consider(all_on(graph_, devices, id));
-      }
-    }
-    if (best) {
-      return best;
-    }
-    for (const Units& units : units_) {
-      for (const double slack : std::array{0.0, 0.05, 0.2, 0.5}) {
-        consider(Walk(graph_, devices, units, cuts_, slack).finish());
-      }
-      if (devices.overflow() == kNone<DeviceId>) {
-        Walk packed(graph_, devices, units, cuts_, 0);
-        packed.pack_heavy_units();
-        consider(std::move(packed).finish());
-      }
-    }
-    if (!best && devices.overflow() != kNone<DeviceId>) {
-      consider(all_on(graph_, devices, devices.overflow()));
-    }
-    return best;
+/// The units with tied weights joined, and then those without, if they differ.
+std::vector<Units> ways_to_form_units(const TaskGraph& graph, const Devices& devices) {
+  const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
+  std::vector<Units> ways;
+  ways.push_back(find_units(graph, devices, needs, /*join_tied=*/true));
+  if (Units loose = find_units(graph, devices, needs, /*join_tied=*/false); loose.all.size() > ways[0].all.size()) {
+    ways.push_back(std::move(loose));
   }
-
- private:
-  /// A weight that is sent on every call is no better off than one that overflows.
-  [[nodiscard]] Bytes sent_weights(const ExactMemory& used) const {
-    Bytes bytes = 0;
-    for (const Transfer& transfer : used.transfers) {
-      bytes += graph_.values[transfer.value].weight == kNone<WeightId> ? 0 : graph_.values[transfer.value].bytes;
-    }
-    return bytes;
-  }
-
-  const TaskGraph& graph_;
-  std::vector<Bytes> cuts_;
-  std::vector<Units> units_;
-};
+  return ways;
+}
 
 }  // namespace
 
+// Tries a fixed set of walks, and keeps the one with the least overflow, then the cheapest transfers.
 std::optional<Placement> place_greedily(const TaskGraph& graph, const Devices& devices) {
-  return Search(graph, devices).best(devices);
+  std::optional<Placement> best;
+  std::pair<Bytes, Seconds> best_score;
+  const auto consider = [&](std::optional<Placement> placement) {
+    if (!placement) {
+      return;
+    }
+    const ExactMemory used = exact_memory(graph, devices, *placement);
+    if (!within_memory(devices, used.memory)) {
+      return;
+    }
+    const DeviceId overflow = devices.overflow();
+    const std::pair score{overflow == kNone<DeviceId> ? 0 : used.memory[overflow].weights + sent_weights(graph, used),
+                          transfer_time(graph, used.transfers)};
+    if (!best || score < best_score) {
+      best = std::move(placement);
+      best_score = score;
+    }
+  };
+
+  for (const DeviceId id : devices.offered()) {
+    if (id != devices.overflow()) {
+      consider(all_on(graph, devices, id));
+    }
+  }
+  if (best) {
+    return best;
+  }
+  const std::vector<Bytes> cuts = cut_costs(graph);
+  for (const Units& units : ways_to_form_units(graph, devices)) {
+    for (const double slack : std::array{0.0, 0.05, 0.2, 0.5}) {
+      consider(Walk(graph, devices, units, cuts, slack).finish());
+    }
+    if (devices.overflow() == kNone<DeviceId>) {
+      Walk packed(graph, devices, units, cuts, 0);
+      packed.pack_heavy_units();
+      consider(std::move(packed).finish());
+    }
+  }
+  if (!best && devices.overflow() != kNone<DeviceId>) {
+    consider(all_on(graph, devices, devices.overflow()));
+  }
+  return best;
 }
 
 }  // namespace cleave

@@ -55,8 +55,8 @@ Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<
   }
 
   Units units;
-  units.all.reserve(graph.top_level.size());  // `of` points into it.
-  units.of = IdVector<TaskId, const Unit*>(graph.tasks.size(), nullptr);
+  units.all.reserve(graph.top_level.size());
+  units.of = IdVector<TaskId, std::size_t>(graph.tasks.size(), kNoUnit);
   for (const TaskId task : graph.top_level) {
     bool movable = false;
     for (const TaskId id : graph.subtree(task)) {
@@ -64,14 +64,14 @@ Units find_units(const TaskGraph& graph, const Devices& devices, const IdVector<
     }
     if (movable) {
       const auto leader = static_cast<TaskId>(sets.find(index(task)));
-      Unit& unit = leader == task ? units.all.emplace_back() : units.all[units.index_of(leader)];
+      units.of[task] = leader == task ? units.all.size() : units.of[leader];
+      Unit& unit = leader == task ? units.all.emplace_back() : units.all[units.of[task]];
       unit.tasks.push_back(task);
       if (const DeviceSet both = unit.allowed & graph.tasks[task].allowed; both.any()) {
         unit.allowed = both;
       }
       unit.weights += weights[task];
       unit.activations = std::max(unit.activations, needs[task].activations());
-      units.of[task] = &unit;
     }
   }
   return units;

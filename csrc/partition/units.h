@@ -14,18 +14,11 @@ struct Unit {
   Bytes activations = 0;  ///< The most that any one of its tasks needs beside weights.
 };
 
+inline constexpr std::size_t kNoUnit = SIZE_MAX;
+
 struct Units {
   std::vector<Unit> all;
-  IdVector<TaskId, const Unit*> of;  ///< Null for a task with nothing to place: it has no free operator.
-
-  Units() = default;
-  Units(Units&&) = default;
-  Units& operator=(Units&&) = default;
-  Units(const Units&) = delete;
-  Units& operator=(const Units&) = delete;
-  ~Units() = default;
-
-  [[nodiscard]] std::size_t index_of(TaskId task) const { return of[task] - all.data(); }
+  IdVector<TaskId, std::size_t> of;  ///< Each task's index in `all`, or kNoUnit if it has no free operator to place.
 };
 
 /// Whether a task is an operator that some device other than the overflow may take.

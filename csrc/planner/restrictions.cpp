@@ -39,10 +39,7 @@ void add_support(Model& model, const Devices& devices, bool require_full, std::v
     return;
   }
   // The last of several devices is the fallback, which full support does without.
-  std::size_t offered = 0;
-  for (const DeviceId id : devices.offered()) {
-    offered = index(id) + 1;
-  }
+  const std::size_t offered = devices.offered_set().count();
   const DeviceSet accelerators = ~(DeviceSet().set() << std::max<std::size_t>(offered - 1, 1));
   std::map<std::string, std::size_t> counts;
   for (const Task& task : model.graph.tasks) {

@@ -95,11 +95,7 @@ std::string JsonView::word() const {
 }
 
 std::vector<std::string> JsonView::texts() const {
-  std::vector<std::string> result;
-  for (const JsonView& item : items()) {
-    result.push_back(item.text());
-  }
-  return result;
+  return list_of(&JsonView::text)(*this);
 }
 
 bool JsonView::flag() const {
@@ -119,9 +115,7 @@ std::int64_t JsonView::count() const {
 }
 
 std::vector<std::int64_t> JsonView::counts() const {
-  std::vector<std::int64_t> result;
-  std::ranges::transform(items(), std::back_inserter(result), &JsonView::count);
-  return result;
+  return list_of(&JsonView::count)(*this);
 }
 
 Bytes JsonView::bytes() const {

@@ -49,7 +49,7 @@ void IncrementalEvaluator::charge_tensor(TensorId tensor, int sign) {
       [&](StageId stage, Seconds time) {
         stages_[stage].busy += sign * time;
         devices_[solution_.device[stage]].busy += sign * time;
-        paid_.push_back({stage, sign * time});
+        paid_.emplace_back(stage, sign * time);
       });
 }
 
@@ -140,7 +140,7 @@ void IncrementalEvaluator::move(std::span<const NodeId> nodes, StageId to) {
     }
   }
   for (const NodeId node : nodes) {
-    moved_.push_back({node, solution_.stage[node]});
+    moved_.emplace_back(node, solution_.stage[node]);
     relabel(node, to);
   }
   for (const TensorId tensor : affected_) {

@@ -55,13 +55,6 @@ class IncrementalEvaluator {
     MemoryEstimate memory;
   };
 
-  /// One entry of a trial's journal.
-  template <class Id, class Amount>
-  struct Change {
-    Id id;
-    Amount amount;
-  };
-
   void charge_tensor(TensorId tensor, int sign);
   void count_node(NodeId node, int sign);
   void count_edge(StageId from, StageId to, int sign);
@@ -88,8 +81,8 @@ class IncrementalEvaluator {
   IdVector<NodeId, Seconds> single_done_;
   IdVector<TensorId, bool> marked_;
   std::vector<TensorId> affected_;
-  std::vector<Change<NodeId, StageId>> moved_;
-  std::vector<Change<StageId, Seconds>> paid_;
+  std::vector<std::pair<NodeId, StageId>> moved_;  ///< For `undo`: each node that moved, with its former stage.
+  std::vector<std::pair<StageId, Seconds>> paid_;  ///< For `undo`: each change to a stage's transfer time.
 };
 
 }  // namespace cleave

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "cost/problem.h"
 
 namespace cleave {
