@@ -24,34 +24,34 @@ namespace cleave {
 /// before a list append would then count as a write to every weight, and no such model could be cut.
 class AliasAnalysis {
  public:
-  /// It takes near-linear time, and points into `effects`.
+  /// Takes near-linear time. The points-to graph keeps pointers into `effects`, which must outlive it.
   AliasAnalysis(const Program& program, Effects& effects);
 
   [[nodiscard]] const PointsToGraph& points_to() const { return *graph_; }
 
-  /// They are found on first use.
+  /// Computed on the first call, as only some passes need locations.
   [[nodiscard]] const Locations& locations() const;
 
-  /// None for a value that cannot be written to, such as a number.
+  /// Returns kNone for a value that cannot be written to, such as a number.
   [[nodiscard]] AliasSetId alias_set(const jit::Value* value) const;
   [[nodiscard]] AliasSetId alias_set(std::size_t point) const { return set_of_[point]; }
 
   /// Whether two values may have, or hold, a location in common.
   [[nodiscard]] bool may_alias(const jit::Value* a, const jit::Value* b) const;
 
-  // Each of these is about a whole alias set, given by one of its values or points.
+  // Each query below is about a whole alias set. `member` is any value or point of that set.
 
-  /// Whether any tensor or container is written to.
+  /// Whether any tensor or container of the set is written to.
   [[nodiscard]] bool has_writers(const auto& member) const { return facts(member).has_writers; }
-  /// Whether a tensor's data is, other than a new tensor's that nothing else will see.
+  /// Whether tensor data in the set is written to. Writes that nothing else can see (`Effect::consumes`) do not count.
   [[nodiscard]] bool has_data_writers(const auto& member) const { return !facts(member).data_writes.empty(); }
-  /// Whether such a write may run after a position. One in a loop may run after any node of the loop.
+  /// Whether a data write may run after `position`. A write in a loop may run after any node of that loop.
   [[nodiscard]] bool is_written_after(const auto& member, std::size_t position) const {
     return facts(member).last_data_write > position;
   }
-  /// Whether such a write is at a position from `first` to `last`.
+  /// Whether a data write is at a position from `first` to `last`, inclusive.
   [[nodiscard]] bool is_written_between(const jit::Value* member, std::size_t first, std::size_t last) const;
-  /// Whether the caller or the module can reach it.
+  /// Whether the set has memory of an argument or of the module, which outlives the call.
   [[nodiscard]] bool is_external(const jit::Value* member) const { return facts(member).is_external; }
   [[nodiscard]] bool is_loop_carried(const jit::Value* member) const { return facts(member).is_loop_carried; }
 

@@ -9,7 +9,7 @@ namespace {
 void add(std::vector<AliasEdge>& edges, jit::Value* from, jit::Value* to, Operand* operand = nullptr) {
   const bool unrelated = (is_one_tensor(from->type()) && !holds_tensors(to->type())) ||
                          (is_one_tensor(to->type()) && !holds_tensors(from->type()));
-  // One placeholder serves many unrelated branches, and must not join them.
+  // One None or Uninitialized value serves many unrelated branches, and edges from it would merge their alias sets.
   if (holds_mutables(from->type()) && holds_mutables(to->type()) && !unrelated && !from->mustBeNone() &&
       from->node()->kind() != prim::Uninitialized) {
     edges.push_back({from, to, operand});
@@ -45,7 +45,7 @@ void add_view_edges(jit::Node* node, Effect& effect, std::vector<AliasEdge>& edg
   }
 }
 
-/// Host work may put any input into any result, or into the container that it writes to.
+/// A node that is no tensor operator may put any input into any result, or into the container that it writes to.
 void add_host_edges(jit::Node* node, const Effect& effect, std::vector<AliasEdge>& edges) {
   std::vector<jit::Value*> containers;
   for (const Operand& target : effect.operands) {

@@ -104,7 +104,7 @@ class CopyRuleFinder {
     if (target == graph_.stores.end()) {
       return;
     }
-    // What the module keeps stays with what it kept before. What the caller gets goes to the caller's device.
+    // A tensor stored in the module goes to the device of the old contents; one stored in an argument, to the caller's.
     const PointsToGraph::Root root = container_roots_[target->second];
     const bool written_later = aliases_.is_written_after(target->second, effect.position);
     const bool stores_a_container = std::ranges::any_of(effect.operands, [](const Operand& operand) {
@@ -123,7 +123,7 @@ class CopyRuleFinder {
     }
   }
 
-  /// An operator that may return its very input must not be given a copy, if the result's identity is asked for.
+  /// For a value whose identity is asked for (`a is b`): an operator that may return its very input must get no copy.
   void keep_identity(std::size_t start) {
     for (std::vector<std::size_t> pending{start}; !pending.empty();) {
       const std::size_t point = pending.back();
@@ -162,7 +162,7 @@ class CopyRuleFinder {
     }
   }
 
-  /// The original values that a compute node takes or makes.
+  /// The points that a compute node takes or makes, and for which a copy will not do.
   std::vector<std::size_t> originals_of(const jit::Node* node) const {
     std::vector<std::size_t> points;
     const Effect& effect = effects_.of.at(node);
@@ -196,7 +196,7 @@ class CopyRuleFinder {
     }
     for (std::size_t source = 0; source < graph_.sources.size(); ++source) {
       const auto& [point, name, value, read] = graph_.sources[source];
-      bool is_differentiated = false;  // A lasting copy would get the gradient in its place.
+      bool is_differentiated = false;  // A cached copy would receive the weight's gradient.
       for_each_tensor(value, [&](const at::Tensor& tensor) {
         is_differentiated |= effects_.takes_gradients && tensor.requires_grad();
       });
@@ -220,7 +220,7 @@ class CopyRuleFinder {
     }
   }
 
-  /// Searches back from each operator's inputs, through containers and branches but through no other operator.
+  /// Sets each source's `first_reader`, by searching back from operators' inputs through containers and branches only.
   void find_first_readers() {
     std::vector<jit::Node*> readers(graph_.points.size(), nullptr);
     std::vector<jit::Node*> order = effects_.order;
@@ -282,7 +282,7 @@ jit::Node* transfer_point(const AnalyzedProgram& method, const jit::Value* value
       method.effects.is_dormant(user)) {
     return user;
   }
-  // A region's result may be a placeholder on a path that leaves early; only the branch around the user knows.
+  // A branch's or loop's result may be Uninitialized after an early exit, so its transfer stays inside the user's `if`.
   const bool may_be_unset =
       !value->node()->blocks().empty() || (value->node()->kind() == prim::Param && enclosing(value->node()) != nullptr);
   jit::Node* point = user;

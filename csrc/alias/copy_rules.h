@@ -24,7 +24,7 @@ struct CopyRules {
   struct Source {
     std::string name;  ///< Empty for a constant.
     c10::IValue value;
-    jit::Value* copyable = nullptr;     ///< Its value in the graph, if a lasting copy could stand in for it.
+    jit::Value* copyable = nullptr;     ///< Its value in the graph, if a cached copy could stand in for it.
     jit::Node* first_reader = nullptr;  ///< The first operator that computes on it, if possible not a dormant one.
   };
 
@@ -59,7 +59,7 @@ struct AnalyzedProgram {
   CopyRules copies;
 };
 
-/// Whether a copy of `value`, made just before `made`, is still true each time that `user` runs.
+/// Whether a copy of `value`, made just before the node `made`, is still up to date each time that `user` runs.
 bool copy_holds(const AnalyzedProgram& method, const jit::Value* value, const jit::Node* made, const jit::Node* user);
 
 /// The node before which `value` is sent to `user`: the outermost loop in which it cannot change, or else `user`.

@@ -51,8 +51,8 @@ class DependenceFinder {
   }
 
  private:
-  /// The writes to one thing, by position. Each step stands for a write and all those before it, so that a read takes
-  /// one edge however many there are.
+  /// The writes to one location, attribute or generator, by position. Each entry's item depends on its write and on the
+  /// entry before it, so a read needs only one edge to depend on all earlier writes.
   using History = std::vector<std::pair<std::size_t, ItemId>>;
 
   ItemId id(const void* key, DependenceGraph::Item item) {
@@ -61,7 +61,7 @@ class DependenceFinder {
   }
   ItemId id(const jit::Node* node) { return id(node, {.node = node}); }
   ItemId id(const jit::Value* value) { return id(value, {.value = value}); }
-  /// All the places in a block that raise.
+  /// A block's item stands for all the nodes in the block that raise.
   ItemId id(const jit::Block* block) { return id(block, {}); }
 
   void need(const auto* who, const auto* what) {
@@ -129,7 +129,7 @@ class DependenceFinder {
     }
   }
 
-  /// A block leaves a result unset where it has raised, so it must still raise.
+  /// A block's result is Uninitialized only where the block raises, so keeping that result must keep the raise.
   void need_result(const auto* who, const jit::Block* block, std::size_t result) {
     need(who, block->outputs()[result]);
     if (block->outputs()[result]->node()->kind() == prim::Uninitialized) {
@@ -166,7 +166,7 @@ class DependenceFinder {
     }
   }
 
-  /// What another mode would write to the module's state is not needed in this one.
+  /// Writes to the module's state by dormant nodes, which run only in another mode (train or eval), are left out.
   void add_writes(const jit::Node* node) {
     const Effect& effect = effects_.of.at(node);
     const bool dormant = effects_.is_dormant(node);

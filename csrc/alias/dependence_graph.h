@@ -12,13 +12,13 @@ namespace cleave {
 enum class ItemId : std::uint32_t {};
 using ItemSet = IdVector<ItemId, bool>;
 
-/// What has to run for each node and value of a program to be what it is.
+/// For each node and value of a program, what must run for it to come out the same. Pruning slices along these edges.
 ///
-/// A node needs its inputs, the regions around it, the writes that may reach its inputs, and the draws before it if
-/// it draws. For the module's state, the writes are those of the whole program, as the next call sees them. A result
-/// of a region needs only the results of its blocks, so a region can be kept in part.
+/// A node depends on its inputs, the regions (branches and loops) around it, the writes that may reach its inputs and,
+/// if it draws random numbers, all earlier draws. Module state depends on all writes to it, as the next call sees them.
+/// A region's result depends only on the matching results of its blocks, so a region can be kept in part.
 struct DependenceGraph {
-  /// A node, a value, an attribute, or a step between them.
+  /// A vertex: a node or a value. With both null, it is an attribute, a history of writes, or a block's raises.
   struct Item {
     const jit::Node* node = nullptr;
     const jit::Value* value = nullptr;
@@ -32,7 +32,7 @@ struct DependenceGraph {
 
   struct Draw {
     const jit::Node* node;
-    ItemId history;  ///< It and all the draws before it.
+    ItemId history;  ///< An item that depends on this draw and on all the draws before it.
   };
 
   IdVector<ItemId, Item> items;
@@ -44,8 +44,8 @@ struct DependenceGraph {
   IdVector<LocationId, std::vector<const jit::Node*>> writers;  ///< In program order.
 };
 
-/// `counts` says whether the original makes a draw, which the executor may have found unused.
-/// Every module that the program touches must be among its attributes.
+/// `counts(node)` says whether the original model really runs a random node; the executor drops unused ones. Every
+/// module that the program touches must be in `program.attributes`.
 DependenceGraph find_dependences(const Program& program, const Effects& effects, const Locations& locations,
                                  const std::function<bool(const jit::Node*)>& counts);
 

@@ -21,8 +21,8 @@ Write kind_of_write(const jit::Node* node, const jit::Value* target) {
   return is_one_tensor(target->type()) || computes_on_tensors(node) || is_opaque ? Write::kData : Write::kContainer;
 }
 
-/// A function typed on a module's class does not survive a clone, and `with` must open and close in one function. The
-/// executor must also find an autocast object's settings in that function.
+/// Whether a node cannot move into a stage's function. A function typed on a module's class does not survive a clone, a
+/// `with` must open and close in one function, and the executor looks for an autocast object's settings there too.
 bool must_stay_in_method(const jit::Node* node) {
   const auto touches_module = [](const jit::Value* value) { return is_module(value->type()) || is_autocast(value); };
   return node->kind() == prim::Enter || node->kind() == prim::Exit ||
@@ -154,7 +154,7 @@ class EffectFinder {
     });
   }
 
-  /// Only nodes before the present one have effects yet.
+  /// Whether `use` only reads `target`, before the node being visited: later nodes have no entry in `effects_` yet.
   [[nodiscard]] bool is_earlier_plain_read(const jit::Use& use, const jit::Value* target) const {
     const jit::Node* user = is_argument_list(use.user) ? use.user->output()->uses()[0].user : use.user;
     const auto found = effects_.of.find(user);

@@ -34,13 +34,13 @@ struct Operand {
   bool viewed = false;  ///< A result may share its storage.
   /// The write is a norm's update of its running statistics, which schemas do not declare.
   bool updates_statistics = false;
-  /// That write does not happen in the module's present mode. A split allows for it anyway, as a user may call `train`.
+  /// That update is off in the module's present mode. A split allows for it anyway, as a user may call `train`.
   bool is_idle = false;
 
   [[nodiscard]] bool is_written() const { return write != Write::kNone; }
   [[nodiscard]] bool is_written_now() const { return is_written() && !is_idle; }
   [[nodiscard]] jit::Value* value() const { return holder->input(offset); }
-  /// Its place among the node's inputs, or that of the argument list that holds it.
+  /// The operand's index among the node's inputs, or the index of the argument list that holds it.
   [[nodiscard]] std::size_t argument() const {
     return holder->kind() == c10::prim::ListConstruct ? holder->output()->uses()[0].offset : offset;
   }
@@ -54,8 +54,8 @@ struct Effect {
   std::size_t end = 0;       ///< The position of its last descendant.
   /// It writes in place to a tensor that nothing else will see, so it is as free as an operator with a new result.
   bool consumes = false;
-  bool random = false;     ///< It draws random numbers, or would under other settings.
-  bool draws = false;      ///< It does so under the present settings.
+  bool random = false;     ///< It draws random numbers, or would in another mode (dropout in eval).
+  bool draws = false;      ///< It draws random numbers in the module's present mode.
   bool on_caller = false;  ///< It cannot leave the caller's device, whatever the config allows.
   bool side_effects = false;
   /// It makes a view that the caller will see beside its base, so it runs where that base is, whatever the plan says.
@@ -79,13 +79,13 @@ struct Effects {
   [[nodiscard]] bool is_dormant(const jit::Node* node) const { return constants.dormant.contains(node->owningBlock()); }
 };
 
-/// A node's operands, with what it does to each. This alone decides what counts as a write. Their access is left open.
+/// A node's operands, each marked as written or viewed; no other code decides what a write is. `access` is left unset.
 std::vector<Operand> operands_of(jit::Node* node, const KnownConstants& constants);
 
 /// The inputs that name the device on which a compute node makes its results. A stage replaces them with its own.
 std::vector<std::size_t> device_inputs(const jit::Node* node, const Effect& effect);
 
-/// Each node on its own. `find_copy_rules` then finds the operands for which a copy will not do.
+/// Finds the effect of each node. `find_copy_rules` later tightens `access` where aliases rule out a copy.
 Effects find_effects(const Program& program);
 
 }  // namespace cleave

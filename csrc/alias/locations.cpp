@@ -51,7 +51,7 @@ void Locations::find_containers() {
   }
 }
 
-/// A point that nothing earlier flows into makes memory of its own. Two aliases then share that of a common source.
+/// An external point, or one that no earlier point reaches, gets a new location, which spreads along its alias edges.
 void Locations::find_roots() {
   tensors_.resize(points_.size());
   std::vector<std::size_t> counts(points_.size(), 0);

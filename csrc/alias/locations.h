@@ -20,16 +20,16 @@ class Locations {
 
   [[nodiscard]] std::size_t size() const { return owners_.size(); }
 
-  /// Those of a value, and of all that it holds.
+  /// The locations of a value, and of all that it holds.
   [[nodiscard]] std::vector<LocationId> of(const jit::Value* value) const;
 
-  /// Those that a node changes through an operand that it writes to.
+  /// The locations that a node changes through an operand that it writes to.
   [[nodiscard]] std::vector<LocationId> written(const Operand& operand) const;
 
-  /// Whether a value may have been left by an earlier call, and so show any write of that call.
+  /// Whether a value may share memory with the module's state, and so show any write of an earlier call.
   [[nodiscard]] bool may_be_state(const jit::Value* value) const;
 
-  /// Whether the module keeps a location, or else the caller sees it, or neither.
+  /// kState if the module keeps the location, else kArgument if the caller can see it, else kLocal.
   [[nodiscard]] PointsToGraph::Root owner(LocationId location) const { return owners_[location]; }
 
  private:
@@ -37,7 +37,7 @@ class Locations {
     std::uint64_t roots = 0;  ///< A bit for each location of its alias set's tensors.
     bool may_be_state = false;
     std::size_t alias_set = 0;
-    LocationId container = kNone<LocationId>;  ///< Of all the containers that it may be, hold, or be held by.
+    LocationId container = kNone<LocationId>;  ///< Shared by all containers that it may be, hold, or be held by.
   };
 
   void find_containers();

@@ -8,8 +8,8 @@
 
 namespace cleave {
 
-/// What some code does to the alias sets that anything writes to, and to the world. "ModRef" is short for modifies and
-/// references.
+/// Which alias sets a piece of code modifies or references (hence "ModRef"), and its other effects. Alias sets that
+/// nothing writes to are left out, as they impose no order.
 struct ModRef {
   std::map<AliasSetId, bool> sets{};  ///< Whether it writes to each, or only reads it.
   bool is_barrier = false;            ///< Nothing may move across it, in either direction.
@@ -25,7 +25,7 @@ struct ModRef {
 /// of a pipeline. There are as many edges as accesses, give or take a factor of two.
 class OrderingBuilder {
  public:
-  /// Adds the next item, and returns the earlier ones that it follows, with `producers`, in rising order.
+  /// Adds the next item. Returns the earlier items that it must run after, `producers` included, in ascending order.
   std::vector<std::size_t> add(std::size_t item, const ModRef& mod_ref, std::vector<std::size_t> producers);
 
  private:

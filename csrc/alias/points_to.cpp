@@ -9,7 +9,7 @@
 namespace cleave {
 namespace {
 
-/// Breadth first. `neighbours(point, visit)` calls `visit` on each.
+/// Extends `found` by all that it reaches, breadth first. `neighbours(point, visit)` calls `visit` on each neighbour.
 template <class Neighbours>
 PointsToGraph::Points closure(const PointsToGraph& graph, PointsToGraph::Points found, Write kind,
                               const Neighbours& neighbours) {
@@ -170,7 +170,7 @@ void PointsToBuilder::note_store(const jit::Node* node, const Effect& effect) {
   }
 }
 
-/// An attribute that is rebound is a container of one.
+/// Models an attribute that the method assigns to as a container of one: SetAttr stores into it, GetAttr reads from it.
 void PointsToBuilder::connect_attribute(jit::Node* node) {
   const bool writes = node->kind() == prim::SetAttr;
   if (!writes && node->kind() != prim::GetAttr) {

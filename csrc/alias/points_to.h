@@ -55,10 +55,10 @@ struct PointsToGraph {
   std::vector<Point> points;
   std::unordered_map<const jit::Value*, std::size_t> point_of;
   std::vector<Source> sources;
-  /// For each node that puts tensors into a container or an attribute, the point of that.
+  /// For each node that stores tensors into a container or an attribute, the point of that container or attribute.
   std::unordered_map<const jit::Node*, std::size_t> stores;
 
-  // These take time for what they return. For Write::kContainer, they pass through no tensor.
+  // Each query takes time in proportion to its result. With Write::kContainer, the search passes through no tensor.
 
   /// A value's point, and all that its memory may come from.
   [[nodiscard]] Points origins_of(const jit::Value* value, Write kind) const;
@@ -71,7 +71,7 @@ struct PointsToGraph {
   [[nodiscard]] bool any_external(const Points& some) const;
 };
 
-/// Builds a points-to graph node by node. It can take a node back, so the graph can follow edits of the program.
+/// Builds a points-to graph node by node. A node's edges can be removed, so the graph can follow edits of the program.
 class PointsToBuilder {
  public:
   /// The edges that one node made, as (from, to).
@@ -84,7 +84,7 @@ class PointsToBuilder {
   /// Adds points for a node's results, and for the inputs of its blocks.
   void add_values(jit::Node* node);
 
-  /// The edges point into `effect`.
+  /// Adds a node's alias edges, which keep pointers into `effect`. Returns them, for `remove_edges`.
   Edges add_edges(jit::Node* node, Effect& effect);
   void remove_edges(const Edges& edges);
 

@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-/// The part of the flow that reaches the method's result. Containers that hold or name one another are one point.
+/// The part of the points-to graph that reaches the result. Containers that hold or alias each other are one point.
 class ResultPaths {
  public:
   explicit ResultPaths(const PointsToGraph& graph)
@@ -90,8 +90,8 @@ class ResultPaths {
   std::vector<bool> is_reached_;
 };
 
-/// Whether one edge may pass the same memory on many times: in a loop that its source is outside of, or by joining
-/// lists.
+/// Whether one alias edge may pass the same memory on many times: because it is in a loop and its source is outside, or
+/// because it joins or repeats lists.
 bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& edge) {
   if (!is_one_tensor(edge.from->type()) &&
       (node->kind() == aten::mul || node->kind() == aten::add || node->kind() == c10::Symbol::aten("extend"))) {
@@ -111,8 +111,8 @@ bool may_repeat(const jit::Node* node, const Effect& effect, const AliasEdge& ed
   return false;
 }
 
-/// Searches back from a value through containers, branches and views of originals. `makers` has the operator of each
-/// point that one makes.
+/// The operators that may have made the storage of `value`, found by searching back through containers, branches and
+/// views of originals. `makers[point]` is the operator that makes a point, or null.
 std::vector<const jit::Node*> makers_of(const jit::Value* value, const PointsToGraph& graph,
                                         const std::vector<const jit::Node*>& makers) {
   std::vector<const jit::Node*> found;
