@@ -36,7 +36,7 @@ class GraphBuilder {
     }
   }
 
-  /// Groups that write to the same weight, even in different methods, become one.
+  /// Turns the groups of CopyRules into keep-together constraints. Groups that share a weight merge, in any methods.
   void add_groups() {
     DisjointSets sets(graph().tasks.size());
     IdVector<TaskId, bool> grouped(graph().tasks.size(), false);

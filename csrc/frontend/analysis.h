@@ -18,11 +18,11 @@ struct MethodAnalysis : AnalyzedProgram {
 
 struct AnalysisOptions {
   bool move_random_ops = false;
-  /// The module's tensors cannot be moved, only copied. So state that is written to stays with the caller.
+  /// The module's tensors can be copied but not moved, as under the pass. State that is written stays with the caller.
   bool weights_stay = false;
 };
 
-/// All that is known of some methods without running them. It leaves `graph` unsized.
+/// All that is known of some methods without running them. `graph` has no sizes yet; `size_values` adds them.
 struct Analysis {
   AnalysisOptions options;
   std::vector<MethodAnalysis> methods;
@@ -32,10 +32,10 @@ struct Analysis {
   std::unordered_map<const c10::StorageImpl*, WeightId> weight_of;
 };
 
-/// Builds the one dependency graph: data, aliasing, writes, side effects and the order of random draws.
+/// Builds one task graph for all the methods, with edges for data, aliased writes, side effects and random draws.
 Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options);
 
-/// The same anew, after its graphs have changed.
+/// Analyses the same methods again, after their IR has been edited.
 Analysis analyze_again(Analysis stale);
 
 /// Identifies a model by its nodes, their literal arguments and its weights' shapes. Weights' values play no part,

@@ -9,7 +9,7 @@
 namespace cleave {
 namespace {
 
-/// `value` as the given type, where the difference is only in spelling: files from `torch.save` have untyped lists.
+/// Converts `value` to `type` where only the representation differs: files from `torch.save` have untyped lists.
 c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   using c10::TypeKind;
   if (type->kind() == TypeKind::OptionalType && !value.isNone()) {
@@ -19,7 +19,7 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
     return static_cast<double>(value.toInt());
   }
   if ((value.isList() || value.isGenericDict()) && value.type()->isSubtypeOf(*type)) {
-    return value;  // The caller will see what a call does to it.
+    return value;  // Not copied, so the caller sees what a call writes to it.
   }
   const auto conformed = [](const c10::IValue& item, const c10::TypePtr& wanted) {
     c10::IValue result = conform(item, wanted);
@@ -60,7 +60,7 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   return value;
 }
 
-/// Whether an example is one dict with texts for keys, and the first argument could not be that dict itself.
+/// Whether an example is keyword arguments: one dict with string keys, for a method whose first argument is no dict.
 bool is_keywords(const Inputs& example, const std::vector<c10::Argument>& arguments) {
   if (example.size() != 1 || !example[0].isGenericDict() || arguments.size() < 2) {
     return false;

@@ -8,7 +8,7 @@
 
 namespace cleave {
 
-/// "(float32[1, 3, 224, 224])", without `self`.
+/// Describes arguments for a message, without `self`: "(float32[1, 3, 224, 224])".
 std::string describe_arguments(c10::ArrayRef<c10::IValue> arguments);
 
 /// The example as the method's arguments: `self` first, defaults filled in, and containers typed as declared.

@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-/// Each accelerator gets the keys of the entry, and the host comes last.
+/// Expands the device `auto`: a copy of `entry` for each accelerator of this machine, and then the host.
 std::vector<Device> expand_auto(const Device& entry) {
   if (entry.rank != 0 || !entry.name.empty() || !entry.cores.empty()) {
     fail(
@@ -32,7 +32,7 @@ std::vector<Device> expand_auto(const Device& entry) {
   return devices;
 }
 
-/// accelerate's name for a device, as Cleave's. A number is an accelerator of the type that is listed first.
+/// Translates a device name of accelerate's. A bare number means the type of the first listed accelerator, or cuda.
 std::string from_accelerate(const std::vector<Device>& devices, const std::string& text) {
   if (lower_case(trimmed(text)) == "disk") {
     fail("accelerate's disk is no device that a stage can run on\n  put those modules on cpu, or leave them out");
@@ -54,7 +54,7 @@ auto find_listed(std::vector<Device>& devices, const std::string& text) {
   });
 }
 
-/// Accelerators go by their numbers, and before the host.
+/// Inserts a device after the `given` ones of the config: accelerators in the order of their numbers, then the host.
 void add_device(std::vector<Device>& devices, const std::string& text, std::size_t given) {
   const auto order = [](const Device& each) {
     return std::tuple(each.device == "cpu", each.device.size(), each.device);

@@ -37,7 +37,7 @@ bool has_numbers(const c10::IValue& value) {
   return value.isList() || value.isTuple() ? std::ranges::any_of(items_of(value), has_numbers) : value.isScalar();
 }
 
-/// Tokens come in lists and dicts, where a tuple of numbers is mostly a size.
+/// Whether a value may be user data: a string, or a list or dict of numbers (tokens). A tuple is mostly a size.
 bool is_private(const c10::IValue& value, const std::vector<c10::IValue>& public_values) {
   if (!value.isString() && !((value.isList() || value.isGenericDict()) && has_numbers(value))) {
     return false;

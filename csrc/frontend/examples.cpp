@@ -24,7 +24,7 @@ Bytes bytes_of(const Inputs& bound) {
   return bytes;
 }
 
-/// The texts and lists that the model's own code has, as constants or as defaults. They are no secret of the example.
+/// The string constants and default arguments in a method's code. A plan may record them, as they are no user data.
 std::vector<c10::IValue> values_in_code(const jit::Module& module, const std::string& method) {
   jit::Function& function = find_method(module, method).function();
   std::vector<c10::IValue> values;

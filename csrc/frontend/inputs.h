@@ -18,7 +18,7 @@ Shape parse_shape(std::string_view specification);
 /// Throws for an input that would take over half of this machine's memory, before the system kills the process for it.
 void require_room(std::string_view what, const Shape& shape);
 
-/// "float32", "torch.long". `whole` is the text around it, for the error.
+/// Reads a dtype such as "float32" or "torch.long". `whole` is the text that it came from, for the error.
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name);
 
 /// A tensor for each SHAPE[:DTYPE], such as "1x3x224x224" or "2x16:int64". Floats are normal, and integers are 0 or 1,

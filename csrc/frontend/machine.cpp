@@ -36,7 +36,7 @@ c10::DeviceAllocator* counting_allocator(c10::Device device) {
   return dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()));
 }
 
-/// The number after `key` in one of the kernel's files, or without a key its first.
+/// The number after the word `key` in a file of /proc or /sys. Without a key, the file's first number.
 std::optional<Bytes> number_in(const fs::path& path, std::string_view key = "") {
   std::ifstream file(path);
   for (std::string word; !key.empty() && file >> word && word != key;) {

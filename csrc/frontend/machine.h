@@ -18,7 +18,7 @@ void load_simulated_devices();
 /// The device that a text names, whether or not this machine has it. Naming `sim` loads the simulated devices.
 c10::Device to_torch_device(const std::string& text);
 
-/// One for each of the plan's.
+/// The LibTorch device for each of the plan's devices, in order.
 std::vector<c10::Device> torch_devices_of(const Plan& plan);
 
 bool is_present(c10::Device device);
@@ -26,16 +26,16 @@ bool is_present(c10::Device device);
 /// The memory that a device has free, or nothing if it has no limit. Throws if the device is absent.
 std::optional<Bytes> reported_memory(c10::Device device);
 
-/// Those of the types that LibTorch has kernels for. A simulated device counts once it has a cap.
+/// This machine's CUDA, XPU, MPS and extension devices. A simulated device counts only once its memory is capped.
 std::vector<c10::Device> present_accelerators();
 
-/// What this process could still get, by the kernel's estimate and its control group's limit.
+/// The host memory that this process could still get, by the kernel's estimate and its control group's limit.
 std::optional<Bytes> free_host_memory();
 
 /// The most that tensors have held on a device, or nothing if its allocator does not count.
 std::optional<Bytes> peak_on(c10::Device device);
 
-/// Caps a simulated device.
+/// Limits a simulated device's memory, or lifts the limit.
 void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes);
 
 /// The part of an accelerator's free memory to leave for its libraries' workspaces and for fragmentation.

@@ -12,7 +12,7 @@
 namespace cleave {
 namespace {
 
-/// Each device once, and the caller's.
+/// The config's devices and the caller's, each once. Throws if this machine lacks one.
 std::vector<c10::Device> present_devices(const Config& config, c10::Device caller) {
   const Devices devices(with_devices_listed(config).devices, canonical_device(caller.str()));
   std::vector<c10::Device> result;

@@ -17,7 +17,7 @@ namespace cleave {
 std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, const std::vector<Inputs>& examples,
                                                       const std::vector<c10::Device>& devices);
 
-/// The latency and bandwidth of copies from one device to another. Its ends are left unnamed.
+/// Measures the latency and bandwidth of copies from one device to another. The link's `from` and `to` stay empty.
 Link time_link(c10::Device from, c10::Device to);
 
 /// Times each operator of the analysed methods on each of the config's devices, and the transfers between those.

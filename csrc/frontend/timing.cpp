@@ -59,7 +59,7 @@ class DeviceClock {
   Seconds wait_time_ = 0;
 };
 
-/// One run's times.
+/// Times each operator on each device, over one run of the examples.
 class Stopwatch {
  public:
   Stopwatch(const Analysis& analysis, const std::vector<c10::Device>& devices)
@@ -69,7 +69,7 @@ class Stopwatch {
     }
   }
 
-  /// An operator that may draw runs under the probe, so that the user's generator stays as it was.
+  /// An operator that may draw random numbers runs under `observe`, which leaves the user's generator as it was.
   void run(TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack, bool draws) {
     const auto call = [&](jit::Stack& on) {
       draws ? static_cast<void>(observe([&] { runner_.run(node, on); }, at::GradMode::is_enabled()))

@@ -14,11 +14,11 @@ class Frame {
  public:
   struct Binding {
     c10::IValue value;
-    /// The name under which its tensor was last sent, with the tensor and the count of writes at that time.
+    /// The id under which its tensor was last transferred, with the tensor's own id and the write count at that time.
     ValueId sent = kNone<ValueId>;
     ValueId sent_root = kNone<ValueId>;
     std::size_t sent_after = 0;
-    bool bounded = false;  ///< It follows from a size that is only an upper bound.
+    bool bounded = false;  ///< The value was computed from a size that is only an upper bound.
   };
 
   using Bindings = std::vector<std::pair<const jit::Value*, Binding>>;
@@ -30,12 +30,12 @@ class Frame {
   void bind(const jit::Value* value, c10::IValue content, bool bounded);
   void drop(const jit::Value* value);
 
-  /// The name under which a value's tensor is sent now: the same as last time, unless it was written to since.
+  /// The id under which a value's tensor is transferred. It is new after each write, which outdates earlier copies.
   ValueId name_to_send(const jit::Value* value);
   void note_write(const jit::Value* value) { ++writes_[method_.aliases.alias_set(value)]; }
   void outdate_all_copies() { ++autograd_events_; }
 
-  /// Binds `values` to copies without data, which a branch may do anything to, and returns what they were.
+  /// Rebinds `values` to copies without data, which an untaken branch may change. Returns the bindings to `restore`.
   Bindings swap_for_shapes(const std::vector<jit::Value*>& values);
   void restore(Bindings bindings);
 
@@ -50,7 +50,7 @@ class Frame {
   StorageMover mover_;
   DeepCopy state_;
   std::unordered_map<const jit::Value*, Binding> bindings_;
-  std::unordered_map<AliasSetId, std::size_t> writes_;  ///< How many have run so far.
+  std::unordered_map<AliasSetId, std::size_t> writes_;  ///< The writes so far, by alias set.
   std::size_t autograd_events_ = 0;
 };
 

@@ -22,7 +22,7 @@ namespace {
 
 using jit::Stack;
 
-/// A branch that runs against its own condition may never end.
+/// Limits the sizing of a branch that the example does not take, where a loop may never end.
 constexpr std::size_t kMostNodesInUntakenBranch = 100'000;
 
 std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<std::size_t>& skipped = {}) {
@@ -38,7 +38,7 @@ std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<
   return tensors;
 }
 
-/// The bytes of the storages that several tensors of a value are on.
+/// The bytes of the storages that two or more tensors of `value` share.
 Bytes shared_bytes(const c10::IValue& value) {
   std::unordered_map<const c10::StorageImpl*, int> counts;
   Bytes bytes = 0;
@@ -211,7 +211,7 @@ class Interpreter {
     return run_block(node->blocks()[condition ? 0 : 1]);
   }
 
-  /// Sizes as much of a branch as runs with this example's shapes.
+  /// Sizes a branch that the example does not take, on shapes alone, up to the first node that fails.
   void try_untaken(jit::Block* block, const Liveness::Region& region) {
     Frame::Bindings saved = frame_.swap_for_shapes(region.free);
     const bool was_on_shapes = std::exchange(on_shapes_, true);
@@ -286,7 +286,7 @@ class Interpreter {
     }
   }
 
-  /// No other `with` block is entered, as its object's methods could do anything.
+  /// Imitates `with no_grad`. No `with` object's own methods are run, as they could do anything.
   void follow_with_block(const jit::Node* node) {
     if (node->kind() == prim::Enter) {
       outer_grad_modes_.push_back(at::GradMode::is_enabled());
@@ -297,14 +297,14 @@ class Interpreter {
     }
   }
 
-  /// Such a node counts as an operator only for the transfer that it needs.
+  /// Whether a node stores into a container of the caller's. It counts as an operator only for the transfer it needs.
   static bool stores_in_argument(const Effect& effect) {
     return effect.on_caller && std::ranges::any_of(effect.operands, [](const Operand& operand) {
              return operand.is_written() && operand.access == Access::kAsItIs;
            });
   }
 
-  /// Returns whether a size is an upper bound.
+  /// Runs an operator, and records its results, workspace and flops. Returns whether a size is only an upper bound.
   bool compute(jit::Node* node, const Effect& effect, Stack& stack) {
     for (const std::size_t input : device_inputs(node, effect)) {
       stack[input] = c10::Device(on_shapes_ ? c10::kMeta : c10::kCPU);
@@ -389,7 +389,7 @@ class Interpreter {
           recorder_.use(recorder_.rename(tensor), Use::Kind::kRead);
         }
       });
-      // The operator gets tensors of its own, as it may return one, and that is then a value on another device.
+      // The operator gets new tensor objects: if it returns its input, that result is a copy on the operator's device.
       return DeepCopy([&](const at::Tensor& tensor) {
         const ValueId name = content.isTensor() ? frame_.name_to_send(value) : recorder_.rename(tensor);
         at::Tensor given = !is_plain(tensor)                 ? tensor
