@@ -26,7 +26,7 @@ class AccelerateRun {
   }
 
  private:
-  /// Where a value may be. Empty: anywhere that it is needed.
+  /// The devices that a value may be on. Empty means that the value suits any device.
   using Places = std::set<std::string>;
 
   [[nodiscard]] std::string computing_device(const std::string& mapped) const {

@@ -19,7 +19,7 @@ Json name_for(const Plan::Device& device) {
                                 : Json(parse_integer(device.device.substr(device.device.find(':') + 1)).value_or(0));
 }
 
-/// Each tensor's path, with the place of its device. One that no operator uses goes with the one before it.
+/// Each tensor's path, with its device's index in the plan. An unused tensor goes with the tensor before it.
 std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Module& module, const Plan& plan,
                                                                   const Analysis& analysis) {
   const Homes weight_homes = layout_of(plan, analysis, /*needs_devices=*/false).placement.home;

@@ -17,11 +17,11 @@ namespace {
 
 using Kind = Recipe::Operand::Kind;
 
-/// A group as one operator sees it.
+/// The recipe, inputs and outputs of the fused operator that replaces a group.
 struct GroupCall {
   Recipe recipe;
   std::map<Kind, std::vector<jit::Value*>> inputs;
-  std::vector<jit::Value*> outputs;  ///< What is used outside, and what is not used at all.
+  std::vector<jit::Value*> outputs;  ///< The results that are used outside the group, or not used at all.
 };
 
 GroupCall call_of(const std::vector<jit::Node*>& nodes) {
@@ -48,7 +48,7 @@ GroupCall call_of(const std::vector<jit::Node*>& nodes) {
   return call;
 }
 
-/// Returns the node that makes the outputs: the operator, or the one that unpacks its list.
+/// Replaces `nodes` with a fused operator. Returns that operator, or the ListUnpack after it if it has several outputs.
 jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
   jit::Graph& graph = *nodes.front()->owningGraph();
   jit::Value* const recipe = [&] {  // A program has its constants at the top.
@@ -78,7 +78,7 @@ jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
   return maker;
 }
 
-/// Each read of an inner value, and each write of one that is no output.
+/// The memory traffic that fusion saves: each read of a result inside the group, and each write of a non-output.
 Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   Bytes saved = 0;
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
@@ -91,7 +91,7 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   return saved;
 }
 
-/// A write in place makes a new tensor only if its target is an input, which the group must not change.
+/// The most that the unfused operations hold beyond their outputs. An in-place one allocates only to spare an input.
 Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   std::vector<std::size_t> last_use(recipe.operations.size());
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {

@@ -30,7 +30,7 @@ struct AppliedGroup {
 
 struct AppliedGroups {
   std::vector<AppliedGroup> groups;
-  /// For each node of the new graphs, the tasks of the analysis that it stands for.
+  /// For each node of the fused graphs, the tasks of the original analysis that it stands for.
   std::unordered_map<const jit::Node*, std::vector<TaskId>> origins;
 };
 
@@ -41,7 +41,7 @@ AppliedGroups apply_groups(Analysis& analysis, const Groups& groups, const Model
 /// A copy of the module in which the groups of one method are fused.
 jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options);
 
-/// The groups that such a module carries. Any other has none.
+/// The groups that `fuse_module` recorded in a module. Empty for any other module.
 std::vector<FusedGroup> recorded_groups(const jit::Module& module);
 
 }  // namespace cleave

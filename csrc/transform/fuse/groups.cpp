@@ -12,7 +12,7 @@ struct Limits {
   std::size_t size = SIZE_MAX;
 };
 
-/// These keep the choice linear in time, and the inputs of an operator that waits for its group short-lived.
+/// The limits keep grouping linear in time, and bound how long a delayed operator keeps its inputs alive.
 constexpr Limits kLimitsOfChoice{128, 32};
 
 /// Sweeps over a block, and joins tasks with those whose results they take, unless that would make a cycle.
@@ -42,7 +42,7 @@ class Grouper {
     });
   }
 
-  /// The earlier group moves up to the later one, and what depends on it moves behind both.
+  /// Merges the earlier group into the later one's place. The entries between that depend on it move after both.
   void try_join(std::size_t earlier, std::size_t later) {
     const auto oldest = order_.rbegin() + std::min(limits_.distance, std::ssize(order_));
     const auto find = [&](std::size_t set) {
@@ -75,7 +75,7 @@ class Grouper {
   const TaskGraph& graph_;
   const std::vector<TaskId>& block_;
   Limits limits_;
-  DisjointSets sets_;  ///< Over places in the block.
+  DisjointSets sets_;  ///< Over indices into `block_`.
   Groups order_;
 };
 

@@ -74,7 +74,7 @@ std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, c
   return member;
 }
 
-/// A cast to the dtype that a tensor has costs nothing alone. As a group's result, it would be a copy.
+/// Whether a task casts to its input's own dtype, and may be a group's output. Unfused that is free; fused, a copy.
 bool is_idle_cast_that_leaves(const Analysis& analysis, const Model& sized, const Members& members, TaskId id) {
   const auto is_idle = [](const Signature& each) {
     return !each.first.empty() && each.first[0].dtype == each.second[0].dtype;
@@ -98,14 +98,14 @@ jit::Node* only_user(const jit::Node* node) {
   return node != nullptr && node->output()->uses().size() == 1 ? node->output()->uses()[0].user : nullptr;
 }
 
-/// The sigmoid and the product, if `sigmoid` is one whose only use is to multiply `factor`.
+/// Matches `factor * sigmoid(...)`, where the sigmoid has no other use. Returns both nodes, or none.
 std::vector<jit::Node*> gate(jit::Node* sigmoid, const jit::Value* factor) {
   jit::Node* product = is_op(sigmoid, "sigmoid") ? only_user(sigmoid) : nullptr;
   const bool matches = is_op(product, "mul") && std::ranges::count(product->inputs(), factor) == 1;
   return matches ? std::vector{sigmoid, product} : std::vector<jit::Node*>();
 }
 
-/// x * sigmoid(layer_norm(x)), or swish after a group norm.
+/// The nodes after a norm that fuse with it: x * sigmoid(layer_norm(x)), or swish after a group norm.
 std::vector<jit::Node*> nodes_after(const jit::Node* norm) {
   if (norm->kind() == aten::layer_norm) {
     return gate(only_user(norm), norm->input(0));
@@ -129,7 +129,7 @@ std::vector<jit::Node*> nodes_before(const Analysis& analysis, const Model& size
   return matches ? std::vector{sum} : std::vector<jit::Node*>();
 }
 
-/// Returns whether the norm is part of a pattern.
+/// Sets `pattern` on the norm `id` and on the neighbours that fuse with it. Returns whether there are any.
 bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Members& members) {
   jit::Node* norm = analysis.nodes[id];
   const auto is_free = [&](const jit::Node* node) {

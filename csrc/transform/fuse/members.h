@@ -7,17 +7,17 @@
 
 namespace cleave {
 
-/// A node as a operation of a recipe, if its inputs are of kinds that a recipe has. `operand` gives those that are
-/// tensors or numbers and no literals.
+/// A node as an operation of a recipe, or nothing if a recipe cannot express one of its inputs. `operand` translates
+/// each input that is a tensor or a number and not a literal.
 std::optional<Recipe::Operation> operation_of(jit::Node* node,
                                               const std::function<Recipe::Operand(jit::Value*)>& operand);
 
-/// What a task may be fused with.
+/// A task that can be fused, with the facts that decide which others it may join.
 struct Member {
   bool is_norm = false;
-  // It joins only members that have these three in common with it.
+  // Two members join only if these three fields are equal.
   TaskId pattern = kNone<TaskId>;                ///< The norm of the pattern that it is part of, or none.
-  std::size_t constraint_class = 0;              ///< For the caller to keep members apart.
+  std::size_t constraint_class = 0;              ///< Set by the caller, to keep apart tasks with different constraints.
   std::set<std::vector<std::int64_t>> shapes{};  ///< Of its result, in the example's call.
 };
 
@@ -29,7 +29,7 @@ Members find_members(const Analysis& analysis, const Model& sized);
 /// Whether an operator's form and its aliases let it be in a group of a split, whatever its tensors are.
 bool can_be_fused(const MethodAnalysis& method, jit::Node* node);
 
-/// Whether a member can be fused in a split, where a group leaves the numbers of a traced model on the host.
+/// Whether a member takes no host scalar (a traced model's number), which a group on another device could not read.
 bool can_leave_the_host(const Effects& effects, const jit::Node* node);
 
 }  // namespace cleave

@@ -38,7 +38,7 @@ void add_unfused_costs(const TaskGraph& before, const std::vector<AppliedGroup>&
   }
 }
 
-/// Analyses and sizes the graphs that `applied` was made in.
+/// Analyses and sizes the methods again, after `applied` has been fused into their graphs.
 Rewritten size_fused(Analysis& analysis, const AppliedGroups& applied, const Model& original,
                      const Examples& examples) {
   const std::vector<std::pair<TaskId, TaskId>> boundaries =

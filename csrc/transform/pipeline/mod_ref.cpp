@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-/// The segments as one graph again.
+/// All the segments joined into one graph again, so that alias analysis can see across them.
 struct Whole {
   std::shared_ptr<jit::Graph> graph = std::make_shared<jit::Graph>();
   std::vector<jit::Value*> slots;
@@ -54,7 +54,7 @@ bool is_observable(const jit::Node* node, const Effect& effect) {
   return effect.draws || effect.kind == TaskKind::kGlue || (effect.side_effects && !is_harmless);
 }
 
-/// `set_data` on a tensor that nothing has seen yet is how a split moves its results, and no write.
+/// A split moves its results by `set_data` on a tensor that it has just made. Nothing can observe that write.
 bool is_visible_write(const jit::Node* node, const Operand& operand) {
   return operand.is_written_now() && !(node->kind() == aten::set_data && operand.value()->node() == node->prev());
 }

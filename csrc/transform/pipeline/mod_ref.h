@@ -13,10 +13,10 @@ namespace cleave {
 struct ModRefSummary {
   struct Segment {
     ModRef accesses;
-    /// For each set that it writes to, the values of the method in which a later segment could see that.
+    /// For each alias set that the segment writes to, the slots' values in which a later segment could see the write.
     std::map<AliasSetId, std::set<const jit::Value*>> changed;
     bool is_observable = false;  ///< It draws, prints or uses the module.
-    bool uses_module = false;    ///< It reads or assigns an attribute that is assigned to.
+    bool uses_module = false;    ///< It reads or assigns an attribute that the method rebinds.
   };
 
   std::vector<Segment> segments;

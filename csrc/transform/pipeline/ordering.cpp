@@ -44,7 +44,7 @@ class WriteCarrier {
     return !execution_.slots[slot].fixed && execution_.segments[execution_.slots[slot].maker].rank != rank;
   }
 
-  /// The slots of these values that segments from `first` on read, and that are there before it.
+  /// The slots that hold one of `values`, are made before segment `first`, and are read by it or by a later segment.
   [[nodiscard]] std::set<std::size_t> live_at(std::size_t first, const Values& values) const {
     std::set<std::size_t> live;
     for (const ExecutionPlan::Segment& segment : execution_.segments | std::views::drop(first)) {
@@ -64,14 +64,14 @@ class WriteCarrier {
     const auto matters = [&](const auto& arrival) {
       return arrival.second == rank && changed.contains(execution_.slots[arrival.first].value);
     };
-    // Values that shared memory no longer do once they have travelled. One that came alone is safe with its own views.
+    // A transfer copies, so two aliases that crossed ranks no longer see each other's writes. One alone is safe.
     const auto came = std::ranges::count_if(arrivals_, matters);
     const auto left = std::ranges::count_if(arrivals_, [&](const auto& arrival) {
       return changed.contains(execution_.slots[arrival.first].value) && !is_foreign(arrival.first, rank);
     });
     const bool may_be_apart = came > 1 || (came == 1 && left > 0) ||
                               std::ranges::any_of(live, [&](std::size_t slot) { return is_foreign(slot, rank); });
-    // The caller and the next request see only the original, and one that went away and came back is a copy.
+    // The caller and the next request see only the original, so a write to a copy from another rank would be lost.
     const bool is_lost =
         mod_ref_.lasting.contains(set) &&
         (came > 0 || execution_.segments[writers_.try_emplace(set, number).first->second].rank != rank);
@@ -104,7 +104,7 @@ class WriteCarrier {
     execution_.slots.push_back({execution_.slots[slot].value, number});
   }
 
-  /// The module's state is right only on the rank that writes to it, and an argument is rank 0's.
+  /// Refuses a write to module state that another rank uses too, and a write to an argument on any rank but 0.
   void check_lasting(AliasSetId set, std::size_t writer) const {
     const std::int64_t rank = execution_.segments[writer].rank;
     for (const ExecutionPlan::Segment& segment : execution_.segments) {
@@ -126,13 +126,13 @@ class WriteCarrier {
 
   ExecutionPlan& execution_;
   const ModRefSummary& mod_ref_;
-  std::set<std::pair<std::size_t, std::int64_t>> arrivals_;  ///< Slots, and the ranks that have got them so far.
-  std::map<AliasSetId, std::size_t> writers_;                ///< The first of each lasting set.
+  std::set<std::pair<std::size_t, std::int64_t>> arrivals_;  ///< Each slot sent so far, with the receiving rank.
+  std::map<AliasSetId, std::size_t> writers_;                ///< The first segment to write to each lasting set.
 };
 
 void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
   OrderingBuilder ordering;
-  std::set<std::size_t> loose_ends{0};  // Whatever follows these follows all segments so far.
+  std::set<std::size_t> loose_ends{0};  // The segments that no other waits for yet.
   for (std::size_t number = 1; number < execution.segments.size(); ++number) {
     ExecutionPlan::Segment& segment = execution.segments[number];
     std::vector<std::size_t> producers;
@@ -146,7 +146,7 @@ void add_edges(ExecutionPlan& execution, const ModRefSummary& mod_ref) {
     std::set<std::size_t> after(earlier_ones.begin(), earlier_ones.end());
     const auto lasts = [&](const auto& access) { return mod_ref.lasting.contains(access.first); };
     segment.in_turn = summary.is_observable || std::ranges::any_of(summary.accesses.sets, lasts);
-    // What can be seen from outside must not happen if an earlier segment raises.
+    // An observable segment waits for all earlier ones, as its effects must not happen if one of them raises.
     if (segment.in_turn || execution.takes_gradients || number + 1 == execution.segments.size()) {
       after.insert(loose_ends.begin(), loose_ends.end());
     }
@@ -186,7 +186,7 @@ void order_segments(ExecutionPlan& execution, const jit::Module& split) {
   add_edges(execution, mod_ref);
   mark_changing_outputs(execution, mod_ref);
   if (std::ranges::any_of(execution.segments,
-                          &ExecutionPlan::Segment::in_turn)) {  // Copies would each have a state of their own.
+                          &ExecutionPlan::Segment::in_turn)) {  // Replicas' states would diverge.
     for (ExecutionPlan::Segment& segment : execution.segments) {
       segment.devices.resize(std::min<std::size_t>(segment.devices.size(), 1));
     }

@@ -14,8 +14,8 @@
 namespace cleave {
 namespace {
 
-/// Keeps the executor from dropping a node that is there for its draw, or for a write that shows only through a
-/// container or through an alias that a loop carries.
+/// Adds keep-alive uses, so that the executor does not drop as dead a node that was kept for its random draw, or for a
+/// write that shows only through a container or a loop-carried alias.
 void protect(const Program& program) {
   const KnownConstants constants = propagate_constants(program);
   for (jit::Node* node : all_nodes(*program.graph)) {

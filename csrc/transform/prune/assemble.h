@@ -4,7 +4,7 @@
 
 namespace cleave {
 
-/// Part of an inlined method.
+/// The part of an inlined method that pruning keeps, as a graph of its own.
 struct Extract {
   std::shared_ptr<jit::Graph> graph;
   CallResults results{};

@@ -22,7 +22,7 @@ std::vector<ItemId> dropped_arguments(const SliceContext& context) {
   return dropped;
 }
 
-/// Whoever made the inputs has made these draws, and left the generator where the next one starts.
+/// The random draws up to the last that the new inputs depend on. Whoever computes those inputs has made them already.
 std::span<const DependenceGraph::Draw> draws_made(const SliceContext& context) {
   ItemSet head(context.dependences.items.size(), false);
   add_reachable(context.dependences.needs, context.probes(context.criteria.inputs), head);
@@ -33,7 +33,7 @@ std::span<const DependenceGraph::Draw> draws_made(const SliceContext& context) {
   return draws;
 }
 
-/// What a side effect must do without, beside the `ids` of what is missing.
+/// Adds the unreserved weights and the random draws to `ids`. A side effect that would pull one of them in is dropped.
 std::vector<ItemId> off_limits(const SliceContext& context, std::vector<ItemId> ids,
                                const std::vector<std::string>& reserved) {
   for (const auto& [key, slot] : context.dependences.slots) {
@@ -79,7 +79,7 @@ std::vector<ItemId> side_effects(const SliceContext& context) {
     const Effect& effect = context.effects.of.at(node);
     const bool assigns = node->kind() == prim::SetAttr && is_module(node->input(0)->type());
     const bool writes = assigns || writes_outside(context, effect);
-    // After the end, the gradient mode must still be put back, and another mode may update what the next call reads.
+    // Past the last output, keep only what restores the grad mode, and the writes that run in the module's other mode.
     const bool in_time = effect.position <= end || node->kind() == c10::Symbol::aten("set_grad_enabled") ||
                          (writes && context.effects.is_dormant(node));
     const bool shows = writes || communicates(node) || (effect.side_effects && node->kind() != prim::SetAttr);

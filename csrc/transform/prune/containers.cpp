@@ -18,7 +18,7 @@ std::optional<std::string> key_of(const jit::Value* value) {
   return key.isString() ? std::optional(key.toStringRef()) : std::nullopt;
 }
 
-/// Whether a node makes or opens a tuple, and all who wanted its fields have them directly.
+/// Whether a node packs or unpacks a tuple, and its results lead only to more such nodes, so that nothing needs it.
 bool is_bypassed(const jit::Node* node) {
   std::unordered_set<const jit::Node*> seen{node};
   for (std::vector<const jit::Node*> open{node}; !open.empty();) {
@@ -131,7 +131,7 @@ class ContainerReader {
 }  // namespace
 
 Misses see_through_containers(jit::Graph& graph) {
-  ContainerReader().run(graph);  // A list or a dict that travels in a tuple comes into sight only afterwards.
+  ContainerReader().run(graph);  // The first pass uncovers the lists and dicts that travel in tuples.
   return ContainerReader().run(graph);
 }
 

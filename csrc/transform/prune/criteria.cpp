@@ -140,7 +140,7 @@ bool returns_its_input(const jit::Node* node) {
          schema->is_mutable({c10::SchemaArgType::input, 0}) && schema->returns()[0].alias_info() != nullptr;
 }
 
-/// All the values that are one tensor with `value` by the time of `probe`.
+/// `value`, and its other names through in-place operators that return their input, up to `probe`.
 std::vector<jit::Value*> same_tensor(jit::Value* value, const jit::Node* probe) {
   while (returns_its_input(value->node())) {
     value = value->node()->input(0);
@@ -156,7 +156,7 @@ std::vector<jit::Value*> same_tensor(jit::Value* value, const jit::Node* probe) 
   return values;
 }
 
-/// A module may use its own result before it returns it. If nothing is written meanwhile, the cut can come first.
+/// The node after which to cut `value`: its maker, so earlier uses are cut too, or `probe` if a write lies between.
 jit::Node* earliest_cut(jit::Value* value, jit::Node* probe) {
   jit::Node* maker = value->node();
   if (maker->owningBlock() != probe->owningBlock() || maker->kind() == prim::Param || maker->kind() == prim::GetAttr) {

@@ -4,17 +4,17 @@
 
 namespace cleave {
 
-/// A place, pinned into the graph by one node at each site. That node only uses the values there, and for an input
-/// has its name as an attribute.
+/// A slicing criterion: a place that the user named as an output or an input. A probe node at each of its sites uses
+/// the values there, and so tracks them through edits of the graph. An input's probe has the name as an attribute.
 struct Criterion {
   Place place;
   std::vector<jit::Node*> probes{};
   c10::TypePtr type{};
-  /// For an input, and each of its probes: the values that take over from the probe's, which have no source. A tuple
-  /// is cut field by field. A field that is a constant has none.
+  /// For each probe of an input: the placeholders that replace the probed values in their users. A tuple is cut field
+  /// by field, and a constant field has null.
   std::vector<std::vector<jit::Value*>> stand_ins{};
 
-  /// One of the method's own arguments, which needs no probe to be an input.
+  /// Whether the place is a whole argument of the method, which needs no probe to be an input.
   [[nodiscard]] bool is_argument() const { return place.kind == Place::Kind::kArgument && place.parts.empty(); }
 };
 
@@ -23,7 +23,7 @@ struct Criteria {
   std::vector<Criterion> inputs;
 };
 
-/// Marks the outputs, cuts the graph at the inputs, and takes away its own result.
+/// Inserts the probes of all criteria, cuts the graph at the inputs, and removes the graph's own result.
 Criteria mark_criteria(const std::shared_ptr<jit::Graph>& graph, const std::vector<Place>& outputs,
                        const std::vector<Place>& inputs);
 

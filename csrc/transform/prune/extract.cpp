@@ -8,7 +8,7 @@
 namespace cleave {
 namespace {
 
-/// Copying takes linear time. Destroying the other nodes would not: each searches the uses of its inputs.
+/// Copies the kept nodes into a new graph. Destroying the others would be quadratic, as each searches its inputs' uses.
 class Extractor {
  public:
   Extractor(const SliceContext& context, const ItemSet& kept)
@@ -147,7 +147,7 @@ class Extractor {
     return tuple->output();
   }
 
-  /// Under control flow, a list collects the values as they come.
+  /// Records an output's value. Where control flow decides which run is meant, a list collects the candidates.
   void take(const Criterion& criterion, jit::Value* value) {
     if (criterion.place.pick == 0) {
       results_[&criterion] = value;

@@ -17,7 +17,7 @@ std::string listed(const std::vector<std::string>& names) {
 }
 
 std::optional<std::string> name_of(const DependenceGraph::Item& item, Places& places) {
-  if (item.value != nullptr) {  // One that is an input from its module's end on is needed from its node on.
+  if (item.value != nullptr) {  // A value that is cut as a module's result goes by its node's name.
     const auto is_cut = [](const jit::Use& use) {
       return use.user->kind() == prim::Print && use.user->hasAttribute(c10::attr::name);
     };
@@ -28,7 +28,7 @@ std::optional<std::string> name_of(const DependenceGraph::Item& item, Places& pl
   return is_operation ? places.name_of(item.node->output()) : std::nullopt;
 }
 
-/// The names of the last values that come from what is missing alone, before they meet what comes from the inputs.
+/// Names the values to suggest as inputs: the last that depend on a missing item and on none of the given inputs.
 std::vector<std::string> crossing(const SliceContext& context, const ItemSet& kept, const ItemSet& lost,
                                   Places& places) {
   std::vector<ItemId> starts = context.probes(context.criteria.outputs);
@@ -75,14 +75,14 @@ struct Cut {
   const Criterion* criterion;
   std::size_t position;
   LocationSet own;
-  LocationSet origin;  ///< Where it was in the original.
+  LocationSet origin;  ///< The locations that the field had before the cut.
 };
 
 bool overlap(const LocationSet& first, const LocationSet& second) {
   return std::ranges::any_of(first, [&](LocationId each) { return second.contains(each); });
 }
 
-/// In program order.
+/// The cuts of all the inputs, in program order.
 std::vector<Cut> cuts_of(const SliceContext& context) {
   const auto locations = [&](const jit::Value* value) {
     const std::vector<LocationId> all = context.aliases.locations().of(value);

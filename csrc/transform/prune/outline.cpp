@@ -31,7 +31,7 @@ class Outliner {
   }
 
  private:
-  /// A method in the making.
+  /// A method that is being built, for the module at `path`.
   struct Frame {
     std::string path;
     jit::ScopePtr scope;
@@ -63,7 +63,7 @@ class Outliner {
     return frame;
   }
 
-  /// Literals and attributes are fetched where they are used.
+  /// Whether a node is a literal or an attribute read, which each method emits anew where it needs the value.
   [[nodiscard]] bool floats(const jit::Node* node) const {
     return is_literal(node) || (node->outputs().size() == 1 && flat_.attributes.contains(node->output()));
   }

@@ -4,7 +4,7 @@
 
 namespace cleave {
 
-/// What the original's calls returned, by their scopes, as far as a graph still has it.
+/// The value that each submodule call returned, by the call's scope, for those values that survived pruning.
 using CallResults = std::unordered_map<const jit::Scope*, const jit::Value*>;
 
 /// Undoes inlining: the nodes of each call become a method of that module again, as tracing would make it, with the

@@ -116,7 +116,7 @@ Places::Places(const jit::Module& module, jit::Function& method, const Inlined& 
   }
 }
 
-/// Empty for a call that does not count, that has lost its result, or that only the last of many can name.
+/// The user's name for a call, or "" if it is not counted, was pruned, or has no fixed number under control flow.
 std::string Places::name_of(const Call& call) const {
   const std::vector<const Call*>& calls = calls_.at(call.path);
   const auto found = std::ranges::lower_bound(calls, &call);

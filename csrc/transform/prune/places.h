@@ -7,7 +7,7 @@
 
 namespace cleave {
 
-/// What a name stands for in an inlined graph.
+/// What a user's name for a value (a module, a node, an argument or the result) stands for in an inlined graph.
 struct Place {
   enum class Kind : std::uint8_t { kModule, kNode, kArgument, kResult };
 
@@ -23,19 +23,19 @@ struct Place {
   std::string name;
   Kind kind = Kind::kModule;
   std::vector<Site> sites{};
-  /// Where control flow decides which sites run, the run that is meant: from 1, or back from -1. Otherwise 0.
+  /// If control flow decides which sites run, which of the runs is meant: 1 is the first, -1 the last. Otherwise 0.
   std::int64_t pick = 0;
   bool repeats = false;              ///< The sites may run more than once in all.
   std::vector<std::string> parts{};  ///< The indices, keys and fields that lead from the value to what is meant.
 };
 
-/// The names of a method's values.
+/// Translates between the names that users give and the values of an inlined method.
 class Places {
  public:
-  /// `inlined` is the method's. `find` serves until that graph is changed.
+  /// `inlined` is `method` with its calls inlined. `find` is valid only until that graph is changed.
   Places(const jit::Module& module, jit::Function& method, const Inlined& inlined);
 
-  /// Throws, with the nearest names, for one that does not exist. `key` says where the user gave it.
+  /// Throws, with the nearest names, if `name` is unknown. `key` is the option that it came from, for the error.
   Place find(const std::string& name, std::string_view key);
 
   /// A name that `find` takes, for a value that every call makes once. A module's is preferred to a node's.
@@ -51,7 +51,7 @@ class Places {
   [[nodiscard]] std::vector<std::string> results() const;
 
  private:
-  /// Nodes have their names in the simplified graph, where a value has the number that it has here.
+  /// Node names come from the simplified graph, whose values have the same `unique()` numbers as the inlined graph's.
   struct Nodes {
     std::map<std::string, std::vector<std::size_t>> results;
     std::unordered_map<std::size_t, std::string> names;
@@ -69,7 +69,7 @@ class Places {
   const Inlined& inlined_;
   std::vector<std::string> arguments_;
   std::unordered_map<std::string, std::vector<const Call*>> calls_;
-  std::vector<jit::Value*> values_;  ///< By number.
+  std::vector<jit::Value*> values_;  ///< By `unique()` number.
   std::unordered_map<std::size_t, std::string> own_names_;
   std::optional<Nodes> nodes_;
 };

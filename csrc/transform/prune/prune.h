@@ -5,8 +5,8 @@
 namespace cleave {
 
 struct PruneRequest {
-  std::vector<std::string> outputs;   ///< None means the method's result.
-  std::vector<std::string> inputs;    ///< None means the method's arguments.
+  std::vector<std::string> outputs;   ///< Empty means the method's result.
+  std::vector<std::string> inputs;    ///< Empty means the method's arguments.
   std::vector<std::string> reserved;  ///< Paths of attributes and submodules.
   std::string method = "forward";
 };

@@ -3,7 +3,7 @@
 #include "transform/prune/assemble.h"
 #include "transform/prune/slice_context.h"
 
-/// The steps from a marked program to the part of it that stays.
+/// The steps from a program with slicing criteria to the part of it that pruning keeps.
 namespace cleave {
 
 /// Chooses what stays: all that the outputs need, and the side effects up to the last output that need no other
@@ -14,7 +14,7 @@ ItemSet backward_slice(const SliceContext& context, Places& places, const std::v
 /// Throws if any of `missing` is kept, and names the values that would have to be inputs too.
 void refuse_missing(const SliceContext& context, const ItemSet& kept, std::vector<ItemId> missing, Places& places);
 
-/// Throws if a write after a cut would have shown on its other side. An argument has memory of its own.
+/// Throws if an input may alias another value and either is written after the cut: as an argument, it aliases nothing.
 void refuse_shared_memory(const SliceContext& context, const ItemSet& kept, Places& places);
 
 /// A new graph of what is kept, which takes `self` and the inputs, and returns the outputs. Without inputs, it takes

@@ -6,7 +6,7 @@
 
 namespace cleave {
 
-/// A marked program, and what its nodes need.
+/// A program with its slicing criteria, and the analyses that slicing needs.
 struct SliceContext {
   Program program;
   Criteria criteria;

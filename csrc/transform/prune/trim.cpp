@@ -60,7 +60,7 @@ class Compactor {
   };
   using Spans = std::map<Bytes, Span>;
 
-  /// It starts where a view of any dtype could, and a kernel finds the alignment that it had.
+  /// The bytes of its storage that a tensor covers. The start is rounded down, so that the copy keeps its alignment.
   static std::pair<Bytes, Bytes> span_of(const at::Tensor& tensor) {
     constexpr Bytes kAlignment = 64;
     Bytes last = tensor.storage_offset();

@@ -19,7 +19,7 @@ namespace {
 
 using Path = std::vector<std::string>;
 
-/// A constant of the class, because freezing drops the attributes, and inlines the stages.
+/// Marks a module as split. It is a class constant, because freezing drops attributes and inlines the stages.
 constexpr const char* kSplitMark = "_cleave_split";
 
 class Rewriter {
@@ -96,7 +96,7 @@ class Rewriter {
     }
   }
 
-  /// Runs each operator beside its weights, and the others wherever the one before ran.
+  /// Places a method that has no plan: each operator beside its weights, or else where the operator before it ran.
   Labels follow_weights(const Analysis& analysis) const {
     Labels labels(analysis.graph.tasks.size(), kNone<DeviceId>);
     std::map<TaskId, DeviceId> wanted;
@@ -112,7 +112,7 @@ class Rewriter {
     return labels;
   }
 
-  /// Inserts a method's transfers, and returns the last node of the code that they all rely on.
+  /// Inserts a method's transfers. Returns the end of the prologue that defines its device anchors.
   const jit::Node* place(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels) {
     jit::Graph& graph = *method.program.graph;
     graph.inputs()[0]->setType(clone_.type());
@@ -154,7 +154,7 @@ class Rewriter {
       const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
       const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
       clone_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
-      // Only at a block's ends is there room for many nodes.
+      // Prepended, because many insertions in the middle of a block make LibTorch renumber its nodes again and again.
       hoisted.emplace_back(constant, graph.prependNode(graph.createGetAttr(graph.inputs()[0], name))->output());
       if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !device_anchors_[device].registered) {
         anchors.settle(constant, device);
@@ -192,7 +192,7 @@ class Rewriter {
   std::unordered_set<std::string> registered_;  ///< The paths of the parameters and buffers that stay put.
   std::unordered_map<const c10::StorageImpl*, DeviceId> homes_;
   IdVector<DeviceId, Anchor> device_anchors_;
-  std::vector<c10::IValue> constants_;  ///< Kept alive, as the copies know them by address.
+  std::vector<c10::IValue> constants_;  ///< Kept alive, as `copy_` and `relocator_` remember them by address.
   jit::Module clone_;
 };
 

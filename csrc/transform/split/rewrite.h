@@ -10,7 +10,7 @@
 
 namespace cleave {
 
-/// A plan in terms of an analysis: what the rewriter reads.
+/// A plan with its names resolved to the tasks, weights and devices of an analysis.
 struct Layout {
   Placement placement;
   std::vector<Stage> stages;

@@ -94,8 +94,8 @@ class TransferInserter {
     }
   }
 
-  /// The executor would differentiate runs of operators as one. Such a run holds its tensors for longer than the plan
-  /// says, and computes the gradients of weights that nobody asked for. No run spans a side effect.
+  /// Emits a harmless side effect, so that the executor cannot merge operators into one differentiable subgraph. That
+  /// would hold tensors for longer than the plan says, and compute gradients that nobody asked for.
   void keep_autograd_eager() const {
     if (method_.effects.takes_gradients) {
       jit::Value* mode = graph_.insert(c10::Symbol::aten("is_grad_enabled"), {});
@@ -156,7 +156,7 @@ class TransferInserter {
     return moved;
   }
 
-  /// The planned anchor, or an operand that cannot move and may be elsewhere.
+  /// The anchor to run beside: `planned`, unless an operand that must not be copied may be on another device.
   jit::Value* anchor_for(const Effect& effect, jit::Value* planned) {
     for (const Operand& operand : effect.operands) {
       if (operand.access == Access::kOriginal && place_of(operand.value()) != planned) {
@@ -222,7 +222,7 @@ class TransferInserter {
     return moved;
   }
 
-  /// Host work passes tensors on as they are.
+  /// A node that is no tensor operator moves nothing, so its results are on its inputs' device, if those have just one.
   void follow_host(const jit::Node* node, const Effect& effect) {
     std::optional<jit::Value*> common;
     for (const Operand& operand : effect.operands) {
@@ -255,7 +255,7 @@ class TransferInserter {
     }
   }
 
-  /// A container that is written to may come to hold tensors from anywhere.
+  /// Records a value's device, except for a container that is written to, which may come to hold tensors from anywhere.
   void settle(const jit::Value* value, jit::Value* anchor) {
     if (holds_tensors(value->type()) && !method_.effects.host_tensors.contains(value) &&
         (is_one_tensor(value->type()) || !method_.aliases.has_writers(value))) {

@@ -10,7 +10,7 @@
 
 namespace cleave {
 
-/// How a method's code learns where things are. A device is known by a tensor on it, its anchor, never by name.
+/// Lets a method's code find its devices at run time. A device is known by a tensor on it, its anchor, never by name.
 ///
 /// The anchors are defined in a prologue, after the constants and attribute reads. So `reorder` comes first.
 class DeviceAnchors {
@@ -19,7 +19,7 @@ class DeviceAnchors {
   DeviceAnchors(const Analysis& analysis, const MethodAnalysis& method,
                 std::function<jit::Value*(DeviceId)> emit_anchor);
 
-  /// For no device, the caller's: the first tensor among the arguments.
+  /// A device's anchor. For kNone it is the caller's: the first tensor among the arguments.
   jit::Value* anchor(DeviceId device);
   jit::Value* caller() { return anchor(kNone<DeviceId>); }
 
@@ -28,7 +28,7 @@ class DeviceAnchors {
 
   /// Notes that an attribute or a constant is sure to be on a device.
   void settle(const jit::Value* weight, DeviceId device) { weights_[weight] = device; }
-  /// The anchor of that device, or null.
+  /// The anchor of the device that `settle` recorded for a weight, or null.
   jit::Value* anchor_of(const jit::Value* weight);
 
  private:

@@ -40,7 +40,7 @@ std::shared_ptr<T> shared_for(const Key& key, const Make& make) {
   return object;
 }
 
-/// One storage on one device.
+/// The cached copy of one storage on one device. It is refreshed when the source may have been written to.
 class Copy {
  public:
   Copy(const c10::Storage& source, c10::Device device)
@@ -58,7 +58,7 @@ class Copy {
     const std::uint64_t invalidations_before = invalidations;
     at::Tensor view = StorageMover([&](const at::Tensor& source) {
       if (!generation && bytes_.defined() && bytes_.numel() == source.numel()) {
-        bytes_.copy_(source);  // It is sent for each of its views, and this call may hold an earlier one.
+        bytes_.copy_(source);  // In place, as this call may already hold a view of the copy.
       } else if (!is_current || !bytes_.defined()) {
         bytes_.reset();  // The device may have no room for both.
         bytes_ = source.to(device_);
@@ -84,7 +84,7 @@ std::shared_ptr<Copy> shared_copy(const c10::Storage& source, c10::Device device
                           [&] { return std::make_shared<Copy>(source, device); });
 }
 
-/// The copies that one node uses. The executor's clones of a graph share them.
+/// The cached copies that one node uses. The executor's clones of a graph share them.
 class Slot final : public torch::CustomClassHolder {
  public:
   explicit Slot(c10::Device device) : device_(device) {}

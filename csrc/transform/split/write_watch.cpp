@@ -17,11 +17,11 @@ std::int64_t version_of(c10::TensorImpl& tensor) {
 
 WriteWatch::~WriteWatch() {
   if (const auto storage = storage_.lock(); storage && cow::is_cow_data_ptr(storage->data_ptr())) {
-    storage->mutable_data();  // Takes the mark off.
+    storage->mutable_data();  // Ends copy-on-write.
   }
 }
 
-/// Returns whether any has changed.
+/// Records the version of each known tensor on the storage. Returns whether any has changed, or has been freed.
 bool WriteWatch::update_versions(const at::Tensor& tensor) {
   bool has_changed = std::erase_if(viewers_, [](const Viewer& each) { return each.tensor.expired(); }) > 0;
   c10::TensorImpl* const own = tensor.unsafeGetTensorImpl();

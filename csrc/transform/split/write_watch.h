@@ -23,14 +23,14 @@ class WriteWatch : Immovable {
     return storage_._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl();
   }
 
-  /// A number that changes whenever the storage of `tensor` may have. Nothing if it can be written to unseen, as memory
-  /// that NumPy shares can.
+  /// A number that changes whenever the storage of `tensor` may have been written to. Nothing if writes cannot be
+  /// detected, as in memory that NumPy shares.
   std::optional<std::uint64_t> generation(const at::Tensor& tensor);
 
  private:
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-  /// Tensors that were loaded over one storage count their versions apart.
+  /// A tensor on the storage, with its last known version. Loaded tensors that share a storage have separate counters.
   struct Viewer {
     WeakTensor tensor;
     std::int64_t version;

@@ -150,7 +150,7 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
     });
     return values;
   };
-  // Keeps the nodes that touch a value of the set, and adds the values on their other side to it.
+  // Starting with the values `from`, keeps each node that has one among its `near` values, and adds its `far` values.
   const auto sweep = [](auto&& nodes, const Values& from, const auto& near, const auto& far) {
     ValueSet set(from.begin(), from.end());
     for (Node*& node : nodes) {

@@ -34,7 +34,7 @@ class Named {
 
   [[nodiscard]] bool contains(const T* item) const { return names_.contains(item); }
 
-  /// It does not touch `item`, which may be gone.
+  /// Throws unless the index has `item`. Never dereferences `item`, which may have been destroyed.
   void check(const T* item) const {
     if (!contains(item)) {
       fail("the index has no such {}\n  it was removed, or is a constant, or belongs to another graph", kind_);
@@ -61,22 +61,22 @@ class Named {
   std::unordered_map<std::string, T*> items_;
 };
 
-/// The graph's own lists of uses say who reads what, so that no edit can outdate an answer. This is the rest.
+/// What the indexes of one graph's blocks share. Readers are not stored: the graph's use lists stay right under edits.
 struct [[gnu::visibility("hidden")]] DependencyIndex::State {
-  /// Names all that the program has. `declared` are the arguments of the module's method.
+  /// Names the program's nodes and values. `declared` are the arguments of the module's method.
   State(Program indexed, std::optional<jit::Module> of, std::vector<c10::Argument> declared);
 
   /// Calls `visit` on a node and on each of the index's nodes inside it.
   void for_each_within(Node* node, const std::function<void(Node*)>& visit) const;
 
-  /// Its writes in place, as far as they happen in the module's present mode.
+  /// The operands that a node writes in place, in the module's present mode.
   [[nodiscard]] std::vector<Operand> writes_of(const Node* node) const;
 
   /// The values in which a write of this kind to `target` may show, and so also those whose writes may show in it.
   [[nodiscard]] std::vector<Value*> aliases_of(const Value* target, Write kind) const;
 
-  /// Brings the points-to graph up to date with a node whose inputs or results have changed. For a block's end that is
-  /// its region, and for an argument list also its operators.
+  /// Updates the points-to graph after a node's inputs or results have changed. For a block's return node, it updates
+  /// the enclosing region; for an argument list, also the operators that take it.
   void reconnect(Node* node);
 
   /// The node behind a use. An operator's list of arguments counts as part of it.
@@ -108,7 +108,7 @@ struct [[gnu::visibility("hidden")]] DependencyIndex::State {
   std::map<std::size_t, const Node*> draws;  ///< In program order.
 };
 
-/// An operator makes all its results, also those that were cropped. It lists their numbers under this attribute.
+/// The node attribute that lists the `unique()` numbers of cropped results, which an operator still has to make.
 c10::Symbol cropped_results();
 
 /// Whether `node` is `outer`, or inside it.
