@@ -1,4 +1,4 @@
-// From a plan to the split module.
+// Applies a plan to a module, which gives the split module.
 
 #include "api/planning.h"
 #include "support/guard.h"

@@ -4,7 +4,7 @@
 
 namespace cleave {
 
-/// The file that this process is to load for a split: its rank's, where there is one.
+/// The file that this process should load for the split at `path`: its rank's shard if there is one, else `path`.
 std::filesystem::path own_file(const std::filesystem::path& path);
 
 /// Throws for a module that no pipeline can run.

@@ -25,8 +25,8 @@ Model checked_model(const Analysis& analysis, const Examples& examples, const Pl
   return build_model(analysis, examples);
 }
 
-/// A group cannot be cut, and holds all its inputs at once, so a model may fit only with fewer groups or with none. The
-/// plan is the first that fits of: all groups; the groups that an unfused plan has on the host; none.
+/// A fused group cannot be cut, and holds all its inputs at once, so a model may fit only with fewer groups. Returns
+/// the first plan that fits: with all groups, with only those that an unfused plan puts on the host, or with none.
 Planned plan_fused(const std::function<Analysis()>& analyse, const Examples& examples, const PlanOptions& options) {
   if (!examples.others.empty()) {
     fail(

@@ -17,16 +17,16 @@ struct Planned {
   Analysis analysis;  ///< Of the program as the plan has it, with its groups fused.
 };
 
-/// `plan`, with the analysis, which is most of the work of applying it too.
+/// Like `plan`, but also returns the analysis, so that applying the plan need not repeat it.
 Planned plan_module(const jit::Module& module, const Inputs& example, const Config& config);
 
-/// The same for a plan from elsewhere, which it revises.
+/// Revises a plan that was loaded or edited, and analyses the module for it.
 Planned adopt_plan(const jit::Module& module, const Plan& plan);
 
-/// Builds the model, and plans it. Fusing changes an analysis, so with `fuse` it may call `analyse` several times.
+/// Sizes the analysed methods, and plans them. Fusion edits an analysis, so `analyse` may be called several times.
 Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config);
 
-/// Whether a graph is, or holds, the work of an earlier split, with its calls inlined or not.
+/// Whether a graph comes from a split module, or from a module that holds one, with its calls inlined or not.
 bool is_split(jit::Graph& graph);
 
 /// The analysis that a plan was made from, before its groups were fused. Throws if it is for another model.

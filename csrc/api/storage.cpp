@@ -54,7 +54,7 @@ void save_split(const jit::Module& module, const fs::path& path, const Plan& pla
       return;
     }
     check_name_is_free_for_ranks(path);
-    std::vector<std::unique_ptr<AtomicFile>> files;  // The old files only work together.
+    std::vector<std::unique_ptr<AtomicFile>> files;  // Committed last: old and new shards must not mix.
     for_each_rank_shard(split, plan, torch_devices_of(plan), [&](std::int64_t rank, const jit::Module& shard) {
       files.push_back(draft_module(shard, file_of_rank(path, rank)));
     });

@@ -77,7 +77,7 @@ Config python_config(const IValue& methods, const std::string& config_json, cons
   return config;
 }
 
-/// Python's `with` blocks, by number.
+/// The pass guards of Python's open `with` blocks, by the handle that `_enable` returned.
 struct Guards {
   std::mutex mutex;
   std::map<std::int64_t, PassGuard> open;

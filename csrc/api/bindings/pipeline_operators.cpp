@@ -1,5 +1,5 @@
-// What torch_cleave.Pipeline calls. Pipelines cross as numbers: Python would free an object while it holds its lock,
-// which the workers need to free tensors.
+// The operators behind torch_cleave.Pipeline. Python holds a pipeline by an integer handle. An object would be
+// destroyed with the GIL held, and so wait forever for workers that need the GIL to free tensors.
 
 #include <torch/library.h>
 
@@ -15,7 +15,7 @@ namespace {
 
 using c10::IValue;
 
-/// Replies wait here for one thread of Python's.
+/// A queue of the replies to requests. Workers fill it, and one Python thread empties it.
 class Mailbox {
  public:
   void put(std::int64_t ticket, IValue result, const std::exception_ptr& error) {
@@ -24,7 +24,7 @@ class Mailbox {
     changed_.notify_one();
   }
 
-  /// The next ticket, and whether it has an error of Cleave's own.
+  /// Blocks until there is a reply. Returns its ticket, and whether it failed with a cleave::Error.
   std::tuple<std::int64_t, bool> wait() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !letters_.empty(); });

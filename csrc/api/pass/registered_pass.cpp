@@ -1,5 +1,5 @@
-// The executor gives a pass a graph, but neither the module nor the arguments, and a plan needs both. So the pass
-// only wraps the graph in one node, which plans when it first runs, and which also notices when the guard has ended.
+// The executor gives a pass a graph, but neither the module nor the arguments, and a plan needs both. So the pass only
+// wraps the graph in one node. That node plans on its first run, and runs the graph unsplit once no PassGuard is alive.
 
 #include <c10/util/ScopeExit.h>
 #include <cleave/pass.h>
@@ -24,7 +24,7 @@ namespace {
 /// Set while a wrapped graph runs whole, so that its own executor's passes do not wrap it again.
 thread_local bool running_whole = false;
 
-/// One module's split of one graph under one guard. Without code, it could not be split.
+/// The split of one graph, for one module under one PassGuard. If splitting failed, `code` is empty.
 struct Split {
   c10::weak_intrusive_ptr<c10::ivalue::Object> module;
   std::once_flag planned{};
@@ -47,7 +47,7 @@ class GuardRegistry {
   }
 
   void remove(const std::shared_ptr<const Config>& config) {
-    Splits freed;  // Outside the lock, as freeing a tensor may take Python's.
+    Splits freed;  // Destroyed after the lock is released, as freeing a tensor may take the GIL.
     const std::scoped_lock lock(mutex_);
     const auto entry = std::ranges::find(entries_, config, &Entry::config);
     freed.swap(entry->splits);
@@ -59,7 +59,7 @@ class GuardRegistry {
     return !entries_.empty();
   }
 
-  /// Instances of one class share a graph, and each needs a split of its own. Null if no guard is alive.
+  /// The newest guard's config and its split for this module (instances share a graph). Nulls if no guard is alive.
   std::pair<std::shared_ptr<const Config>, std::shared_ptr<Split>> find(std::uint64_t graph,
                                                                         const c10::IValue& module) {
     Splits freed;

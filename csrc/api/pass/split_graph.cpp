@@ -45,7 +45,7 @@ void check_example(jit::Graph& graph, const Inputs& example) {
 bool is_split(jit::Graph& graph) {
   const c10::ClassTypePtr self = graph.inputs().empty() ? nullptr : graph.inputs()[0]->type()->cast<c10::ClassType>();
   bool split = self && is_split(*self);
-  // Freezing a module around a split one leaves no mark, only weights that are constants on several devices.
+  // Freezing a module that holds a split one drops the split's marker. Constant weights on several devices reveal it.
   std::optional<c10::Device> first;
   for_each_node(graph.block(), [&, resident = cached_weight_kind()](const jit::Node* node) {
     split = split || node->kind() == resident;
