@@ -21,8 +21,8 @@ struct Options {
   std::vector<std::string> libraries;
   std::vector<std::string> devices;
   std::string config;
-  PlanOptions keys;                  ///< From the flags that are named after keys of a config.
-  std::set<std::string_view> given;  ///< The names of those that were given.
+  PlanOptions keys;                  ///< Set by the flags that are named after config keys.
+  std::set<std::string_view> given;  ///< The config keys whose flags were given.
   std::string device_map;
   std::vector<std::string> max_memory;
   std::string plan;

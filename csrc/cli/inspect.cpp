@@ -40,7 +40,7 @@ void add_names(const jit::Module& module, const std::string& method, Report& rep
   report.json["modules"] = modules;
   report.json["results"] = places.results();
 
-  // The outermost modules, from under those that wrap all the others.
+  // Lists only the outermost modules, going deeper until there are at least kFewestModules.
   const auto depth = [](const std::string& name) { return std::ranges::count(name, '.'); };
   std::ptrdiff_t deepest = 0;
   const auto count_to = [&](std::ptrdiff_t limit) {

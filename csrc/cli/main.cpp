@@ -47,7 +47,7 @@ CLI::Option* add_shapes(CLI::App* sub, const char* flag, std::vector<std::string
       ->type_name("SHAPE[:DTYPE]");
 }
 
-/// A command on a file that holds a plan.
+/// Adds a subcommand that reads a plan, from a JSON file or a split module.
 CLI::App* add_reader(CLI::App& app, const std::string& name, const std::string& description, Options& options,
                      Command command) {
   CLI::App* sub = app.add_subcommand(name, description);
@@ -60,7 +60,7 @@ CLI::App* add_reader(CLI::App& app, const std::string& name, const std::string& 
   return sub;
 }
 
-/// A command on a model and an example.
+/// Adds a subcommand that takes a model and example inputs.
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, Options& options,
                       Command command) {
   CLI::App* sub = add_reader(app, name, description, options, command);

@@ -12,7 +12,7 @@
 namespace cleave::cli {
 namespace {
 
-/// Of the module's tensors, and of the constants in its methods.
+/// The bytes of the module's tensors and of the constants in its methods. Each storage counts once.
 Bytes weight_bytes(const jit::Module& module) {
   std::unordered_set<const void*> seen;
   Bytes bytes = 0;
@@ -34,7 +34,7 @@ Bytes weight_bytes(const jit::Module& module) {
   return bytes;
 }
 
-/// What the pruned module gets when the original gets the example.
+/// The pruned module's arguments: the example, or the values that the original computes from it for --new-inputs.
 Inputs arguments_for(const jit::Module& module, const Options& options) {
   Inputs example = example_for(module, options);
   if (options.new_inputs.empty()) {

@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 
-/// From flags to the library's arguments.
+/// Turns command-line flags into arguments for the library.
 namespace cleave::cli {
 
-/// "forward(x: Tensor) -> Tensor".
+/// A method's signature without `self`, such as "forward(x: Tensor) -> Tensor".
 std::string signature_of(const torch::jit::Method& method);
 
 bool has_example(const Options& options);
@@ -32,7 +32,7 @@ Plan plan_for(const torch::jit::Module& module, const Options& options);
 /// Loads a file that is about to run, with its simulated devices capped as its plan says.
 torch::jit::Module load_to_run(const std::string& path, const Options& options);
 
-/// Those of one rank, or all.
+/// Limits each simulated device to the memory that the plan gives it. With `rank`, only that rank's devices.
 void cap_simulated_devices(const Plan& plan, std::optional<std::int64_t> rank = std::nullopt);
 
 /// Calls a method, without gradients unless it takes some itself, and turns its failure into an error that names

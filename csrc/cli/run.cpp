@@ -14,7 +14,7 @@ namespace cleave::cli {
 
 namespace {
 
-/// Nothing, on the ranks that only serve the first.
+/// Runs this process's shard in a pipeline. Only rank 0 submits the example and gets a result.
 std::optional<c10::IValue> run_on_ranks(const torch::jit::Module& share, const Options& options) {
   Pipeline pipeline(share, {.method = options.method, .timeout = options.timeout});
   std::future<c10::IValue> result =

@@ -36,7 +36,7 @@ std::vector<Method> methods_to_check(const torch::jit::Module& original, const O
   return methods;
 }
 
-/// A call's result and its arguments afterwards.
+/// Calls a method on a copy of its example. Returns the result, and the arguments as the call left them.
 std::pair<c10::IValue, c10::IValue> observe(const torch::jit::Module& module, const Method& method, int seed,
                                             const std::string& label) {
   DeepCopy copy(

@@ -21,7 +21,7 @@ bool takes_colour() {
   return is_terminal(STDOUT_FILENO) && (refusal == nullptr || *refusal == '\0');
 }
 
-/// That of a plan file or a split, or one made now, with advice unless the question is about single names.
+/// The plan in a plan file or a split module, or else a new one. A new one gets advice unless names were given.
 Plan plan_to_explain(Options options) {
   const bool plans =
       !options.devices.empty() || !options.config.empty() || !options.device_map.empty() || !options.max_memory.empty();
