@@ -63,7 +63,8 @@ class CopyRuleFinder {
       while (!pending_.empty()) {
         const std::size_t point = pending_.back();
         pending_.pop_back();
-        if (std::exchange(container_roots_[point], root) != root) {
+        if (container_roots_[point] != root) {
+          container_roots_[point] = root;
           pending_.insert(pending_.end(), into[point].begin(), into[point].end());
         }
       }
@@ -272,7 +273,9 @@ bool copy_holds(const AnalyzedProgram& method, const jit::Value* value, const ji
   std::size_t last = method.effects.of.at(user).position - 1;
   for (const jit::Node* outer = enclosing(user); outer != nullptr && method.effects.of.at(outer).position >= first;
        outer = enclosing(outer)) {
-    last = outer->kind() == prim::Loop ? method.effects.of.at(outer).end : last;
+    if (outer->kind() == prim::Loop) {
+      last = method.effects.of.at(outer).end;
+    }
   }
   return !outdated_within(method, value, first, last);
 }

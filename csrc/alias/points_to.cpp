@@ -35,8 +35,11 @@ PointsToGraph::Points PointsToGraph::origins_of(const jit::Value* value, Write k
 }
 
 PointsToGraph::Points PointsToGraph::reached_from(const Points& origins, Write kind) const {
-  return closure(*this, origins, kind,
-                 [](const Point& point, const auto& visit) { std::ranges::for_each(point.into, visit); });
+  return closure(*this, origins, kind, [](const Point& point, const auto& visit) {
+    for (const std::size_t target : point.into) {
+      visit(target);
+    }
+  });
 }
 
 bool PointsToGraph::any_external(const Points& some) const {
@@ -106,8 +109,10 @@ std::optional<std::size_t> PointsToBuilder::add_value(jit::Value* value) {
     return std::nullopt;
   }
   const bool on_host = host_scalars_.contains(value);
-  return graph_.point_of[value] = add_point(
-             {is_one_tensor(value->type()), on_host ? PointsToGraph::Root::kHost : PointsToGraph::Root::kLocal, value});
+  const std::size_t point = add_point(
+      {is_one_tensor(value->type()), on_host ? PointsToGraph::Root::kHost : PointsToGraph::Root::kLocal, value});
+  graph_.point_of[value] = point;
+  return point;
 }
 
 void PointsToBuilder::add_values(jit::Node* node) {

@@ -236,7 +236,9 @@ std::vector<jit::Value*> free_values(const Effects& effects, jit::Node* node) {
         self(self, child);
         seen.insert(child->outputs().begin(), child->outputs().end());
       }
-      std::ranges::for_each(block->outputs(), use);
+      for (jit::Value* output : block->outputs()) {
+        use(output);
+      }
     }
   };
   visit(visit, node);

@@ -25,7 +25,9 @@ std::vector<std::int64_t> parse_sizes(std::string_view whole, std::string_view t
   if (text.size() >= 2 &&
       ((text.front() == '(' && text.back() == ')') || (text.front() == '[' && text.back() == ']'))) {
     text = trimmed(text.substr(1, text.size() - 2));
-    text.remove_suffix(text.ends_with(',') ? 1 : 0);
+    if (text.ends_with(',')) {
+      text.remove_suffix(1);
+    }
     if (text.empty()) {
       return {};
     }
@@ -33,7 +35,8 @@ std::vector<std::int64_t> parse_sizes(std::string_view whole, std::string_view t
   std::vector<std::int64_t> sizes;
   for (std::size_t start = 0; start <= text.size();) {
     const std::size_t end = std::min(text.find_first_of("x,", start), text.size());
-    if (sizes.emplace_back(parse_integer(trimmed(text.substr(start, end - start))).value_or(-1)) < 0) {
+    sizes.push_back(parse_integer(trimmed(text.substr(start, end - start))).value_or(-1));
+    if (sizes.back() < 0) {
       fail("'{}' is not a shape\n  write sizes with x between them, and perhaps a dtype: 1x3x224x224 or 2x16:int64",
            whole);
     }
@@ -66,7 +69,9 @@ void refuse_other_formats(const std::filesystem::path& path, std::string_view by
 }  // namespace
 
 at::ScalarType parse_dtype(std::string_view whole, std::string_view name) {
-  name.remove_prefix(name.starts_with("torch.") ? std::string_view("torch.").size() : 0);
+  if (name.starts_with("torch.")) {
+    name.remove_prefix(std::string_view("torch.").size());
+  }
   for (const at::ScalarType dtype : kDtypes) {
     const auto [usual, legacy] = c10::getDtypeNames(dtype);
     if (!name.empty() && (name == usual || name == legacy)) {

@@ -145,8 +145,11 @@ std::optional<Bytes> free_host_memory() {
   limit_by("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss");
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::")) {
+      continue;
+    }
     fs::path folder = "/sys/fs/cgroup";
-    for (const fs::path& part : fs::path(line.starts_with("0::") ? line.substr(3) : "")) {
+    for (const fs::path& part : fs::path(line.substr(3))) {
       folder /= part.relative_path();
       limit_by(folder, "memory.max", "anon");
     }

@@ -27,7 +27,9 @@ Model size_values(const Analysis& analysis, const std::vector<Inputs>& examples)
         }
       }
       for (const TaskId task : record_run(analysis, method, examples[i], caller, RunMode::kShapes, result)) {
-        result.sizing.method = result.sizing.method == "shapes" ? "upper_bound" : result.sizing.method;
+        if (result.sizing.method == "shapes") {
+          result.sizing.method = "upper_bound";
+        }
         result.sizing.nodes.push_back(analysis.graph.tasks[task].name);
       }
       continue;

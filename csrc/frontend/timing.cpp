@@ -71,16 +71,18 @@ class Stopwatch {
 
   /// An operator that may draw random numbers runs under `observe`, which leaves the user's generator as it was.
   void run(TaskId task, jit::Node* node, const Effect& effect, jit::Stack& stack, bool draws) {
-    const auto call = [&](jit::Stack& on) {
-      draws ? static_cast<void>(observe([&] { runner_.run(node, on); }, at::GradMode::is_enabled()))
-            : runner_.run(node, on);
-    };
     for (std::size_t at = 0; at < devices_.size(); ++at) {
       if (!devices_[at].is_cpu() && !draws && !effect.on_caller && !takes_gradient(node)) {
         time_elsewhere(at, task, node, effect, stack);
       }
     }
-    const Seconds time = time_of([&] { call(stack); });
+    const Seconds time = time_of([&] {
+      if (draws) {
+        static_cast<void>(observe([&] { runner_.run(node, stack); }, at::GradMode::is_enabled()));
+      } else {
+        runner_.run(node, stack);
+      }
+    });
     for (std::size_t at = 0; at < devices_.size(); ++at) {
       if (devices_[at].is_cpu()) {
         add(at, task, time);

@@ -30,7 +30,9 @@ class Mailbox {
     changed_.wait(lock, [&] { return !letters_.empty(); });
     bool is_own = false;
     try {
-      letters_.front().error ? std::rethrow_exception(letters_.front().error) : void();
+      if (letters_.front().error) {
+        std::rethrow_exception(letters_.front().error);
+      }
     } catch (const std::exception& error) {
       is_own = dynamic_cast<const Error*>(&error) != nullptr;
     }
@@ -124,7 +126,11 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
   library.def("_end_replies(int pipeline) -> ()",
               [](std::int64_t handle) { find(handle).mailbox->put(-1, {}, nullptr); });
   library.def("_close_pipeline(int pipeline, bool cancels) -> ()", [](std::int64_t handle, bool cancels) {
-    cancels ? find(handle).engine->cancel() : find(handle).engine->close();
+    if (cancels) {
+      find(handle).engine->cancel();
+    } else {
+      find(handle).engine->close();
+    }
   });
   library.def("_drop_pipeline(int pipeline) -> ()",
               [](std::int64_t handle) { PipelineRegistry::instance().find(handle, /*removes=*/true); });

@@ -11,6 +11,7 @@
 #include <iostream>
 #include <map>
 #include <mutex>
+#include <ranges>
 
 #include "api/planning.h"
 #include "ir/inline_calls.h"
@@ -158,7 +159,9 @@ void wrap(std::shared_ptr<jit::Graph>& graph) {
   jit::Node* call = graph->insertNode(
       graph->create(c10::Symbol::fromQualString("cleave::_run"), {arguments, emit_state(*graph, wrapped)}));
   graph->return_node()->replaceInput(0, call->output()->setType(c10::unshapedType(graph->outputs()[0]->type())));
-  std::for_each(old.rbegin(), old.rend(), [](jit::Node* node) { node->destroy(); });
+  for (jit::Node* node : std::views::reverse(old)) {
+    node->destroy();
+  }
 }
 
 /// The executor's list of passes is not safe to change while it runs, so the pass enters it once and for good.

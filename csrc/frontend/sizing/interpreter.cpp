@@ -218,7 +218,9 @@ class Interpreter {
     const bool was_untaken = recorder_.untaken();
     const at::AutoGradMode grad_mode(at::GradMode::is_enabled());
     const std::size_t open_blocks = outer_grad_modes_.size();
-    untaken_nodes_ = was_untaken ? untaken_nodes_ : 0;
+    if (!was_untaken) {
+      untaken_nodes_ = 0;
+    }
     recorder_.set_untaken(true);
     try {
       run_block(block);

@@ -31,7 +31,9 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
       const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : weight_homes[weight->second];
       const std::size_t previous = homes.empty() ? kUnused : homes.back().second;
       homes.emplace_back(attribute.name, index(home) < plan.devices.size() ? index(home) : previous);
-      first = first == kUnused ? homes.back().second : first;
+      if (first == kUnused) {
+        first = homes.back().second;
+      }
     }
   }
   if (first == kUnused) {
@@ -40,7 +42,9 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
         "freezing");
   }
   for (auto& home : homes) {
-    home.second = home.second == kUnused ? first : home.second;
+    if (home.second == kUnused) {
+      home.second = first;
+    }
   }
   return homes;
 }

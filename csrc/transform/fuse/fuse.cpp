@@ -34,7 +34,9 @@ GroupCall call_of(const std::vector<jit::Node*>& nodes) {
     const Kind kind = is_tensor(value->type()) ? Kind::kTensor : is_int ? Kind::kInt : Kind::kFloat;
     std::vector<jit::Value*>& known = call.inputs[kind];
     const std::size_t index = std::ranges::find(known, value) - known.begin();
-    known.resize(std::max(known.size(), index + 1), value);
+    if (index == known.size()) {
+      known.push_back(value);
+    }
     return {kind, index};
   };
   for (jit::Node* node : nodes) {
@@ -85,7 +87,9 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
     saved += std::ranges::count(recipe.outputs, operation) == 0 ? bytes[operation] : 0;
     std::set<std::size_t> read;
     for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
-      saved += operand.kind == Kind::kResult && read.insert(operand.index).second ? bytes[operand.index] : 0;
+      if (operand.kind == Kind::kResult && read.insert(operand.index).second) {
+        saved += bytes[operand.index];
+      }
     }
   }
   return saved;
@@ -96,7 +100,11 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   std::vector<std::size_t> last_use(recipe.operations.size());
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
     for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
-      last_use[operand.kind == Kind::kResult ? operand.index : operation] = operation;
+      if (operand.kind == Kind::kResult) {
+        last_use[operand.index] = operation;
+      } else {
+        last_use[operation] = operation;
+      }
     }
   }
   for (const std::size_t output : recipe.outputs) {

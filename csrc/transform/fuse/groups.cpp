@@ -98,7 +98,9 @@ Groups choose_groups(const TaskGraph& graph, const Members& members, bool lone_o
   };
   choose_in(graph.top_level);
   for (const Task& task : graph.tasks) {
-    std::ranges::for_each(task.blocks, choose_in);
+    for (const std::vector<TaskId>& inner : task.blocks) {
+      choose_in(inner);
+    }
   }
   return groups;
 }

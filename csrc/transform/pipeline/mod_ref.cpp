@@ -78,7 +78,9 @@ class ModRefFinder {
     }
     std::size_t number = 0;
     for (const jit::Node* node : effects_.order) {
-      number = enclosing(node) == nullptr ? whole_.segment_of.at(node) : number;
+      if (enclosing(node) == nullptr) {
+        number = whole_.segment_of.at(node);
+      }
       if (!effects_.is_dormant(node) && !asks_for_device(node)) {
         visit(node, number);
       }
@@ -117,7 +119,9 @@ class ModRefFinder {
         segment.accesses.sets.try_emplace(aliases_.alias_set(value), false);
       }
     };
-    std::ranges::for_each(node->outputs(), note_read);
+    for (const jit::Value* output : node->outputs()) {
+      note_read(output);
+    }
     for (const Operand& operand : effect.operands) {
       note_read(operand.value());
       if (is_visible_write(node, operand)) {

@@ -72,9 +72,11 @@ class WriteCarrier {
     const bool may_be_apart = came > 1 || (came == 1 && left > 0) ||
                               std::ranges::any_of(live, [&](std::size_t slot) { return is_foreign(slot, rank); });
     // The caller and the next request see only the original, so a write to a copy from another rank would be lost.
-    const bool is_lost =
-        mod_ref_.lasting.contains(set) &&
-        (came > 0 || execution_.segments[writers_.try_emplace(set, number).first->second].rank != rank);
+    bool is_lost = false;
+    if (mod_ref_.lasting.contains(set)) {
+      writers_.try_emplace(set, number);
+      is_lost = came > 0 || execution_.segments[writers_.at(set)].rank != rank;
+    }
     if ((live.size() > 1 && may_be_apart) || is_lost) {
       refuse(number);
     }

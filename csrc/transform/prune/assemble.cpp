@@ -27,12 +27,14 @@ void protect(const Program& program) {
     if (!node->outputs().empty() && draws_randomly(node, constants)) {
       values.push_back(node->output(0));
     }
-    for (const Operand& operand : is_used ? std::vector<Operand>() : operands_of(node, constants)) {
-      // Uses are listed in the order in which they were made, so the last one tells whether any comes later.
-      if (operand.is_written() && operand.updates_statistics) {
-        values.assign(1, node->output(0));
-      } else if (operand.is_written() && !operand.value()->uses().back().user->isAfter(node)) {
-        values.push_back(operand.value());
+    if (!is_used) {
+      for (const Operand& operand : operands_of(node, constants)) {
+        // Uses are listed in the order in which they were made, so the last one tells whether any comes later.
+        if (operand.is_written() && operand.updates_statistics) {
+          values.assign(1, node->output(0));
+        } else if (operand.is_written() && !operand.value()->uses().back().user->isAfter(node)) {
+          values.push_back(operand.value());
+        }
       }
     }
     const jit::WithInsertPoint point(node->next());
@@ -93,7 +95,9 @@ void check_can_prune(const jit::Module& module, const jit::Function& method, jit
   check(graph.return_node());
   for_each_node(graph.block(), [&](const jit::Node* node) {
     check(node);
-    std::ranges::for_each(node->blocks(), check, [](const jit::Block* block) { return block->return_node(); });
+    for (const jit::Block* block : node->blocks()) {
+      check(block->return_node());
+    }
   });
 }
 

@@ -115,7 +115,10 @@ void add_probes(Criteria& criteria) {
            criterion.place.name,
            criterion.place.repeats ? "control flow decides how often it is made" : "it is the result");
     }
-    for (const Place::Site& site : criterion.is_argument() ? std::vector<Place::Site>() : criterion.place.sites) {
+    if (criterion.is_argument()) {
+      continue;
+    }
+    for (const Place::Site& site : criterion.place.sites) {
       add_probe(criterion, site, /*is_input=*/true);
     }
   }
@@ -123,7 +126,10 @@ void add_probes(Criteria& criteria) {
 
 void refuse_misses(const std::vector<Criterion>& criteria, const Misses& misses) {
   for (const Criterion& criterion : criteria) {
-    for (const jit::Node* probe : criterion.place.parts.empty() ? std::vector<jit::Node*>() : criterion.probes) {
+    if (criterion.place.parts.empty()) {
+      continue;
+    }
+    for (const jit::Node* probe : criterion.probes) {
       const auto miss = probe->inputs().empty() ? misses.end() : misses.find(probe->input(0)->node());
       if (miss != misses.end()) {
         fail("there is no {}\n  the parts there are: {}", criterion.place.name, fmt::join(miss->second, ", "));

@@ -15,7 +15,9 @@ class Extractor {
       : context_(context), kept_(kept), last_write_(context.aliases.locations().size(), 0) {
     for (const LocationId location : last_write_.ids()) {
       for (const jit::Node* writer : context.dependences.writers[location]) {
-        last_write_[location] = is_kept(writer) ? context.position(writer) : last_write_[location];
+        if (is_kept(writer)) {
+          last_write_[location] = context.position(writer);
+        }
       }
     }
   }
@@ -122,8 +124,8 @@ class Extractor {
         }
       }
       copy_nodes(block);
-      for (const jit::Value* condition : block->outputs().slice(0, skipped)) {
-        inner->registerOutput(copies_.at(condition));
+      if (loops) {
+        inner->registerOutput(copies_.at(block->outputs()[0]));
       }
       for (const std::size_t i : results) {
         inner->registerOutput(copies_.at(block->outputs()[i + skipped]));

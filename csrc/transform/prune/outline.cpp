@@ -90,7 +90,9 @@ class Outliner {
   static jit::Value* emit_attribute(const Frame& frame, std::string_view path) {
     jit::Value* value = frame.graph->inputs()[0];
     for (const auto name : std::views::split(path.substr(frame.path.size()), '.')) {
-      value = name.empty() ? value : frame.graph->insertGetAttr(value, std::string(name.begin(), name.end()));
+      if (!name.empty()) {
+        value = frame.graph->insertGetAttr(value, std::string(name.begin(), name.end()));
+      }
     }
     return value;
   }
@@ -101,7 +103,9 @@ class Outliner {
     for (jit::ScopePtr scope = node->scope(); scope && scope != frame.scope && !scope->isRoot();
          scope = scope->parent()) {
       const std::string path = module_path(scope);
-      call = is_under(path, frame.path) && trimmed_.modules.contains(path) ? scope : call;
+      if (is_under(path, frame.path) && trimmed_.modules.contains(path)) {
+        call = scope;
+      }
     }
     return call;
   }

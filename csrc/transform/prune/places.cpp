@@ -239,7 +239,10 @@ Place Places::find(const std::string& name, std::string_view key) {
 
 /// Tracing keeps neither a tensor that only passed through a module, nor the order of a module's results.
 void Places::refuse_lost_result(const Place& place) {
-  for (const Place::Site& site : place.kind == Place::Kind::kModule ? place.sites : std::vector<Place::Site>()) {
+  if (place.kind != Place::Kind::kModule) {
+    return;
+  }
+  for (const Place::Site& site : place.sites) {
     const jit::Value* result = site.values[0];
     if (result->type()->kind() == c10::TypeKind::NoneType) {
       fail(

@@ -84,8 +84,12 @@ class Trimmer {
         end = end == 0 ? std::string::npos : path.rfind('.', end - 1);
       }
     };
-    std::ranges::for_each(used, lead_to);
-    std::ranges::for_each(reserved, lead_to);
+    for (const std::string& path : used) {
+      lead_to(path);
+    }
+    for (const std::string& path : reserved) {
+      lead_to(path);
+    }
   }
 
   Trimmed run(const std::vector<c10::IValue>& constants) && {

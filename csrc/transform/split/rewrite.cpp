@@ -107,7 +107,10 @@ class Rewriter {
     }
     DeviceId current = kNone<DeviceId>;
     for (const TaskId id : labels.ids()) {
-      labels[id] = current = wanted.contains(id) ? wanted.at(id) : current;
+      if (wanted.contains(id)) {
+        current = wanted.at(id);
+      }
+      labels[id] = current;
     }
     return labels;
   }

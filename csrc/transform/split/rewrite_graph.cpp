@@ -23,7 +23,9 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
       if (is_plain(tensor)) {
         const DeviceId home = layout.placement.home[consumed.weight_of.at(tensor.storage().unsafeGetStorageImpl())];
-        device = home == kNone<DeviceId> ? device : home;
+        if (home != kNone<DeviceId>) {
+          device = home;
+        }
       }
     });
     if (source.copyable != nullptr && device != kNone<DeviceId>) {

@@ -277,7 +277,9 @@ class TransferInserter {
     const std::vector<Operand>& operands = method_.effects.of.at(node).operands;
     jit::Node* start = node;
     for (const Operand& operand : operands) {
-      start = operand.holder->isBefore(start) ? operand.holder : start;
+      if (operand.holder->isBefore(start)) {
+        start = operand.holder;
+      }
     }
     return start;
   }

@@ -125,9 +125,11 @@ void DependencyIndex::remove(Node* node, const std::vector<Value*>& reserved) {
            name(node), state_->nodes.contains(reader) ? name(reader) : "the block's result", name(output));
     }
   }
-  for (const Value* read : reserved.empty() ? reserved : reads(node)) {
-    if (is_reserved(read)) {
-      state_->reserved.insert(read);
+  if (!reserved.empty()) {
+    for (const Value* read : reads(node)) {
+      if (is_reserved(read)) {
+        state_->reserved.insert(read);
+      }
     }
   }
   for (Value* output : node->outputs()) {

@@ -192,10 +192,12 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
       }
     }
   }
-  for (Value* passed : start.empty() && end.empty() ? block_->outputs().vec() : Values()) {
-    if (state_->values.contains(passed)) {
-      inputs.add(passed);
-      outputs.add(passed);
+  if (start.empty() && end.empty()) {
+    for (Value* passed : block_->outputs()) {
+      if (state_->values.contains(passed)) {
+        inputs.add(passed);
+        outputs.add(passed);
+      }
     }
   }
   std::ranges::copy_if(inputs.values, std::back_inserter(span.inputs),

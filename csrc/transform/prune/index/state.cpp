@@ -115,7 +115,9 @@ std::vector<jit::Value*> DependencyIndex::State::aliases_of(const Value* target,
 }
 
 void DependencyIndex::State::reconnect(Node* node) {
-  node = node->kind() == prim::Return ? node->owningBlock()->owningNode() : node;
+  if (node->kind() == prim::Return) {
+    node = node->owningBlock()->owningNode();
+  }
   if (node == nullptr) {
     return;
   }
@@ -170,7 +172,9 @@ void DependencyIndex::State::forget(Node* node) {
     for (const Value* input : block->inputs()) {
       forget(input);
     }
-    std::ranges::for_each(block->nodes().begin(), block->nodes().end(), [&](Node* inner) { forget(inner); });
+    for (Node* inner : block->nodes()) {
+      forget(inner);
+    }
   }
   for (const Value* output : node->outputs()) {
     forget(output);
