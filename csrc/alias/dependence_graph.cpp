@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "alias/operators.h"
 #include "ir/values.h"
 
 namespace cleave {

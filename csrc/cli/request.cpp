@@ -9,7 +9,6 @@
 #include "frontend/config.h"
 #include "frontend/inputs.h"
 #include "frontend/machine.h"
-#include "frontend/sizing.h"
 #include "graph/devices.h"
 #include "ir/inline_calls.h"
 #include "plan/profile_json.h"

@@ -3,7 +3,6 @@
 
 #include "api/pipeline.h"
 #include "cli/request.h"
-#include "frontend/machine.h"
 #include "ir/values.h"
 #include "support/files.h"
 #include "support/json.h"

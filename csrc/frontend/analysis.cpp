@@ -15,7 +15,7 @@ namespace {
 
 class GraphBuilder {
  public:
-  GraphBuilder(Analysis& analysis, const AnalysisOptions& options) : analysis_(analysis), options_(options) {}
+  explicit GraphBuilder(Analysis& analysis) : analysis_(analysis) {}
 
   void add_method(MethodAnalysis& method) {
     prefix_ = name_prefix(method.program.method);
@@ -44,7 +44,7 @@ class GraphBuilder {
     for (const MethodAnalysis& method : analysis_.methods) {
       for (const CopyRules::Group& group : method.copies.groups) {
         const TaskId first = analysis_.task_of.at(group.nodes.front());
-        graph().tasks[first].on_caller |= group.on_caller || (options_.weights_stay && !group.sources.empty());
+        graph().tasks[first].on_caller |= group.on_caller || (analysis_.options.weights_stay && !group.sources.empty());
         for (const jit::Node* node : group.nodes) {
           sets.join(index(first), index(analysis_.task_of.at(node)));
           grouped[analysis_.task_of.at(node)] = true;
@@ -101,7 +101,7 @@ class GraphBuilder {
       if (effect == method.effects.of.end()) {
         continue;
       }
-      const bool draws = effect->second.draws && !options_.move_random_ops;
+      const bool draws = effect->second.draws && !analysis_.options.move_random_ops;
       const c10::FunctionSchema* schema = node->maybeSchema();
       const TaskId id = add_task(
           {.name = std::move(names_.at(node)),
@@ -160,7 +160,7 @@ class GraphBuilder {
   }
 
   void add_weights(const CopyRules::Source& source) {
-    const bool stays = source.first_reader == nullptr || (options_.weights_stay && source.copyable == nullptr);
+    const bool stays = source.first_reader == nullptr || (analysis_.options.weights_stay && source.copyable == nullptr);
     const TaskId reader = stays ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
       if (!is_plain(tensor)) {
@@ -188,7 +188,6 @@ class GraphBuilder {
   }
 
   Analysis& analysis_;
-  AnalysisOptions options_;
   std::string prefix_;
   NodeNames names_;
 };
@@ -198,7 +197,7 @@ class GraphBuilder {
 Analysis analyze(std::vector<Program> programs, const AnalysisOptions& options) {
   Analysis analysis;
   analysis.options = options;
-  GraphBuilder builder(analysis, options);
+  GraphBuilder builder(analysis);
   analysis.methods.reserve(programs.size());
   for (Program& program : programs) {
     builder.add_method(analysis.methods.emplace_back(std::move(program)));

@@ -3,8 +3,6 @@
 #include <cleave/inputs.h>
 #include <cleave/plan.h>
 
-#include <set>
-
 #include "frontend/analysis.h"
 #include "frontend/examples.h"
 #include "graph/model.h"

@@ -239,4 +239,11 @@ jit::Node* outermost_loop(const jit::Node* node) {
   return const_cast<jit::Node*>(loop);  // NOLINT(cppcoreguidelines-pro-type-const-cast): as strchr does.
 }
 
+jit::Node* ancestor_in(jit::Node* node, const jit::Block* block) {
+  while (node != nullptr && node->owningBlock() != block) {
+    node = node->owningBlock()->owningNode();
+  }
+  return node;
+}
+
 }  // namespace cleave

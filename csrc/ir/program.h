@@ -82,6 +82,9 @@ bool is_task(const Program& program, const jit::Node* node);
 const jit::Node* enclosing(const jit::Node* node);
 jit::Node* outermost_loop(const jit::Node* node);
 
+/// The node of `block` that is `node` or holds it, or null if `node` is outside the block.
+jit::Node* ancestor_in(jit::Node* node, const jit::Block* block);
+
 /// Every node in program order, for passes that change the graph as they go.
 std::vector<jit::Node*> all_nodes(jit::Graph& graph);
 

@@ -3,7 +3,6 @@
 #include <ATen/core/ivalue.h>
 
 #include <unordered_map>
-#include <vector>
 
 #include "graph/task_graph.h"
 

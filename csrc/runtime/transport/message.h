@@ -3,7 +3,6 @@
 #include <torch/csrc/jit/api/compilation_unit.h>
 
 #include <exception>
-#include <span>
 
 namespace cleave {
 

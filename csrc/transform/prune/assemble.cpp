@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "alias/effects.h"
-#include "alias/operators.h"
 #include "ir/builder.h"
 #include "ir/passes.h"
 #include "ir/values.h"

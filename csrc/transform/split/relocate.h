@@ -2,9 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <optional>
-#include <unordered_map>
-
 #include "ir/values.h"
 #include "support/immovable.h"
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/builder.h"
 #include "ir/clone_module.h"
 #include "ir/passes.h"
 #include "support/fail.h"

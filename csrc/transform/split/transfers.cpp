@@ -7,15 +7,6 @@
 namespace cleave {
 namespace {
 
-bool is_within(const jit::Node* node, const jit::Block* block) {
-  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
-    if (node->owningBlock() == block) {
-      return true;
-    }
-  }
-  return false;
-}
-
 class TransferInserter {
  public:
   TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, DeviceAnchors& anchors)
@@ -171,7 +162,8 @@ class TransferInserter {
       return move(value, anchor);
     }
     std::vector<Copy>& copies = copies_[{value, anchor}];
-    std::erase_if(copies, [&](const Copy& copy) { return !is_within(user, copy.made_before->owningBlock()); });
+    std::erase_if(copies,
+                  [&](const Copy& copy) { return ancestor_in(user, copy.made_before->owningBlock()) == nullptr; });
     if (copies.empty() || !copy_holds(method_, value, copies.back().made_before, user)) {
       jit::Node* point = transfer_point(method_, value, user);
       const jit::WithInsertPoint guard(start_of(point));

@@ -50,9 +50,7 @@ void DependencyIndex::want(const std::vector<Value*>& values) {
            name(value));
     }
   }
-  while (!graph.outputs().empty()) {
-    graph.eraseOutput(graph.outputs().size() - 1);
-  }
+  graph.block()->removeAllOutputs();
   for (Value* value : values) {
     graph.registerOutput(value);
   }
@@ -159,9 +157,7 @@ jit::Module DependencyIndex::module() const {
       }
     }
     Value* result = emit_pack(*graph, graph->outputs());
-    while (!graph->outputs().empty()) {
-      graph->eraseOutput(graph->outputs().size() - 1);
-    }
+    graph->block()->removeAllOutputs();
     graph->registerOutput(result);
     check_can_prune(original, find_method(original, state_->program.method).function(), *graph);
     std::vector<std::string> paths;

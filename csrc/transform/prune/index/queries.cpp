@@ -24,16 +24,8 @@ struct Listing {
   }
 };
 
-/// The node of `block` that is `node` or holds it, or null.
-Node* stand_in(Node* node, const jit::Block* block) {
-  while (node != nullptr && node->owningBlock() != block) {
-    node = node->owningBlock()->owningNode();
-  }
-  return node;
-}
-
 std::vector<Node*> in_order(std::vector<Node*> nodes, const jit::Block* block) {
-  std::ranges::transform(nodes, nodes.begin(), [&](Node* node) { return stand_in(node, block); });
+  std::ranges::transform(nodes, nodes.begin(), [&](Node* node) { return ancestor_in(node, block); });
   std::erase_if(nodes, [&](const Node* node) { return node == nullptr || node == block->return_node(); });
   std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a != b && a->isBefore(b); });
   nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
@@ -174,7 +166,7 @@ DependencyIndex::Span DependencyIndex::between(const Values& start, const Values
   std::erase(span.nodes, nullptr);
 
   const std::unordered_set<const Node*> members(span.nodes.begin(), span.nodes.end());
-  const auto is_member = [&](Node* node) { return members.contains(stand_in(node, block_)); };
+  const auto is_member = [&](Node* node) { return members.contains(ancestor_in(node, block_)); };
   const auto leaves = [&](Value* value) {
     return !is_member(value->node()) || state_->reserved.contains(value) || std::ranges::count(end, value) > 0 ||
            std::ranges::count(block_->outputs(), value) > 0 || !std::ranges::all_of(readers(value), is_member);
