@@ -2,7 +2,8 @@
 
 usage: check_pruning.py ZOO.py [NAME...]
 
-ZOO.py has a dict `ZOO` from each name to a function that returns a model, its example and its forms.
+ZOO.py has a dict `ZOO` from each name to a function that returns a model, its example and its forms, and the
+names of torchvision's classifiers in `VISION`. bench/make_models.py is such a file.
 """
 
 import io

@@ -2,7 +2,7 @@
 
 usage: check_ranks.py FOLDER [PATTERN]
 
-FOLDER has NAME.FORM.pt and NAME.inputs.pt. The ranks talk over the loopback interface.
+FOLDER has NAME.FORM.pt and NAME.inputs.pt, from make_models.py. The ranks talk over the loopback interface.
 """
 
 import os

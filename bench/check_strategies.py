@@ -2,7 +2,7 @@
 
 usage: ./dev exec python bench/check_strategies.py {results|latency} FOLDER [PATTERN...]
 
-FOLDER is as for check_zoo.py. Three simulated devices are capped at 60% of the model's peak on one.
+make_models.py fills FOLDER. Three simulated devices are capped at 60% of the model's peak on one.
 `results` exits with 1 if a split differs from its original, or passes a cap.
 """
 

@@ -2,8 +2,8 @@
 
 usage: ./dev exec python bench/check_zoo.py FOLDER [PATTERN...]
 
-FOLDER holds NAME.FORM.pt files, each with its example in NAME.inputs.pt. Every device is capped at 60% of the
-model's measured peak on one device. Prints a Markdown table, and exits with 1 if any check fails.
+FOLDER holds NAME.FORM.pt files, each with its example in NAME.inputs.pt, as make_models.py saves them. Every device is
+capped at 60% of the model's measured peak on one device. Prints a Markdown table, and exits with 1 if any check fails.
 """
 
 import json

@@ -3,6 +3,7 @@
 usage: ./dev exec python bench/grouping.py [ZOO.py]
 
 ZOO.py defines ZOO, a dict of functions that each return a model and its example first.
+bench/make_models.py is such a file.
 """
 
 import operator

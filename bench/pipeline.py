@@ -3,7 +3,8 @@
 usage: pipeline.py throughput [cnn | transformer]
        pipeline.py overhead FOLDER [PATTERN]
 
-FOLDER has NAME.FORM.pt and NAME.inputs.pt. The candidates take turns, and each ratio is the median of the turns.
+FOLDER has NAME.FORM.pt and NAME.inputs.pt, from make_models.py.
+The candidates take turns, and each ratio is the median of the turns.
 """
 
 import contextlib

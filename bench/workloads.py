@@ -2,7 +2,12 @@
 
 usage: ./dev exec python bench/workloads.py FOLDER SCORER.py
 
-FOLDER holds latency/*.json and throughput/*.json. SCORER.py defines score(objective, workload, split).
+FOLDER holds latency/*.json and throughput/*.json, which are copies of graphs in latency-inputs and throughput-inputs of
+the repository msr-fiddle/dnn-partitioning. docs/benchmarks.md lists the files.
+
+SCORER.py is yours to write. It defines score(objective, workload, split), which gets a graph and placement_bench's
+output as parsed JSON, and returns the split's value. Without a scorer, run placement_bench itself.
+
 Times are of the whole process, and the median of three runs.
 """
 
