@@ -15,13 +15,27 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(*languages):
+def blocks_in(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [text.replace("cuda:", "sim:") for language, text in found if language in languages]
+
+
+def blocks(language):
     return [
-        pytest.param(text.replace("cuda:", "sim:"), id=f"{page.stem}-{at}")
+        pytest.param(text, id=f"{page.stem}-{at}")
         for page in PAGES
-        for at, (language, text) in enumerate(re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S))
-        if language in languages
+        for at, text in enumerate(blocks_in(page, language))
     ]
+
+
+def commands_in(page):
+    """The page's calls of the command, in order, each with the output that the page shows for it."""
+    steps = []
+    for block in blocks_in(page, "sh", "console"):
+        text = block.replace("\\\n", "")
+        steps += re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M) or [(line, "") for line in text.splitlines()]
+    # test_ranks.py has torchrun.
+    return [(command, shown.strip()) for command, shown in steps if command.startswith("cleave ")]
 
 
 @pytest.fixture(scope="module")
@@ -36,17 +50,15 @@ def folder(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(
-    "text", [each for each in blocks("sh", "console") if re.match(r"(\$ )?cleave ", each.values[0])]
-)
-def test_commands_succeed_and_print_what_the_docs_show(folder, text):
-    text = text.replace("\\\n", "")
-    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M) or [(line, "") for line in text.splitlines()]
-    for command, shown in steps:
-        if command.startswith("cleave "):  # test_ranks.py has torchrun.
-            done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.stem)
+def test_commands_print_what_the_docs_show(folder, page):
+    for command, shown in commands_in(page):
+        done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True)
+        if shown.startswith("error: "):
+            assert (done.returncode, done.stderr.strip()) == (1, shown)
+        else:
             assert done.returncode == 0, done.stderr
-            assert shown.strip() in ["", done.stdout.strip()], done.stdout
+            assert shown in ["", done.stdout.strip()], done.stdout
 
 
 @pytest.mark.parametrize("text", blocks("python"))
