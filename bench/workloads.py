@@ -1,6 +1,6 @@
 """Plan Tarnawski et al.'s workloads with placement_bench, and score each split independently.
 
-usage: ./dev exec python bench/workloads.py FOLDER SCORER.py
+usage: ./dev exec python bench/workloads.py FOLDER [SCORER.py]
 
 FOLDER holds latency/*.json and throughput/*.json, which are copies of graphs in latency-inputs and throughput-inputs of
 the repository msr-fiddle/dnn-partitioning. docs/benchmarks.md lists the files.
@@ -21,9 +21,9 @@ from pathlib import Path
 
 
 def main() -> None:
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    score = runpy.run_path(sys.argv[2])["score"]
+    score = runpy.run_path(sys.argv[2])["score"] if len(sys.argv) == 3 else None
     for objective in ("throughput", "latency"):
         print(f"| {objective} | nodes | value | lower bound | seconds |\n" + "| --- " * 5 + "|")
         ratios = []
@@ -34,7 +34,8 @@ def main() -> None:
                 done = subprocess.run(["placement_bench", objective, path], capture_output=True, check=True)
                 seconds.append(time.perf_counter() - start)
             workload, split = json.loads(path.read_text()), json.loads(done.stdout)
-            value, bound = score(objective, workload, split), split["lower_bound"]
+            value = score(objective, workload, split) if score else split["value"]
+            bound = split["lower_bound"]
             ratios.append(value / bound)
             middle = statistics.median(seconds)
             print(f"| {path.stem} | {len(workload['nodes'])} | {value:.4f} | {bound:.4f} | {middle:.2f} |", flush=True)
