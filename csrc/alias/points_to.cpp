@@ -1,6 +1,7 @@
 #include "alias/points_to.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "alias/alias_edges.h"
@@ -22,6 +23,24 @@ PointsToGraph::Points closure(const PointsToGraph& graph, PointsToGraph::Points 
     });
   }
   return found;
+}
+
+/// Identifies the attribute that a node reads or assigns: by its module if that is known, or else by its path from a
+/// module that the graph takes. A module that is chosen at run time may be any.
+std::pair<const void*, std::string> slot_key(const Program& program, const jit::Node* access) {
+  const std::string& name = access->s(c10::attr::name);
+  const jit::Value* module = access->input(0);
+  if (const auto known = program.attributes.find(module); known != program.attributes.end()) {
+    return {known->second.value.internalToPointer(), name};
+  }
+  std::string path = name;
+  for (; module->node()->kind() == prim::GetAttr; module = module->node()->input()) {
+    path.insert(0, module->node()->s(c10::attr::name) + ".");
+  }
+  if (module->node() == program.graph->param_node() && program.attributes.empty()) {
+    return {module, path};
+  }
+  return {nullptr, name};
 }
 
 }  // namespace
@@ -85,11 +104,17 @@ PointsToBuilder::Edges PointsToBuilder::add_edges(jit::Node* node, Effect& effec
 }
 
 void PointsToBuilder::remove_edges(const Edges& edges) {
-  for (const auto& [from, to] : edges) {
+  for (const auto& [from, to] : std::views::reverse(edges)) {  // From the back, where the newest edges are.
     std::vector<PointsToGraph::Edge>& sources = graph_.points[to].from;
-    sources.erase(std::ranges::find(sources, from, &PointsToGraph::Edge::point));
+    sources.erase(std::ranges::find(sources.rbegin(), sources.rend(), from, &PointsToGraph::Edge::point).base() - 1);
     std::vector<std::size_t>& targets = graph_.points[from].into;
-    targets.erase(std::ranges::find(targets, to));
+    targets.erase(std::ranges::find(targets.rbegin(), targets.rend(), to).base() - 1);
+  }
+}
+
+void PointsToBuilder::forget(const jit::Value* value) {
+  if (const auto entry = graph_.point_of.extract(value)) {
+    graph_.points[entry.mapped()].value = nullptr;
   }
 }
 
@@ -188,8 +213,7 @@ void PointsToBuilder::connect_attribute(jit::Node* node) {
   const std::string& name = node->s(c10::attr::name);
   const auto owner = program_.attributes.find(node->input(0));
   const bool is_known = owner != program_.attributes.end();
-  const void* module_key = is_known ? owner->second.value.internalToPointer() : nullptr;  // Unknown ones may be any.
-  const auto [slot, is_new] = slots_.try_emplace({module_key, name}, graph_.points.size());
+  const auto [slot, is_new] = slots_.try_emplace(slot_key(program_, node), graph_.points.size());
   if (is_new) {
     add_point({.root = PointsToGraph::Root::kState});
     if (is_known) {

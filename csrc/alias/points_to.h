@@ -87,6 +87,8 @@ class PointsToBuilder {
   /// Adds a node's alias edges, which keep pointers into `effect`. Returns them, for `remove_edges`.
   Edges add_edges(jit::Node* node, Effect& effect);
   void remove_edges(const Edges& edges);
+  /// For a value that is about to be destroyed. Its point stays, as others may share a storage through it.
+  void forget(const jit::Value* value);
 
   [[nodiscard]] const PointsToGraph& graph() const& { return graph_; }
   PointsToGraph graph() && { return std::move(graph_); }

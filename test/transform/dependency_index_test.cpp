@@ -45,6 +45,34 @@ TEST(DependencyIndex, ListsWritersThroughViewsAndReadersInProgramOrder) {
   EXPECT_EQ(names(index, index.writes(index.node("aten::sort"))), "aten::sort[0] aten::sort[1]");
 }
 
+TEST(DependencyIndex, OfAGraphKeepsTheAttributesOfTwoSubmodulesApart) {
+  const Module counter = script("def forward(self):\n  return self.count.add_(1)\n", {{"count", normal({1})}});
+  const Module both = script("def forward(self):\n  return self.a.count.add_(1), self.b.count.neg_()\n",
+                             {{"a", counter._ivalue()}, {"b", counter.deepcopy()._ivalue()}});
+  const DependencyIndex index(both.get_method("forward").graph());
+  const Node* result = index.graph()->outputs()[0]->node();
+  EXPECT_EQ(index.writers(result->input(1)->node()->input()).size(), 2);  // Its read, and neg_.
+  const std::vector<Node*> before = index.between({}, {result->input(0)->node()->input(0)}).nodes;
+  EXPECT_EQ(std::ranges::count(before, result->input(1)->node()), 0);
+}
+
+TEST(DependencyIndex, ForgetsAConstantThatWentWithItsBranch) {
+  const auto graph = std::make_shared<jit::Graph>();
+  const at::Tensor table = normal({2});
+  jit::Value* outer = graph->insertConstant(table);
+  Node* branch = graph->insertNode(graph->create(prim::If, {graph->addInput()->setType(c10::BoolType::get())}, 0));
+  {
+    const jit::WithInsertPoint inside(branch->addBlock());
+    graph->insert(c10::Symbol::aten("neg_"), {graph->insertConstant(table)});
+  }
+  branch->addBlock();
+  graph->registerOutput(outer);
+  DependencyIndex index(graph);
+  EXPECT_EQ(index.writers(outer), std::vector{branch});
+  index.remove(branch);
+  EXPECT_TRUE(index.writers(outer).empty());
+}
+
 TEST(DependencyIndex, GivesWhatEntersAndLeavesABlockOrAStretchOfIt) {
   const DependencyIndex index(branching());
   EXPECT_EQ(names(index, index.between().inputs), "x weight flag");

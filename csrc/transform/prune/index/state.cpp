@@ -171,6 +171,7 @@ void DependencyIndex::State::forget(Node* node) {
     blocks.erase(block);
     for (const Value* input : block->inputs()) {
       forget(input);
+      points_to.forget(input);
     }
     for (Node* inner : block->nodes()) {
       forget(inner);
@@ -178,6 +179,7 @@ void DependencyIndex::State::forget(Node* node) {
   }
   for (const Value* output : node->outputs()) {
     forget(output);
+    points_to.forget(output);
   }
   if (const auto draw = draw_number.extract(node)) {
     draws.erase(draw.mapped());
