@@ -15,22 +15,32 @@ MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* whi
   std::ranges::sort(sizes);
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
 
-  const auto levels = std::make_shared<Levels>();
+  const auto tables = std::make_shared<Tables>();
   counts_.resize(std::min(sizes.size(), most_levels));
   for (std::size_t level = 1; level <= counts_.size(); ++level) {
-    levels->sizes.push_back(sizes[(level * sizes.size() / counts_.size()) - 1]);
+    tables->sizes.push_back(sizes[(level * sizes.size() / counts_.size()) - 1]);
   }
-  levels->of.reserve(problem.nodes.size());
+  tables->level_of.reserve(problem.nodes.size());
   for (const Problem::Node& node : problem.nodes) {
-    const auto level = std::ranges::lower_bound(levels->sizes, (node.*which).working);
-    levels->of.add(static_cast<std::uint32_t>(level - levels->sizes.begin()));
+    const auto level = std::ranges::lower_bound(tables->sizes, (node.*which).working);
+    tables->level_of.add(static_cast<std::uint32_t>(level - tables->sizes.begin()));
   }
-  levels_ = levels;
 
   const auto is_held = [](const Problem::Tensor& each) { return each.held_per_reader + each.held_per_device > 0; };
   if (std::ranges::any_of(problem.tensors, is_held)) {
     readers_ = IdVector<TensorId, Readers>(problem.tensors.size());
+    tables->tensors = {problem.nodes.size(), [&](const auto& add) {
+                         for (const TensorId id : problem.tensors.ids()) {
+                           if (problem.tensors[id].maker != kNone<NodeId>) {
+                             add(problem.tensors[id].maker, id);
+                           }
+                           for (const NodeId reader : problem.readers[id]) {
+                             add(reader, id);
+                           }
+                         }
+                       }};
   }
+  tables_ = tables;
 }
 
 bool MemoryEstimate::try_add(NodeId node, DeviceId device, Bytes room) {
@@ -46,7 +56,7 @@ bool MemoryEstimate::try_add(NodeId node, DeviceId device, Bytes room) {
 }
 
 void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
-  for (const TensorId id : problem_->touched[node]) {
+  for (const TensorId id : tables_->tensors[node]) {
     const Problem::Tensor& tensor = problem_->tensors[id];
     Readers& readers = readers_[id];
     const auto held = [&] {
@@ -56,8 +66,6 @@ void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
     size_ -= held();
     if (tensor.maker == node) {
       readers.has_maker = sign > 0;
-    } else if (tensor.held_per_reader > 0) {  // A coarse node is listed once for each of its parts that reads.
-      readers.count += sign * static_cast<std::int32_t>(std::ranges::count(problem_->readers[id], node));
     } else {
       readers.count += sign;
     }

@@ -26,14 +26,16 @@ class MemoryEstimate {
   /// Adds the node only if the device may run it, and the set then takes no more than `room`.
   bool try_add(NodeId node, DeviceId device, Bytes room);
 
-  [[nodiscard]] Load load() const { return {size_, top_ == 0 ? 0 : levels_->sizes[top_ - 1]}; }
+  [[nodiscard]] Load load() const { return {size_, top_ == 0 ? 0 : tables_->sizes[top_ - 1]}; }
   [[nodiscard]] Bytes bytes() const { return load().total(); }
 
  private:
-  /// The working sizes, numbered in rising order, so that the largest can be found again after a removal.
-  struct Levels {
+  /// What all copies share. Working sizes are numbered in rising order, so that the largest can be found after a
+  /// removal.
+  struct Tables {
     std::vector<Bytes> sizes;
-    IdVector<NodeId, std::uint32_t> of;
+    IdVector<NodeId, std::uint32_t> level_of;
+    Rows<NodeId, TensorId> tensors;  ///< What a node makes, and what it reads, once for each read.
   };
   struct Readers {
     std::int32_t count = 0;
@@ -42,7 +44,7 @@ class MemoryEstimate {
 
   void change(NodeId node, int sign) {
     size_ += sign * (problem_->nodes[node].*which_).size;
-    const std::size_t level = levels_->of[node];
+    const std::size_t level = tables_->level_of[node];
     counts_[level] += sign;
     top_ = std::max(top_, level + 1);
     while (top_ > 0 && counts_[top_ - 1] == 0) {
@@ -56,7 +58,7 @@ class MemoryEstimate {
 
   const Problem* problem_;
   Load Problem::Node::* which_;
-  std::shared_ptr<const Levels> levels_;
+  std::shared_ptr<const Tables> tables_;
   std::vector<std::int32_t> counts_;  ///< How many of the set's nodes are at each level.
   std::size_t top_ = 0;               ///< One past the highest level that has any.
   Bytes size_ = 0;

@@ -17,7 +17,7 @@ constexpr std::size_t kDataflowSteps = 20'000'000;
 
 class Auto {
  public:
-  Auto(Lowering& lowering, const StrategyOptions& options)
+  Auto(const Lowering& lowering, const StrategyOptions& options)
       : lowering_(lowering), graph_(lowering.graph), devices_(lowering.devices), options_(options) {}
 
   Placed run() {
@@ -25,7 +25,7 @@ class Auto {
       greedy_ = place_greedily(graph_, devices_);
       gather_starts();
     }
-    Solved solved = is_overflow_special() ? solve_with_least_overflow() : search();
+    Solved solved = is_overflow_special() ? solve_with_least_overflow() : search(lowering_.problem);
     if (!solved.solution && graph_.tasks.size() > kMostTasksForStarts &&
         (solved.lower_bound < kForever || is_overflow_special())) {
       greedy_ = place_greedily(graph_, devices_);
@@ -73,8 +73,7 @@ class Auto {
     }
   }
 
-  Solved search() {
-    const Problem& problem = lowering_.problem;
+  Solved search(const Problem& problem) {
     SolveOptions options{starts_, [&](const Solution& solution) { return lowering_.true_memory(solution); },
                          options_.model.costs.are_profiled};
     Solved solved = solve(problem, options);
@@ -134,24 +133,16 @@ class Auto {
 
   template <class MayOverflow>
   Solved search_without_overflow(const MayOverflow& may_overflow) {
-    Problem& problem = lowering_.problem;
+    Problem problem = lowering_.problem;
     const std::size_t overflow = index(devices_.overflow());
-    std::vector<NodeId> barred;
     for (const NodeId id : problem.nodes.ids()) {
       const Problem::Node& node = problem.nodes[id];
       const NodeId judged = node.group == kNone<GroupId> ? id : problem.groups[node.group].front();
       if (node.allowed[overflow] && node.allowed.count() > 1 && lowering_.has_operators(id) && !may_overflow(judged)) {
-        barred.push_back(id);
+        problem.nodes[id].allowed.reset(overflow);
       }
     }
-    for (const NodeId id : barred) {
-      problem.nodes[id].allowed.reset(overflow);
-    }
-    Solved solved = search();
-    for (const NodeId id : barred) {
-      problem.nodes[id].allowed.set(overflow);
-    }
-    return solved;
+    return search(problem);
   }
 
   /// Whether a quick strategy finds a placement on `devices`, in which case `run` is sure to succeed with them.
@@ -170,7 +161,7 @@ class Auto {
     }
   }
 
-  Lowering& lowering_;
+  const Lowering& lowering_;
   const TaskGraph& graph_;
   const Devices& devices_;
   const StrategyOptions& options_;
@@ -180,7 +171,7 @@ class Auto {
 
 }  // namespace
 
-Placed place_automatically(Lowering& lowering, const StrategyOptions& options) {
+Placed place_automatically(const Lowering& lowering, const StrategyOptions& options) {
   return Auto(lowering, options).run();
 }
 

@@ -15,15 +15,15 @@
 namespace cleave {
 namespace {
 
-using Strategy = Placed (*)(Lowering& lowering, const StrategyOptions& options);
+using Strategy = Placed (*)(const Lowering& lowering, const StrategyOptions& options);
 
 template <Placement (*choose)(const TaskGraph&, const Devices&, const StrategyOptions&)>
-Placed on_tasks(Lowering& lowering, const StrategyOptions& options) {
+Placed on_tasks(const Lowering& lowering, const StrategyOptions& options) {
   return evaluate_placement(lowering, choose(lowering.graph, lowering.devices, options));
 }
 
 template <Placement (*choose)(const Lowering&, const StrategyOptions&)>
-Placed fx_strategy(Lowering& lowering, const StrategyOptions& options) {
+Placed fx_strategy(const Lowering& lowering, const StrategyOptions& options) {
   Placement placement = choose(lowering, options);
   placement.reason = IdVector<TaskId, Reason>(lowering.graph.tasks.size(), Reason::kStrategy);
   return evaluate_placement(lowering, std::move(placement));
@@ -62,7 +62,7 @@ void check_strategy(std::string_view name) {
 Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy,
              const StrategyOptions& options) {
   const Progress progress("searching");
-  Lowering lowering(graph, devices, options.model);
+  const Lowering lowering(graph, devices, options.model);
   Placed placed = find_strategy(strategy)(lowering, options);
   if (options.keys.saturate_host) {
     saturate_host(graph, devices, placed.placement);

@@ -35,7 +35,7 @@ Placed place(const TaskGraph& graph, const Devices& devices, std::string_view st
 Placed evaluate_placement(const Lowering& lowering, Placement placement);
 
 /// `auto`: the best placement that the search finds, starting from the other strategies' placements.
-Placed place_automatically(Lowering& lowering, const StrategyOptions& options);
+Placed place_automatically(const Lowering& lowering, const StrategyOptions& options);
 
 /// `single`: everything on the first device that holds it all.
 Placement place_on_single(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options = {});
