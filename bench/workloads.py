@@ -1,4 +1,4 @@
-"""Plan Tarnawski et al.'s workloads with placement_bench, and score each split independently.
+"""Plan Tarnawski et al.'s workloads with placement_bench, and print a table of the results.
 
 usage: ./dev exec python bench/workloads.py FOLDER [SCORER.py]
 
@@ -6,7 +6,7 @@ FOLDER holds latency/*.json and throughput/*.json, which are copies of graphs in
 the repository msr-fiddle/dnn-partitioning. docs/benchmarks.md lists the files.
 
 SCORER.py is yours to write. It defines score(objective, workload, split), which gets a graph and placement_bench's
-output as parsed JSON, and returns the split's value. Without a scorer, run placement_bench itself.
+output as parsed JSON, and returns the split's value. Without it, the values are placement_bench's own.
 
 Times are of the whole process, and the median of three runs.
 """

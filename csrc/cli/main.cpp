@@ -140,8 +140,11 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
   cleave::for_each_key(
       [&](const cleave::Key& key, auto& field) {
         if (CLI::Option* flag = add_key(sub, key, field)) {
-          flags.push_back(
-              flag->each([&options, key](const std::string& /*value*/) { options.given.insert(key.name); }));
+          flags.push_back(flag->each([&options, key](const std::string& value) {
+            if (!value.empty()) {
+              options.given.insert(key.name);
+            }
+          }));
         }
       },
       options.keys);

@@ -14,10 +14,10 @@ namespace cleave::cli {
 namespace {
 
 /// Runs this process's shard in a pipeline. Only rank 0 submits the example and gets a result.
-std::optional<c10::IValue> run_on_ranks(const torch::jit::Module& share, const Options& options) {
-  Pipeline pipeline(share, {.method = options.method, .timeout = options.timeout});
+std::optional<c10::IValue> run_on_ranks(const torch::jit::Module& shard, const Options& options) {
+  Pipeline pipeline(shard, {.method = options.method, .timeout = options.timeout});
   std::future<c10::IValue> result =
-      pipeline.rank() == 0 ? pipeline.submit(example_for(share, options)) : std::future<c10::IValue>();
+      pipeline.rank() == 0 ? pipeline.submit(example_for(shard, options)) : std::future<c10::IValue>();
   pipeline.close();
   if (!options.trace.empty()) {
     write_file(file_of_rank(options.trace, pipeline.rank()), pipeline.trace());

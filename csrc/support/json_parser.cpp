@@ -17,10 +17,13 @@ constexpr std::size_t kDeepest = 64;
 std::string as_utf8(std::string_view bytes, std::string_view what) {
   rapidjson::MemoryStream memory(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
+  if (in.GetType() == rapidjson::kUTF8) {
+    return std::string(bytes);  // The parser checks its strings, and lets a comment hold any bytes.
+  }
   rapidjson::StringBuffer out;
   while (in.Peek() != 0) {
     if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out)) {
-      fail("the {} is not valid UTF-8 or UTF-16, near byte {}\n  save it as one of those", what, in.Tell());
+      fail("the {} is not valid UTF-16 or UTF-32, near byte {}\n  save it again, as UTF-8", what, in.Tell());
     }
   }
   return {out.GetString(), out.GetSize()};
@@ -63,7 +66,8 @@ class Builder final : public Json::json_sax_t {
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
     const std::string_view message = error.what();
     fail(
-        "the {} is not valid JSON: {}\n  correct it there: JSON has straight double quotes, comments that start with "
+        "the {} is not valid JSON: {}\n  correct it there: JSON is UTF-8 or UTF-16, with straight double quotes, "
+        "comments that start with "
         "//, and no comma before a closing bracket",
         what_, one_line(message.substr(message.find("] ") + 2, 200)));
   }

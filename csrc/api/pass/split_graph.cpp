@@ -47,8 +47,8 @@ bool is_split(jit::Graph& graph) {
   bool split = self && is_split(*self);
   // Freezing a module that holds a split one drops the split's marker. Constant weights on several devices reveal it.
   std::optional<c10::Device> first;
-  for_each_node(graph.block(), [&, resident = cached_weight_kind()](const jit::Node* node) {
-    split = split || node->kind() == resident;
+  for_each_node(graph.block(), [&, cached = cached_weight_kind()](const jit::Node* node) {
+    split = split || node->kind() == cached;
     if (node->kind() == prim::Constant && is_tensor(node->output()->type()) && node->hasAttribute(c10::attr::value)) {
       if (const at::Tensor& tensor = node->t(c10::attr::value); tensor.defined() && tensor.dim() > 0) {
         first = first.value_or(tensor.device());

@@ -102,8 +102,6 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
     for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
       if (operand.kind == Kind::kResult) {
         last_use[operand.index] = operation;
-      } else {
-        last_use[operation] = operation;
       }
     }
   }

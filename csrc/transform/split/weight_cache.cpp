@@ -125,13 +125,14 @@ void fetch_cached_weight(jit::Stack& stack) {
 }  // namespace
 
 c10::Symbol cached_weight_kind() {
-  return c10::Symbol::fromQualString("cleave::_resident");
+  return c10::Symbol::fromQualString("cleave::_cached_weight");
 }
 
 jit::Value* emit_cached_weight(jit::Value* weights, c10::Device device) {
   // Conservative, so that no pass folds it into a constant or merges two of them.
-  static const jit::RegisterOperators registered({jit::Operator(
-      "cleave::_resident(Any weights, Any slot) -> Any", fetch_cached_weight, c10::AliasAnalysisKind::CONSERVATIVE)});
+  static const jit::RegisterOperators registered(
+      {jit::Operator("cleave::_cached_weight(Any weights, Any slot) -> Any", fetch_cached_weight,
+                     c10::AliasAnalysisKind::CONSERVATIVE)});
   jit::Graph& graph = *weights->owningGraph();
   jit::Value* slot = emit_state(graph, c10::make_intrusive<Slot>(device));
   jit::Node* node =
