@@ -5,7 +5,7 @@
 namespace cleave {
 
 MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* which, std::size_t most_levels)
-    : problem_(&problem), which_(which) {
+    : problem_(&problem) {
   std::vector<Bytes> sizes;
   for (const Problem::Node& node : problem.nodes) {
     if (sizes.empty() || sizes.back() != (node.*which).working) {
@@ -16,14 +16,15 @@ MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* whi
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
 
   const auto tables = std::make_shared<Tables>();
-  counts_.resize(std::min(sizes.size(), most_levels));
-  for (std::size_t level = 1; level <= counts_.size(); ++level) {
-    tables->sizes.push_back(sizes[(level * sizes.size() / counts_.size()) - 1]);
+  const std::size_t levels = std::min(sizes.size(), most_levels);
+  counts_.resize(levels + 1);
+  for (std::size_t level = 1; level <= levels; ++level) {
+    tables->sizes.push_back(sizes[(level * sizes.size() / levels) - 1]);
   }
-  tables->level_of.reserve(problem.nodes.size());
+  tables->entries.reserve(problem.nodes.size());
   for (const Problem::Node& node : problem.nodes) {
     const auto level = std::ranges::lower_bound(tables->sizes, (node.*which).working);
-    tables->level_of.add(static_cast<std::uint32_t>(level - tables->sizes.begin()));
+    tables->entries.add({(node.*which).size, static_cast<std::size_t>(level - tables->sizes.begin())});
   }
 
   const auto is_held = [](const Problem::Tensor& each) { return each.held_per_reader + each.held_per_device > 0; };
@@ -55,6 +56,14 @@ bool MemoryEstimate::try_add(NodeId node, DeviceId device, Bytes room) {
   return true;
 }
 
+void MemoryEstimate::lower_top() {
+  std::size_t level = top_;
+  while (level > 0 && counts_[level] == 0) {
+    --level;
+  }
+  set_top(level);
+}
+
 void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
   for (const TensorId id : tables_->tensors[node]) {
     const Problem::Tensor& tensor = problem_->tensors[id];
@@ -63,13 +72,13 @@ void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
       const bool is_copied = readers.count > 0 && !readers.has_maker;
       return is_copied ? tensor.held_per_device + (readers.count * tensor.held_per_reader) : 0;
     };
-    size_ -= held();
+    load_.size -= held();
     if (tensor.maker == node) {
       readers.has_maker = sign > 0;
     } else {
       readers.count += sign;
     }
-    size_ += held();
+    load_.size += held();
   }
 }
 

@@ -20,21 +20,45 @@ class MemoryEstimate {
   explicit MemoryEstimate(const Problem& problem, Load Problem::Node::* which = &Problem::Node::load,
                           std::size_t most_levels = SIZE_MAX);
 
-  void add(NodeId node) { change(node, 1); }
-  void remove(NodeId node) { change(node, -1); }
+  void add(NodeId node) {
+    const Entry& entry = tables_->entries[node];
+    load_.size += entry.size;
+    ++counts_[entry.level];
+    if (entry.level > top_) {
+      set_top(entry.level);
+    }
+    if (readers_.size() > 0) {
+      change_held_tensors(node, 1);
+    }
+  }
+
+  void remove(NodeId node) {
+    const Entry& entry = tables_->entries[node];
+    load_.size -= entry.size;
+    if (--counts_[entry.level] == 0 && entry.level == top_) {
+      lower_top();
+    }
+    if (readers_.size() > 0) {
+      change_held_tensors(node, -1);
+    }
+  }
 
   /// Adds the node only if the device may run it, and the set then takes no more than `room`.
   bool try_add(NodeId node, DeviceId device, Bytes room);
 
-  [[nodiscard]] Load load() const { return {size_, top_ == 0 ? 0 : tables_->sizes[top_ - 1]}; }
-  [[nodiscard]] Bytes bytes() const { return load().total(); }
+  [[nodiscard]] Load load() const { return load_; }
+  [[nodiscard]] Bytes bytes() const { return load_.total(); }
 
  private:
+  struct Entry {
+    Bytes size = 0;
+    std::size_t level = 0;  ///< Of the node's working size.
+  };
   /// What all copies share. Working sizes are numbered in rising order, so that the largest can be found after a
-  /// removal.
+  /// removal. Level 0 is that of the empty set.
   struct Tables {
-    std::vector<Bytes> sizes;
-    IdVector<NodeId, std::uint32_t> level_of;
+    std::vector<Bytes> sizes{0};
+    IdVector<NodeId, Entry> entries;
     Rows<NodeId, TensorId> tensors;  ///< What a node makes, and what it reads, once for each read.
   };
   struct Readers {
@@ -42,26 +66,18 @@ class MemoryEstimate {
     bool has_maker = false;
   };
 
-  void change(NodeId node, int sign) {
-    size_ += sign * (problem_->nodes[node].*which_).size;
-    const std::size_t level = tables_->level_of[node];
-    counts_[level] += sign;
-    top_ = std::max(top_, level + 1);
-    while (top_ > 0 && counts_[top_ - 1] == 0) {
-      --top_;
-    }
-    if (readers_.size() > 0) {
-      change_held_tensors(node, sign);
-    }
+  void set_top(std::size_t level) {
+    top_ = level;
+    load_.working = tables_->sizes[level];
   }
+  void lower_top();
   void change_held_tensors(NodeId node, int sign);
 
   const Problem* problem_;
-  Load Problem::Node::* which_;
   std::shared_ptr<const Tables> tables_;
   std::vector<std::int32_t> counts_;  ///< How many of the set's nodes are at each level.
-  std::size_t top_ = 0;               ///< One past the highest level that has any.
-  Bytes size_ = 0;
+  std::size_t top_ = 0;               ///< The highest level that has any.
+  Load load_;
   IdVector<TensorId, Readers> readers_;  ///< Empty if no tensor takes memory where it is read.
 };
 

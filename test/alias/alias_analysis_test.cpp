@@ -67,6 +67,9 @@ class Parsed {
   Program parse(const std::string& text) {
     const auto graph = std::make_shared<jit::Graph>();
     jit::parseIR(text, graph.get(), values_);
+    for (const auto& [name, value] : values_) {
+      value->setDebugName(name);
+    }
     return {"forward", graph, {}};
   }
 

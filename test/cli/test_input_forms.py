@@ -1,8 +1,10 @@
+import inspect
 import json
 import re
 from pathlib import Path
 
 import pytest
+import torch_cleave
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 CONFIG = {
@@ -22,6 +24,8 @@ SAVERS = {
     "utf-16-be": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "comments": lambda text: commented(text).encode(),
+    "latin-1 comment": lambda text: "// Größe\n".encode("latin-1") + text.encode(),
+    "utf-32-le": lambda text: text.encode("utf-32-le"),
     "sorted": lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")).encode(),
     "tabs": lambda text: json.dumps(json.loads(text), indent="\t").encode(),
     "floats": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
@@ -48,13 +52,13 @@ def test_a_config_and_a_plan_mean_the_same_however_they_are_saved(cleave, net, t
         (b'{"devices": ["cpu", {"device": "cpu", "device": "sim:0"}]}', "config.devices[1] has the key 'device' twice"),
         (b'{"devices": [{"device": "cpu", "Memory": 1}]}', "config.devices[0] has the unknown key 'Memory'"),
         (b'{"stratgy": "auto"}', "the nearest is 'strategy'"),
-        (b'{"devices": ["cpu",]}', "remove the comma"),
-        (b"# note\n{}", "start comments with //"),
+        (b'{"devices": ["cpu",]}', "no comma before a closing bracket"),
+        (b"# note\n{}", "comments that start with //"),
         (b"{'devices': []}", "straight double quotes"),
-        ('{"stage_prefix": "é"}'.encode("cp1252"), "save it as UTF-8"),
+        ('{"stage_prefix": "é"}'.encode("cp1252"), "ill-formed UTF-8"),
         (b'{"devices": [{"device": "cpu", "memory": "8G"}]}', "1000s or in 1024s"),
         (b'{"max_memory": {"0": "8Gb"}}', "reads as bits"),
-        (b'{"devices": [', "cut off"),
+        (b'{"devices": [', "unexpected end of input"),
     ],
 )
 def test_a_slip_in_a_config_is_named_with_its_file(cleave, net, tmp_path, text, words):
@@ -92,6 +96,20 @@ def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
         validator(name).validate(document)
         assert not validator(name).is_valid(document | {"device": []})
     assert set(validator("plan").schema["properties"]) == {"$schema", *plan}
+
+
+def test_a_flag_goes_over_the_config_even_with_the_default_value_and_an_empty_one_does_not(cleave, net, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"devices": ["sim:0"], "strategy": "single", "in_flight": 3}))
+    request = ["plan", "net.pt", "--input", "4x128", "--config", "config.json"]
+    plan = cleave(*request, "--strategy", "AUTO", "--in-flight", "1")
+    assert (plan["strategy"], plan["in_flight"]) == ("auto", 1)
+    plan = cleave(*request, "--strategy", "")
+    assert (plan["strategy"], plan["in_flight"]) == ("single", 3)
+
+
+def test_python_plans_with_every_key_of_a_config_but_those_of_the_pass():
+    keys = set(validator("config").schema["properties"]) - {"$schema", "format", "strict", "verbose"}
+    assert keys == set(inspect.signature(torch_cleave.plan).parameters) - {"module", "example", "examples"}
 
 
 def test_the_schema_of_a_config_has_the_keys_of_its_parser():
