@@ -8,6 +8,8 @@
 #include "support/guard.h"
 #include "transform/pipeline/rank_shard.h"
 #include "views/views.h"
+#include "api/storage.h"
+#include "export/importer.h"
 
 namespace cleave {
 
@@ -25,6 +27,10 @@ std::unique_ptr<Engine> start_engine(const jit::Module& split, const PipelineOpt
     std::optional<Plan> plan = plan_of(split);
     if (!plan) {
       fail("the module is not split, or was frozen afterwards\n  give a pipeline what split or apply returns");
+    }
+    if (exported::source_of(split) != nullptr) {
+      fail("the module was loaded from a placed .pt2 file, which has no stages\n  give the pipeline the file's path, or "
+           "write a TorchScript split");
     }
     if (std::ranges::count(plan->methods, options.method) == 0) {
       fail("the plan does not split {}\n  it splits: {}", options.method, fmt::join(plan->methods, ", "));
@@ -46,7 +52,7 @@ Pipeline::Pipeline(const jit::Module& split, const PipelineOptions& options)
     : state_(std::make_unique<State>(split, start_engine(split, options))) {}
 
 Pipeline::Pipeline(const std::filesystem::path& path, const PipelineOptions& options)
-    : Pipeline(load(own_file(path)), options) {}
+    : Pipeline(load_with_stages(own_file(path)), options) {}
 
 Pipeline::~Pipeline() {
   try {

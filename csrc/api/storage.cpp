@@ -8,6 +8,8 @@
 #include "kernels/group.h"
 #include "support/guard.h"
 #include "transform/pipeline/rank_shard.h"
+#include "archive/exported_file.h"
+#include "support/text.h"
 
 namespace cleave {
 namespace {
@@ -19,6 +21,15 @@ void prepare_to_load(const fs::path& path) {
   if (!c10::is_privateuse1_backend_registered() && uses_simulated_devices(path)) {
     load_simulated_devices();
   }
+}
+
+bool names_exported_file(const fs::path& path) {
+  return lower_case(path.extension().string()) == ".pt2";
+}
+
+[[noreturn]] void refuse_as_exported(const fs::path& path) {
+  fail("{} would be a .pt2 file, which is written only from an exported model and its plan\n  name a TorchScript file, "
+       "such as {}", path.string(), fs::path(path).replace_extension(".pt").string());
 }
 
 }  // namespace
@@ -33,12 +44,21 @@ jit::Module load_mapped(const fs::path& path, Mapping mapping) {
   return map_module(path, mapping);
 }
 
+jit::Module load_with_stages(const fs::path& path) {
+  prepare_to_load(path);
+  const auto placed = map_source_of_placed(path);
+  return placed ? cleave::apply(placed->first, placed->second) : read_module(path, std::nullopt);
+}
+
 Plan plan(const fs::path& model, const Inputs& example, const Config& config) {
   return plan(load_mapped(model), example, config);
 }
 
 void save(const jit::Module& module, const fs::path& path) {
   guarded("save " + path.string(), [&] {
+    if (names_exported_file(path)) {
+      refuse_as_exported(path);
+    }
     draft_module(module, path)->commit();
     if (!module.hasattr(kRankAttribute)) {  // A copy of one rank's file does not replace the others.
       remove_earlier_splits(path, 1);
@@ -48,6 +68,13 @@ void save(const jit::Module& module, const fs::path& path) {
 
 void save_split(const jit::Module& module, const fs::path& path, const Plan& plan, Analysis analysis) {
   guarded("save " + path.string(), [&] {
+    if (names_exported_file(path)) {
+      if (exported::source_of(module) == nullptr) {
+        refuse_as_exported(path);
+      }
+      write_exported(module, exported::place_program(module, plan, analysis), plan, path);
+      return;
+    }
     const jit::Module split = apply_plan(module, plan, std::move(analysis), Relocation::kLabel);
     if (ranks_of(plan) == 1 || plan.stages.empty()) {
       save(split, path);

@@ -29,12 +29,19 @@ void attach_extra_files(torch::jit::Module& module, const std::filesystem::path&
   }
 }
 
-torch::jit::ExtraFilesMap detach_extra_files(torch::jit::Module& module) {
+torch::jit::ExtraFilesMap extra_files_of(const torch::jit::Module& module) {
   torch::jit::ExtraFilesMap files;
   if (const c10::IValue attached = module.attr(kExtraFilesAttribute, c10::IValue()); attached.isGenericDict()) {
     for (const auto& entry : attached.toGenericDict()) {
       files[entry.key().toStringRef()] = entry.value().toStringRef();
     }
+  }
+  return files;
+}
+
+torch::jit::ExtraFilesMap detach_extra_files(torch::jit::Module& module) {
+  torch::jit::ExtraFilesMap files = extra_files_of(module);
+  if (module.hasattr(kExtraFilesAttribute)) {
     module.setattr(kExtraFilesAttribute, c10::IValue());
   }
   return files;

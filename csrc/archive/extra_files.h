@@ -10,6 +10,8 @@ namespace cleave {
 
 void attach_extra_files(torch::jit::Module& module, const std::filesystem::path& path);
 
+torch::jit::ExtraFilesMap extra_files_of(const torch::jit::Module& module);
+
 /// Returns the extra files and clears the attribute. Call it on a copy of a module that is about to be saved.
 torch::jit::ExtraFilesMap detach_extra_files(torch::jit::Module& module);
 

@@ -3,20 +3,15 @@
 
 #include "archive/mapped_module.h"
 
-#include <c10/util/ScopeExit.h>
 #include <caffe2/serialize/inline_container.h>
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/storage_context.h>
-#include <unistd.h>
 
 #include <functional>
 #include <memory>
 
-#include "archive/mapped_file.h"
-#include "support/fail.h"
+#include "archive/mapped_archive.h"
 
 namespace cleave {
 namespace {
@@ -81,53 +76,31 @@ class WatchedBytes final : public caffe2::serialize::ReadAdapterInterface {
   mutable std::function<void()> notify_;
 };
 
-/// A record's bytes in the mapped file, or a copy if the record is small, compressed or misaligned.
-c10::DataPtr bytes_of(PyTorchStreamReader& archive, const std::string& name, const std::shared_ptr<MappedFile>& file,
-                      std::size_t file_size) {
-  constexpr std::size_t kSmallest = 4096;
-  constexpr std::size_t kAlignment = 64;
-  constexpr std::size_t kCompressionField = 8;
-  if (const std::size_t size = archive.getRecordSize(name); file && file->data() != nullptr && size >= kSmallest) {
-    const std::size_t offset = archive.getRecordOffset(name);
-    if (offset % kAlignment == 0 && offset <= file_size && size <= file_size - offset &&
-        file->data()[archive.getRecordHeaderOffset(name) + kCompressionField] == 0) {
-      return {file->data() + offset, new std::shared_ptr(file),
-              [](void* owner) { delete static_cast<std::shared_ptr<MappedFile>*>(owner); }, c10::kCPU};
-    }
-  }
-  return std::get<0>(archive.getRecord(name));
-}
-
 }  // namespace
 
 jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const auto close = c10::make_scope_exit([&] { ::close(descriptor); });
-  PyTorchStreamReader archive(path.string());
-  struct stat opened = {};
-  struct stat named = {};
-  if (::fstat(descriptor, &opened) != 0 || ::stat(path.c_str(), &named) != 0 || opened.st_ino != named.st_ino) {
-    fail("{} was replaced while it was being opened\n  try again", path.string());
-  }
-  Skeleton skeleton = skeleton_of(archive);
-  const auto file_size = static_cast<std::size_t>(opened.st_size);
-  const auto file = mapping == Mapping::kAttributes && skeleton.has_native
-                        ? nullptr
-                        : std::make_shared<MappedFile>(descriptor, file_size,
-                                                       /*keeps_pages=*/skeleton.sets_state || skeleton.has_native);
-
+  MappedArchive archive(path);
+  Skeleton skeleton = skeleton_of(archive.reader());
   using Storages = std::vector<std::pair<std::string, c10::Storage>>;
-  const auto storages_in = [&](std::string_view folder, const std::shared_ptr<MappedFile>& source) {
+  const auto storages_in = [&](std::string_view folder) {
     Storages storages;
-    for (const std::string& name : archive.getAllRecords()) {
+    for (const std::string& name : archive.reader().getAllRecords()) {
       if (name.starts_with(folder) && name != folder) {
-        storages.emplace_back(name.substr(folder.size()),
-                              c10::Storage(c10::Storage::use_byte_size_t(), archive.getRecordSize(name),
-                                           bytes_of(archive, name, source, file_size)));
+        storages.emplace_back(name.substr(folder.size()), archive.storage(name));
       }
     }
     return storages;
   };
+  const bool keeps_pages = skeleton.sets_state || skeleton.has_native;
+  if (mapping == Mapping::kAll) {
+    archive.map(keeps_pages);
+  }
+  const Storages constants = storages_in("constants/");
+  if (mapping == Mapping::kAttributes && !skeleton.has_native) {
+    archive.map(keeps_pages);
+  }
+  const Storages attributes = storages_in("data/");
+
   const auto context = std::make_shared<jit::DeserializationStorageContext>();
   const auto offer = [&](const Storages& storages) {
     std::destroy_at(context.get());  // The context has no method that clears it.
@@ -137,8 +110,7 @@ jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
     }
   };
   // The constants and the attributes both number their storages from zero, and the loader reads them in that order.
-  const Storages attributes = storages_in("data/", file);
-  offer(storages_in("constants/", mapping == Mapping::kAll ? file : nullptr));
+  offer(constants);
   const auto bytes = std::make_shared<WatchedBytes>(std::move(skeleton.bytes));
   const auto package = std::make_shared<PyTorchStreamReader>(bytes);
   bytes->watch(package->getRecordOffset(in_package("data.pkl")), [&] { offer(attributes); });

@@ -10,6 +10,8 @@
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "archive/exported_file.h"
+#include "archive/mapped_archive.h"
 
 namespace cleave {
 namespace {
@@ -18,9 +20,11 @@ namespace fs = std::filesystem;
 using caffe2::serialize::PyTorchStreamReader;
 
 constexpr std::string_view kExport =
-    "load the model in PyTorch 2.15 or earlier, script or trace it, and write it with torch.jit.save";
+    "load the model in PyTorch, export it with torch.export.export, and write that with torch.export.save";
 
-void check_archive(const fs::path& path) {
+enum class Format : std::uint8_t { kTorchScript, kExported };
+
+Format format_of(const fs::path& path) {
   const auto refuse = [&](std::string_view what, std::string_view remedy = kExport) {
     fail("{} is {}\n  {}", path.string(), what, remedy);
   };
@@ -38,25 +42,27 @@ void check_archive(const fs::path& path) {
   }
   if (!start.starts_with("PK")) {
     const bool is_long = start.size() > 8;
-    refuse(is_long && start[0] == '\x08' && start[2] == '\x12' ? "an ONNX model, not a TorchScript file"
+    refuse(is_long && start[0] == '\x08' && start[2] == '\x12' ? "an ONNX model, not a .pt2 or TorchScript file"
            : is_long && start[7] == '\0' && start[8] == '{'    ? "a safetensors file, which has weights and no code"
-           : start.starts_with('\x80')                         ? "a pickle or an old checkpoint, not a TorchScript file"
-                                                               : "not a TorchScript file");
+           : start.starts_with('\x80')                         ? "a pickle or an old checkpoint, not a .pt2 or TorchScript file"
+                                                               : "not a .pt2 or TorchScript file");
   }
   try {
     PyTorchStreamReader archive(path.string());
     if (archive.hasRecord("bytecode.pkl")) {
       refuse(kMobile, kBeforeMobile);
     }
+    if (archive.hasRecord("archive_format")) {
+      return Format::kExported;
+    }
     if (!archive.hasRecord("constants.pkl")) {
-      refuse(archive.hasRecord("data.pkl")
-                 ? "a checkpoint from torch.save, such as a state_dict, without TorchScript code"
-             : archive.hasRecord("archive_format") ? "a .pt2 file from torch.export, not a TorchScript file"
-                                                   : "a PyTorch archive without TorchScript code");
+      refuse(archive.hasRecord("data.pkl") ? "a checkpoint from torch.save, such as a state_dict, without the model's code"
+                                           : "a PyTorch archive without the model's code");
     }
   } catch (const c10::Error&) {
     refuse("damaged or cut off, or an archive of another kind", "copy or export the model again");
   }
+  return Format::kTorchScript;
 }
 
 [[noreturn]] void explain_load_failure(const fs::path& path, std::string_view message) {
@@ -84,16 +90,37 @@ void check_archive(const fs::path& path) {
                     : "the file may be damaged, or from a newer PyTorch; export it again");
 }
 
-/// Whether data.pkl has a short string with this prefix. Its 4-byte length comes first, and so ends in three zeros.
-bool has_pickled_text(const fs::path& path, std::string_view start) {
+jit::Module import_file(const fs::path& path, const ExportedLoad& how) {
+  constexpr std::size_t kLongestCause = 300;
+  constexpr std::string_view kDamaged = "the file may be damaged, or from a newer PyTorch; export it again";
+  try {
+    jit::Module module = read_exported(path, how);
+    attach_extra_files(module, path);
+    return module;
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    const std::size_t end = message.rfind("\n  ");
+    fail("cannot load {}: {}\n  {}", path.string(), one_line(message.substr(0, std::min(end, kLongestCause))), end == std::string_view::npos ? kDamaged : message.substr(end + 3, kLongestCause));
+  } catch (const std::exception& error) {
+    explain_load_failure(path, error.what());
+  }
+}
+
+/// Whether a record of an archive contains one of these texts. False if it cannot be read.
+bool has_text(const fs::path& path, const char* record, const std::vector<std::string>& texts) {
   try {
     PyTorchStreamReader archive(path.string());
-    const auto [data, size] = archive.getRecord("data.pkl");
-    return std::string_view(static_cast<const char*>(data.get()), size).find(std::string(3, '\0').append(start)) !=
-           std::string_view::npos;
+    const auto [data, size] = archive.getRecord(record);
+    const std::string_view content(static_cast<const char*>(data.get()), size);
+    return std::ranges::any_of(texts, [&](const std::string& text) { return content.find(text) != std::string_view::npos; });
   } catch (const c10::Error&) {
     return false;
   }
+}
+
+/// The start of a short string in a pickle. Its 4-byte length comes first, and so ends in three zeros.
+std::string pickled_start(std::string_view start) {
+  return std::string(3, '\0').append(start);
 }
 
 }  // namespace
@@ -103,7 +130,9 @@ bool is_archive(const fs::path& path) {
 }
 
 torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> map_location) {
-  check_archive(path);
+  if (format_of(path) == Format::kExported) {
+    return import_file(path, {.location = map_location});
+  }
   try {
     torch::jit::Module module = torch::jit::load(path.string(), map_location);
     attach_extra_files(module, path);
@@ -114,7 +143,9 @@ torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> 
 }
 
 torch::jit::Module map_module(const fs::path& path, Mapping mapping) {
-  check_archive(path);
+  if (format_of(path) == Format::kExported) {
+    return import_file(path, {.is_mapped = true, .location = c10::kCPU});
+  }
   try {
     torch::jit::Module module = map_archive(path, mapping);
     attach_extra_files(module, path);
@@ -124,12 +155,21 @@ torch::jit::Module map_module(const fs::path& path, Mapping mapping) {
   }
 }
 
+std::optional<std::pair<jit::Module, Plan>> map_source_of_placed(const fs::path& path) {
+  if (format_of(path) != Format::kExported || !PyTorchStreamReader(path.string()).hasRecord(kPlanRecord)) {
+    return std::nullopt;
+  }
+  return std::pair(import_file(path, {.is_mapped = true, .location = c10::kCPU, .as_before_placing = true}),
+                   Plan::from_json(MappedArchive(path).text(kPlanRecord)));
+}
+
 bool uses_simulated_devices(const fs::path& path) {
-  return has_pickled_text(path, "privateuseone:") || has_pickled_text(path, "sim:");
+  return has_text(path, "data.pkl", {pickled_start("privateuseone:"), pickled_start("sim:")}) ||
+         has_text(path, kProgramRecord, {R"("type":"privateuseone")", R"("type": "sim")"});
 }
 
 bool has_attribute(const fs::path& path, std::string_view name) {
-  return has_pickled_text(path, name);
+  return has_text(path, "data.pkl", {pickled_start(name)});
 }
 
 }  // namespace cleave

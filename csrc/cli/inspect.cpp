@@ -15,6 +15,7 @@
 #include "transform/prune/places.h"
 #include "views/table.h"
 #include "views/views.h"
+#include "export/importer.h"
 
 namespace cleave::cli {
 namespace {
@@ -119,7 +120,7 @@ std::string inspect(const Options& options) {
     const Analysis analysis = analyze_methods(module, {options.method}, /*move_random_ops=*/false);
     add_names(module, options.method, report);
     add_nodes(analysis.graph, report);
-    if (has_example(options)) {
+    if (has_example(options) || exported::source_of(module) != nullptr) {
       add_memory(size_values(analysis, {bind_example(module, options.method, example_for(module, options))}), report);
     }
   }

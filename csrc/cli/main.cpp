@@ -64,7 +64,7 @@ CLI::App* add_reader(CLI::App& app, const std::string& name, const std::string& 
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, Options& options,
                       Command command) {
   CLI::App* sub = add_reader(app, name, description, options, command);
-  sub->get_option("file")->description("A TorchScript file");
+  sub->get_option("file")->description("A .pt2 file from torch.export, or a TorchScript file");
   CLI::Option* input = add_shapes(sub, "--input", options.input, "One for each argument: 1x3x224x224, 2x16:int64");
   sub->add_option("--inputs", options.inputs, "The arguments, as a tuple or a dict from torch.save")
       ->type_name("FILE")
@@ -179,7 +179,7 @@ void add_commands(CLI::App& app, Options& options) {
 
   CLI::App* split = add_command(app, "split", "Write a drop-in module that runs on the devices", options, cli::split);
   add_plan_or_planning(split, options);
-  split->add_option("-o,--output", options.output, "The split module")->type_name("FILE")->required();
+  split->add_option("-o,--output", options.output, "The split: TorchScript, or a placed .pt2")->type_name("FILE")->required();
 
   CLI::App* show = add_reader(app, "show", "Print a saved plan, or write it in another form", options, cli::show);
   add_views(show, options);
@@ -243,7 +243,7 @@ void add_commands(CLI::App& app, Options& options) {
 int run_command(int count, char** arguments) {
   cleave::allow_progress_bars();
   Options options;
-  CLI::App app("Splits a TorchScript model over several devices.", "cleave");
+  CLI::App app("Splits a PyTorch model over several devices.", "cleave");
   app.set_version_flag("--version", "cleave " CLEAVE_VERSION " (LibTorch " TORCH_VERSION ")");
   app.require_subcommand(1);
   app.footer("Example:\n  cleave split model.pt --input 1x3x224x224 --device cuda:0=8GiB --device cpu -o split.pt");

@@ -17,6 +17,7 @@
 #include "support/text.h"
 #include "transform/pipeline/execution_plan.h"
 #include "transform/split/relocate.h"
+#include "frontend/examples.h"
 
 namespace cleave::cli {
 namespace {
@@ -68,6 +69,9 @@ Config config_for(const Options& options) {
 }
 
 Inputs random_example(const jit::Module& module, const std::string& method, const std::vector<std::string>& shapes) {
+  if (shapes.empty()) {
+    return example_or_default(module, method, {});
+  }
   Inputs inputs = make_inputs(shapes);
   const std::vector<c10::Argument>& arguments = find_method(module, method).function().getSchema().arguments();
   for (std::size_t i = 0; i < inputs.size() && i + 1 < arguments.size(); ++i) {

@@ -46,7 +46,7 @@ bool is_private(const c10::IValue& value, const std::vector<c10::IValue>& public
       public_values, [&](const c10::IValue& each) { return each.tagKind() == value.tagKind() && each == value; });
 }
 
-Json outline(const c10::IValue& value, const std::vector<c10::IValue>& public_values) {
+Json outline(const c10::IValue& value, const std::vector<c10::IValue>& public_values, bool marks_lists) {
   if (value.isTensor()) {
     return outline_tensor(value.toTensor());
   }
@@ -56,13 +56,13 @@ Json outline(const c10::IValue& value, const std::vector<c10::IValue>& public_va
   Json items = Json::array();
   if (value.isList() || value.isTuple()) {
     for (const c10::IValue& item : items_of(value)) {
-      items.push_back(outline(item, public_values));
+      items.push_back(outline(item, public_values, marks_lists));
     }
-    return items;
+    return marks_lists && value.isList() ? Json{{"list", items}} : items;
   }
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
-      items.push_back(Json::array({outline(entry.key(), public_values), outline(entry.value(), public_values)}));
+      items.push_back(Json::array({outline(entry.key(), public_values, marks_lists), outline(entry.value(), public_values, marks_lists)}));
     }
     return {{"dict", items}};
   }
@@ -116,6 +116,16 @@ c10::IValue stand_in(const JsonView& json) {
   if (const std::optional<JsonView> opaque = json.find("opaque")) {
     fail("the example had {}, which a plan does not record", opaque->text());
   }
+  if (json.find("keyword")) {
+    return json.find("value") ? stand_in(json["value"]) : c10::IValue();
+  }
+  if (const std::optional<JsonView> items = json.find("list")) {
+    c10::impl::GenericList list(c10::AnyType::get());
+    for (const JsonView& item : items->items()) {
+      list.push_back(stand_in(item));
+    }
+    return list;
+  }
   const std::optional<JsonView> entries = json.find("dict");
   if (!entries) {
     const std::optional<JsonView> requires_grad = json.find("requires_grad");
@@ -133,11 +143,14 @@ c10::IValue stand_in(const JsonView& json) {
 
 }  // namespace
 
-std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values) {
+std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values,
+ const std::optional<std::vector<std::string>>& keywords) {
   Json arguments = Json::array();
   for (const c10::IValue& value : example) {
     if (!value.isModule()) {
-      arguments.push_back(outline(value, public_values));
+      const std::string keyword = keywords ? keywords->at(arguments.size()) : "";
+      const Json own = outline(value, public_values, keywords.has_value());
+      arguments.push_back(keyword.empty() ? own : Json{{"keyword", keyword}, {"value", own}});
     }
   }
   return arguments.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);

@@ -7,7 +7,11 @@
 namespace cleave {
 
 /// An example's outline: JSON with the shapes and dtypes of its arguments. `public_values` are recorded as they are.
-std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values);
+///
+/// An exported method gives `keywords`: a name for each argument that is one, and "" for the others. The outline then
+/// has those, and tells lists from tuples, so that Python can export the model again in the same way.
+std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values,
+                            const std::optional<std::vector<std::string>>& keywords = std::nullopt);
 
 /// Rebuilds arguments from an outline, with tensors of zeros. Throws for a value that the outline left out.
 Inputs stand_in_example(const std::string& outline);

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/api/function_impl.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/jit/serialization/pickle.h>
 
 #include <algorithm>
 
@@ -12,6 +14,8 @@
 #include "ir/values.h"
 #include "plan/profile_json.h"
 #include "support/fail.h"
+#include "export/importer.h"
+#include "frontend/inputs.h"
 
 namespace cleave {
 namespace {
@@ -45,7 +49,46 @@ std::vector<c10::IValue> values_in_code(const jit::Module& module, const std::st
   return values;
 }
 
+/// The sample inputs of an exported program, on the host. Nothing if it has none, or if they need Python to be read.
+std::optional<Inputs> sample_in(const exported::Source& source) {
+  try {
+    const c10::IValue call = jit::pickle_load({source.sample.begin(), source.sample.end()});
+    Inputs arguments = call.toTupleRef().elements().at(0).toTupleRef().elements().vec();
+    for (const auto& keyword : call.toTupleRef().elements().at(1).toGenericDict()) {
+      arguments.push_back(keyword.value());
+    }
+    DeepCopy to_host([](const at::Tensor& tensor) { return tensor.detach().cpu(); });
+    return c10::fmap(arguments, std::ref(to_host));
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// For an exported method: the name of each argument that is a keyword, and "" for the others.
+std::optional<std::vector<std::string>> exported_keywords(const jit::Module& module, const std::string& method) {
+  if (exported::source_of(module) == nullptr) {
+    return std::nullopt;
+  }
+  return c10::fmap(c10::ArrayRef(find_method(module, method).function().getSchema().arguments()).slice(1),
+                   [](const c10::Argument& each) { return each.kwarg_only() ? each.name() : std::string(); });
+}
+
 }  // namespace
+
+Inputs example_or_default(const jit::Module& module, const std::string& method, const Inputs& example) {
+  const exported::Source* source = exported::source_of(module);
+  if (!example.empty() || source == nullptr || method != "forward") {
+    return example;
+  }
+  if (std::optional<Inputs> sample = sample_in(*source)) {
+    return *std::move(sample);
+  }
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  DeepCopy fill([&](const at::Tensor& hint) {
+    return random_input(describe(hint), {hint.sizes().vec(), hint.scalar_type()}, generator);
+  });
+  return c10::fmap(source->hinted, std::ref(fill));
+}
 
 Examples bind_examples(const torch::jit::Module& module, const std::vector<Method>& methods) {
   Examples examples;
@@ -56,7 +99,7 @@ Examples bind_examples(const torch::jit::Module& module, const std::vector<Metho
       examples.methods.push_back(method.name);
       all.emplace_back();
     }
-    all[at].push_back(bind_example(module, method.name, method.example));
+    all[at].push_back(bind_example(module, method.name, example_or_default(module, method.name, method.example)));
   }
   for (std::vector<Inputs>& own : all) {
     std::ranges::stable_sort(own, std::greater{}, bytes_of);
@@ -65,7 +108,7 @@ Examples bind_examples(const torch::jit::Module& module, const std::vector<Metho
   for (std::size_t at = 0; at < all.size(); ++at) {
     const std::vector<c10::IValue> public_values = values_in_code(module, examples.methods[at]);
     for (const Inputs& example : all[at]) {
-      examples.outlines.push_back({examples.methods[at], outline_example(example, public_values)});
+      examples.outlines.push_back({examples.methods[at], outline_example(example, public_values, exported_keywords(module, examples.methods[at]))});
       if (&example != &all[at].front()) {
         examples.others.emplace_back(examples.largest)[at] = example;
       }

@@ -17,6 +17,10 @@ struct Examples {
   std::vector<Plan::Example> outlines{};
 };
 
+/// `example`, unless it is empty and the method was imported from an exported program. It is then the program's sample
+/// inputs, or else random tensors of the sizes that it was exported with.
+Inputs example_or_default(const jit::Module& module, const std::string& method, const Inputs& example);
+
 /// Throws, with the signature, for an example that does not match its method.
 Examples bind_examples(const torch::jit::Module& module, const std::vector<Method>& methods);
 

@@ -100,21 +100,24 @@ void require_room(std::string_view what, const Shape& shape) {
   }
 }
 
+at::Tensor random_input(std::string_view what, const Shape& shape, const at::Generator& generator) {
+  require_room(what, shape);
+  const auto& [sizes, dtype] = shape;
+  try {
+    return c10::isIntegralType(dtype, /*includeBool=*/true) ? at::randint(2, sizes, generator, dtype)
+                                                            : at::randn(sizes, generator, dtype);
+  } catch (const c10::NotImplementedError&) {
+    fail("PyTorch draws no random numbers for the input {}\n  give a tensor of that dtype with --inputs", what);
+  } catch (const c10::Error&) {
+    fail("the input {} is too large for this machine's memory\n  check its sizes", what);
+  }
+}
+
 Inputs make_inputs(const std::vector<std::string>& specifications) {
   const at::Generator generator = at::detail::createCPUGenerator(0);
   Inputs inputs;
   for (const std::string& specification : specifications) {
-    const auto [sizes, dtype] = parse_shape(specification);
-    require_room(specification, {sizes, dtype});
-    try {
-      inputs.emplace_back(c10::isIntegralType(dtype, /*includeBool=*/true) ? at::randint(2, sizes, generator, dtype)
-                                                                           : at::randn(sizes, generator, dtype));
-    } catch (const c10::NotImplementedError&) {
-      fail("PyTorch draws no random numbers for the input {}\n  give a tensor of that dtype with --inputs",
-           specification);
-    } catch (const c10::Error&) {
-      fail("the input {} is too large for this machine's memory\n  check its sizes", specification);
-    }
+    inputs.emplace_back(random_input(specification, parse_shape(specification), generator));
   }
   return inputs;
 }

@@ -9,12 +9,19 @@
 #include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "support/fail.h"
+#include "ir/builder.h"
 
 namespace cleave {
 namespace {
 
 /// Limits nesting, because Cleave's passes and LibTorch recurse on blocks and could overflow the stack.
 constexpr int kDeepest = 500;
+
+constexpr std::string_view kFlatCall = "flat_call::";
+
+bool is_flat_call(const jit::ScopePtr& scope) {
+  return scope && !scope->isRoot() && std::string_view(scope->name().toQualString()).starts_with(kFlatCall);
+}
 
 /// Tracing gives a module's second call the method `forward1`.
 bool is_forward(std::string_view method) {
@@ -71,7 +78,26 @@ class Inliner {
   struct Frame {
     std::unordered_map<jit::Value*, jit::Value*> values;
     jit::ScopePtr scope;
+    std::unordered_map<const jit::Scope*, jit::ScopePtr> flat_calls{};  ///< The new scope for each of the callee's.
   };
+
+  /// The scope for a node that has the scope `own` in its graph.
+  static jit::ScopePtr scope_for(const jit::ScopePtr& own, Frame& frame) {
+    if (!is_flat_call(own)) {
+      return frame.scope;
+    }
+    if (!frame.flat_calls.contains(own.get())) {
+      const std::string path = child_path(module_path(frame.scope), module_path(own));
+      frame.flat_calls.emplace(own.get(), scope_for(own->parent(), frame)->push(c10::Symbol::scope(path)));
+    }
+    return frame.flat_calls.at(own.get());
+  }
+
+  jit::Value* end_flat_call(const std::vector<jit::Value*>& results, const jit::ScopePtr& scope) {
+    jit::Value* result = emit_pack(*graph_, results);
+    calls_.push_back({.path = module_path(scope), .is_forward = true, .result = result, .last = graph_->insertPoint()->prev(), .scope = scope, .is_traced_tuple = results.size() > 1});
+    return result;
+  }
 
   std::vector<jit::Value*> copy_block(jit::Block* block, const std::vector<jit::Value*>& inputs, Frame& frame) {
     if (++depth_ > kDeepest) {
@@ -111,7 +137,10 @@ class Inliner {
     if (node->kind() == prim::profile || node->kind() == prim::profile_ivalue) {
       return mapped(node->inputs(), frame);
     }
-    const jit::WithCurrentScope scope(*graph_, frame.scope);
+    const jit::WithCurrentScope scope(*graph_, scope_for(node->scope(), frame));
+    if (node->kind() == prim::TupleConstruct && node->hasAttribute(c10::attr::scope)) {
+      return {end_flat_call(mapped(node->inputs(), frame), graph_->current_scope())};
+    }
     if (node->kind() == prim::ConstantChunk) {  // The executor's form of `chunk`, which has no schema.
       jit::Value* chunks = graph_->insert(
           aten::chunk, {frame.values.at(node->input()), node->i(c10::attr::chunks), node->i(c10::attr::dim)});
@@ -123,7 +152,7 @@ class Inliner {
 
     jit::Node* copy = graph_->insertNode(
         graph_->createClone(node, [&](jit::Value* value) { return frame.values.at(value); }, /*copy_blocks=*/false));
-    copy->setScope(frame.scope);
+    copy->setScope(graph_->current_scope());
     if (const std::optional<c10::IValue> answer = answer_of(copy)) {
       copy->destroy();
       return {graph_->insertConstant(*answer)};
@@ -240,6 +269,16 @@ class Inliner {
 
 Inlined inline_calls(jit::Graph& graph, const c10::IValue& self) {
   return Inliner().run(graph, self);
+}
+
+jit::ScopePtr push_flat_call(const jit::ScopePtr& caller, const std::string& path) {
+  return caller->push(c10::Symbol::fromQualString(std::string(kFlatCall) + path));
+}
+
+jit::Node* create_end_of_flat_call(const jit::ScopePtr& call, c10::ArrayRef<jit::Value*> results) {
+  jit::Node* mark = results[0]->owningGraph()->createTuple(results)->i_(c10::attr::scope, 1);
+  mark->setScope(call);
+  return mark;
 }
 
 bool takes_gradients(const jit::Module& module, const std::string& method) {

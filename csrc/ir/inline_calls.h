@@ -15,7 +15,7 @@ struct Call {
   jit::Node* last = nullptr;  ///< The call's last node. For a call with none, the node before, or the parameter node.
   jit::ScopePtr scope;
   bool is_partial = false;
-  /// The result is a tuple made by tracing: the values that the caller went on to use, in the order of those uses.
+  /// The result is a tuple made by tracing or export: the values that the caller went on to use, in an order of its own.
   bool is_traced_tuple = false;
 };
 
@@ -32,6 +32,11 @@ struct Inlined {
 /// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it
 /// leaves calls through module interfaces in place.
 Inlined inline_calls(jit::Graph& graph, const c10::IValue& self);
+
+/// A graph that has no calls, as an imported one, can still tell `inline_calls` of them. The nodes of each call have a
+/// scope from `push_flat_call`, and are followed by a node from `create_end_of_flat_call`, which nothing uses.
+jit::ScopePtr push_flat_call(const jit::ScopePtr& caller, const std::string& path);
+jit::Node* create_end_of_flat_call(const jit::ScopePtr& call, c10::ArrayRef<jit::Value*> results);
 
 /// Whether a method, or anything that it calls, has `autograd.grad` or `backward`.
 bool takes_gradients(const jit::Module& module, const std::string& method);

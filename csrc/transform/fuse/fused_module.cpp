@@ -7,6 +7,7 @@
 #include "support/fail.h"
 #include "transform/fuse/fuse.h"
 #include "transform/split/rewrite.h"
+#include "frontend/examples.h"
 
 namespace cleave {
 namespace {
@@ -39,7 +40,7 @@ c10::IValue to_attribute(const std::vector<AppliedGroup>& groups) {
 
 jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options) {
   check_can_fuse(module);
-  const Inputs bound = bind_example(module, options.method, example);
+  const Inputs bound = bind_example(module, options.method, example_or_default(module, options.method, example));
   jit::Function& method = module.get_method(options.method).function();
   Program program = simplify(*jit::toGraphFunction(method).graph(), module._ivalue(), options.method);
   refuse_opaque(*program.graph, "fuse " + options.method);

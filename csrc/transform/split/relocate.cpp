@@ -1,6 +1,7 @@
 #include "transform/split/relocate.h"
 
 #include "support/interrupt.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -24,6 +25,9 @@ Relocator::Relocator(Relocation how)
 
 at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
   check_interrupt();
+  if (how_ == Relocation::kLabel || !device.is_meta()) {
+    require_data(tensor);
+  }
   if (!is_plain(tensor)) {
     return how_ == Relocation::kLabel ? tensor : tensor.detach().clone().set_requires_grad(tensor.requires_grad());
   }
@@ -31,6 +35,12 @@ at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
   const at::Tensor moved = mover_(tensor);
   const at::Tensor result = how_ == Relocation::kLabel ? claim_device(moved, label_of(device)) : moved;
   return result.set_requires_grad(tensor.requires_grad());
+}
+
+void require_data(const at::Tensor& weight) {
+  if (weight.is_meta()) {
+    fail("the model's weights have no data, so it can only be planned\n  apply the plan to the model with its weights");
+  }
 }
 
 c10::Device label_of(c10::Device device) {

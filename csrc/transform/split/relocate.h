@@ -29,6 +29,9 @@ class Relocator : Immovable {
   StorageMover mover_;
 };
 
+/// Throws for a weight on the meta device.
+void require_data(const at::Tensor& weight);
+
 /// What a tensor that was relocated by label gives as its device.
 c10::Device label_of(c10::Device device);
 

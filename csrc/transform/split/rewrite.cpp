@@ -57,7 +57,7 @@ class Rewriter {
       finish(*function, other.methods[0]);
     }
     add_properties(clone_, module_);
-    clone_.type()->addConstant(kSplitMark, true);
+    mark_as_split(clone_);
     return clone_;
   }
 
@@ -199,6 +199,10 @@ class Rewriter {
 };
 
 }  // namespace
+
+void mark_as_split(const jit::Module& module) {
+  module.type()->addConstant(kSplitMark, true);
+}
 
 bool is_split(const c10::ClassType& type) {
   return type.hasConstant(kSplitMark) || std::ranges::any_of(type.containedTypes(), [](const c10::TypePtr& each) {

@@ -27,6 +27,8 @@ inline constexpr const char* kPlanAttribute = "_cleave_plan";
 /// weights from device to device. `analysis` is used up, as its graphs become the new methods.
 jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation);
 
+void mark_as_split(const jit::Module& module);
+
 /// Whether a class is that of a split module, or has one among its submodules.
 bool is_split(const c10::ClassType& type);
 
