@@ -2,12 +2,6 @@ import json
 import subprocess
 
 import pytest
-import torchscript
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("traces") and not torchscript.IS_PUBLIC:
-        pytest.skip("with this torch, torch_cleave takes no nn.Module")
 
 
 class Command:

@@ -3,13 +3,13 @@
 #include <cleave/cleave.h>
 #include <fmt/ranges.h>
 
+#include "api/storage.h"
+#include "export/importer.h"
 #include "frontend/machine.h"
 #include "runtime/transport/rendezvous.h"
 #include "support/guard.h"
 #include "transform/pipeline/rank_shard.h"
 #include "views/views.h"
-#include "api/storage.h"
-#include "export/importer.h"
 
 namespace cleave {
 
@@ -29,8 +29,9 @@ std::unique_ptr<Engine> start_engine(const jit::Module& split, const PipelineOpt
       fail("the module is not split, or was frozen afterwards\n  give a pipeline what split or apply returns");
     }
     if (exported::source_of(split) != nullptr) {
-      fail("the module was loaded from a placed .pt2 file, which has no stages\n  give the pipeline the file's path, or "
-           "write a TorchScript split");
+      fail(
+          "the module was loaded from a placed .pt2 file, which has no stages\n  give the pipeline the file's path, or "
+          "write a TorchScript split");
     }
     if (std::ranges::count(plan->methods, options.method) == 0) {
       fail("the plan does not split {}\n  it splits: {}", options.method, fmt::join(plan->methods, ", "));

@@ -1,15 +1,15 @@
 #include "api/storage.h"
 
 #include "api/planning.h"
+#include "archive/exported_file.h"
 #include "archive/module_file.h"
 #include "archive/module_writer.h"
 #include "archive/split_files.h"
 #include "frontend/machine.h"
 #include "kernels/group.h"
 #include "support/guard.h"
-#include "transform/pipeline/rank_shard.h"
-#include "archive/exported_file.h"
 #include "support/text.h"
+#include "transform/pipeline/rank_shard.h"
 
 namespace cleave {
 namespace {
@@ -28,8 +28,10 @@ bool names_exported_file(const fs::path& path) {
 }
 
 [[noreturn]] void refuse_as_exported(const fs::path& path) {
-  fail("{} would be a .pt2 file, which is written only from an exported model and its plan\n  name a TorchScript file, "
-       "such as {}", path.string(), fs::path(path).replace_extension(".pt").string());
+  fail(
+      "{} would be a .pt2 file, which is written only from an exported model and its plan\n  name a TorchScript file, "
+      "such as {}",
+      path.string(), fs::path(path).replace_extension(".pt").string());
 }
 
 }  // namespace

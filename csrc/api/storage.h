@@ -11,7 +11,8 @@ namespace cleave {
 /// them.
 torch::jit::Module load_mapped(const std::filesystem::path& path, Mapping mapping = Mapping::kAll);
 
-/// `load` for a pipeline. A placed .pt2 file has no stages, so its plan is applied to the program that it was made from.
+/// `load` for a pipeline. A placed .pt2 file has no stages, so its plan is applied to the program that it was made
+/// from.
 torch::jit::Module load_with_stages(const std::filesystem::path& path);
 
 /// `save` with a plan that needs no revising, and with its analysis.

@@ -1,6 +1,6 @@
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
-#include <ATen/EmptyTensor.h>
 
 #include <algorithm>
 
@@ -20,8 +20,10 @@ class StoredWeights {
          {std::pair(kWeightsFolder, kWeightsTable), std::pair(kConstantsFolder, kConstantsTable)}) {
       const std::string record = std::string(folder) + table;
       if (!archive.reader().hasRecord(record)) {
-        fail("it lacks {}, as is so when all its weights are pickled\n  load it and save it again, with a torch that "
-             "Cleave supports", record);
+        fail(
+            "it lacks {}, as is so when all its weights are pickled\n  load it and save it again, with a torch that "
+            "Cleave supports",
+            record);
       }
       const Json json = parse_json(archive.text(record), table);
       for (const auto& [path, entry] : JsonView(json, table)["config"].pairs(std::identity())) {
@@ -75,7 +77,8 @@ class StoredWeights {
 
   at::Tensor tensor_in(const std::string& record, const JsonView& meta, const std::string& path) {
     if (exported::read_layout(meta["layout"]) != c10::kStrided) {
-      fail("'{}' is sparse, and the archive holds no more than its values\n  export the model with dense weights", path);
+      fail("'{}' is sparse, and the archive holds no more than its values\n  export the model with dense weights",
+           path);
     }
     const at::ScalarType dtype = exported::read_dtype(meta["dtype"]);
     const std::vector<std::int64_t> sizes = sizes_in(meta["sizes"]);
@@ -106,8 +109,9 @@ jit::Module read_exported(const std::filesystem::path& path, const ExportedLoad&
   MappedArchive archive(path);
   const auto has = [&](const char* record) { return archive.reader().hasRecord(record); };
   if (!has(kProgramRecord)) {
-    fail("it has no program called \"model\", as is so after AOTInductor or package_pt2\n  write one program with "
-         "torch.export.save");
+    fail(
+        "it has no program called \"model\", as is so after AOTInductor or package_pt2\n  write one program with "
+        "torch.export.save");
   }
   if (has("byteorder") && archive.text("byteorder") != "little") {
     fail("its weights are big-endian\n  export the model on a little-endian machine");
@@ -121,7 +125,8 @@ jit::Module read_exported(const std::filesystem::path& path, const ExportedLoad&
   methods[0].sample = has(kSampleRecord) ? archive.text(kSampleRecord) : "";
   methods[0].weight = std::ref(weights);
   // A module that is only planned keeps the devices that its code names, which decide where random numbers are drawn.
-  jit::Module module = exported::import_methods(std::move(methods), {.location = how.is_mapped ? std::nullopt : how.location});
+  jit::Module module =
+      exported::import_methods(std::move(methods), {.location = how.is_mapped ? std::nullopt : how.location});
   if (has(kPlanRecord) && !how.as_before_placing) {
     mark_as_split(module);
     module.register_attribute(kPlanAttribute, c10::StringType::get(), archive.text(kPlanRecord));

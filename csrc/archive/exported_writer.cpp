@@ -38,8 +38,10 @@ Bytes checked_bytes(const PlacedProgram& program) {
     const auto [owner, is_new] = owners.try_emplace(weight.tensor.storage().unsafeGetStorageImpl(), &weight);
     bytes += is_new ? static_cast<Bytes>(weight.tensor.storage().nbytes()) : 0;
     if (owner->second->spec.is_persistent != weight.spec.is_persistent) {
-      fail("a .pt2 file cannot express that '{}' and '{}' share memory, as only one is in the state_dict\n  write a "
-           "TorchScript split, such as split.pt", owner->second->spec.path, weight.spec.path);
+      fail(
+          "a .pt2 file cannot express that '{}' and '{}' share memory, as only one is in the state_dict\n  write a "
+          "TorchScript split, such as split.pt",
+          owner->second->spec.path, weight.spec.path);
     }
   }
   return bytes;
@@ -57,7 +59,8 @@ void write_weights(const PlacedProgram& program, bool persistent, caffe2::serial
     const auto [record, is_new] = records.try_emplace(weight.tensor.storage().unsafeGetStorageImpl(), name);
     if (is_new) {
       check_interrupt();
-      const c10::Storage storage = StorageMover([](const at::Tensor& bytes) { return bytes.cpu(); })(weight.tensor).storage();
+      const c10::Storage storage =
+          StorageMover([](const at::Tensor& bytes) { return bytes.cpu(); })(weight.tensor).storage();
       writer.writeRecord(folder + name, storage.data(), storage.nbytes());
     }
     table.emplace_back(weight.spec.path, entry_for(weight, record->second));

@@ -3,9 +3,9 @@
 #include <c10/core/Storage.h>
 #include <caffe2/serialize/inline_container.h>
 
+#include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <cstdio>
 
 #include "archive/mapped_file.h"
 

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <array>
 
+#include "archive/exported_file.h"
 #include "archive/extra_files.h"
+#include "archive/mapped_archive.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/text.h"
-#include "archive/exported_file.h"
-#include "archive/mapped_archive.h"
 
 namespace cleave {
 namespace {
@@ -44,8 +44,8 @@ Format format_of(const fs::path& path) {
     const bool is_long = start.size() > 8;
     refuse(is_long && start[0] == '\x08' && start[2] == '\x12' ? "an ONNX model, not a .pt2 or TorchScript file"
            : is_long && start[7] == '\0' && start[8] == '{'    ? "a safetensors file, which has weights and no code"
-           : start.starts_with('\x80')                         ? "a pickle or an old checkpoint, not a .pt2 or TorchScript file"
-                                                               : "not a .pt2 or TorchScript file");
+           : start.starts_with('\x80') ? "a pickle or an old checkpoint, not a .pt2 or TorchScript file"
+                                       : "not a .pt2 or TorchScript file");
   }
   try {
     PyTorchStreamReader archive(path.string());
@@ -56,8 +56,9 @@ Format format_of(const fs::path& path) {
       return Format::kExported;
     }
     if (!archive.hasRecord("constants.pkl")) {
-      refuse(archive.hasRecord("data.pkl") ? "a checkpoint from torch.save, such as a state_dict, without the model's code"
-                                           : "a PyTorch archive without the model's code");
+      refuse(archive.hasRecord("data.pkl")
+                 ? "a checkpoint from torch.save, such as a state_dict, without the model's code"
+                 : "a PyTorch archive without the model's code");
     }
   } catch (const c10::Error&) {
     refuse("damaged or cut off, or an archive of another kind", "copy or export the model again");
@@ -100,7 +101,8 @@ jit::Module import_file(const fs::path& path, const ExportedLoad& how) {
   } catch (const Error& error) {
     const std::string_view message = error.what();
     const std::size_t end = message.rfind("\n  ");
-    fail("cannot load {}: {}\n  {}", path.string(), one_line(message.substr(0, std::min(end, kLongestCause))), end == std::string_view::npos ? kDamaged : message.substr(end + 3, kLongestCause));
+    fail("cannot load {}: {}\n  {}", path.string(), one_line(message.substr(0, std::min(end, kLongestCause))),
+         end == std::string_view::npos ? kDamaged : message.substr(end + 3, kLongestCause));
   } catch (const std::exception& error) {
     explain_load_failure(path, error.what());
   }
@@ -112,7 +114,8 @@ bool has_text(const fs::path& path, const char* record, const std::vector<std::s
     PyTorchStreamReader archive(path.string());
     const auto [data, size] = archive.getRecord(record);
     const std::string_view content(static_cast<const char*>(data.get()), size);
-    return std::ranges::any_of(texts, [&](const std::string& text) { return content.find(text) != std::string_view::npos; });
+    return std::ranges::any_of(texts,
+                               [&](const std::string& text) { return content.find(text) != std::string_view::npos; });
   } catch (const c10::Error&) {
     return false;
   }

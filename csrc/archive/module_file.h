@@ -1,7 +1,7 @@
 #pragma once
 
-#include <torch/csrc/jit/api/module.h>
 #include <cleave/plan.h>
+#include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>
 #include <optional>

@@ -8,6 +8,7 @@
 #include "api/storage.h"
 #include "cli/request.h"
 #include "cost/memory.h"
+#include "export/importer.h"
 #include "frontend/binding.h"
 #include "partition/strategy.h"
 #include "support/guard.h"
@@ -15,7 +16,6 @@
 #include "transform/prune/places.h"
 #include "views/table.h"
 #include "views/views.h"
-#include "export/importer.h"
 
 namespace cleave::cli {
 namespace {

@@ -179,7 +179,9 @@ void add_commands(CLI::App& app, Options& options) {
 
   CLI::App* split = add_command(app, "split", "Write a drop-in module that runs on the devices", options, cli::split);
   add_plan_or_planning(split, options);
-  split->add_option("-o,--output", options.output, "The split: TorchScript, or a placed .pt2")->type_name("FILE")->required();
+  split->add_option("-o,--output", options.output, "The split: TorchScript, or a placed .pt2")
+      ->type_name("FILE")
+      ->required();
 
   CLI::App* show = add_reader(app, "show", "Print a saved plan, or write it in another form", options, cli::show);
   add_views(show, options);

@@ -7,6 +7,7 @@
 #include "archive/module_file.h"
 #include "frontend/binding.h"
 #include "frontend/config.h"
+#include "frontend/examples.h"
 #include "frontend/inputs.h"
 #include "frontend/machine.h"
 #include "graph/devices.h"
@@ -17,7 +18,6 @@
 #include "support/text.h"
 #include "transform/pipeline/execution_plan.h"
 #include "transform/split/relocate.h"
-#include "frontend/examples.h"
 
 namespace cleave::cli {
 namespace {

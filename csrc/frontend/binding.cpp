@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include "ir/program.h"
 #include "ir/values.h"
 #include "support/fail.h"
@@ -9,11 +10,30 @@
 namespace cleave {
 namespace {
 
+c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type);
+
+/// The value as that type, or nothing if it has no form of that type.
+std::optional<c10::IValue> try_conform(const c10::IValue& value, const c10::TypePtr& type) {
+  try {
+    c10::IValue result = conform(value, type);
+    return result.type()->isSubtypeOf(*type) ? std::optional(std::move(result)) : std::nullopt;
+  } catch (const c10::Error&) {
+    return std::nullopt;
+  }
+}
+
 /// Converts `value` to `type` where only the representation differs: files from `torch.save` have untyped lists.
 c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
   using c10::TypeKind;
   if (type->kind() == TypeKind::OptionalType && !value.isNone()) {
     return conform(value, type->containedType(0));
+  }
+  if (type->kind() == TypeKind::UnionType && !value.type()->isSubtypeOf(*type)) {
+    for (const c10::TypePtr& member : type->containedTypes()) {
+      if (const std::optional<c10::IValue> result = try_conform(value, member)) {
+        return *result;
+      }
+    }
   }
   if (type->kind() == TypeKind::FloatType && value.isInt()) {
     return static_cast<double>(value.toInt());
@@ -38,8 +58,14 @@ c10::IValue conform(const c10::IValue& value, const c10::TypePtr& type) {
     return value;
   }
   const c10::ArrayRef<c10::IValue> items = items_of(value);
-  if (type->kind() == TypeKind::DictType && items.empty()) {  // Python cannot pass an empty dict as it is.
-    return c10::impl::GenericDict(type->containedType(0), type->containedType(1));
+  const auto is_pair = [](const c10::IValue& item) { return item.isTuple() && item.toTupleRef().size() == 2; };
+  // Python cannot pass a dict that is empty or mixed as it is.
+  if (type->kind() == TypeKind::DictType && std::ranges::all_of(items, is_pair)) {
+    c10::impl::GenericDict dict(type->containedType(0), type->containedType(1));
+    for (const c10::IValue& pair : items) {
+      dict.insert(conformed(items_of(pair)[0], dict.keyType()), conformed(items_of(pair)[1], dict.valueType()));
+    }
+    return dict;
   }
   if (type->kind() == TypeKind::ListType) {
     c10::impl::GenericList list(type->containedType(0));

@@ -62,7 +62,8 @@ Json outline(const c10::IValue& value, const std::vector<c10::IValue>& public_va
   }
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
-      items.push_back(Json::array({outline(entry.key(), public_values, marks_lists), outline(entry.value(), public_values, marks_lists)}));
+      items.push_back(Json::array(
+          {outline(entry.key(), public_values, marks_lists), outline(entry.value(), public_values, marks_lists)}));
     }
     return {{"dict", items}};
   }
@@ -144,7 +145,7 @@ c10::IValue stand_in(const JsonView& json) {
 }  // namespace
 
 std::string outline_example(const Inputs& example, const std::vector<c10::IValue>& public_values,
- const std::optional<std::vector<std::string>>& keywords) {
+                            const std::optional<std::vector<std::string>>& keywords) {
   Json arguments = Json::array();
   for (const c10::IValue& value : example) {
     if (!value.isModule()) {

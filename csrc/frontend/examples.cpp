@@ -1,21 +1,21 @@
 #include "frontend/examples.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/api/function_impl.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
 #include <algorithm>
 
+#include "export/importer.h"
 #include "frontend/binding.h"
 #include "frontend/example_json.h"
+#include "frontend/inputs.h"
 #include "frontend/machine.h"
 #include "ir/inline_calls.h"
 #include "ir/values.h"
 #include "plan/profile_json.h"
 #include "support/fail.h"
-#include "export/importer.h"
-#include "frontend/inputs.h"
 
 namespace cleave {
 namespace {
@@ -108,7 +108,9 @@ Examples bind_examples(const torch::jit::Module& module, const std::vector<Metho
   for (std::size_t at = 0; at < all.size(); ++at) {
     const std::vector<c10::IValue> public_values = values_in_code(module, examples.methods[at]);
     for (const Inputs& example : all[at]) {
-      examples.outlines.push_back({examples.methods[at], outline_example(example, public_values, exported_keywords(module, examples.methods[at]))});
+      examples.outlines.push_back(
+          {examples.methods[at],
+           outline_example(example, public_values, exported_keywords(module, examples.methods[at]))});
       if (&example != &all[at].front()) {
         examples.others.emplace_back(examples.largest)[at] = example;
       }

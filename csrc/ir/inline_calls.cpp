@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/builder.h"
 #include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "support/fail.h"
-#include "ir/builder.h"
 
 namespace cleave {
 namespace {
@@ -95,7 +95,12 @@ class Inliner {
 
   jit::Value* end_flat_call(const std::vector<jit::Value*>& results, const jit::ScopePtr& scope) {
     jit::Value* result = emit_pack(*graph_, results);
-    calls_.push_back({.path = module_path(scope), .is_forward = true, .result = result, .last = graph_->insertPoint()->prev(), .scope = scope, .is_traced_tuple = results.size() > 1});
+    calls_.push_back({.path = module_path(scope),
+                      .is_forward = true,
+                      .result = result,
+                      .last = graph_->insertPoint()->prev(),
+                      .scope = scope,
+                      .is_traced_tuple = results.size() > 1});
     return result;
   }
 

@@ -15,7 +15,8 @@ struct Call {
   jit::Node* last = nullptr;  ///< The call's last node. For a call with none, the node before, or the parameter node.
   jit::ScopePtr scope;
   bool is_partial = false;
-  /// The result is a tuple made by tracing or export: the values that the caller went on to use, in an order of its own.
+  /// The result is a tuple made by tracing or export: the values that the caller went on to use, in an order of its
+  /// own.
   bool is_traced_tuple = false;
 };
 

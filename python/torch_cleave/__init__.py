@@ -1,4 +1,4 @@
-"""Splits a TorchScript model over several devices.
+"""Splits a PyTorch model over several devices.
 
     devices = [{"device": "cuda:0", "memory": "8GiB"}, {"device": "cpu"}]
     split = torch_cleave.split(module, (example,), devices=devices)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_cleave._config import Devices, to_json
-from torch_cleave._modules import Example, Model, mapped, to_arguments, to_script, wrap
+from torch_cleave._modules import Example, Model, as_planned, example_of, mapped, to_arguments, to_script, wrap
 from torch_cleave._ops import Error, call, call_long
 from torch_cleave._plan import Plan
 from torch_cleave._profile import Profile
@@ -24,16 +24,18 @@ def _examples(
     return [*(("forward", each) for each in for_forward), *(methods or {}).items()] or [("forward", ())]
 
 
-def _bind(module: Model, examples: list[tuple[str, Example]]) -> tuple[torch.jit.ScriptModule, tuple[object, ...]]:
-    """The module as TorchScript, traced on each method's first example, and the examples as arguments."""
-    scripted = to_script(module, {name: next(each for own, each in examples if own == name) for name, _ in examples})
+def _bind(
+    module: Model, examples: list[tuple[str, Example]], dynamic_shapes: object
+) -> tuple[torch.jit.ScriptModule, tuple[object, ...]]:
+    """The module as TorchScript, and the examples as its arguments."""
+    scripted = to_script(module, examples, dynamic_shapes)
     return scripted, tuple((name, to_arguments(scripted, name, each)) for name, each in examples)
 
 
-def _text_of(plan: Plan) -> str:
+def _checked(plan: Plan) -> Plan:
     if not isinstance(plan, Plan):
         raise Error(f"expected a Plan, and got {type(plan).__name__}\n  read JSON with Plan.from_json")
-    return plan.to_json()
+    return plan
 
 
 def _call_planner(
@@ -43,10 +45,11 @@ def _call_planner(
     devices: Devices,
     examples: Sequence[Example],
     methods: Mapping[str, Example] | None,
+    dynamic_shapes: object = None,
     **keys: object,
 ) -> Any:
     """Calls an operator that plans. `keys` are those of a config, which the library checks."""
-    scripted, pairs = _bind(module, _examples(example, examples, methods))
+    scripted, pairs = _bind(module, _examples(example, examples, methods), dynamic_shapes)
     plain_devices, masks = take_predicates(devices, lambda: call_long("_describe_nodes", scripted._c, pairs))
     return call_long(operator, scripted._c, pairs, to_json(devices=plain_devices, **keys), masks)
 
@@ -60,6 +63,7 @@ def plan(
     strategy: str = "auto",
     objective: str = "latency",
     methods: Mapping[str, Example] | None = None,
+    dynamic_shapes: object = None,
     move_random_ops: bool = False,
     pin: Mapping[str, str | torch.device] | None = None,
     keep_together: Sequence[str] = (),
@@ -86,14 +90,16 @@ def plan(
     """Chooses a device for each node of a model.
 
     Args:
-        module: A ScriptModule, the path of one, or an nn.Module, which is traced.
+        module: An nn.Module, which is exported; an ExportedProgram; a ScriptModule; or the path of a file with either.
         example: The arguments of `forward`, as a tuple or as a dict of keywords. Use the largest that it will get.
+            An exported program's own example is the default.
         devices: In order, each a dict as `Device` describes, or a text such as "cuda:0=8GiB". They need not be
             present if their memory is given. "auto" stands for those of this machine.
         examples: More examples for `forward`. The plan fits them all, and its times are for the largest.
         strategy: "auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based" or "aot_based".
         objective: "latency" or "throughput".
         methods: More methods to split over the same placement of the weights, each with its example.
+        dynamic_shapes: For an nn.Module, as torch.export takes them. By default, each size that can vary does.
         move_random_ops: Lets random operators run on any device, where they draw other numbers.
         pin: Puts a module path or a node on a device, given by its name.
         keep_together: Module paths, each of which stays on one device.
@@ -118,7 +124,9 @@ def plan(
         partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.
     """
     arguments = dict(locals())
-    return Plan.from_json(_call_planner("_plan_methods", mapped(arguments.pop("module")), **arguments))
+    made = Plan.from_json(_call_planner("_plan_methods", mapped(arguments.pop("module")), **arguments))
+    made._dynamic_shapes = dynamic_shapes
+    return made
 
 
 def profile(
@@ -128,38 +136,54 @@ def profile(
     devices: Devices = (),
     examples: Sequence[Example] = (),
     methods: Mapping[str, Example] | None = None,
+    dynamic_shapes: object = None,
     move_random_ops: bool = False,
 ) -> Profile:
     """Times each node on each device, which must be present, and the transfers between them.
 
     The arguments are those of `plan`.
     """
-    scripted, pairs = _bind(module, _examples(example, examples, methods))
+    scripted, pairs = _bind(module, _examples(example, examples, methods), dynamic_shapes)
     plain_devices, _ = take_predicates(devices, lambda: "[]")
     config = to_json(devices=plain_devices, move_random_ops=move_random_ops)
     return Profile.from_json(call_long("_profile_methods", scripted._c, pairs, config))
 
 
-def revise(module: Model, plan: Plan, example: Example | None = None) -> Plan:
+def revise(module: Model, plan: Plan, example: Example | None = None, *, dynamic_shapes: object = None) -> Plan:
     """Verifies a plan that was edited, and computes its stages and figures anew. `apply` and `save` do so themselves.
 
     It sizes the model on tensors like those that it was planned on, unless `example` gives `forward` others.
     """
-    scripted = to_script(mapped(module), {})
+    scripted = as_planned(mapped(module), _checked(plan), example, dynamic_shapes)
     arguments = () if example is None else to_arguments(scripted, "forward", example)
-    return Plan.from_json(call_long("_revise", scripted._c, _text_of(plan), arguments))
+    return plan._edited(call_long("_revise", scripted._c, plan.to_json(), arguments))
 
 
-def to_accelerate(module: Model, plan: Plan) -> dict[str, Any]:
-    """The plan's `device_map` and `max_memory`, as accelerate and transformers take them."""
-    keys: dict[str, Any] = json.loads(call_long("_to_accelerate", to_script(mapped(module), {})._c, _text_of(plan)))
+def to_accelerate(
+    module: Model, plan: Plan, *, example: Example | None = None, dynamic_shapes: object = None
+) -> dict[str, Any]:
+    """The plan's `device_map` and `max_memory`, as accelerate and transformers take them. The rest is as for `apply`."""
+    scripted = as_planned(mapped(module), _checked(plan), example, dynamic_shapes)
+    keys: dict[str, Any] = json.loads(call_long("_to_accelerate", scripted._c, plan.to_json()))
     keys["max_memory"] = {int(key) if key.isdigit() else key: size for key, size in keys["max_memory"].items()}
     return keys
 
 
-def apply(module: Model, plan: Plan) -> torch.jit.ScriptModule:
-    """A drop-in for a ScriptModule, or for the one in a file, that runs as planned. It has its own weights."""
-    return wrap(call_long("apply", to_script(mapped(module, outlives_the_call=True), {})._c, _text_of(plan)))
+def apply(
+    module: Model, plan: Plan, *, example: Example | None = None, dynamic_shapes: object = None
+) -> torch.jit.ScriptModule:
+    """A drop-in for the model that runs as planned. It has its own weights.
+
+    An nn.Module is exported again, on tensors like those that it was planned on.
+
+    Args:
+        module: The model that was planned, or one of the same structure.
+        plan: Its plan.
+        example: For an nn.Module whose example had what a plan does not record, such as a list of numbers.
+        dynamic_shapes: Those that an nn.Module was planned with, if the plan was since read from JSON.
+    """
+    scripted = as_planned(mapped(module, outlives_the_call=True), _checked(plan), example, dynamic_shapes)
+    return wrap(call_long("apply", scripted._c, plan.to_json()))
 
 
 def split(
@@ -184,14 +208,26 @@ def plan_of(module: torch.jit.ScriptModule) -> Plan | None:
 
 
 def load(path: str | os.PathLike[str], map_location: str | torch.device | None = None) -> torch.jit.ScriptModule:
-    """Loads a TorchScript file. Weights land where the file says, or all on `map_location`."""
+    """Loads a .pt2 or TorchScript file. Weights land where the file says, or all on `map_location`."""
     return wrap(call_long("_load", os.fspath(path), None if map_location is None else str(map_location)))
 
 
-def save(module: Model, path: str | os.PathLike[str], plan: Plan | None = None) -> None:
+def save(
+    module: Model,
+    path: str | os.PathLike[str],
+    plan: Plan | None = None,
+    *,
+    example: Example | None = None,
+    dynamic_shapes: object = None,
+) -> None:
     """Saves a module atomically, as an ordinary TorchScript file.
 
     With a plan, it writes the split of the module without touching the plan's devices, which may be absent. For
-    several ranks it writes one file for each instead: "split.rank0.pt" and so on.
+    several ranks it writes one file for each instead: "split.rank0.pt" and so on. To a path that ends in ".pt2", it
+    writes an exported model as a placed program. `example` and `dynamic_shapes` are as for `apply`.
     """
-    call_long("_save", to_script(mapped(module), {})._c, os.fspath(path), None if plan is None else _text_of(plan))
+    if plan is None:
+        scripted = to_script(mapped(module), example_of("forward", example), dynamic_shapes)
+    else:
+        scripted = as_planned(mapped(module), _checked(plan), example, dynamic_shapes)
+    call_long("_save", scripted._c, os.fspath(path), None if plan is None else plan.to_json())

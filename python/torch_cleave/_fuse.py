@@ -14,18 +14,26 @@ class FusedGroup(NamedTuple):
     bytes_saved: int
 
 
-def fuse(module: Model, example: Example, *, method: str = "forward", lone_ops: bool = False) -> torch.jit.ScriptModule:
+def fuse(
+    module: Model,
+    example: Example = (),
+    *,
+    method: str = "forward",
+    lone_ops: bool = False,
+    dynamic_shapes: object = None,
+) -> torch.jit.ScriptModule:
     """A drop-in whose chains of elementwise operators and norm patterns run as one kernel each on the host.
 
     It has its own weights. Its file loads only after `import torch_cleave`.
 
     Args:
-        module: A ScriptModule, the path of one, or an nn.Module, which is traced.
+        module: A model, as `plan` takes it.
         example: The arguments of the method. Later calls may have other shapes.
         method: The method to fuse.
         lone_ops: Also wraps elementwise operators that have no neighbour to join.
+        dynamic_shapes: As for `plan`.
     """
-    scripted = to_script(module, {method: example})
+    scripted = to_script(module, [(method, example)], dynamic_shapes)
     return wrap(call_long("fuse", scripted._c, to_arguments(scripted, method, example), method, bool(lone_ops)))
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_cleave._modules import Model, to_script, wrap
+from torch_cleave._modules import Example, Model, example_of, to_script, wrap
 from torch_cleave._ops import translated
 from torch_cleave._prune import to_names
 
@@ -23,14 +23,14 @@ class DependencyIndex:
 
     It works on a copy of the method, with its calls inlined. Nodes are named as in a plan. A value has the name of the
     node that makes it, with "[1]" for one of several results, or that of its argument or weight. An `If` or a `Loop`
-    stands for all that its blocks do. Lists of nodes are in program order.
+    stands for all that its blocks do. Lists of nodes are in program order. An nn.Module needs an `example`.
 
     Attributes:
         parent: The index of the block around this one, or None.
     """
 
-    def __init__(self, module: Model, method: str = "forward") -> None:
-        compiled = to_script(module, {})._c
+    def __init__(self, module: Model, method: str = "forward", *, example: Example | None = None) -> None:
+        compiled = to_script(module, example_of(str(method), example))._c
         self._native: Any = translated(torch.classes.cleave._DependencyIndex, compiled, str(method))
         self.parent: DependencyIndex | None = None
 

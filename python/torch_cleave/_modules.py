@@ -1,18 +1,22 @@
 """From what users pass as a model and as examples, to a ScriptModule and positional arguments."""
 
-import copy
+import dataclasses
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.jit._recursive import wrap_cpp_module
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import SUPPORTED_NODES, tree_leaves
 
-from torch_cleave._ops import Error, call_long
+from torch_cleave._ops import Error, call, call_long, first_line
+from torch_cleave._plan import Plan
 
-Model = torch.nn.Module | str | os.PathLike[str]
+Model = torch.nn.Module | ExportedProgram | str | os.PathLike[str]
 Example = tuple[Any, ...] | Mapping[str, Any] | torch.Tensor
+Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def wrap(compiled: Any) -> torch.jit.ScriptModule:
@@ -27,47 +31,78 @@ def mapped(model: Model, *, outlives_the_call: bool = False) -> Model:
     return model
 
 
-def to_script(model: Model, examples: Mapping[str, Example]) -> torch.jit.ScriptModule:
+def is_python_module(model: Model) -> bool:
+    return isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+
+
+def example_of(method: str, example: Example | None) -> list[tuple[str, Example]]:
+    """A method's one example, or none, as `to_script` takes it."""
+    return [] if example is None else [(method, example)]
+
+
+def to_script(
+    model: Model, examples: Sequence[tuple[str, Example]] = (), dynamic_shapes: object = None
+) -> torch.jit.ScriptModule:
+    """An nn.Module is exported on the largest example of each method. Any other model needs none."""
+    if not is_python_module(model):
+        return _without_capture(model, dynamic_shapes)
+    if not examples:
+        raise Error("an nn.Module must be exported, which takes an example\n  give the arguments of forward as example")
+    largest = {name: max((each for own, each in examples if own == name), key=_bytes_of) for name, _ in examples}
+    return _captured(model, {name: _to_call(each) for name, each in largest.items()}, dynamic_shapes)
+
+
+def as_planned(model: Model, plan: Plan, example: Example | None, dynamic_shapes: object) -> torch.jit.ScriptModule:
+    """The module that a plan is for. An nn.Module is exported again, on `example` or on what the plan records."""
+    if not is_python_module(model):
+        return _without_capture(model, dynamic_shapes)
+    calls = {} if example is None else {"forward": _to_call(example)}
+    for recorded in json.loads(plan.to_json())["examples"]:  # Each method's largest comes first.
+        if recorded["method"] not in calls:
+            calls[recorded["method"]] = _recorded_call(recorded["arguments"])
+    return _captured(model, calls, plan._dynamic_shapes if dynamic_shapes is None else dynamic_shapes)
+
+
+def _without_capture(model: Model, dynamic_shapes: object) -> torch.jit.ScriptModule:
+    if dynamic_shapes is not None:
+        raise Error("dynamic_shapes is for an nn.Module, and this model's sizes are settled\n  leave it out")
     if isinstance(model, torch.jit.ScriptModule):
         return model
     if isinstance(model, str | os.PathLike):
         return wrap(call_long("_load", os.fspath(model), "cpu"))
-    if not isinstance(model, torch.nn.Module):
-        raise Error(f"expected a module or a path, and got {type(model).__name__}")
-    if not hasattr(torch.jit, "trace_module"):
-        raise Error(
-            f"an nn.Module must be traced, which torch {torch.__version__} cannot do\n"
-            "  pass the path of a TorchScript file that torch 2.15 or earlier wrote, or use Cleave with such a torch"
-        )
-    if not examples:
-        raise Error(
-            "an nn.Module must be traced, which takes an example\n  pass a ScriptModule, from torch.jit.script or trace"
-        )
-    return _trace(model, examples)
+    if not isinstance(model, ExportedProgram):
+        raise Error(f"expected a module, an ExportedProgram or a path, and got {type(model).__name__}")
+    from torch_cleave._exported import import_programs  # PyTorch takes a second to import its exporter.
+
+    return wrap(import_programs({"forward": model}))
 
 
-def _trace(model: torch.nn.Module, examples: Mapping[str, Example]) -> torch.jit.ScriptModule:
-    """Tracing runs the model, so it gets a copy of everything but the parameters."""
-    by_keyword = [isinstance(example, Mapping) for example in examples.values()]
-    if any(by_keyword) and not all(by_keyword):
-        raise Error("to trace several methods, give all their examples as tuples or all as dicts")
-    inputs = {
-        name: tree_map_only(torch.Tensor, torch.clone, dict(example) if isinstance(example, Mapping) else example)
-        for name, example in examples.items()
-    }
-    used_gpus = sorted({each.device.index for each in model.parameters() if each.is_cuda})
+def _captured(model: Any, calls: Mapping[str, Call], dynamic_shapes: object) -> torch.jit.ScriptModule:
+    from torch_cleave._capture import capture  # PyTorch takes a second to import its exporter.
+
+    return wrap(capture(model, calls, dynamic_shapes))
+
+
+def _bytes_of(example: Example) -> int:
+    leaves = tree_leaves(_to_call(example))
+    return sum(each.numel() * each.element_size() for each in leaves if isinstance(each, torch.Tensor))
+
+
+def _to_call(example: Example) -> Call:
+    if isinstance(example, Mapping):
+        return (), dict(example)
+    return example if isinstance(example, tuple) else (example,), {}
+
+
+def _recorded_call(outlines: list[Any]) -> Call:
+    """Zeros, and the constants, in place of the arguments that a plan outlines."""
     try:
-        stand_in = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
-        with torch.no_grad(), torch.random.fork_rng(used_gpus, device_type="cuda"):
-            traced: torch.jit.ScriptModule = torch.jit.trace_module(
-                stand_in, inputs, check_trace=False, strict=False, example_inputs_is_kwarg=all(by_keyword)
-            )
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise Error(
-            f"cannot trace {type(model).__name__}: {cause}\n  check the example, or script or trace the model yourself"
-        ) from error
-    return traced
+        values = call("_stand_in_example", json.dumps(outlines))
+    except Error as error:
+        raise Error(f"{first_line(error)}\n  give the example that the model was planned on") from None
+    keywords = [each["keyword"] for each in outlines if isinstance(each, dict) and "keyword" in each]
+    positional = len(values) - len(keywords)
+    return values[:positional], dict(zip(keywords, values[positional:], strict=True))
 
 
 def to_arguments(module: torch.jit.ScriptModule, method: str, example: Example) -> tuple[Any, ...]:
@@ -78,13 +113,18 @@ def to_arguments(module: torch.jit.ScriptModule, method: str, example: Example) 
 def _typed(value: object) -> object:
     """An operator's argument gets its type from its contents, which a list that is empty or mixed does not settle.
 
-    So lists cross as tuples, and the library gives them the types that the method declares.
+    So lists cross as tuples, and such dicts as tuples of pairs. The library gives them the types that the method declares.
     """
     if isinstance(value, list | tuple):
         return tuple(_typed(item) for item in value)
+    if (
+        dataclasses.is_dataclass(value) and type(value) in SUPPORTED_NODES
+    ):  # An exported method takes a dict of its fields.
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _typed({name: field for name, field in fields.items() if field is not None})
     if not torch._C._jit_try_infer_type(value).success():
-        if isinstance(value, Mapping) and not value:
-            return ()
+        if isinstance(value, Mapping):
+            return _typed(list(value.items()))
         raise Error(
             f"the example holds a {type(value).__name__} that TorchScript has no type for\n"
             "  pass tensors, numbers, strings, None, and tuples, lists or dicts of those"

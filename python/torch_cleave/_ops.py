@@ -21,6 +21,11 @@ class Error(RuntimeError):
     __module__ = "torch_cleave"
 
 
+def first_line(error: BaseException) -> str:
+    """The cause in another library's error, which may go on for pages."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
 def translated(function: Callable[..., Any], *arguments: object) -> Any:
     """Calls into the library, whose errors arrive as RuntimeError."""
     try:

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed
 
-from torch_cleave._api import load
-from torch_cleave._modules import Example, to_arguments
+from torch_cleave._modules import Example, to_arguments, wrap
 from torch_cleave._ops import Error, call, call_long
 
 
@@ -138,7 +137,7 @@ class Pipeline:
         backend: str | None = None,
     ) -> None:
         if isinstance(split, str | os.PathLike):
-            split = load(call("_own_file", os.fspath(split)))
+            split = wrap(call_long("_load_with_stages", call("_own_file", os.fspath(split))))
         if not isinstance(split, torch.jit.ScriptModule):
             raise Error(f"expected a split module or its path, and got {type(split).__name__}\n  split it first")
         self._groups = _groups_for(backend, timeout)

@@ -15,6 +15,7 @@ class Plan:
     __module__ = "torch_cleave"
 
     _text: str
+    _dynamic_shapes: object = None  # Those that an nn.Module was exported with, to export it in the same way again.
 
     def __init__(self, *_: object) -> None:
         raise TypeError("a Plan is not made directly\n  use torch_cleave.plan, or Plan.from_json")
@@ -52,7 +53,12 @@ class Plan:
 
     def moved(self, modules: Mapping[str, str]) -> "Plan":
         """The plan with these entries in its `modules`. Its figures are stale until it is revised or applied."""
-        return Plan.from_json(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
+        return self._edited(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
+
+    def _edited(self, text: str) -> "Plan":
+        plan = Plan.from_json(text)
+        plan._dynamic_shapes = self._dynamic_shapes
+        return plan
 
     @property
     def modules(self) -> dict[str, str]:

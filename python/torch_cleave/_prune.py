@@ -3,7 +3,7 @@ from numbers import Integral
 
 import torch
 
-from torch_cleave._modules import Model, to_script, wrap
+from torch_cleave._modules import Example, Model, example_of, to_script, wrap
 from torch_cleave._ops import Error, call_long
 
 Names = str | int | Iterable[str | int]
@@ -28,16 +28,21 @@ def prune(
     reserved: Names | None = None,
     *,
     method: str = "forward",
+    example: Example | None = None,
+    dynamic_shapes: object = None,
 ) -> torch.jit.ScriptModule:
     """A module whose `forward` computes just `outputs`, with its own copy of just the weights that they need.
 
     Args:
-        module: A ScriptModule, or the path of one.
+        module: A model, as `plan` takes it.
         outputs: Module paths ("layer3", or "relu#2" for a second call), node names, or positions in the result.
             Brackets take a part: "lstm[0]". One is returned as it is, and several as a tuple. None means the result.
         inputs: The inner values and original arguments that are the new arguments. None means the original's.
         reserved: Paths of attributes and submodules whose weights stay although they are unused.
         method: The method to prune.
+        example: The method's arguments, which an nn.Module needs to be exported.
+        dynamic_shapes: As for `plan`.
     """
     names = to_names("outputs", outputs), to_names("inputs", inputs), to_names("reserved", reserved)
-    return wrap(call_long("prune", to_script(module, {})._c, *names, str(method)))
+    scripted = to_script(module, example_of(str(method), example), dynamic_shapes)
+    return wrap(call_long("prune", scripted._c, *names, str(method)))

@@ -28,7 +28,6 @@ def resnet(tmp_path_factory):
     return path
 
 
-@pytest.mark.traces
 def test_the_example_that_splits_a_module():
     assert "2 stages" in run(sys.executable, EXAMPLES / "split.py")
 

@@ -83,7 +83,7 @@ def test_python_and_the_command_make_the_same_plan(cleave, tmp_path):
     assert json.loads(plan.to_json()) == expected
 
 
-@pytest.mark.parametrize("make", [scripted, pytest.param(lambda: Net().eval(), marks=pytest.mark.traces)])
+@pytest.mark.parametrize("make", [scripted, lambda: Net().eval()])
 def test_an_example_may_be_keywords(make):
     model, keywords = make(), {"shift": torch.randn(64), "x": torch.randn(2, 64)}
     assert_close(torch_cleave.split(model, keywords, devices=TWO_SIMS)(**keywords), model(**keywords))
@@ -100,8 +100,7 @@ def test_containers_may_be_empty_or_mixed():
     assert_close(torch_cleave.split(model, example, devices=["sim:0"])(*example), model(*example))
 
 
-@pytest.mark.traces
-def test_tracing_leaves_the_module_and_the_generator_alone():
+def test_exporting_leaves_the_module_and_the_generator_alone():
     model, x = nn.Sequential(Net(), nn.Dropout()).train(), torch.randn(2, 64)
     state, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     torch_cleave.split(model, (x,), devices=TWO_SIMS)
@@ -146,7 +145,7 @@ def test_gradients_cross_the_devices():
         (lambda x: torch_cleave.plan(scripted(), (object(),), devices=["cpu"]), "example"),
         (
             lambda x: torch_cleave.plan(Net(), (x[:, :3],), devices=["cpu"]),
-            "cannot trace Net" if torchscript.IS_PUBLIC else "pass the path of a TorchScript file",
+            "cannot export Net",
         ),
         (lambda x: torch_cleave.plan(3, (x,), devices=["cpu"]), "a module or a path"),
         (lambda x: torch_cleave.load("missing.pt"), "missing.pt"),

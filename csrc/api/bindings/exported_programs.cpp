@@ -40,8 +40,10 @@ c10::IValue import_programs(const Texts& names, const Texts& programs, const Tex
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(cleave, library) {
-  library.def("_import(str[] names, str[] programs, str[] samples, Dict(str, Tensor)[] weights, bool training, "
-              "Dict(str, bool)? modes) -> Any", import_programs);
+  library.def(
+      "_import(str[] names, str[] programs, str[] samples, Dict(str, Tensor)[] weights, bool training, "
+      "Dict(str, bool)? modes) -> Any",
+      import_programs);
   library.def("_stand_in_example(str outline) -> Any", [](const std::string& outline) {
     return c10::IValue(c10::ivalue::Tuple::create(stand_in_example(outline)));
   });

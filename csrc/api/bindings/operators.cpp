@@ -29,7 +29,10 @@ using Names = std::vector<std::string>;
 
 torch::jit::Module to_module(const IValue& value) {
   if (!value.isModule()) {
-    fail("expected a ScriptModule, and got {}\n  load it with torch_cleave.load, or pass it to the function of that name in torch_cleave", describe(value));
+    fail(
+        "expected a ScriptModule, and got {}\n  load it with torch_cleave.load, or pass it to the function of that "
+        "name in torch_cleave",
+        describe(value));
   }
   return value.toModule();
 }

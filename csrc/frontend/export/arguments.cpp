@@ -159,7 +159,8 @@ Arguments emit_arguments(jit::Graph& graph, const JsonView& graph_module, const 
   return arguments;
 }
 
-std::vector<c10::IValue> hinted_arguments(const Arguments& arguments, const JsonView& source, const Bindings& bindings) {
+std::vector<c10::IValue> hinted_arguments(const Arguments& arguments, const JsonView& source,
+                                          const Bindings& bindings) {
   std::vector<c10::IValue> leaves;
   for (const Leaf& leaf : arguments.leaves) {
     const Tagged spec = tagged(leaf.spec);

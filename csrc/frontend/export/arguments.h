@@ -10,7 +10,7 @@ namespace cleave::exported {
 
 /// One leaf of a method's arguments.
 struct Leaf {
-  JsonView spec;  ///< Its entry among the graph's inputs: a tensor, a symbolic int or a constant.
+  JsonView spec;       ///< Its entry among the graph's inputs: a tensor, a symbolic int or a constant.
   std::string name{};  ///< As a user would write it: "x", or "batch['ids']".
   jit::Value* value = nullptr;
 };

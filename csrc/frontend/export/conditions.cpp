@@ -102,7 +102,8 @@ class ConditionEmitter {
     require(aten::eq, {leaf.name + ".dim()", graph_.insert(aten::dim, {leaf.value})}, std::ssize(sizes),
             std::to_string(sizes.size()));
     for (std::int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
-      check_size({fmt::format("{}.size({})", leaf.name, dim), graph_.insert(aten::size, {leaf.value, dim})}, sizes[dim]);
+      check_size({fmt::format("{}.size({})", leaf.name, dim), graph_.insert(aten::size, {leaf.value, dim})},
+                 sizes[dim]);
     }
   }
 

@@ -23,7 +23,8 @@ struct SourceHolder {
 };
 
 std::unordered_set<std::string> module_paths_in(const JsonView& graph_module) {
-  const auto paths = list_of([](const JsonView& call) { return call["fqn"].text(); })(graph_module["module_call_graph"]);
+  const auto paths =
+      list_of([](const JsonView& call) { return call["fqn"].text(); })(graph_module["module_call_graph"]);
   return {paths.begin(), paths.end()};
 }
 

@@ -13,8 +13,8 @@ namespace cleave::exported {
 
 /// What a module keeps of the program that its `forward` was imported from. None of it is saved with the module.
 struct Source {
-  std::string program{};  ///< The JSON.
-  std::string sample{};   ///< The export's example, as torch.save writes `(args, kwargs)`. It may be empty.
+  std::string program{};              ///< The JSON.
+  std::string sample{};               ///< The export's example, as torch.save writes `(args, kwargs)`. It may be empty.
   std::vector<c10::IValue> hinted{};  ///< Arguments of the export's sizes, whose tensors have no data.
 };
 
@@ -28,7 +28,7 @@ struct MethodToImport {
 
 /// An exported graph has each module's mode, training or eval, baked in. The imported method raises in another.
 struct Modes {
-  bool training = false;                  ///< The mode of the modules that are not listed.
+  bool training = false;                   ///< The mode of the modules that are not listed.
   std::map<std::string, bool> required{};  ///< By module path: those whose mode the graph depends on.
 };
 

@@ -14,7 +14,8 @@ struct StackEntry {
   std::string path;
 };
 
-/// The calls that a node was made in, outermost first, without the root's. Paths that are not in `modules` are left out.
+/// The calls that a node was made in, outermost first, without the root's. Paths that are not in `modules` are left
+/// out.
 std::vector<StackEntry> module_stack(const JsonView& node, const std::unordered_set<std::string>& modules);
 
 /// An exported graph is flat. This gives its nodes the scopes of the module calls that they came from, and marks where

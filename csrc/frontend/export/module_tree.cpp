@@ -57,8 +57,8 @@ void ModuleTree::add_attribute(const std::string& path, const c10::IValue& value
     fail("'{}' is no path of a module or a weight", path);
   }
   const jit::Module owner = module_at(parent_of(path));
-  const std::size_t slot =
-      owner.type()->addAttribute(last_name(path), declared_type(value), role == Role::kParameter, role == Role::kBuffer);
+  const std::size_t slot = owner.type()->addAttribute(last_name(path), declared_type(value), role == Role::kParameter,
+                                                      role == Role::kBuffer);
   owner._ivalue()->setSlot(slot, value);
   attributes_.emplace(path, value);
 }

@@ -23,7 +23,8 @@ class ModuleTree {
   /// The module at a path. It is made, with those around it, if it is missing.
   jit::Module module_at(const std::string& path);
 
-  /// Adds a weight, unless it is there already, and returns its path. That differs from `path` if another tensor has it.
+  /// Adds a weight, unless it is there already, and returns its path. That differs from `path` if another tensor has
+  /// it.
   std::string add_weight(std::string path, const at::Tensor& tensor, Role role);
 
   /// Emits the read of a submodule or an attribute. `reads` has the graph's earlier ones, with `self` under "".

@@ -121,8 +121,8 @@ class ArgumentReader {
           (kind == TypeKind::IntType || kind == TypeKind::FloatType || kind == TypeKind::BoolType)) {
         const at::ScalarType whole = kind == TypeKind::BoolType ? at::kBool : at::kLong;
         jit::Value* number = kind == TypeKind::BoolType ? emit_number_as(inputs[i], c10::IntType::get()) : inputs[i];
-        inputs[i] =
-            graph_.insert(aten::scalar_tensor, {number}, {{"dtype", kind == TypeKind::FloatType ? at::kDouble : whole}});
+        inputs[i] = graph_.insert(aten::scalar_tensor, {number},
+                                  {{"dtype", kind == TypeKind::FloatType ? at::kDouble : whole}});
         may_change_dtype_ = true;
       }
     }
@@ -223,8 +223,10 @@ void OperatorEmitter::emit_call(const JsonView& node, const c10::FunctionSchema&
 
   const std::vector<const jit::Value*> targets = written(schema, inputs);
   if (std::ranges::any_of(targets, [&](const jit::Value* each) { return reinterpreted_.contains(each); })) {
-    fail("{} writes to a tensor that is also viewed with another dtype, which TorchScript cannot express\n"
-         "  clone the tensor before that view", schema.name());
+    fail(
+        "{} writes to a tensor that is also viewed with another dtype, which TorchScript cannot express\n"
+        "  clone the tensor before that view",
+        schema.name());
   }
   const bool hides_write =
       std::ranges::any_of(targets, [&](const jit::Value* each) { return context.outside_no_grad.contains(each); });
@@ -284,7 +286,8 @@ std::vector<const jit::Value*> OperatorEmitter::written(const c10::FunctionSchem
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (schema.is_mutable({c10::SchemaArgType::input, i})) {
       jit::Node* maker = inputs[i]->node();
-      for (const jit::Value* tensor : maker->kind() == prim::ListConstruct ? maker->inputs().vec() : Inputs{inputs[i]}) {
+      for (const jit::Value* tensor :
+           maker->kind() == prim::ListConstruct ? maker->inputs().vec() : Inputs{inputs[i]}) {
         bases.push_back(base_of(tensor));
       }
     }
@@ -318,8 +321,10 @@ std::optional<at::ScalarType> OperatorEmitter::autocast_dtype(const JsonView& no
   }
   if (std::ranges::any_of(given, is_eligible_for_autocast) && std::ranges::count(given, dtype) == 0 &&
       !find_input(node, "dtype")) {
-    fail("autocast changes dtypes inside {}, where Cleave cannot see how\n  write the casts out, with "
-         "program.run_decompositions({{}})", schema.name());
+    fail(
+        "autocast changes dtypes inside {}, where Cleave cannot see how\n  write the casts out, with "
+        "program.run_decompositions({{}})",
+        schema.name());
   }
   return std::nullopt;
 }

@@ -33,7 +33,8 @@ class OperatorEmitter {
                                                        const std::vector<jit::Value*>& inputs) const;
 
   std::unordered_map<const jit::Value*, const jit::Value*> bases_;
-  std::unordered_set<const jit::Value*> reinterpreted_;  ///< The bases of views with another dtype, which are copies here.
+  std::unordered_set<const jit::Value*>
+      reinterpreted_;  ///< The bases of views with another dtype, which are copies here.
 };
 
 }  // namespace cleave::exported

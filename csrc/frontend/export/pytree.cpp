@@ -138,7 +138,8 @@ c10::IValue build_tree(const Pytree& tree, const std::vector<c10::IValue>& leave
   if (tree.kind == Kind::kLeaf) {
     return leaves[tree.leaf];
   }
-  std::vector<c10::IValue> items = c10::fmap(tree.children, [&](const Pytree& each) { return build_tree(each, leaves); });
+  std::vector<c10::IValue> items =
+      c10::fmap(tree.children, [&](const Pytree& each) { return build_tree(each, leaves); });
   if (tree.kind != Kind::kDict) {
     return c10::ivalue::Tuple::create(std::move(items));  // Binding gives it the type that the method declares.
   }

@@ -15,10 +15,10 @@ struct Pytree {
   enum class Kind : std::uint8_t { kLeaf, kTuple, kNamedTuple, kList, kDict };
 
   Kind kind = Kind::kLeaf;
-  std::string name{};                ///< Of a named tuple's class.
-  std::vector<c10::IValue> keys{};   ///< For each child: its key, its field's name, or its position.
+  std::string name{};               ///< Of a named tuple's class.
+  std::vector<c10::IValue> keys{};  ///< For each child: its key, its field's name, or its position.
   std::vector<Pytree> children{};
-  std::size_t leaf = 0;              ///< A leaf's position among the leaves.
+  std::size_t leaf = 0;  ///< A leaf's position among the leaves.
 };
 
 /// Reads `in_spec` or `out_spec`, and throws unless it has that many leaves. `graph_module` has named tuples' fields.

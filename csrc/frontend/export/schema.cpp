@@ -93,7 +93,7 @@ std::int64_t number_of(at::ScalarType dtype) {
 
 c10::Layout read_layout(const JsonView& json) {
   static const std::map<std::int64_t, c10::Layout> kKnown{
-      {1, c10::kSparse},    {2, c10::kSparseCsr}, {3, c10::kSparseCsc}, {4, c10::kSparseBsr},
+      {1, c10::kSparse},    {2, c10::kSparseCsr}, {3, c10::kSparseCsc},           {4, c10::kSparseBsr},
       {5, c10::kSparseBsc}, {6, c10::kMkldnn},    {kStridedLayout, c10::kStrided}};
   return read_enum(json, "layout", kKnown);
 }

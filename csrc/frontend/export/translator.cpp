@@ -60,7 +60,8 @@ Body Translator::body_of(const JsonView& argument) {
 }
 
 Values Translator::emit_region(const JsonView& node, const std::string& kind, const Bindings& bindings) {
-  const std::vector<JsonView> arguments = c10::fmap(node["inputs"].items(), [](const JsonView& each) { return each["arg"]; });
+  const std::vector<JsonView> arguments =
+      c10::fmap(node["inputs"].items(), [](const JsonView& each) { return each["arg"]; });
   const auto at = [&](std::size_t index) {
     if (index >= arguments.size()) {
       fail("{} has too few arguments for {}", node.place(), kind);

@@ -1,13 +1,13 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include "frontend/binding.h"
+#include "frontend/examples.h"
 #include "ir/clone_module.h"
 #include "ir/inline_calls.h"
 #include "ir/passes.h"
 #include "support/fail.h"
 #include "transform/fuse/fuse.h"
 #include "transform/split/rewrite.h"
-#include "frontend/examples.h"
 
 namespace cleave {
 namespace {

@@ -19,9 +19,9 @@ Json json_of(c10::Device device) {
           {"index", device.has_index() ? Json(device.index()) : Json()}};
 }
 
-GraphEditor::GraphEditor(const JsonView& source, std::size_t& copies)
-    : source_(source), count_(copies) {
-  for (const auto& item : source["tensor_values"].raw().items()) {
+GraphEditor::GraphEditor(const JsonView& source, std::size_t& copies) : source_(source), count_(copies) {
+  const JsonView metas = source["tensor_values"];
+  for (const auto& item : metas.raw().items()) {
     metas_[item.key()] = item.value();
   }
 }

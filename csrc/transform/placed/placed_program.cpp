@@ -64,7 +64,8 @@ class GraphPlacer {
   }
 
   [[nodiscard]] DeviceList output_devices() const {
-    return c10::fmap(all_tensors(source_["outputs"].items()), [&](const auto& name) { return editor_.device_of(name); });
+    return c10::fmap(all_tensors(source_["outputs"].items()),
+                     [&](const auto& name) { return editor_.device_of(name); });
   }
 
   /// The graph, with its outputs where they were made.
@@ -206,8 +207,9 @@ class GraphPlacer {
       visit_nodes(graph, [&](const JsonView& inner) {
         const Assignment& assignment = shared_.assignments.of(inner);
         if (planned && assignment.device && planned != assignment.device) {
-          cannot_express(fmt::format("a {} that runs on both {} and {}", kind, planned->str(), assignment.device->str()),
-                         ", or keep its module together");
+          cannot_express(
+              fmt::format("a {} that runs on both {} and {}", kind, planned->str(), assignment.device->str()),
+              ", or keep its module together");
         }
         planned = planned ? planned : assignment.device;
         writes = writes || assignment.writes;
@@ -290,7 +292,8 @@ PlacedProgram place_program(const jit::Module& module, const Plan& plan, const A
     if (const std::optional<WeightSpec> spec = read_weight_spec(specs[i])) {
       const at::Tensor tensor = attributes.at(spec->path).toTensor();
       const auto weight = analysis.weight_of.find(tensor.storage().unsafeGetStorageImpl());
-      const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : layout.placement.home[weight->second];
+      const DeviceId home =
+          weight == analysis.weight_of.end() ? kNone<DeviceId> : layout.placement.home[weight->second];
       inputs.push_back(home == kNone<DeviceId> ? tensor.device() : layout.devices[home]);
       placed.weights.push_back({*spec, tensor, inputs.back()});
     } else if (arguments[i].find("as_tensor")) {

@@ -255,8 +255,8 @@ void Places::refuse_lost_result(const Place& place) {
       for (const jit::Value* field : result->node()->inputs()) {
         names.push_back(node_name_of(field).value_or("another value"));
       }
-      fail("{} was traced or exported, which has put its results in another order\n  name their nodes instead: {}", place.name,
-           fmt::join(names, ", "));
+      fail("{} was traced or exported, which has put its results in another order\n  name their nodes instead: {}",
+           place.name, fmt::join(names, ", "));
     }
   }
 }

@@ -1,7 +1,7 @@
 #include "transform/split/relocate.h"
 
-#include "support/interrupt.h"
 #include "support/fail.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
