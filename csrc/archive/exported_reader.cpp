@@ -26,8 +26,9 @@ class StoredWeights {
             record);
       }
       const Json json = parse_json(archive.text(record), table);
-      for (const auto& [path, entry] : JsonView(json, table)["config"].pairs(std::identity())) {
-        entries_.emplace(path, std::pair(folder, entry.raw()));
+      for (const auto& [path, entry] :
+           JsonView(json, table)["config"].pairs([](const JsonView& each) { return &each.raw(); })) {
+        entries_.emplace(path, std::pair(folder, *entry));
       }
     }
   }

@@ -162,7 +162,7 @@ def revise(module: Model, plan: Plan, example: Example | None = None, *, dynamic
 def to_accelerate(
     module: Model, plan: Plan, *, example: Example | None = None, dynamic_shapes: object = None
 ) -> dict[str, Any]:
-    """The plan's `device_map` and `max_memory`, as accelerate and transformers take them. The rest is as for `apply`."""
+    """The plan's `device_map` and `max_memory`, as accelerate and transformers take them. See `apply` too."""
     scripted = as_planned(mapped(module), _checked(plan), example, dynamic_shapes)
     keys: dict[str, Any] = json.loads(call_long("_to_accelerate", scripted._c, plan.to_json()))
     keys["max_memory"] = {int(key) if key.isdigit() else key: size for key, size in keys["max_memory"].items()}

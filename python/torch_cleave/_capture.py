@@ -4,7 +4,6 @@ import copy
 import functools
 import inspect
 import itertools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_cleave._exported import Modes, import_programs
+from torch_cleave._exported import Modes, import_programs, quietly
 from torch_cleave._ops import Error, first_line
 from torch_cleave._watch import Watch
 
@@ -72,7 +71,7 @@ class _Exporter:
         return bound.args, bound.kwargs
 
     def _widest_export(self) -> ExportedProgram:
-        """Takes the first of three exports that the model allows: for all sizes, for sizes from 2, or for the example's.
+        """Takes the first export that the model allows: for all sizes, for sizes from 2, or for the example's.
 
         For all sizes, the exporter assumes that no dynamic size is 1 wherever that matters. That is safe unless the
         model squeezes such a dimension, as the result then has another rank.
@@ -82,7 +81,7 @@ class _Exporter:
             try:
                 if program := attempt():
                     return program
-            except Exception:
+            except Exception:  # If the cause is not the dynamic sizes, the last attempt raises it too.
                 continue
         return self._export(None)
 
@@ -99,7 +98,7 @@ class _Exporter:
         return self._export(shapes)
 
     def _export(self, dynamic_shapes: Any, without: list[tuple[str, str]] | None = None) -> ExportedProgram:
-        stand_in = _copy_sharing_tensors(self._model)
+        stand_in, originals = _stand_in_for(self._model)
         for path, name in without or ():
             del vars(stand_in.get_submodule(path))[name]
         watch = self.watch = Watch(stand_in)
@@ -116,9 +115,10 @@ class _Exporter:
             root._forward_hooks, root._forward_pre_hooks = {}, {}
         gpus = sorted({each.device.index for each in self._model.parameters() if each.is_cuda})
         # With gradients on, the program records the model's own no_grad blocks.
-        with torch.enable_grad(), torch.random.fork_rng(gpus, device_type="cuda"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return torch.export.export(root, *self._call, dynamic_shapes=dynamic_shapes, strict=False)
+        with torch.enable_grad(), torch.random.fork_rng(gpus, device_type="cuda"), quietly():
+            program = torch.export.export(root, *self._call, dynamic_shapes=dynamic_shapes, strict=False)
+        program.constants.update({path: originals.get(id(each), each) for path, each in program.constants.items()})
+        return program
 
     def _refuse_state(self, replaced: list[tuple[str, str]]) -> None:
         """A program replaces no attribute. That is harmless if the method never reads the old value, so try without."""
@@ -140,10 +140,18 @@ def _zeros_like(tensor: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(tensor, requires_grad=False)
 
 
-def _copy_sharing_tensors(model: torch.nn.Module) -> torch.nn.Module:
-    attributes = (leaf for module in model.modules() for leaf in tree_leaves(list(vars(module).values())))
-    tensors = itertools.chain(model.parameters(), model.buffers(), attributes)
-    return copy.deepcopy(model, {id(each): each for each in tensors if isinstance(each, torch.Tensor)})
+def _stand_in_for(model: torch.nn.Module) -> tuple[torch.nn.Module, dict[int, Any]]:
+    """A copy with the model's own parameters and buffers, and the original of each other tensor, by its copy's id.
+
+    The exporter runs writes to those other tensors for real.
+    """
+    copies = {id(each): each for each in itertools.chain(model.parameters(), model.buffers())}
+    originals = {}
+    for leaf in tree_leaves([vars(module) for module in model.modules()]):
+        if isinstance(leaf, torch.Tensor) and id(leaf) not in copies:
+            copies[id(leaf)] = leaf.detach().clone()
+            originals[id(copies[id(leaf)])] = leaf
+    return copy.deepcopy(model, copies), originals
 
 
 def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
@@ -175,5 +183,5 @@ def _remedy(error: Exception) -> str:
     if "dynamic_shapes" in text or "Constraints violated" in text:
         return "correct dynamic_shapes, or leave it out"
     if "not a known type" in text or "Unsupported input type" in text:
-        return "use tensors, tuples, lists and dicts, or torch.export.register_dataclass; for a cache, pass use_cache=False"
+        return "use tensors, tuples, lists, dicts or torch.export.register_dataclass; for a cache, pass use_cache=False"
     return "check the example, or change the model until torch.export.export takes it"

@@ -1,7 +1,11 @@
 """Hands programs from torch.export to the library's importer: their JSON, and their own tensors."""
 
 import collections
+import contextlib
+import io
+import logging
 import pickle
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
@@ -21,6 +25,19 @@ class Modes(NamedTuple):
 
     training: bool
     required: dict[str, bool]
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps the exporter from printing graphs and warnings. What goes wrong arrives as an exception."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
 
 
 def import_programs(programs: Mapping[str, ExportedProgram], modes: Modes | None = None) -> Any:
@@ -68,7 +85,7 @@ def _missing_names(program: ExportedProgram) -> dict[Any, Any]:
 def _to_json(program: ExportedProgram) -> bytes:
     """What torch.export.save writes as the program. Its own function for that also copies the weights, before 2.13."""
     try:
-        with mock.patch.dict(pytree.SUPPORTED_SERIALIZED_TYPES, _missing_names(program)):
+        with mock.patch.dict(pytree.SUPPORTED_SERIALIZED_TYPES, _missing_names(program)), quietly():
             writer = serde.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
             graph_module = writer.serialize(program.graph_module)
     except Exception as error:

@@ -113,7 +113,7 @@ def to_arguments(module: torch.jit.ScriptModule, method: str, example: Example) 
 def _typed(value: object) -> object:
     """An operator's argument gets its type from its contents, which a list that is empty or mixed does not settle.
 
-    So lists cross as tuples, and such dicts as tuples of pairs. The library gives them the types that the method declares.
+    So lists cross as tuples, and such dicts as tuples of pairs. The library gives them the declared types.
     """
     if isinstance(value, list | tuple):
         return tuple(_typed(item) for item in value)

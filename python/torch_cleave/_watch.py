@@ -13,7 +13,7 @@ def _is_plain(value: object) -> bool:
 
 def _differs(before: object, after: object) -> bool:
     if _is_plain(before) and _is_plain(after):
-        return before != after and before == before
+        return repr(before) != repr(after)  # Unlike the values, this holds NaN equal to itself.
     return before is not after and (_is_plain(before) or isinstance(before, torch.Tensor))
 
 
@@ -22,7 +22,7 @@ class Watch:
 
     Attributes:
         asked_for_mode: The paths of the modules whose `training` was read.
-        replaced: The attributes that got a new value, each as its module's path and its name. Buffers are not among them.
+        replaced: The attributes other than buffers that got a new value, each as its module's path and its name.
     """
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -65,7 +65,7 @@ def test_a_branch_that_the_export_took_is_guarded():
 def test_a_list_or_a_dict_with_other_items_raises():
     model = Lambda(lambda self, items, named: sum(items) + sum(named.values()))
     split = torch_cleave.split(export(model, [ones(1), ones(1)], {"a": ones(1)}), devices=["sim:0"])
-    with pytest.raises(torch.jit.Error, match="has 3 items, .* for 2"):
+    with pytest.raises(torch.jit.Error, match=r"has 3 items, .* for 2"):
         split([ones(1)] * 3, {"a": ones(1)})
     with pytest.raises(torch.jit.Error, match="lacks the key 'a'"):
         split([ones(1)] * 2, {"b": ones(1)})

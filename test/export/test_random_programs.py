@@ -31,7 +31,7 @@ WRITES = ["{x}.relu_()", "{x}.add_({y}.clone())", "{x}.copy_({y} * 2)", "{x} + s
 STATEMENTS = ["{x}[:, 1] = 3", "{x}[0].neg_()", "self.state.mul_(0.5)", "{x}.split(2, 1)[1].add_(1)"]
 CONTROL = [
     "torch.cond({x}.sum() > 0, lambda a, b: {layer}(a), lambda a, b: (a * b).contiguous(), ({x}.clone(), {y}.clone()))",
-    "while_loop(lambda i, a: i < 2, lambda i, a: (i + 1, {layer}(a).sin()), (torch.tensor(0), {x}.contiguous().clone()))[1] + {y}",
+    "while_loop(lambda i, a: i < 2, lambda i, a: (i + 1, {layer}(a).sin()), (torch.tensor(0), {x} * 1))[1] + {y}",
     "scan(lambda h, row: ({layer}(h + row).tanh(), h - row), torch.zeros(4), {x}.clone())[1]",
     "map_rows(lambda row: {layer}(row) * row, {x}.clone())",
 ]

@@ -16,6 +16,12 @@ bool makes_tensors(const JsonView& node) {
   return std::ranges::any_of(node["outputs"].items(), [](const JsonView& each) { return !tensors_in(each).empty(); });
 }
 
+/// The path of a submodule or an attribute that was read from `self`.
+std::string path_of(const jit::Value* value) {
+  const jit::Node* read = value->node();
+  return read->kind() == prim::GetAttr ? child_path(path_of(read->input()), read->s(c10::attr::name)) : "";
+}
+
 }  // namespace
 
 std::vector<StackEntry> module_stack(const JsonView& node, const std::unordered_set<std::string>& modules) {
@@ -50,6 +56,16 @@ void ModuleCalls::enter(const JsonView& node) {
   for (const StackEntry& entry : std::ranges::subrange(differs.in2, stack.end())) {
     open_.push_back({entry.key, push_flat_call(graph_.current_scope(), entry.path), graph_.return_node()->prev()});
     graph_.set_current_scope(open_.back().scope);
+  }
+}
+
+void ModuleCalls::join_module_of_weight(jit::Node* node) {
+  for (const jit::Value* input : node->inputs()) {
+    const std::string owner = input->node()->kind() == prim::GetAttr ? path_of(input->node()->input()) : "";
+    if (owner != module_path(node) && is_under(owner, module_path(node))) {
+      node->setScope(push_flat_call(node->scope(), owner));
+      return;
+    }
   }
 }
 

@@ -27,6 +27,10 @@ class ModuleCalls {
   /// Sets the graph's scope to that of a node, which is about to be emitted at the end of the top block.
   void enter(const JsonView& node);
 
+  /// PyTorch records no modules inside a branch or a loop. There, a node that reads a weight joins that weight's
+  /// module.
+  static void join_module_of_weight(jit::Node* node);
+
   /// Ends the calls that are open.
   void leave_all();
 

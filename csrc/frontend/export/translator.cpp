@@ -45,6 +45,9 @@ Values Translator::translate(const JsonView& source, Bindings& bindings) {
       bindings.bind_all(node["outputs"], emit_region(node, *kind, bindings));
     } else {
       operators_.emit(node, bindings);
+      if (graph_.insertPoint() != graph_.return_node()) {
+        ModuleCalls::join_module_of_weight(graph_.insertPoint()->prev());
+      }
     }
     set_lines(before, graph_.insertPoint(), listing_.line_of(node));
   }
