@@ -65,10 +65,14 @@ def check(name: str, folder: Path) -> str:
     plan = cleave("split", source, *devices, "-o", folder / "split.pt")
     cleave("split", source, *devices, "-o", folder / "split.pt2")
     paths = {path for path, _ in model.named_modules()}
-    assert {node["module"] for node in plan["nodes"]} <= paths and paths & plan["modules"].keys(), "no module is named"
+    named = {node["name"].rpartition("/")[0] for node in plan["nodes"]}
+    assert len(named) > 1 and named <= paths and paths & plan["modules"].keys(), "the plan does not name modules"
 
     ratios, difference = [], 0.0
-    for load in (lambda: torch_cleave.load(folder / "split.pt"), lambda: torch.export.load(folder / "split.pt2").module()):
+    for load in (
+        lambda: torch_cleave.load(folder / "split.pt"),
+        lambda: torch.export.load(folder / "split.pt2").module(),
+    ):
         split = load()
         ratios.append(peak_over_plan(split, example, plan))
         for inputs, expected in calls:

@@ -100,7 +100,9 @@ def large(folder: Path) -> None:
         assert torch.equal(torch_cleave.load(folder / name, "cpu")(example), expected)
         (folder / name).unlink()
         gc.collect()
-    runs["torch.export.load"] = measure(sys.executable, "-c", "import sys, torch; torch.export.load(sys.argv[1])", source)
+    runs["torch.export.load"] = measure(
+        sys.executable, "-c", "import sys, torch; torch.export.load(sys.argv[1])", source
+    )
     print(f"| {source.stat().st_size / 1e9:.2f} GB | MiB | seconds |")
     for name, (seconds, mib) in runs.items():
         print(f"| {name} | {mib:,.0f} | {seconds:.1f} |")
