@@ -41,12 +41,12 @@ def write_chain(blocks: int, path: Path) -> None:
     metas = {name: meta for name, meta in graph["tensor_values"].items() if name != argument}
     text = json.dumps([*repeated, metas, weights["config"]])
     for name in metas:
-        text = re.sub(rf'"{name}"(?!, "arg")', f'"{name}_@"', text)
+        text = re.sub(rf'"{name}"(?!, "arg")', f'"{name}_of_@"', text)
     text = re.sub(r'(?<=[",_])0(?=[.,"])(?<!weight_0)', "@", text).replace('"weight_', '"weight_@_')
-    text = text.replace(f'{{"name": "{argument}"}}', f'{{"name": "{result}_<"}}')
+    text = text.replace(f'{{"name": "{argument}"}}', f'{{"name": "{result}_of_<"}}')
     stored = {name: records[name] for name in records if name.startswith("data/weights/weight_")}
     for at in range(1, blocks):
-        parts = json.loads(text.replace("@", str(at)).replace("_<", f"_{at - 1}" if at > 1 else ""))
+        parts = json.loads(text.replace("@", str(at)).replace("_of_<", f"_of_{at - 1}" if at > 1 else ""))
         graph["nodes"] += parts[0]
         graph["inputs"][-1:-1] = parts[1]
         signature["input_specs"][-1:-1] = parts[2]
@@ -54,7 +54,7 @@ def write_chain(blocks: int, path: Path) -> None:
         graph["tensor_values"] |= parts[4]
         weights["config"] |= parts[5]
         records |= {name.replace("weight_", f"weight_{at}_"): data for name, data in stored.items()}
-    last: Any = {"as_tensor": {"name": f"{result}_{blocks - 1}"}}
+    last: Any = {"as_tensor": {"name": f"{result}_of_{blocks - 1}"}}
     graph["outputs"], signature["output_specs"] = [last], [{"user_output": {"arg": last}}]
     records |= {"models/model.json": json.dumps(program).encode(), table: json.dumps(weights).encode()}
     with zipfile.ZipFile(path, "w") as archive:

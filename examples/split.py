@@ -1,6 +1,6 @@
 """Splits a model that fits neither of two capped devices, saves it, and loads it again.
 
-The model is an nn.Module, which Cleave traces. That takes torch 2.15 or earlier.
+The model is an nn.Module, which Cleave exports.
 """
 
 import tempfile

@@ -20,6 +20,7 @@
 namespace cleave {
 
 /// Chooses a device for each node. `example` is for `forward`; leave it empty to split `config.methods` alone.
+/// For a module from a .pt2 file, an empty example stands for the file's own.
 /// The devices need not be present when their memory is given.
 CLEAVE_API Plan plan(const torch::jit::Module& module, const Inputs& example, const Config& config);
 
@@ -44,7 +45,7 @@ CLEAVE_API torch::jit::Module split(const torch::jit::Module& module, const Inpu
 /// The plan that a split module carries, or nothing for any other module.
 CLEAVE_API std::optional<Plan> plan_of(const torch::jit::Module& module);
 
-/// Loads a TorchScript file. Each weight goes straight to where the file says, or to `map_location`.
+/// Loads a TorchScript file, or imports a .pt2 file. Each weight goes straight to where the file says, or to `map_location`.
 CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
                                    std::optional<c10::Device> map_location = std::nullopt);
 
@@ -54,6 +55,7 @@ CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::pa
 /// Writes the file of `save(apply(module, plan), path)` without touching the plan's devices, which may be absent.
 /// For a plan with several ranks it writes one file for each instead, with that rank's weights: "split.rank0.pt" and so
 /// on. The files that an earlier split left under that name are removed.
+/// To a path that ends in ".pt2", a module from a .pt2 file is written as a placed program: see docs/export.md.
 CLEAVE_API void save(const torch::jit::Module& module, const std::filesystem::path& path, const Plan& plan);
 
 /// The same for the model in a file, whose weights are streamed. The two paths may be the same.
