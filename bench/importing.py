@@ -72,17 +72,15 @@ def seconds_of(call: Callable[[], object]) -> float:
 
 
 def by_nodes(folder: Path) -> None:
-    print("| nodes | import, seconds | growth | torch.export.load | cleave split | MiB |")
+    print("| nodes | import, seconds | growth | torch.export.load |")
     before = None
     for nodes in (1_000, 10_000, 100_000):
         path = folder / "chain.pt2"
         write_chain(nodes // NODES_IN_A_BLOCK, path)
         own = min(seconds_of(partial(torch.ops.cleave._load, str(path), None)) for _ in range(2))
         peer = f"{seconds_of(partial(torch.export.load, path)):.1f}" if nodes <= SLOWEST_PEER else ""
-        devices = [f"--device=cuda:{index}={nodes * 250 + 20_000}" for index in range(4)]
-        seconds, mib = measure("cleave", "split", path, *devices, "-o", folder / "split.pt")
         growth = f"{own / before:.1f}" if before else ""
-        print(f"| {nodes:,} | {own:.2f} | {growth} | {peer} | {seconds:.1f} | {mib:,.0f} |", flush=True)
+        print(f"| {nodes:,} | {own:.2f} | {growth} | {peer} |", flush=True)
         before = own
 
 
