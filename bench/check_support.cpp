@@ -22,7 +22,7 @@ using test::OperatorWatch;
 
 std::vector<std::string> most_frequent(const jit::Module& module) {
   std::map<std::string, int> counts;
-  for (const Task& task : analyze_methods(module, {"forward"}, false).graph.tasks) {
+  for (const Task& task : analyze_methods(module, {"forward"}).graph.tasks) {
     counts[task.op] += task.kind == TaskKind::kCompute ? 1 : 0;
   }
   std::vector<std::string> ops;

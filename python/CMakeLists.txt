@@ -2,7 +2,8 @@
 set(package "${CMAKE_CURRENT_BINARY_DIR}/torch_cleave")
 file(GLOB sources CONFIGURE_DEPENDS torch_cleave/*.py torch_cleave/py.typed)
 file(WRITE "${package}/torch_version.txt" "${CLEAVE_TORCH_VERSION}")
-foreach(target IN LISTS sources CMAKE_LIBRARY_OUTPUT_DIRECTORY CMAKE_RUNTIME_OUTPUT_DIRECTORY)
+set(subpackage "${CMAKE_CURRENT_SOURCE_DIR}/torch_cleave/_dispatch")
+foreach(target IN LISTS sources subpackage CMAKE_LIBRARY_OUTPUT_DIRECTORY CMAKE_RUNTIME_OUTPUT_DIRECTORY)
   cmake_path(GET target FILENAME name)
   file(CREATE_LINK "${target}" "${package}/${name}" SYMBOLIC)
 endforeach()
@@ -10,5 +11,6 @@ file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/_torch_cleave_native.py" "${packag
 
 if(SKBUILD)
   install(FILES ${sources} "${package}/torch_version.txt" DESTINATION .)
+  install(DIRECTORY "${subpackage}" DESTINATION . PATTERN __pycache__ EXCLUDE)
   install(FILES _torch_cleave_native.py DESTINATION "${SKBUILD_PLATLIB_DIR}")
 endif()

@@ -15,7 +15,7 @@ jit::Module apply_here(const jit::Module& module, Planned planned) {
 }  // namespace
 
 Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
-  Analysis analysis = analyze_methods(module, plan.methods, plan.move_random_ops, plan.examples);
+  Analysis analysis = analyze_methods(module, plan.methods, analysis_options(plan), plan.examples);
   if (const std::string own = fingerprint(analysis); own != plan.fingerprint) {
     fail("the plan was made for another model: its fingerprint is {}, and this model's is {}\n  plan this model anew",
          plan.fingerprint, own);
@@ -33,7 +33,7 @@ Planned adopt_plan(const jit::Module& module, const Plan& plan) {
 }
 
 jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis analysis, Relocation relocation) {
-  const Layout layout = layout_of(plan, analysis, relocation == Relocation::kCopy);
+  const Layout layout = layout_of(plan, analysis, relocation != Relocation::kLabel);
   if (layout.stages.empty()) {
     Relocator relocator(relocation);
     return DeepCopy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); })(module._ivalue())

@@ -1,11 +1,14 @@
 #include "api/planning.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "frontend/config.h"
 #include "frontend/machine.h"
 #include "frontend/profiler.h"
+#include "ir/cache.h"
 #include "ir/node_kinds.h"
 #include "plan/resolve.h"
 #include "planner/advice.h"
@@ -23,6 +26,26 @@ Model checked_model(const Analysis& analysis, const Examples& examples, const Pl
   }
   check_names(analysis.graph, options);
   return build_model(analysis, examples);
+}
+
+/// Throws if `cache` or `frequency` names what the methods lack.
+void check_method_keys(const jit::Module& module, const std::vector<std::string>& methods,
+                       const AnalysisOptions& options) {
+  constexpr double kMostFrequent = 1e9;
+  for (const auto& entry : options.cache) {
+    if (std::ranges::none_of(methods, [&](const std::string& method) {
+          return find_method(module, method).function().getSchema().argumentIndexWithName(entry.first) > 0;
+        })) {
+      fail("cache has '{}', which is no argument of {}\n  name the argument that takes the state", entry.first,
+           fmt::join(methods, " or "));
+    }
+  }
+  for (const auto& [method, frequency] : options.frequency) {
+    if (std::ranges::count(methods, method) == 0 || !(frequency >= 1 / kMostFrequent && frequency <= kMostFrequent)) {
+      fail("frequency has {} for '{}'\n  give numbers above zero, for any of: {}", frequency, method,
+           fmt::join(methods, ", "));
+    }
+  }
 }
 
 /// A fused group cannot be cut, and holds all its inputs at once, so a model may fit only with fewer groups. Returns
@@ -75,15 +98,17 @@ Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& 
   return planned;
 }
 
-Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops,
-                         const std::vector<Plan::Example>& outlines) {
+Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods,
+                         const AnalysisOptions& options, const std::vector<Plan::Example>& outlines) {
   if (is_split(*module.type())) {
     fail("the module, or a part of it, is already split\n  split the original instead");
   }
   const auto prepare_method = [&](const std::string& name) {
-    return with_argument_forms(prepare(module, find_method(module, name).function()), outlines);
+    jit::Function& function = find_method(module, name).function();
+    return with_cache(with_argument_forms(prepare(module, function), outlines), function.getSchema(), options.cache);
   };
-  return analyze(c10::fmap(methods, prepare_method), {.move_random_ops = move_random_ops});
+  check_method_keys(module, methods, options);
+  return analyze(c10::fmap(methods, prepare_method), options);
 }
 
 Planned plan_module(const jit::Module& module, const Inputs& example, const Config& config) {
@@ -91,8 +116,8 @@ Planned plan_module(const jit::Module& module, const Inputs& example, const Conf
     check_config(config);
     const Examples examples = requested_examples(module, example, config);
     return plan_analysed(
-        [&] { return analyze_methods(module, examples.methods, config.move_random_ops, examples.outlines); }, examples,
-        config);
+        [&] { return analyze_methods(module, examples.methods, analysis_options(config), examples.outlines); },
+        examples, config);
   });
 }
 
@@ -103,7 +128,7 @@ Plan plan(const jit::Module& module, const Inputs& example, const Config& config
 Profile profile(const jit::Module& module, const Inputs& example, const Config& config) {
   return guarded("profile the module", [&] {
     const Examples examples = requested_examples(module, example, config);
-    const Analysis analysis = analyze_methods(module, examples.methods, config.move_random_ops, examples.outlines);
+    const Analysis analysis = analyze_methods(module, examples.methods, analysis_options(config), examples.outlines);
     return measure_profile(analysis, examples.largest, config);
   });
 }

@@ -32,8 +32,8 @@ bool is_split(jit::Graph& graph);
 /// The analysis that a plan was made from, before its groups were fused. Throws if it is for another model.
 Analysis analyze_as_planned(const jit::Module& module, const Plan& plan);
 
-Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods, bool move_random_ops,
-                         const std::vector<Plan::Example>& outlines = {});
+Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods,
+                         const AnalysisOptions& options = {}, const std::vector<Plan::Example>& outlines = {});
 
 /// `apply`, with the choice of how weights get to their devices.
 jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis analysis, Relocation relocation);

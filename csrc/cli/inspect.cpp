@@ -117,7 +117,7 @@ std::string inspect(const Options& options) {
     report.json["plan"] = parse_json(plan->to_json(), "plan");
     report.text += "\n" + format_plan(*plan, /*in_colour=*/false);
   } else if (has_example(options) || options.method != "forward" || module.find_method("forward")) {
-    const Analysis analysis = analyze_methods(module, {options.method}, /*move_random_ops=*/false);
+    const Analysis analysis = analyze_methods(module, {options.method});
     add_names(module, options.method, report);
     add_nodes(analysis.graph, report);
     if (has_example(options) || exported::source_of(module) != nullptr) {

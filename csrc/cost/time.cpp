@@ -94,13 +94,9 @@ IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates) {
 
 IdVector<TaskId, Seconds> task_times(const TaskGraph& graph, const Devices& devices, const Costs& costs, DeviceId id) {
   IdVector<TaskId, Seconds> times = roofline(graph, rates_of(devices[id]));
-  if (costs.has_times(id)) {
-    for (const TaskId task : times.ids()) {
-      if (costs.times[id][task] < 0) {
-        continue;
-      }
-      times[task] = costs.times[id][task];
-    }
+  for (const TaskId task : times.ids()) {
+    const bool is_given = costs.has_times(id) && costs.times[id][task] >= 0;
+    times[task] = (is_given ? costs.times[id][task] : times[task]) * graph.tasks[task].frequency;
   }
   return times;
 }

@@ -24,6 +24,12 @@ class GraphBuilder {
     std::vector<TaskId> body = add_block(method, method.program.graph->block(), kNone<TaskId>);
     body.insert(body.begin(), method.entry);
     method.exit = body.emplace_back(add_boundary("output"));
+    if (const auto often = analysis_.options.frequency.find(method.program.method);
+        often != analysis_.options.frequency.end()) {
+      for (const TaskId id : IdRange(method.entry, graph().tasks.next_id())) {
+        graph().tasks[id].frequency = often->second;
+      }
+    }
     add_dependences(method, body);
     graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
     for (const jit::Node* node : method.effects.order) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -20,7 +21,22 @@ struct AnalysisOptions {
   bool move_random_ops = false;
   /// The module's tensors can be copied but not moved, as under the pass. State that is written stays with the caller.
   bool weights_stay = false;
+  // As in a config.
+  std::int64_t in_flight = 1;
+  std::map<std::string, std::int64_t> cache{};
+  bool donate = false;
+  std::map<std::string, double> frequency{};
 };
+
+/// The options in a config, or those that a plan records.
+template <class Keys>
+AnalysisOptions analysis_options(const Keys& keys) {
+  return {.move_random_ops = keys.move_random_ops,
+          .in_flight = keys.in_flight,
+          .cache = keys.cache,
+          .donate = keys.donate,
+          .frequency = keys.frequency};
+}
 
 /// All that is known of some methods without running them. `graph` has no sizes yet; `size_values` adds them.
 struct Analysis {

@@ -101,6 +101,8 @@ Field read_key(const JsonView& json, Syntax syntax, const std::filesystem::path&
     return syntax == Syntax::kAccelerate ? read_device_map(json) : json.entries(&JsonView::text);
   } else if constexpr (std::same_as<Field, std::map<std::string, std::int64_t>>) {
     return syntax == Syntax::kAccelerate ? read_max_memory(json) : json.entries(&JsonView::count);
+  } else if constexpr (std::same_as<Field, std::map<std::string, double>>) {
+    return json.entries(&JsonView::number);
   } else if constexpr (std::same_as<Field, std::vector<Device>>) {
     return list_of(read_device)(json);
   } else if constexpr (std::same_as<Field, std::vector<Link>>) {

@@ -2,6 +2,7 @@
 
 #include "alias/operators.h"
 #include "frontend/binding.h"
+#include "frontend/sizing/cache.h"
 #include "frontend/sizing/interpreter.h"
 #include "graph/devices.h"
 #include "support/fail.h"
@@ -63,6 +64,7 @@ Model build_model(const Analysis& analysis, const Examples& examples) {
     }
     model.other_examples.push_back(std::move(other.graph));
   }
+  share_cache(model.graph, model.other_examples);
   for (const jit::Node* node : analysis.nodes) {
     model.nodes.add(node);
   }

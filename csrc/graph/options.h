@@ -51,6 +51,9 @@ void for_each_key(const Visit& visit, Configs&... configs) {
   visit(Key{.name = "in_flight", .help = "Leave room for this many requests of a pipeline", .value = "COUNT"},
         configs.in_flight...);
   visit(Key{.name = "advise", .help = "Find what would help most, for `cleave explain`"}, configs.advise...);
+  visit(Key{.name = "cache"}, configs.cache...);
+  visit(Key{.name = "donate"}, configs.donate...);
+  visit(Key{.name = "frequency"}, configs.frequency...);
   visit(Key{.name = "device_map", .syntax = Syntax::kAccelerate}, configs.device_map...);
   visit(Key{.name = "max_memory", .syntax = Syntax::kAccelerate}, configs.max_memory...);
   visit(Key{.name = "allows_single_node_partition", .help = "capability: keep groups with one computing node"},

@@ -32,6 +32,7 @@ struct Task {
   DeviceSet allowed = DeviceSet().set();  ///< By support and pins. Tasks that stay together have the same.
   DeviceSet lacking{};                    ///< The devices that do not support it.
   std::string restriction{};              ///< Why it cannot go just anywhere.
+  double frequency = 1;  ///< How often its method runs, relative to the others. It scales all its times.
   /// The steps [first_step, last_step) that a top-level task and its descendants ran.
   std::size_t first_step = 0;
   std::size_t last_step = 0;
@@ -47,6 +48,7 @@ struct Weight {
   Bytes bytes = 0;
   TaskId first_user = kNone<TaskId>;  ///< None: no task uses it, and it stays where it is.
   bool needs_original = false;        ///< Its first user cannot do with a copy, as when it writes to it.
+  bool is_cache = false;              ///< It is no tensor of the module, but one that calls hand from one to the next.
 };
 
 /// A view that is returned with its base, and a task that may make the base. The view must run on the base's device.

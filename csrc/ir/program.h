@@ -24,6 +24,13 @@ struct Attribute {
 /// `self`, and the values that read an attribute which the graph never rebinds.
 using Attributes = std::unordered_map<const jit::Value*, Attribute>;
 
+/// An argument that stays on its devices between calls, and the field of the result that is passed for it next time.
+struct CacheArgument {
+  std::string name;
+  std::size_t input;
+  std::size_t field;
+};
+
 /// One method as a graph of its own, with no calls, no dead code and no shapes in its types.
 ///
 /// Each attribute that the method never reassigns is read once, at the top. A list that is only ever an operator's
@@ -37,6 +44,7 @@ struct Program {
   /// Facts from the example inputs: which arguments hold sparse or quantized tensors, and whether any is expanded.
   std::unordered_set<const jit::Value*> host_only_arguments{};
   bool has_expanded_argument = false;
+  std::vector<CacheArgument> cache{};
 };
 
 /// Throws, with the names that exist, if the module has no such method.

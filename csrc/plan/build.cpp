@@ -34,9 +34,22 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Dev
     }
     const LinkCost& link_cost = link_costs[(index(transfer.from) * devices.size()) + index(labels[transfer.to])];
     result[found->second].bytes += value.bytes;
-    result[found->second].time += link_cost.time(static_cast<double>(value.bytes));
+    result[found->second].time += link_cost.time(static_cast<double>(value.bytes) * graph.tasks[transfer.to].frequency);
   }
   return result;
+}
+
+/// Lists the cache that lives on the plan's last device so far, and tells its bytes apart from those of the weights.
+void describe_cache(const TaskGraph& graph, const Devices& devices, const Homes& homes, DeviceId home, Plan& plan) {
+  Plan::Device& device = plan.devices.back();
+  for (const WeightId id : graph.weights.ids()) {
+    if (const Weight& weight = graph.weights[id]; weight.is_cache && homes[id] == home) {
+      plan.cache_tensors.push_back({weight.name, device.name, weight.bytes});
+      device.cache_bytes += devices.allocation(home, weight.bytes);
+    }
+  }
+  device.weight_bytes = std::max<Bytes>(device.weight_bytes - device.cache_bytes, 0);
+  device.waiting_bytes += device.cache_bytes / devices.in_flight();
 }
 
 std::string reason_for(const TaskGraph& graph, const Devices& devices, const Placement& placement, TaskId id) {
@@ -98,6 +111,9 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
   plan.strategy = options.strategy;
   plan.time_model = options.time_model;
   plan.move_random_ops = options.move_random_ops;
+  plan.cache = options.cache;
+  plan.donate = options.donate;
+  plan.frequency = options.frequency;
   plan.objective = {options.objective, decision.value, decision.lower_bound};
   plan.caller = devices[devices.caller()].device;
   plan.in_flight = devices.in_flight();
@@ -109,6 +125,7 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
       plan.devices.push_back({device.name, device.device, device.memory, device.reserve.value_or(0), use.weights,
                               use.workspace, use.branches, use.peak, use.waiting, device.cores, device.rank,
                               device.flops, device.bandwidth, device.asynchronous});
+      describe_cache(graph, devices, placement.home, id, plan);
     }
   }
 

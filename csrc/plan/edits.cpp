@@ -41,6 +41,12 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
   for (const Plan::Example& each : plan.examples) {  // Editors turn 2.0 into 2, and 2 into 2.0.
     rest.add(each.method + replaced(replaced(each.arguments, ".0,", ","), ".0]", "]"));
   }
+  for (const auto& [argument, field] : plan.cache) {
+    rest.add(fmt::format("{} {} {}", argument, field, plan.donate));
+  }
+  for (const auto& [method, frequency] : plan.frequency) {
+    rest.add(fmt::format("{} {:.9e}", method, frequency));
+  }
   return {stages.text(), modules.text(), rest.text()};
 }
 

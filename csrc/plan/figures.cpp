@@ -39,7 +39,7 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
                                        const Costs& costs) {
   IdVector<TaskId, Bytes> weights(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
-    if (weight.first_user != kNone<TaskId>) {
+    if (weight.first_user != kNone<TaskId> && !weight.is_cache) {
       weights[weight.first_user] += weight.bytes;
     }
   }
@@ -71,7 +71,7 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
           nodes.back().unsupported_on.push_back(devices[device].name);
         }
         if (costs.has_times(device)) {
-          nodes.back().measured[devices[device].name] = time_on(device, id);
+          nodes.back().measured[devices[device].name] = time_on(device, id) / graph.tasks[id].frequency;
         }
       }
     }

@@ -45,6 +45,7 @@ Plan::Device read_planned_device(const JsonView& json) {
   fields.read("asynchronous", device.asynchronous, &JsonView::flag);
   fields.read("weight_bytes", device.weight_bytes, &JsonView::count);
   fields.read("workspace_bytes", device.workspace_bytes, &JsonView::count);
+  fields.read("cache_bytes", device.cache_bytes, &JsonView::count);
   fields.read("branch_bytes", device.branch_bytes, &JsonView::count);
   fields.read("waiting_bytes", device.waiting_bytes, &JsonView::count);
   fields.read("peak_bytes", device.peak_bytes, &JsonView::count);
@@ -69,6 +70,11 @@ Plan::Stage read_stage(const JsonView& json) {
   fields.require("nodes", stage.nodes, &JsonView::texts);
   fields.finish();
   return stage;
+}
+
+Plan::CacheTensor read_cache_tensor(const JsonView& json) {
+  json.allow_only({"name", "device", "bytes"});
+  return {json["name"].text(), json["device"].text(), json["bytes"].count()};
 }
 
 Plan::Region read_region(const JsonView& json) {
@@ -145,6 +151,9 @@ Json write_device(const Plan::Device& device) {
             {"branch_bytes", device.branch_bytes},
             {"waiting_bytes", device.waiting_bytes},
             {"peak_bytes", device.peak_bytes}};
+  if (device.cache_bytes > 0) {
+    json["cache_bytes"] = device.cache_bytes;
+  }
   const auto add = [&](const char* key, const auto& value) {
     if (value) {
       json[key] = *value;
@@ -202,6 +211,19 @@ std::string Plan::to_json() const {
   add("caller", caller);
   add("move_random_ops", move_random_ops);
   add("in_flight", in_flight);
+  if (!limits.empty()) {
+    add("limits", limits);
+  }
+  if (!frequency.empty()) {
+    add("frequency", frequency);
+  }
+  if (!cache.empty() || donate || !cache_tensors.empty()) {
+    add("cache", cache);
+    add("donate", donate);
+    add("cache_tensors", array_of(cache_tensors, [](const CacheTensor& each) -> Json {
+          return {{"name", each.name}, {"device", each.device}, {"bytes", each.bytes}};
+        }));
+  }
   add("examples", array_of(examples, [](const Example& each) -> Json {
         return {{"method", each.method}, {"arguments", parse_json(each.arguments, "example")}};
       }));
@@ -223,7 +245,8 @@ std::string Plan::to_json() const {
         return {{"name", each.name}, {"bytes_saved", each.bytes_saved}, {"nodes", each.nodes}};
       }));
   add("nodes", array_of(nodes, write_node));
-  return format_json(object_of(std::move(keys)), {"examples", "advice", "transfers", "links", "regions", "nodes"});
+  return format_json(object_of(std::move(keys)),
+                     {"cache_tensors", "examples", "advice", "transfers", "links", "regions", "nodes"});
 }
 
 Plan Plan::from_json(std::string_view text) {
@@ -249,6 +272,12 @@ Plan Plan::from_json(std::string_view text) {
   fields.require("caller", plan.caller, device_text);
   fields.read("move_random_ops", plan.move_random_ops, &JsonView::flag);
   fields.read("in_flight", plan.in_flight, &JsonView::count);
+  const auto counts = [](const JsonView& each) { return each.entries(&JsonView::count); };
+  fields.read("limits", plan.limits, counts);
+  fields.read("frequency", plan.frequency, [](const JsonView& each) { return each.entries(&JsonView::number); });
+  fields.read("cache", plan.cache, counts);
+  fields.read("donate", plan.donate, &JsonView::flag);
+  fields.read("cache_tensors", plan.cache_tensors, list_of(read_cache_tensor));
   fields.read("examples", plan.examples, list_of(read_planned_example));
   fields.read("sizing", plan.sizing, read_sizing);
   fields.read("advice", plan.advice, list_of(read_advice));

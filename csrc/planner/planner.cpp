@@ -1,5 +1,6 @@
 #include "planner/planner.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "graph/placement.h"
@@ -29,6 +30,9 @@ PlanOptions recorded_options(const Plan& plan) {
   return {.strategy = edits.stages || edits.modules ? "edited" : plan.strategy,
           .objective = plan.objective.name,
           .move_random_ops = plan.move_random_ops,
+          .cache = plan.cache,
+          .donate = plan.donate,
+          .frequency = plan.frequency,
           .memory_model = plan.memory_model,
           .time_model = plan.time_model};
 }
@@ -46,6 +50,13 @@ void check_options(const PlanOptions& config) {
   if (!is_identifier(config.stage_prefix + "0")) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
          config.stage_prefix);
+  }
+  if (config.donate && config.cache.empty()) {
+    fail("donate is set, and there is no cache to give up\n  name its arguments in cache");
+  }
+  if (!config.cache.empty() &&
+      (config.saturate_host || std::ranges::any_of(config.devices, std::identity(), &Device::rank))) {
+    fail("a cache stays on one device of this process\n  plan it without saturate_host, and on one rank");
   }
   static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
 }
@@ -90,7 +101,9 @@ Plan revise(Model model, const Plan& edited, bool same_inputs) {
   const Placed placed = evaluate_placement(Lowering(model.graph, devices, costs), decision.placement);
   decision.value = placed.value;
   decision.lower_bound = placed.lower_bound;
-  return verify_and_build({std::move(model), devices, {keys, costs}}, decision);
+  Plan revised = verify_and_build({std::move(model), devices, {keys, costs}}, decision);
+  revised.limits = old.limits;
+  return revised;
 }
 
 }  // namespace cleave

@@ -19,6 +19,7 @@ Json device_rows(const Plan& plan) {
                        {"colour", colour_of(devices.size())},
                        {"capacity", capacity_of(device).value_or(0)},
                        {"weights", device.weight_bytes},
+                       {"cache", device.cache_bytes},
                        {"workspace", device.workspace_bytes},
                        {"peak", device.peak_bytes}});
   }

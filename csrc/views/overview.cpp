@@ -124,6 +124,13 @@ std::vector<std::string> findings(const Plan& plan) {
       fmt::format("{}, {} of {} and {} in all", count_of(plan.stages.size(), "stage"),
                   count_of(plan.transfers.size(), "transfer"), format_bytes(sent), format_seconds(sending)),
       bottleneck(plan), distance(plan)};
+  if (!plan.limits.empty()) {
+    std::vector<std::string> limits;
+    for (const auto& [name, value] : plan.limits) {
+      limits.push_back(fmt::format("{} {}", name, value));
+    }
+    lines.push_back(fmt::format("holds calls up to {}", fmt::join(limits, ", ")));
+  }
   if (!plan.groups.empty()) {
     lines.push_back(count_of(plan.groups.size(), "fused group") + ", so the split loads only with Cleave's library");
   }

@@ -36,19 +36,27 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
       Bytes bytes;
     };
     const std::optional<Bytes> capacity = capacity_of(device);
-    const Bytes activations = std::max<Bytes>(device.peak_bytes - device.weight_bytes - device.workspace_bytes, 0);
+    const Bytes activations =
+        std::max<Bytes>(device.peak_bytes - device.weight_bytes - device.cache_bytes - device.workspace_bytes, 0);
     std::string bar;
     std::string legend;
     std::size_t filled = 0;
     double share = 0;
-    for (const Part& part : {Part{'#', 34, "weights", device.weight_bytes}, Part{'=', 32, "activations", activations},
-                             Part{'+', 33, "workspace", device.workspace_bytes}}) {
+    std::vector<Part> parts{{'#', 34, "weights", device.weight_bytes},
+                            {'=', 32, "activations", activations},
+                            {'+', 33, "workspace", device.workspace_bytes}};
+    if (device.cache_bytes > 0) {
+      parts.insert(parts.begin() + 1, {'%', 35, "cache", device.cache_bytes});
+    }
+    for (const Part& part : parts) {
       const auto paint = [&](const std::string& marks) {
         return in_colour ? fmt::format("\x1b[{}m{}\x1b[0m", part.colour, marks) : marks;
       };
       share += static_cast<double>(part.bytes) / static_cast<double>(capacity.value_or(largest));
       const auto end = static_cast<std::size_t>(std::lround(std::min(share, 1.0) * static_cast<double>(cells)));
       bar += paint(std::string(end - filled, part.mark));
+      legend +=
+          part.mark == '=' && device.cache_bytes > 0 ? "\n" + std::string(std::min<std::size_t>(indent, 8), ' ') : "";
       legend += fmt::format("  {} {} {}", paint({part.mark}), part.name, format_bytes(part.bytes));
       filled = end;
     }

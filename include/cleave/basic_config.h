@@ -36,6 +36,14 @@ struct BasicConfig {
   /// Plans again with more memory and with more operators, and lists in the plan what helped.
   bool advise = false;
 
+  // For a model that hands its state back, as a decoder does its keys and values. docs/cache.md describes them.
+  /// Arguments that stay on their devices between calls, each with the position of its successor in the result.
+  std::map<std::string, std::int64_t> cache{};
+  /// The caller gives up the cache that it passes, so that the plan needs no room for both the old and the new.
+  bool donate = false;
+  /// How often each method runs, relative to the others. The default is 1.
+  std::map<std::string, double> frequency{};
+
   // As accelerate has them: a device is "cpu", an accelerator's number, or a device's name. See docs/editing.md.
   std::map<std::string, std::string> device_map{};
   std::map<std::string, std::int64_t> max_memory{};

@@ -53,6 +53,7 @@ struct CLEAVE_API Plan {
     std::optional<double> flops{};
     std::optional<double> bandwidth{};
     std::optional<bool> asynchronous{};
+    std::int64_t cache_bytes = 0;  ///< The part of the peak that is the cache, for all the requests in flight.
     bool operator==(const Device&) const = default;
   };
 
@@ -96,6 +97,14 @@ struct CLEAVE_API Plan {
     std::int64_t bytes = 0;
     double time = 0;
     bool operator==(const Transfer&) const = default;
+  };
+
+  /// A tensor that stays on its device between calls.
+  struct CacheTensor {
+    std::string name;
+    std::string device;
+    std::int64_t bytes = 0;
+    bool operator==(const CacheTensor&) const = default;
   };
 
   /// Nodes that are where they are for one reason.
@@ -142,8 +151,14 @@ struct CLEAVE_API Plan {
   std::vector<FusedGroup> groups;
   std::vector<Advice> advice;
   std::vector<Example> examples;
-  std::vector<Link> links;  ///< Those that are not nominal.
-  std::vector<Node> nodes;  ///< As they run.
+  std::vector<Link> links;                      ///< Those that are not nominal.
+  std::vector<Node> nodes;                      ///< As they run.
+  std::map<std::string, std::int64_t> cache{};  ///< This and the next two are the config's.
+  bool donate = false;
+  std::map<std::string, double> frequency{};
+  std::vector<CacheTensor> cache_tensors{};
+  /// Of a dispatched model: its `max_batch`, its `max_length`, and the `max_piece` of a prompt that runs at once.
+  std::map<std::string, std::int64_t> limits{};
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

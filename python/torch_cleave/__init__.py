@@ -6,7 +6,7 @@
 No function changes the module, its state, the example or the random generator.
 """
 
-from torch_cleave._api import apply, load, plan, plan_of, profile, revise, save, split, to_accelerate
+from torch_cleave._api import apply, dispatch, load, plan, plan_of, profile, revise, save, split, to_accelerate
 from torch_cleave._config import Device
 from torch_cleave._fuse import FusedGroup, fuse, groups_of
 from torch_cleave._index import DependencyIndex, Span
@@ -31,6 +31,7 @@ __all__ = [
     "StageCounters",
     "TensorInfo",
     "apply",
+    "dispatch",
     "enabled",
     "fuse",
     "groups_of",

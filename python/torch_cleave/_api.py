@@ -2,16 +2,30 @@ import inspect
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
 from torch_cleave._config import Devices, to_json
-from torch_cleave._modules import Example, Model, as_planned, example_of, mapped, to_arguments, to_script, wrap
+from torch_cleave._modules import (
+    Example,
+    Model,
+    as_planned,
+    example_of,
+    is_python_module,
+    mapped,
+    runner_of,
+    to_arguments,
+    to_call,
+    to_script,
+    wrap,
+)
 from torch_cleave._ops import Error, call, call_long
 from torch_cleave._plan import Plan
 from torch_cleave._profile import Profile
 from torch_cleave._support import take_predicates
+
+_Module = TypeVar("_Module", bound=torch.nn.Module)
 
 
 def _examples(
@@ -72,6 +86,9 @@ def plan(
     fuse: bool = False,
     in_flight: int = 1,
     advise: bool = False,
+    cache: Mapping[str, int] | None = None,
+    donate: bool = False,
+    frequency: Mapping[str, float] | None = None,
     device_map: Mapping[str, int | str | torch.device] | None = None,
     max_memory: Mapping[int | str, int | str] | None = None,
     allows_single_node_partition: bool = False,
@@ -108,6 +125,9 @@ def plan(
         fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
         in_flight: The requests of a pipeline that the devices must have room for at once.
         advise: Plans again with more memory and with more operators, so that `explain` can tell what would help.
+        cache: Arguments that stay on their devices between calls, each with its successor's position in the result.
+        donate: The caller gives up the cache that it passes. C++ callers and `dispatch` can; a call from Python cannot.
+        frequency: How often each method runs, relative to the others.
         device_map: accelerate's. It yields to pins, to operator support and to what must stay together.
         max_memory: accelerate's. It sets the devices' memory, and adds those that are not listed.
         allows_single_node_partition: For "capability": keeps groups with at most one computing node.
@@ -201,8 +221,43 @@ def split(
     return wrap(_call_planner("_split_methods", lasting, example, devices, examples, methods, **options))
 
 
-def plan_of(module: torch.jit.ScriptModule) -> Plan | None:
-    """The plan that a split module carries, or None for any other module."""
+def dispatch(
+    model: _Module,
+    example: Example | None = None,
+    *,
+    devices: Devices,
+    max_batch: int | None = None,
+    max_length: int | None = None,
+    **config: Any,
+) -> _Module:
+    """A copy of the model whose weights are on the devices, and which is used as the model is, `generate` included.
+
+    Args:
+        model: Any nn.Module that torch.export takes. It stays as it was.
+        example: The arguments of `forward` or of `generate`. A text model of transformers needs none.
+        devices: As for `plan`.
+        max_batch: The most rows in a call, beams included. By default it plans for the example's, or for one.
+        max_length: The most tokens in a row, prompt included. By default, the longest that fits.
+        config: The other keys of `plan`.
+    """
+    inspect.signature(plan).bind(model, **config)  # Raises TypeError for a keyword that `plan` does not take.
+    if not is_python_module(model):
+        raise Error(f"dispatch takes an nn.Module, and got {type(model).__name__}\n  use torch_cleave.split for that")
+    if unsuited := config.keys() & {"examples", "methods", "dynamic_shapes", "donate"}:
+        raise Error(f"dispatch decides on {min(unsuited)} by itself\n  leave it out")
+    for name, value, least in (("max_batch", max_batch, 1), ("max_length", max_length, 4)):
+        if value is not None and (not isinstance(value, int) or value < least):
+            raise Error(f"{name} is {value!r}\n  give a whole number of at least {least}")
+    from torch_cleave._dispatch import start  # PyTorch takes a second to import its exporter.
+
+    call = None if example is None else to_call(example)
+    return cast(_Module, start.dispatch(model, call, max_batch, max_length, {"devices": devices, **config}))
+
+
+def plan_of(module: torch.nn.Module) -> Plan | None:
+    """The plan that a split module or a dispatched model carries, or None for any other module."""
+    if runner := runner_of(module):
+        return cast(Plan, runner.plan)
     text = call("_plan_of", module._c) if isinstance(module, torch.jit.ScriptModule) else None
     return None if text is None else Plan.from_json(text)
 
@@ -225,8 +280,14 @@ def save(
     With a plan, it writes the split of the module without touching the plan's devices, which may be absent. For
     several ranks it writes one file for each instead: "split.rank0.pt" and so on. To a path that ends in ".pt2", it
     writes an exported model as a placed program. `example` and `dynamic_shapes` are as for `apply`.
+
+    A dispatched decoder is saved as a module that C++ can generate from.
     """
-    if plan is None:
+    if plan is None and (runner := runner_of(module)):
+        from torch_cleave._dispatch.saving import saved_decoder
+
+        scripted = wrap(saved_decoder(runner))
+    elif plan is None:
         scripted = to_script(mapped(module), example_of("forward", example), dynamic_shapes)
     else:
         scripted = as_planned(mapped(module), _checked(plan), example, dynamic_shapes)

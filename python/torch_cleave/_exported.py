@@ -40,12 +40,28 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def import_programs(programs: Mapping[str, ExportedProgram], modes: Modes | None = None) -> Any:
-    """A compiled module with a method for each program. It holds the programs' weights, and no copy of them."""
-    weights = [_weights(program) for program in programs.values()]
-    texts = [_to_json(program) for program in programs.values()]
-    samples = [_sample(program) for program in programs.values()]
-    return call_long("_import", list(programs), texts, samples, weights, *(modes or (False, None)))
+class Serialized(NamedTuple):
+    """A program as the importer takes it: its JSON, its pickled example, and its own tensors by their paths."""
+
+    text: bytes
+    sample: bytes
+    weights: dict[str, torch.Tensor]
+
+
+def serialize(program: ExportedProgram, *, with_sample: bool = True) -> Serialized:
+    weights = _weights(program)
+    return Serialized(_to_json(program), _sample(program) if with_sample else b"", weights)
+
+
+def import_programs(
+    programs: Mapping[str, Serialized], modes: Modes | None = None, *, only_conditions: bool = False
+) -> Any:
+    """A compiled module with a method for each program. It holds the programs' weights, and no copy of them.
+
+    With `only_conditions`, it holds none, and a method just raises if its program cannot take the arguments.
+    """
+    columns = [list(column) for column in zip(*programs.values(), strict=True)]
+    return call_long("_import", list(programs), *columns, *(modes or (False, None)), only_conditions)
 
 
 def _weights(program: ExportedProgram) -> dict[str, torch.Tensor]:

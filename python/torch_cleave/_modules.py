@@ -31,7 +31,14 @@ def mapped(model: Model, *, outlives_the_call: bool = False) -> Model:
     return model
 
 
+def runner_of(model: object) -> Any:
+    """What runs the calls of a dispatched model, or None for any other."""
+    return getattr(type(model), "_cleave_runner", None)
+
+
 def is_python_module(model: Model) -> bool:
+    if runner_of(model):
+        raise Error("the model is dispatched already\n  pass the original")
     return isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
 
 
@@ -49,14 +56,14 @@ def to_script(
     if not examples:
         raise Error("an nn.Module must be exported, which takes an example\n  give the arguments of forward as example")
     largest = {name: max((each for own, each in examples if own == name), key=_bytes_of) for name, _ in examples}
-    return _captured(model, {name: _to_call(each) for name, each in largest.items()}, dynamic_shapes)
+    return _captured(model, {name: to_call(each) for name, each in largest.items()}, dynamic_shapes)
 
 
 def as_planned(model: Model, plan: Plan, example: Example | None, dynamic_shapes: object) -> torch.jit.ScriptModule:
     """The module that a plan is for. An nn.Module is exported again, on `example` or on what the plan records."""
     if not is_python_module(model):
         return _without_capture(model, dynamic_shapes)
-    calls = {} if example is None else {"forward": _to_call(example)}
+    calls = {} if example is None else {"forward": to_call(example)}
     for recorded in json.loads(plan.to_json())["examples"]:  # Each method's largest comes first.
         if recorded["method"] not in calls:
             calls[recorded["method"]] = _recorded_call(recorded["arguments"])
@@ -72,9 +79,9 @@ def _without_capture(model: Model, dynamic_shapes: object) -> torch.jit.ScriptMo
         return wrap(call_long("_load", os.fspath(model), "cpu"))
     if not isinstance(model, ExportedProgram):
         raise Error(f"expected a module, an ExportedProgram or a path, and got {type(model).__name__}")
-    from torch_cleave._exported import import_programs  # PyTorch takes a second to import its exporter.
+    from torch_cleave._exported import import_programs, serialize  # PyTorch takes a second to import its exporter.
 
-    return wrap(import_programs({"forward": model}))
+    return wrap(import_programs({"forward": serialize(model)}))
 
 
 def _captured(model: Any, calls: Mapping[str, Call], dynamic_shapes: object) -> torch.jit.ScriptModule:
@@ -84,11 +91,11 @@ def _captured(model: Any, calls: Mapping[str, Call], dynamic_shapes: object) -> 
 
 
 def _bytes_of(example: Example) -> int:
-    leaves = tree_leaves(_to_call(example))
+    leaves = tree_leaves(to_call(example))
     return sum(each.numel() * each.element_size() for each in leaves if isinstance(each, torch.Tensor))
 
 
-def _to_call(example: Example) -> Call:
+def to_call(example: Example) -> Call:
     if isinstance(example, Mapping):
         return (), dict(example)
     return example if isinstance(example, tuple) else (example,), {}
@@ -107,24 +114,24 @@ def _recorded_call(outlines: list[Any]) -> Call:
 
 def to_arguments(module: torch.jit.ScriptModule, method: str, example: Example) -> tuple[Any, ...]:
     arguments = _in_order(module, method, example)
-    return tuple(_typed(argument) for argument in arguments)
+    return tuple(typed(argument) for argument in arguments)
 
 
-def _typed(value: object) -> object:
+def typed(value: object) -> object:
     """An operator's argument gets its type from its contents, which a list that is empty or mixed does not settle.
 
     So lists cross as tuples, and such dicts as tuples of pairs. The library gives them the declared types.
     """
     if isinstance(value, list | tuple):
-        return tuple(_typed(item) for item in value)
+        return tuple(typed(item) for item in value)
     if (
         dataclasses.is_dataclass(value) and type(value) in SUPPORTED_NODES
     ):  # An exported method takes a dict of its fields.
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return _typed({name: field for name, field in fields.items() if field is not None})
+        return typed({name: field for name, field in fields.items() if field is not None})
     if not torch._C._jit_try_infer_type(value).success():
         if isinstance(value, Mapping):
-            return _typed(list(value.items()))
+            return typed(list(value.items()))
         raise Error(
             f"the example holds a {type(value).__name__} that TorchScript has no type for\n"
             "  pass tensors, numbers, strings, None, and tuples, lists or dicts of those"

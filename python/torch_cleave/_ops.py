@@ -1,7 +1,8 @@
 """Calls into torch.ops.cleave."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -37,6 +38,16 @@ def translated(function: Callable[..., Any], *arguments: object) -> Any:
 def call(name: str, *arguments: object) -> Any:
     """Calls an operator that returns at once."""
     return translated(getattr(torch.ops.cleave, name).default, *arguments)
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[None]:
+    """Shows the library's progress bar, if standard error is a terminal, during a step that runs in Python."""
+    bar = torch.classes.cleave._ProgressBar(label)
+    try:
+        yield
+    finally:
+        bar.close()
 
 
 def call_long(name: str, *arguments: object) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed
 
-from torch_cleave._modules import Example, to_arguments, wrap
+from torch_cleave._modules import Example, runner_of, to_arguments, wrap
 from torch_cleave._ops import Error, call, call_long
 
 
@@ -126,9 +126,16 @@ class Pipeline:
 
     __module__ = "torch_cleave"
 
+    def __new__(cls, split: object = None, **_: object) -> "Pipeline":
+        if runner_of(split) is None:
+            return super().__new__(cls)
+        from torch_cleave._dispatch.pipeline import DispatchedPipeline  # It is a subclass.
+
+        return super().__new__(DispatchedPipeline)
+
     def __init__(
         self,
-        split: torch.jit.ScriptModule | str | os.PathLike[str],
+        split: torch.nn.Module | str | os.PathLike[str],
         *,
         method: str = "forward",
         in_flight: int | None = None,

@@ -79,7 +79,7 @@ TEST(RandomPrograms, TheMemoryThatBoundsCountOnIsNeverAboveTheTrueMemory) {
     const RandomProgram program = random_program(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     const Module module = program.module();
-    const Analysis analysis = analyze_methods(module, {"forward"}, false);
+    const Analysis analysis = analyze_methods(module, {"forward"});
     const TaskGraph graph = size_values(analysis, {bind_example(module, "forward", program.calls[0])}).graph;
     const Devices devices(on_sims(3).devices, "cpu", seed % 2 == 0 ? MemoryModel::kPeak : MemoryModel::kAdditive);
     const Lowering lowering(graph, devices, {});

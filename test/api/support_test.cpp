@@ -58,7 +58,7 @@ TEST(Support, RandomProgramsEqualTheUnsplitModuleAndAvoidWhatIsUnsupported) {
     config.devices.insert(config.devices.begin() + 1, random() % 2, device("sim:1"));
     config.allows_single_node_partition = random() % 3 != 0;
     config.remove_bookend_non_compute_ops = random() % 3 == 0;
-    for (const Task& task : analyze_methods(program.module(), {"forward"}, false).graph.tasks) {
+    for (const Task& task : analyze_methods(program.module(), {"forward"}).graph.tasks) {
       for (std::size_t i = 0; i + 1 < config.devices.size(); ++i) {
         if (task.kind == TaskKind::kCompute && task.op != "aten::to" && random() % 5 == 0) {  // Transfers are `to`.
           config.devices[i].unsupported_ops.push_back(task.op);

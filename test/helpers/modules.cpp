@@ -78,7 +78,7 @@ Config on_sims(int count, std::optional<std::int64_t> memory) {
 
 Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse) {
   std::mt19937 random(seed);
-  Analysis analysis = analyze_methods(module, {"forward"}, false);
+  Analysis analysis = analyze_methods(module, {"forward"});
   const Examples examples = bind_examples(module, {{"forward", example}});
   PlanRequest request{build_model(analysis, examples), {on_sims(count).devices, "cpu"}, {}};
   if (fuse) {

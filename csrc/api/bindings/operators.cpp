@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "api/bindings/arguments.h"
 #include "api/planning.h"
 #include "api/storage.h"
 #include "frontend/config.h"
@@ -27,33 +28,10 @@ namespace {
 using c10::IValue;
 using Names = std::vector<std::string>;
 
-torch::jit::Module to_module(const IValue& value) {
-  if (!value.isModule()) {
-    fail(
-        "expected a ScriptModule, and got {}\n  load it with torch_cleave.load, or pass it to the function of that "
-        "name in torch_cleave",
-        describe(value));
-  }
-  return value.toModule();
-}
-
-Inputs to_inputs(const IValue& example) {
-  return example.isTuple() ? example.toTupleRef().elements().vec() : Inputs{example};
-}
-
-/// `methods` is a tuple of (name, example) pairs: a dict would need examples of one type.
-Config with_methods(Config config, const IValue& methods) {
-  for (const IValue& entry : to_inputs(methods)) {
-    const Inputs pair = to_inputs(entry);
-    config.methods.push_back({pair.at(0).toStringRef(), to_inputs(pair.at(1))});
-  }
-  return config;
-}
-
 /// The operators as JSON, for Python's predicates to judge.
 std::string describe_nodes(const IValue& module, const IValue& methods) {
   const Examples examples = requested_examples(to_module(module), {}, with_methods({}, methods));
-  const Analysis analysis = analyze_methods(to_module(module), examples.methods, false);
+  const Analysis analysis = analyze_methods(to_module(module), examples.methods);
   const Model model = build_model(analysis, examples);
   const auto tensors = [](const std::vector<TensorInfo>& list) {
     return c10::fmap(list, [](const TensorInfo& each) { return Json::array({each.dtype, each.sizes, each.bytes}); });
@@ -64,20 +42,6 @@ std::string describe_nodes(const IValue& module, const IValue& methods) {
         Json::array({node.name, node.op, node.overload, node.module, tensors(node.inputs), tensors(node.outputs)}));
   });
   return format_json(nodes);
-}
-
-/// `masks` has, for each device, the names of the nodes that its predicate refused.
-Config python_config(const IValue& methods, const std::string& config_json, const IValue& masks) {
-  Config config = with_methods(parse_config(config_json), methods);
-  const Inputs refused = to_inputs(masks);
-  for (std::size_t i = 0; i < std::min(refused.size(), config.devices.size()); ++i) {
-    const auto names = std::make_shared<std::set<std::string>>();
-    for (const IValue& name : to_inputs(refused[i])) {
-      names->insert(name.toStringRef());
-    }
-    config.devices[i].supports = [names](const NodeInfo& node) { return !names->contains(node.name); };
-  }
-  return config;
 }
 
 /// The pass guards of Python's open `with` blocks, by the handle that `_enable` returned.

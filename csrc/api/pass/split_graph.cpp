@@ -63,6 +63,9 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
                  jit::CompilationUnit& unit) {
   return guarded("split the graph", [&] {
     check_config(config);
+    if (!config.cache.empty() || !config.frequency.empty()) {
+      fail("the pass keeps no cache, and plans each method alone\n  remove cache and frequency, or split the module");
+    }
     if (is_split(*graph)) {
       fail("the graph is already split\n  split the original instead");
     }

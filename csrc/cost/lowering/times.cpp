@@ -44,7 +44,10 @@ std::vector<CallerTransfer> add_tensors(Lowering& lowering) {
     const Value& value = graph.values[id];
     const NodeId maker =
         node_at(lowering, value.weight == kNone<WeightId> ? value.maker : graph.weights[value.weight].first_user);
-    const auto bytes = static_cast<double>(value.bytes);
+    // A value belongs to one method, as do all its readers.
+    const NodeId any = all[id].empty() || all[id].front() == kNone<NodeId> ? maker : all[id].front();
+    const double bytes =
+        static_cast<double>(value.bytes) * (any == kNone<NodeId> ? 1 : graph.tasks[lowering.task_of[any]].frequency);
     readers.clear();
     std::ranges::copy_if(all[id], std::back_inserter(readers), [&](NodeId reader) {
       return reader != kNone<NodeId> && (maker == kNone<NodeId> || reader > maker);

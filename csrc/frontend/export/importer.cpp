@@ -75,14 +75,14 @@ void emit_mode_check(const Modes& modes, const ModuleTree& tree, Reads& reads) {
 /// Builds the graph of one method.
 class MethodBuilder {
  public:
-  MethodBuilder(const JsonView& program, ModuleTree& tree, std::optional<c10::Device> location)
+  MethodBuilder(const JsonView& program, ModuleTree& tree, const ImportOptions& options)
       : program_(program),
         graph_module_(program["graph_module"]),
         source_(graph_module_["graph"]),
         tree_(tree),
         root_(tree.module_at("")),
-        location_(location),
-        bindings_(*graph_, source_, location) {
+        options_(options),
+        bindings_(*graph_, source_, options.location) {
     reads_[""] = graph_->addInput("self")->setType(root_.type());
   }
 
@@ -95,14 +95,11 @@ class MethodBuilder {
     }
     emit_mode_check(modes, tree_, reads_);
     emit_conditions(program_, arguments, bindings_);
-
-    ModuleCalls calls(*graph_, tree_.module_paths());
-    const Values outputs = Translator(*graph_, source_, calls, location_).translate(source_, bindings_);
-    calls.leave_all();
-    const Values results = emit_mutations(outputs);
-    const JsonView out_spec = graph_module_["module_call_graph"].items()[0]["signature"]["out_spec"];
-    graph_->registerOutput(emit_tree(*graph_, read_pytree(out_spec, graph_module_, results.size()), results, unit));
-    calls.mark_results();
+    if (options_.only_conditions) {
+      graph_->registerOutput(graph_->insertConstant(c10::IValue()));
+    } else {
+      emit_body(unit);
+    }
 
     std::vector<c10::Argument> declared{c10::Argument("self", root_.type())};
     declared.insert(declared.end(), arguments.declared.begin(), arguments.declared.end());
@@ -114,6 +111,16 @@ class MethodBuilder {
   }
 
  private:
+  void emit_body(jit::CompilationUnit& unit) {
+    ModuleCalls calls(*graph_, tree_.module_paths());
+    const Values outputs = Translator(*graph_, source_, calls, options_.location).translate(source_, bindings_);
+    calls.leave_all();
+    const Values results = emit_mutations(outputs);
+    const JsonView out_spec = graph_module_["module_call_graph"].items()[0]["signature"]["out_spec"];
+    graph_->registerOutput(emit_tree(*graph_, read_pytree(out_spec, graph_module_, results.size()), results, unit));
+    calls.mark_results();
+  }
+
   /// Binds the graph's inputs that are weights, and returns the others.
   std::vector<JsonView> bind_weights(const MethodToImport& method) {
     const std::vector<JsonView> specs = graph_module_["signature"]["input_specs"].items();
@@ -126,6 +133,8 @@ class MethodBuilder {
       const std::optional<WeightSpec> weight = read_weight_spec(specs[i]);
       if (!weight) {
         others.push_back(inputs[i]);
+      }
+      if (!weight || options_.only_conditions) {
         continue;
       }
       using Role = ModuleTree::Role;
@@ -178,7 +187,7 @@ class MethodBuilder {
   JsonView source_;
   ModuleTree& tree_;
   jit::Module root_;
-  std::optional<c10::Device> location_;
+  const ImportOptions& options_;
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
   Bindings bindings_;
   Reads reads_;
@@ -230,7 +239,7 @@ jit::Module import_methods(std::vector<MethodToImport> methods, const ImportOpti
   SourceHolder& holder = *std::get_deleter<SourceHolder>(unit);
   for (std::size_t i = 0; i < methods.size(); ++i) {
     const JsonView program(programs[i], "program");
-    std::vector<c10::IValue> hinted = MethodBuilder(program, tree, options.location).build(methods[i], modes);
+    std::vector<c10::IValue> hinted = MethodBuilder(program, tree, options).build(methods[i], modes);
     if (methods[i].name == "forward") {
       holder.source = {std::move(methods[i].program), std::move(methods[i].sample), std::move(hinted)};
     }

@@ -35,6 +35,7 @@ struct Modes {
 struct ImportOptions {
   std::optional<c10::Device> location{};  ///< Replaces every device that the graphs name.
   std::optional<Modes> modes{};           ///< If they are not known, they are told from the operators' arguments.
+  bool only_conditions = false;  ///< The methods check their arguments, and return None. The module has no weights.
 };
 
 /// Builds one module with a method for each program. Throws for what it cannot import, by name.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "alias/operators.h"
+#include "frontend/sizing/cache.h"
 #include "frontend/sizing/frame.h"
 #include "frontend/sizing/liveness.h"
 #include "frontend/sizing/node_runner.h"
@@ -64,6 +65,7 @@ class Interpreter {
         liveness_(find_liveness(method)),
         recorder_(sized.graph),
         tape_(recorder_),
+        cache_(analysis.options, method, sized.graph, recorder_),
         frame_(analysis, method, mode == RunMode::kData, recorder_) {}
 
   std::set<TaskId> run(const Inputs& inputs) && {
@@ -75,13 +77,16 @@ class Interpreter {
       at::Tensor own = is_plain(tensor) ? mover(tensor) : tensor.detach().clone();
       return own.set_requires_grad(method_.effects.takes_gradients && tensor.requires_grad());
     });
-    Stack held;  // The caller keeps its arguments alive throughout.
+    Stack held;  // The caller keeps its arguments alive throughout, other than a cache that it donates.
     run_top_level(method_.entry, [&] {
       recorder_.begin(method_.entry);
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (!method_.program.attributes.contains(code.inputs()[i])) {
           recorder_.make(held.emplace_back(copy(inputs[i])));
           frame_.bind(code.inputs()[i], held.back(), false);
+          if (cache_.note_argument(i, held.back()) && analysis_.options.donate) {
+            held.pop_back();
+          }
         }
       }
     });
@@ -96,8 +101,7 @@ class Interpreter {
     run_top_level(method_.exit, [&] {
       recorder_.begin(method_.exit);
       for (const jit::Value* output : code.outputs()) {
-        send(output);
-        recorder_.step().workspace += method_.effects.results_share ? shared_bytes(frame_[output].value) : 0;
+        send_result(output);
       }
       tape_.hold_saved();
       for (const c10::IValue& input : held) {
@@ -108,10 +112,27 @@ class Interpreter {
       }
     });
     add_lasting_gradients();
+    if (!method_.program.cache.empty()) {
+      cache_.finish();
+    }
     return std::move(bounded_);
   }
 
  private:
+  /// Sends the caller a result, without the fields that are a cache.
+  void send_result(const jit::Value* output) {
+    c10::IValue& result = frame_[output].value;
+    if (!method_.program.cache.empty()) {
+      std::vector<c10::IValue> fields = items_of(result).vec();
+      for (std::size_t at = 0; at < fields.size(); ++at) {
+        fields[at] = cache_.note_result(at, fields[at]) ? c10::IValue() : fields[at];
+      }
+      result = c10::ivalue::Tuple::create(std::move(fields));
+    }
+    send(output);
+    recorder_.step().workspace += method_.effects.results_share ? shared_bytes(result) : 0;
+  }
+
   /// What `backward` leaves in the weights' `grad` is there throughout the next call.
   void add_lasting_gradients() {
     const Bytes lasting = tape_.left_over();
@@ -447,6 +468,7 @@ class Interpreter {
   Liveness liveness_;
   Recorder recorder_;
   Tape tape_;
+  CacheRecorder cache_;
   std::vector<bool> outer_grad_modes_;  ///< One for each open `with no_grad` block.
   Frame frame_;
   NodeRunner runner_;

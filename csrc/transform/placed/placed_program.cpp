@@ -263,6 +263,9 @@ void check_plan(const Plan& plan) {
   if (ranks_of(plan) > 1) {
     cannot_express("several ranks");
   }
+  if (!plan.cache.empty()) {
+    cannot_express("a cache that stays on its devices");
+  }
   if (!plan.groups.empty()) {
     cannot_express("fused groups", ", or plan without fuse");
   }

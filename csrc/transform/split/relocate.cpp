@@ -20,7 +20,8 @@ class LabelledTensor final : public c10::TensorImpl {
 
 Relocator::Relocator(Relocation how)
     : how_(how), mover_([this](const at::Tensor& bytes) {
-        return how_ == Relocation::kLabel ? bytes.cpu() : bytes.to(target_, at::kByte, false, /*copy=*/true);
+        return how_ == Relocation::kLabel ? bytes.cpu()
+                                          : bytes.to(target_, at::kByte, false, /*copy=*/how_ == Relocation::kCopy);
       }) {}
 
 at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {

@@ -12,6 +12,7 @@ inline constexpr c10::DeviceType kSimStandIn = c10::DeviceType::IDEEP;
 
 enum class Relocation : std::uint8_t {
   kCopy,   ///< Tensors are copied to their devices.
+  kShare,  ///< The same, but one that is on its device already is shared with the original.
   kLabel,  ///< Tensors stay on the host, and only claim their devices. They are good for saving, and nothing else.
 };
 

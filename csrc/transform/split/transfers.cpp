@@ -1,5 +1,6 @@
 #include "transform/split/transfers.h"
 
+#include <algorithm>
 #include "alias/operators.h"
 #include "ir/builder.h"
 #include "ir/values.h"
@@ -18,10 +19,12 @@ class TransferInserter {
     visit(graph_.block());
     bypass_casts_of_none();
     const jit::WithInsertPoint guard(graph_.return_node());
+    if (!method_.program.cache.empty()) {
+      graph_.return_node()->replaceInput(0, result_beside_cache(graph_.outputs()[0]->node()));
+      return;
+    }
     for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
-      if (method_.effects.results_share) {
-        move_results_together(graph_.outputs()[i]);
-      }
+      move_results_together({graph_.outputs()[i]});
       graph_.return_node()->replaceInput(i, result_on_caller(graph_.outputs()[i]));
     }
   }
@@ -177,10 +180,26 @@ class TransferInserter {
            !method_.effects.host_tensors.contains(result);
   }
 
-  /// Moves the fields of a result in one go, for `result_on_caller` to find.
-  void move_results_together(jit::Value* result) {
+  /// The result that `tuple` makes, with its cache left where it is, and its other fields on the caller's device.
+  jit::Value* result_beside_cache(jit::Node* tuple) {
+    std::map<std::size_t, jit::Value*> others;
+    for (std::size_t at = 0; at < tuple->inputs().size(); ++at) {
+      if (std::ranges::count(method_.program.cache, at, &CacheArgument::field) == 0) {
+        others[at] = tuple->input(at);
+      }
+    }
+    move_results_together(c10::fmap(others, [](const auto& entry) { return entry.second; }));
+    jit::Node* result = graph_.createClone(tuple, std::identity());
+    for (const auto& [at, field] : others) {
+      result->replaceInput(at, result_on_caller(field));
+    }
+    return graph_.insertNode(result)->output();
+  }
+
+  /// If results may share memory, moves their fields in one go, for `result_on_caller` to find.
+  void move_results_together(std::vector<jit::Value*> pending) {
     std::vector<jit::Value*> fields;
-    for (std::vector<jit::Value*> pending{result}; !pending.empty();) {
+    while (method_.effects.results_share && !pending.empty()) {
       jit::Value* value = pending.back();
       pending.pop_back();
       if (value->node()->kind() == prim::TupleConstruct) {
@@ -297,8 +316,12 @@ DeviceAnchors::DeviceAnchors(const Analysis& analysis, const MethodAnalysis& met
     body = body->prev();
   }
   const jit::WithInsertPoint guard(prologue_end_->insertBefore(body));
+  std::vector<jit::Value*> from_caller = graph.inputs().vec();
+  for (const CacheArgument& cache : method.program.cache) {
+    std::erase(from_caller, graph.inputs()[cache.input]);
+  }
   by_device_[kNone<DeviceId>] = emit_first_tensor(
-      graph.inputs(), [&] { return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output(); });
+      from_caller, [&] { return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output(); });
 }
 
 jit::Value* DeviceAnchors::anchor(DeviceId device) {

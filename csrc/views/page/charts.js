@@ -35,7 +35,8 @@ function seconds(time) {
 function drawBars() {
   const largest = most(plan.devices, (device) => Math.max(device.peak, device.capacity));
   for (const device of plan.devices) {
-    const parts = { weights: device.weights, activations: device.peak - device.weights - device.workspace,
+    const parts = { weights: device.weights, ...(device.cache > 0 && { cache: device.cache }),
+                    activations: device.peak - device.weights - device.cache - device.workspace,
                     workspace: device.workspace };
     const whole = device.capacity || largest || 1;
     const share = `${Math.round((100 * device.peak) / whole)}%`;

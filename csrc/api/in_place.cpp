@@ -1,0 +1,94 @@
+#include "api/in_place.h"
+
+#include <algorithm>
+
+#include "api/planning.h"
+#include "frontend/machine.h"
+#include "graph/devices.h"
+#include "planner/planner.h"
+#include "support/guard.h"
+
+namespace cleave {
+namespace {
+
+/// The config's devices, with the memory that they had for `first`: they would now report less.
+std::vector<Device> devices_as_in(const Plan& first, const Config& config) {
+  std::vector<Device> devices = with_devices_listed(config).devices;
+  for (std::size_t at = 0; at < devices.size(); ++at) {
+    devices[at].name = first.devices.at(at).name;
+    devices[at].memory = first.devices[at].memory;
+    devices[at].reserve = first.devices[at].reserve;
+  }
+  return devices;
+}
+
+/// Where each weight of the graph is. None for a constant on the host, and for a tensor of the cache that is new.
+Homes present_homes(const jit::Module& module, const Analysis& analysis, const TaskGraph& graph, const Devices& devices,
+                    const Plan& first) {
+  Homes homes(graph.weights.size(), kNone<DeviceId>);
+  std::unordered_set<const c10::StorageImpl*> parameters;
+  for (const at::Tensor& parameter : module.parameters()) {
+    parameters.insert(parameter.storage().unsafeGetStorageImpl());
+  }
+  for (const auto& [storage, id] : analysis.weight_of) {
+    if (!storage->device().is_cpu() || parameters.contains(storage)) {
+      homes[id] = devices.find(storage->device().str());
+    }
+  }
+  for (const WeightId id : graph.weights.ids()) {
+    const auto known = std::ranges::find(first.cache_tensors, graph.weights[id].name, &Plan::CacheTensor::name);
+    if (graph.weights[id].is_cache && known != first.cache_tensors.end()) {
+      homes[id] = devices.find(known->device);
+    }
+  }
+  return homes;
+}
+
+/// A weight's home is the device of its first user, so this pins that user. A weight for which that is not possible
+/// loses its user: it stays where it is, and is copied on each call. Returns the bytes that the plan will count.
+IdVector<DeviceId, Bytes> pin_users(const Homes& homes, const Devices& devices, TaskGraph& graph,
+                                    PlanOptions& options) {
+  IdVector<DeviceId, Bytes> counted(devices.size());
+  for (const WeightId id : graph.weights.ids()) {
+    Weight& weight = graph.weights[id];
+    if (weight.first_user == kNone<TaskId> || (weight.is_cache && homes[id] == kNone<DeviceId>)) {
+      continue;
+    }
+    const Task& user = graph.tasks[weight.first_user];
+    if (devices.is_offered(homes[id]) && !user.on_caller &&
+        options.pin.try_emplace(user.name, devices[homes[id]].name).first->second == devices[homes[id]].name) {
+      counted[homes[id]] += devices.allocation(homes[id], weight.bytes);
+    } else {
+      weight.first_user = kNone<TaskId>;
+    }
+  }
+  return counted;
+}
+
+}  // namespace
+
+jit::Module split_in_place(const jit::Module& module, Config config, const Plan& first) {
+  return guarded("split the module", [&] {
+    config.devices = devices_as_in(first, config);
+    config.max_memory.clear();
+    PlanOptions options = options_of(config);
+    const Examples examples = requested_examples(module, {}, config);
+    Analysis analysis = analyze_methods(module, examples.methods, analysis_options(config), examples.outlines);
+    Model model = build_model(analysis, examples);
+
+    const Devices devices(options.devices, model.source.caller);
+    const Homes homes = present_homes(module, analysis, model.graph, devices, first);
+    const IdVector<DeviceId, Bytes> counted = pin_users(homes, devices, model.graph, options);
+    for (const WeightId id : analysis.graph.weights.ids()) {
+      analysis.graph.weights[id].first_user = model.graph.weights[id].first_user;
+    }
+    for (const DeviceId id : devices.offered()) {
+      const Plan::Device& held = first.devices[index(id)];
+      options.devices[index(id)].reserve =
+          held.reserve + std::max<Bytes>(held.weight_bytes + held.cache_bytes - counted[id], 0);
+    }
+    return apply_plan(module, plan(std::move(model), options), std::move(analysis), Relocation::kShare);
+  });
+}
+
+}  // namespace cleave

@@ -1,0 +1,137 @@
+"""Places a model's weights, for the largest calls that it is to take."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch_cleave._config import to_json
+from torch_cleave._dispatch.calls import ModuleCall
+from torch_cleave._dispatch.graphs import ANY_MODE, CACHE_KEY, Graph, Graphs
+from torch_cleave._dispatch.text import Conventions, Extent, has_growing_cache
+from torch_cleave._exported import import_programs
+from torch_cleave._modules import typed
+from torch_cleave._ops import Error, call_long
+from torch_cleave._plan import Plan
+from torch_cleave._support import take_predicates
+
+USUAL_LENGTH = 2048  # Where the search starts. It goes on only as long as that moves no more weights to the host.
+_SHORTEST = 8
+_USUAL_PIECE = 128
+_CLOSE_ENOUGH = 1 + 1 / 16
+
+
+def planner_arguments(module: Any, examples: Mapping[str, Any], config: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The module, the examples, the config and the nodes that each device refuses, as the operators take them."""
+    pairs = tuple((method, typed(example)) for method, example in examples.items())
+    devices, masks = take_predicates(config["devices"], lambda: call_long("_describe_nodes", module, pairs))
+    return module, pairs, to_json(**{**config, "devices": devices, "cache": CACHE_KEY}), masks
+
+
+class Attempt(NamedTuple):
+    """A plan for one module, each of whose methods is a graph with its largest call."""
+
+    plan: Plan
+    module: Any
+    methods: dict[str, tuple[Graph, ModuleCall]]
+    limits: dict[str, int]
+
+
+class Planner:
+    """Plans `expected`, a call for each method, at other sizes.
+
+    Args:
+        in_pieces: The methods are "prefill" and "decode" of a decoder, whose prompts can go in pieces.
+    """
+
+    def __init__(
+        self,
+        graphs: Graphs,
+        conventions: Conventions,
+        expected: Mapping[str, ModuleCall],
+        config: Mapping[str, Any],
+        batch: int,
+        in_pieces: bool,
+    ) -> None:
+        self._graphs, self._conventions, self._expected = graphs, conventions, expected
+        self._config, self._batch, self._in_pieces = config, batch, in_pieces
+        self._imported: tuple[list[Graph], Any] = [], None
+        self._why_not = ""
+
+    def for_length(self, length: int) -> Attempt:
+        """With the longest pieces that fit. A model without tokens has the length 0."""
+        piece = length
+        while (attempt := self._attempt(length, piece)) is None:
+            if not self._in_pieces or piece <= 2:
+                raise self._refusal(length)
+            piece = max(piece // 4, 2)
+        return attempt
+
+    def for_longest(self, most: int) -> Attempt:
+        """For the longest that fits, up to `most`."""
+        length = min(most, USUAL_LENGTH)
+        too_long = None
+        while (best := self._attempt(length, _USUAL_PIECE)) is None:
+            if length <= _SHORTEST:
+                raise self._refusal(length)
+            length, too_long = length // 2, length
+        on_host = _weights_on_host(best.plan)
+
+        def is_good(attempt: Attempt) -> bool:
+            return attempt.limits["max_length"] <= USUAL_LENGTH or _weights_on_host(attempt.plan) <= on_host
+
+        if too_long is None and length < most:
+            longest = self._attempt(most, _USUAL_PIECE)
+            best, too_long = (longest, None) if longest and is_good(longest) else (best, most)
+        return best if too_long is None else self._bisect(best, too_long, is_good)
+
+    def _bisect(self, best: Attempt, too_long: int, is_good: Callable[[Attempt], bool]) -> Attempt:
+        while too_long > (length := best.limits["max_length"]) * _CLOSE_ENOUGH + 1:
+            middle = round(math.sqrt(length * too_long))
+            attempt = self._attempt(middle, _USUAL_PIECE)
+            best, too_long = (attempt, too_long) if attempt and is_good(attempt) else (best, middle)
+        return best
+
+    def _refusal(self, length: int) -> Error:
+        sizes = f"max_batch {self._batch}" + (f" and max_length {length}" if length else "")
+        cause = self._why_not.replace("add the host with --device cpu", 'add "cpu" to the devices')
+        return Error(f"for {sizes}, {cause}")
+
+    def _largest(self, method: str, call: ModuleCall, length: int, piece: int) -> ModuleCall:
+        own = self._conventions.extent_of(call)
+        source = length if own.source else 0
+        if self._in_pieces and method == "prefill":
+            new, total = piece, length
+        elif has_growing_cache(call):
+            new, total = own.new, length
+        elif own.new and not any(name.startswith("decoder_") for name in call.kwargs) and method != "decode":
+            new, total = length, length
+        else:  # The start of a decoder that follows an encoder, or a step whose state does not grow.
+            new, total = own.new, own.total
+        return self._conventions.resized(call, Extent(self._batch, new, total, source))
+
+    def _attempt(self, length: int, piece: int) -> Attempt | None:
+        piece = min(piece, length) if self._in_pieces else length
+        calls = {method: self._largest(method, call, length, piece) for method, call in self._expected.items()}
+        graphs = [self._graphs.find_or_capture(call) for call in calls.values()]
+        if graphs != self._imported[0]:
+            programs = {method: graph.program for method, graph in zip(calls, graphs, strict=True)}
+            self._imported = graphs, import_programs(programs, ANY_MODE)
+        config = dict(self._config)
+        if "decode" in calls:  # For each token that is generated, about one is in the prompt.
+            config.setdefault("frequency", {method: 1 / piece for method in calls if method != "decode"})
+        examples = {method: call.as_example() for method, call in calls.items()}
+        text, self._why_not = call_long("_try_plan", *planner_arguments(self._imported[1], examples, config))
+        if text is None:
+            return None
+        limits = {"max_batch": self._batch} if self._batch else {}
+        limits |= {"max_length": length} if length else {}
+        limits |= {"max_piece": piece} if self._in_pieces else {}
+        plan = Plan.from_json(json.dumps(json.loads(text) | {"limits": limits}))
+        return Attempt(
+            plan, self._imported[1], dict(zip(calls, zip(graphs, calls.values(), strict=True), strict=True)), limits
+        )
+
+
+def _weights_on_host(plan: Plan) -> int:
+    return sum(device["weight_bytes"] for device in plan.devices if device["device"] == "cpu")
