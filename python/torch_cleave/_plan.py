@@ -76,6 +76,11 @@ class Plan:
         return list(json.loads(self._text)["devices"])
 
     @property
+    def limits(self) -> dict[str, int]:
+        """For a dispatched model: the `max_batch` and `max_length` that it holds, and the `max_piece` of a prompt."""
+        return dict(json.loads(self._text).get("limits", {}))
+
+    @property
     def stages(self) -> list[dict[str, Any]]:
         """For each stage: its `name`, `device`, `nodes` and more."""
         return list(json.loads(self._text)["stages"])

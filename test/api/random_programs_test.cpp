@@ -63,9 +63,10 @@ TEST(RandomPrograms, CappedDevicesHoldTheirSplitAndTheCallerIsUntouched) {
         on_sims(3, std::max<std::int64_t>(plan(module, inputs, on_sims(1)).devices[0].peak_bytes * 7 / 10, 1));
     config.devices.push_back(device("cpu"));
     const Plan capped = plan(module, inputs, config);
-    const Module split = cleave::apply(module, capped);
+    const auto make_split = [&] { return cleave::apply(module, capped); };
+    make_split();
     EXPECT_TRUE(same(generator, at::detail::getDefaultCPUGenerator().get_state()));
-    EXPECT_TRUE(behaves_alike(program.module(), split, program.calls));
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
     EXPECT_TRUE(stays_within(module, capped, inputs));
 
     EXPECT_TRUE(same(program.module()._ivalue(), module._ivalue()));

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.export import Dim
 
+from torch_cleave._dispatch.attention import share_repeated_heads
 from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.text import lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves, Spec, paths_given
@@ -106,6 +107,12 @@ class Graphs:
         return graph
 
 
+def exported(exporter: Exporter, dynamic_shapes: object) -> Serialized:
+    program = exporter.export_widest(dynamic_shapes)
+    share_repeated_heads(program)
+    return serialize(program, with_sample=False)
+
+
 def dynamic_dims(tensor: torch.Tensor, in_cache: bool) -> dict[int, Any]:
     """An export is much quicker if it knows that the heads of a cache, and their width, are fixed."""
     if in_cache and tensor.dim() == 4:
@@ -145,7 +152,7 @@ class _Capture:
             exporter = Exporter(
                 self._model, name, self._flat, (example, {}), with_gradients=self._call.needs_gradients, on_host=True
             )
-            return serialize(exporter.export_widest(shapes), with_sample=False)
+            return exported(exporter, shapes)
 
     def _flat(self, model: torch.nn.Module) -> Callable[..., Any]:
         def forward(tensors: tuple[torch.Tensor, ...], numbers: tuple[int, ...], cache: dict[str, torch.Tensor]) -> Any:

@@ -1,5 +1,6 @@
 """Runs the calls of a dispatched model, and adds graphs and splits for those that it has none for."""
 
+import itertools
 import operator
 import threading
 from collections.abc import Iterator, Mapping
@@ -44,14 +45,12 @@ class _Snapshot:
         configs = {
             id(state["config"]): vars(state["config"]) for state in states if hasattr(state.get("config"), "__dict__")
         }
-        self._dicts = [*states, *(state[name] for state in states for name in _TABLES), *configs.values()]
+        dicts = [*states, *(state[name] for state in states for name in _TABLES), *configs.values()]
+        self._views = [each.values() for each in dicts]  # They follow their dicts.
         self._values = self._read()
 
     def _read(self) -> list[object]:
-        values: list[object] = []
-        for each in self._dicts:
-            values += each.values()
-        return values
+        return list(itertools.chain.from_iterable(filter(None, self._views)))
 
     def is_current(self) -> bool:
         values = self._read()

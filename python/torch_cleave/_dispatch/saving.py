@@ -8,7 +8,7 @@ import torch
 
 from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.gate import GATE
-from torch_cleave._dispatch.graphs import dynamic_dims
+from torch_cleave._dispatch.graphs import dynamic_dims, exported
 from torch_cleave._dispatch.runner import Runner
 from torch_cleave._dispatch.text import CACHE, Extent, lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves
@@ -61,7 +61,7 @@ class _Decoder:
     def export_step(self, new: int, total: int) -> Serialized:
         tokens, cache = self.example(new, total)
         shapes = dynamic_dims(tokens, False), {path: dynamic_dims(each, True) for path, each in cache.items()}
-        return serialize(self._exporter(self._step, (tokens, cache)).export_widest(shapes), with_sample=False)
+        return exported(self._exporter(self._step, (tokens, cache)), shapes)
 
     def _exporter(self, function_of: Callable[[Any], Callable[..., Any]], example: tuple[Any, ...]) -> Exporter:
         model = self._runner.graphs.model

@@ -23,6 +23,7 @@ _CONSTANTS = (
 )
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _COUNTER = "cumulative_length"  # The one number in transformers' caches that changes from call to call.
+_NOTES = {"_is_user_defined"}  # What `generate` notes on a cache for itself. It must not cause another capture.
 
 
 def is_transformers_cache(value: object) -> bool:
@@ -110,7 +111,7 @@ class Flattener:
             if place == len(self.leaves.objects):
                 self.leaves.objects.append(value)
         keys: Any = range(len(contents)) if isinstance(contents, tuple | list) else contents
-        keys = tuple(keys if contents is value else sorted(keys))
+        keys = tuple(keys if contents is value else sorted(keys.keys() - _NOTES))
         children = []
         for key in keys:
             inner = caches.get(key) if path is None else f"{path}.{key}".lstrip(".")
@@ -158,7 +159,7 @@ class Builder:
         if isinstance(contents, list):
             contents[:] = items
         else:
-            for key in contents.keys() - set(keys):
+            for key in contents.keys() - set(keys) - _NOTES:
                 del contents[key]
             contents.update(zip(keys, items, strict=True))
         return self.objects[place]
