@@ -51,7 +51,9 @@ def check_model(name: str, kind: str, cap: int) -> None:
     sound = torch.sin(torch.arange(48_000) ** 1.1 / 20).numpy()
     example = None
     if model.main_input_name != "input_ids":
-        example = dict(transformers.AutoProcessor.from_pretrained(name)(sound, sampling_rate=16_000, return_tensors="pt"))
+        example = dict(
+            transformers.AutoProcessor.from_pretrained(name)(sound, sampling_rate=16_000, return_tensors="pt")
+        )
     dispatched, plan, seconds = dispatch(model, cap, example)
     length = plan.limits["max_length"]
     # A long prompt, and then new tokens up to the limit. Whisper starts with four tokens of its own.
@@ -62,7 +64,15 @@ def check_model(name: str, kind: str, cap: int) -> None:
     tokens = dispatched.generate(**inputs, **options)
     ratio = max(torch_cleave.sim.peak_bytes(at) / each["peak_bytes"] for at, each in enumerate(plan.devices[:2]))
     is_equal = torch.equal(tokens, model.generate(**inputs, **options))
-    cells = [name, cap // MIB, f"{seconds:.1f}", length, tokens.shape[1], "equal" if is_equal else "DIFFERENT", f"{ratio:.4f}"]
+    cells = [
+        name,
+        cap // MIB,
+        f"{seconds:.1f}",
+        length,
+        tokens.shape[1],
+        "equal" if is_equal else "DIFFERENT",
+        f"{ratio:.4f}",
+    ]
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     assert is_equal and ratio <= 1
 
@@ -101,18 +111,33 @@ def speed() -> None:
     for index in range(2):
         torch_cleave.sim.set_memory(index, None)
     peer = load("AutoModelForCausalLM", SMOL)
-    device_map = {f"model.layers.{at}": str(next(each.parameters()).device) for at, each in enumerate(on_sims.model.layers)}
-    device_map |= dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.norm", "lm_head"], str(on_sims.lm_head.weight.device))
+    device_map = {
+        f"model.layers.{at}": str(next(each.parameters()).device) for at, each in enumerate(on_sims.model.layers)
+    }
+    device_map |= dict.fromkeys(
+        ["model.embed_tokens", "model.rotary_emb", "model.norm", "lm_head"], str(on_sims.lm_head.weight.device)
+    )
     peer = accelerate.dispatch_model(peer, device_map, skip_keys=peer._skip_keys_device_placement)
     models = {"eager": eager, "dispatch on the host": on_host, "dispatch": on_sims, "accelerate": peer}
 
-    print("| tokens | " + " | ".join(f"{name}, ms" for name in models) + " | host over eager | dispatch over eager | over accelerate |")
+    print(
+        "| tokens | "
+        + " | ".join(f"{name}, ms" for name in models)
+        + " | host over eager | dispatch over eager | over accelerate |"
+    )
     for length in lengths:
         inputs = prompt(SMOL, length - new)
-        rounds = [[seconds_per_token(each, inputs, new) for each in models.values()] for _ in range(5 if length < 1000 else 3)]
+        rounds = [
+            [seconds_per_token(each, inputs, new) for each in models.values()] for _ in range(5 if length < 1000 else 3)
+        ]
         times = [statistics.median(column) for column in zip(*rounds, strict=True)]
         ratios = [statistics.median(each[a] / each[b] for each in rounds) for a, b in ((1, 0), (2, 0), (2, 3))]
-        print(f"| {length} | " + " | ".join([*(f"{1e3 * each:.1f}" for each in times), *(f"{each:.2f}" for each in ratios)]) + " |", flush=True)
+        print(
+            f"| {length} | "
+            + " | ".join([*(f"{1e3 * each:.1f}" for each in times), *(f"{each:.2f}" for each in ratios)])
+            + " |",
+            flush=True,
+        )
 
     cache = sum(each.get("cache_bytes", 0) for each in plan.devices)
     crossed = bytes_crossing(on_sims, prompt(SMOL, max(lengths) - 2))
@@ -139,9 +164,14 @@ def memory() -> None:
     inputs = prompt(SMOL, 16)
     print("| generations | resident MiB | bytes on the devices |")
     for done in range(1, 1001):
-        dispatched.generate(**{name: each[:, : 2 + done % 15] for name, each in inputs.items()}, max_new_tokens=2, **GREEDY)
+        dispatched.generate(
+            **{name: each[:, : 2 + done % 15] for name, each in inputs.items()}, max_new_tokens=2, **GREEDY
+        )
         if done in (50, 500, 1000):
-            print(f"| {done} | {resident_mib():.0f} | {sum(map(torch_cleave.sim.allocated_bytes, range(2))):,} |", flush=True)
+            print(
+                f"| {done} | {resident_mib():.0f} | {sum(map(torch_cleave.sim.allocated_bytes, range(2))):,} |",
+                flush=True,
+            )
 
 
 @torch.no_grad()

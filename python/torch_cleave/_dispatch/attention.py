@@ -22,7 +22,12 @@ def share_repeated_heads(program: ExportedProgram) -> None:
     for attention in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
         query, keys, values, *rest = attention.args
         repeats = [_repeat_before(keys), _repeat_before(values)]
-        if repeats[0] is None or repeats[1] is None or repeats[0][1] != repeats[1][1] or not _is_for_one_token(attention):
+        if (
+            repeats[0] is None
+            or repeats[1] is None
+            or repeats[0][1] != repeats[1][1]
+            or not _is_for_one_token(attention)
+        ):
             continue
 
         def add(target: Any, *args: Any, like: Node = attention, **kwargs: Any) -> Node:
@@ -59,7 +64,12 @@ def _repeat_before(node: Any) -> tuple[Node, list[int]] | None:
         return None
     heads, group = _fixed(expanded[1:3])
     # Sizes are compared as their formulas, for the same reason as in `_fixed`.
-    is_repeat = heads and group and _text(before) == _text([expanded[0], heads, 1, *expanded[3:]]) and _text(after) == _text([expanded[0], heads * group, *expanded[3:]])
+    is_repeat = (
+        heads
+        and group
+        and _text(before) == _text([expanded[0], heads, 1, *expanded[3:]])
+        and _text(after) == _text([expanded[0], heads * group, *expanded[3:]])
+    )
     return (source, [heads, group]) if heads and group and is_repeat else None
 
 
@@ -74,4 +84,9 @@ def _is_for_one_token(attention: Node) -> bool:
     mask = [] if given.get("attn_mask") is None else _fixed(_value(given["attn_mask"]).shape[-3:-1])
     query, keys = (_fixed(_value(given[name]).shape) for name in names[:2])
     is_plain = not given.get("dropout_p") and not given.get("is_causal")
-    return is_plain and query[1:3] == [keys[1], 1] and all(size == 1 for size in mask) and all(user.op != "output" for user in attention.users)
+    return (
+        is_plain
+        and query[1:3] == [keys[1], 1]
+        and all(size == 1 for size in mask)
+        and all(user.op != "output" for user in attention.users)
+    )
