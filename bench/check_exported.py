@@ -36,7 +36,7 @@ def inputs_for(name: str, batch: int, length: int) -> tuple[torch.Tensor, ...]:
 
 def export(name: str, model: torch.nn.Module, path: Path) -> tuple[torch.Tensor, ...]:
     example = inputs_for(name, BATCH, 32)
-    shapes = ShapesCollection()
+    shapes: Any = ShapesCollection()
     for tensor in example:
         dims = [0] if tensor.is_floating_point() or name == "lstm" else [1] if name == "dlrm" else [0, 1]
         shapes[tensor] = dict.fromkeys(dims, Dim.DYNAMIC)

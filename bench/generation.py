@@ -84,7 +84,7 @@ def check() -> None:
     check_model("openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", 150 * MIB)
 
 
-class Clock(transformers.StoppingCriteria):  # type: ignore[misc]
+class Clock(transformers.StoppingCriteria):
     """Notes when each token is ready."""
 
     def __init__(self) -> None:
@@ -145,7 +145,7 @@ def speed() -> None:
 
 
 def bytes_crossing(model: Any, inputs: dict[str, torch.Tensor]) -> int:
-    """The bytes of all the copies during one step of decoding, whether between devices or not, as the profiler sees them."""
+    """The bytes of all the copies that the profiler sees during one step of decoding, between devices or not."""
     cache = model.generate(**inputs, max_new_tokens=1, return_dict_in_generate=True, **GREEDY)
     longer = {"input_ids": cache.sequences, "attention_mask": torch.ones_like(cache.sequences)}
     with torch.profiler.profile(record_shapes=True) as profile:

@@ -1,7 +1,7 @@
 """Measures the importer of .pt2 files, beside torch.export.load.
 
 usage: importing.py nodes          the time to load 1,000, 10,000 and 100,000 nodes
-       importing.py large FOLDER   the command on a file of 8 GB; FOLDER needs 24 GB of room, and the machine 18 GB of memory
+       importing.py large FOLDER   the command on a file of 8 GB; it needs 24 GB of room in FOLDER, and 18 GB of memory
 """
 
 import gc
@@ -27,7 +27,7 @@ SLOWEST_PEER = 10_000  # Nodes. PyTorch takes minutes for more.
 
 
 def write_chain(blocks: int, path: Path) -> None:
-    """Writes the file of a Sequential of blocks. Exporting that many takes too long, so it repeats the export of one."""
+    """Writes the file of a Sequential of blocks. Exporting that many takes too long, so it repeats one."""
     one = io.BytesIO()
     torch.export.save(torch.export.export(nn.Sequential(Block(8, 8)).eval(), (torch.ones(4, 8),)), one)
     with zipfile.ZipFile(one) as archive:

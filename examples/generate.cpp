@@ -8,8 +8,11 @@
 #include <ATen/ops/tensor.h>
 #include <cleave/cleave.h>
 
+#include <charconv>
 #include <iostream>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,10 +21,8 @@ namespace {
 /// One sequence of tokens, with its cache.
 class Sequence {
  public:
-  explicit Sequence(const torch::jit::Module& decoder)
-      : decoder_(decoder),
-        max_piece_(cleave::plan_of(decoder).value_or(cleave::Plan()).limits.at("max_piece")),
-        cache_(decoder.get_method("start")({})) {}
+  Sequence(const torch::jit::Module& decoder, std::int64_t max_piece)
+      : decoder_(decoder), max_piece_(max_piece), cache_(decoder.get_method("start")({})) {}
 
   /// Appends tokens, and returns the likeliest next one.
   std::int64_t extend(const std::vector<std::int64_t>& tokens) {
@@ -43,6 +44,14 @@ class Sequence {
   c10::IValue cache_;
 };
 
+std::int64_t number_in(std::string_view text) {
+  std::int64_t number = -1;
+  if (std::from_chars(text.begin(), text.end(), number).ptr != text.end() || number < 0) {
+    throw std::runtime_error("'" + std::string(text) + "' is no count and no token; give whole numbers");
+  }
+  return number;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
@@ -50,13 +59,23 @@ int main(int count, char** arguments) try {
     std::cerr << "usage: generate DECODER.pt COUNT TOKEN...\n";
     return 2;
   }
-  const at::NoGradGuard no_grad;
-  Sequence sequence(cleave::load(arguments[1]));
+  const std::int64_t wanted = number_in(arguments[2]);
   std::vector<std::int64_t> tokens;
   for (int at = 3; at < count; ++at) {
-    tokens.push_back(std::stoll(arguments[at]));
+    tokens.push_back(number_in(arguments[at]));
   }
-  for (int left = std::stoi(arguments[2]); left > 0; --left) {
+  const torch::jit::Module decoder = cleave::load(arguments[1]);
+  const auto limits = cleave::plan_of(decoder).value_or(cleave::Plan()).limits;
+  if (!limits.contains("max_piece")) {
+    throw std::runtime_error("the file is no saved decoder; write one with torch_cleave.dispatch and save");
+  }
+  if (wanted > limits.at("max_length") - std::ssize(tokens)) {
+    throw std::runtime_error("max_length is " + std::to_string(limits.at("max_length")) + "; ask for fewer tokens");
+  }
+
+  const at::NoGradGuard no_grad;
+  Sequence sequence(decoder, limits.at("max_piece"));
+  for (std::int64_t left = wanted; left > 0; --left) {
     tokens = {sequence.extend(tokens)};
     std::cout << tokens[0] << (left > 1 ? " " : "\n");
   }

@@ -8,6 +8,7 @@
 #include "support/json.h"
 #include "support/text.h"
 #include "transform/pipeline/rank_shard.h"
+#include "transform/split/relocate.h"
 
 namespace cleave::cli {
 
@@ -52,6 +53,7 @@ c10::IValue run_here(const torch::jit::Module& module, const Options& options) {
 std::string run(const Options& options) {
   protect_inputs(options);
   const torch::jit::Module module = load_to_run(own_file(options.model), options);
+  for_each_tensor(module._ivalue(), require_data);
   const std::optional<c10::IValue> on_device =
       module.hasattr(kRankAttribute) ? run_on_ranks(module, options) : std::optional(run_here(module, options));
   if (!on_device) {

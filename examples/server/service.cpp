@@ -121,7 +121,7 @@ Service::Service(cleave::Pipeline& pipeline, std::string name, const std::vector
     std::vector<std::int64_t> sizes =
         inputs_.emplace_back(parse_port(arguments[example.size() + 1].name(), text)).shape;
     varies = varies || std::ranges::count(sizes, -1) > 0;
-    std::ranges::replace(sizes, -1, 1);
+    std::ranges::replace(sizes, -1, 2);  // The dynamic sizes of an exported model may start there.
     example.push_back(at::zeros(sizes, inputs_.back().dtype));
   }
   for (const auto& [output, tensor] : run(pipeline, example)) {

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.export import Dim, ShapesCollection
+from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_cleave._exported import Modes, import_programs, serialize
+from torch_cleave._exported import Modes, Serialized, import_programs, serialize
 from torch_cleave._exporter import Call, Exporter, has_control_flow
 from torch_cleave._ops import Error
 
@@ -24,12 +24,11 @@ def capture(model: torch.nn.Module, calls: Mapping[str, Call], dynamic_shapes: o
         call = tree_map_only(torch.Tensor, torch.zeros_like, _by_position(model, method, name, given))
         exporter = Exporter(model, name, operator.attrgetter(method), call, with_hooks=method == "forward")
         if method == "forward" and dynamic_shapes is not None:
-            program = exporter.export(dynamic_shapes)
+            programs[method], branches = exporter.export(dynamic_shapes, _finish)
         else:
-            program = exporter.export_widest(_all_dynamic(call))
-        programs[method] = serialize(program)
+            programs[method], branches = exporter.export_widest(_all_dynamic(call), _finish)
         depends_on_mode |= exporter.asked_for_mode
-        if has_control_flow(program):  # The exporter does not see who asks in there.
+        if branches:  # The exporter does not see who asks in there.
             depends_on_mode |= {path for path, _ in model.named_modules()}
     required = {
         path: module.training
@@ -37,6 +36,10 @@ def capture(model: torch.nn.Module, calls: Mapping[str, Call], dynamic_shapes: o
         if path in depends_on_mode or module.training != model.training
     }
     return import_programs(programs, Modes(model.training, required))
+
+
+def _finish(program: ExportedProgram) -> tuple[Serialized, bool]:
+    return serialize(program), has_control_flow(program)
 
 
 def _by_position(model: torch.nn.Module, method: str, name: str, call: Call) -> Call:

@@ -7,7 +7,7 @@ import logging
 import pickle
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from unittest import mock
 
 import torch
@@ -90,9 +90,9 @@ def _classes_in(tree: Any) -> Iterator[Any]:
 def _missing_names(program: ExportedProgram) -> dict[Any, Any]:
     """Entries for PyTorch's table of the classes that it can write, which lacks most users' named tuples."""
     signatures = [call.signature for call in program.module_call_graph if call.signature is not None]
-    entries = {}
+    entries, named_tuple = {}, cast(Any, collections.namedtuple)
     for kind in (kind for each in signatures for tree in (each.in_spec, each.out_spec) for kind in _classes_in(tree)):
-        entry = pytree.SUPPORTED_SERIALIZED_TYPES.get(kind, pytree.SUPPORTED_SERIALIZED_TYPES[collections.namedtuple])
+        entry = pytree.SUPPORTED_SERIALIZED_TYPES.get(kind, pytree.SUPPORTED_SERIALIZED_TYPES[named_tuple])
         if entry.typ is not kind or entry.serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
             entries[kind] = entry._replace(typ=kind, serialized_type_name=f"{kind.__module__}.{kind.__qualname__}")
     return entries

@@ -54,12 +54,19 @@ class Unpacker {
     emit_require(graph_.insert(aten::eq, {length, std::ssize(tree.keys)}),
                  {name + " has ", length, fmt::format(" items, and the model was exported for {}", tree.keys.size())});
     std::vector<jit::Value*> items;
+    std::vector<jit::Value*> keys;
     for (const c10::IValue& key : tree.keys) {
+      keys.push_back(graph_.insertConstant(key));
       if (tree.kind == Pytree::Kind::kDict) {
         emit_require(graph_.insert(aten::__contains__, {value, key}),
                      {fmt::format("{} lacks the key '{}', which the model was exported with", name, text_of_key(key))});
       }
       items.push_back(graph_.insert(aten::__getitem__, {value, key}));
+    }
+    if (tree.kind == Pytree::Kind::kDict && keys.size() > 1) {  // The model may have gone through them in order.
+      jit::Value* order = graph_.insertNode(graph_.createList(keys[0]->type(), keys))->output();
+      emit_require(graph_.insert(aten::eq, {graph_.insert(aten::keys, {value}), order}),
+                   {name + " has its keys in another order than the model was exported with, which is ", order});
     }
     return items;
   }

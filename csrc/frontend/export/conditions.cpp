@@ -58,6 +58,9 @@ class ConditionEmitter {
         check_constant(leaf, read_constant(spec).value_or(c10::IValue()));
       }
     }
+    for (const auto& [stride, exported] : strides_) {
+      check_size(stride, exported);
+    }
     for (const auto& [size, expression] : derived_) {
       check_derived(size, expression);
     }
@@ -83,6 +86,14 @@ class ConditionEmitter {
                  {size.name + " is ", size.value, kExportedFor + condition});
   }
 
+  [[nodiscard]] bool has_as_strided() const {
+    bool found = false;
+    visit_nodes(program_["graph_module"]["graph"], [&](const JsonView& node) {
+      found = found || node["target"].text().starts_with("torch.ops.aten.as_strided");
+    });
+    return found;
+  }
+
   void check_constant(const Leaf& leaf, const c10::IValue& constant) {
     if (constant.isDouble() && std::isnan(constant.toDouble())) {
       require(aten::ne, {leaf.name, leaf.value}, leaf.value, "nan");
@@ -104,6 +115,14 @@ class ConditionEmitter {
     for (std::int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
       check_size({fmt::format("{}.size({})", leaf.name, dim), graph_.insert(aten::size, {leaf.value, dim})},
                  sizes[dim]);
+    }
+    if (uses_strides_) {
+      const std::vector<JsonView> strides = meta["strides"].items();
+      for (std::int64_t dim = 0; dim < std::ssize(strides); ++dim) {
+        strides_.emplace_back(
+            Size{fmt::format("{}.stride({})", leaf.name, dim), graph_.insert(aten::stride, {leaf.value, dim})},
+            strides[dim]);
+      }
     }
   }
 
@@ -242,6 +261,8 @@ class ConditionEmitter {
   const Arguments& arguments_;
   const Bindings& bindings_;
   jit::Graph& graph_;
+  bool uses_strides_ = has_as_strided();  ///< The export has put the example's into the graph as numbers.
+  std::vector<std::pair<Size, JsonView>> strides_;
   std::map<std::string, Size> symbols_;
   std::vector<std::pair<Size, std::string>> derived_;  ///< Checked last, when the symbols have their values.
 };

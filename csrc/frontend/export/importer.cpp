@@ -67,9 +67,10 @@ void emit_mode_check(const Modes& modes, const ModuleTree& tree, Reads& reads) {
   const auto list = [&](const Values& flags) {
     return graph.insertNode(graph.createList(c10::BoolType::get(), flags))->output();
   };
-  emit_require(graph.insert(aten::eq, {list(present), list(required)}),
-               {std::string("the model is in another mode than it was exported in; call train() or eval() before the "
-                            "export, and not after it")});
+  emit_require(
+      graph.insert(aten::eq, {list(present), list(required)}),
+      {std::string("the model is in another mode than its export fixed; leave the mode as it was, or call train() or "
+                   "eval() before the export")});
 }
 
 /// Builds the graph of one method.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "alias/operators.h"
 #include "export/arguments.h"
 #include "export/arithmetic.h"
 #include "ir/builder.h"
@@ -189,6 +190,43 @@ jit::Node* create_call(jit::Graph& graph, const c10::FunctionSchema& schema, con
   return call;
 }
 
+/// The items of a list that was just built or unpacked, or else the value itself.
+Inputs tensors_of(jit::Value* value) {
+  if (value->node()->kind() == prim::ListConstruct) {
+    return value->node()->inputs().vec();
+  }
+  const bool is_unpacked = value->hasUses() && value->uses()[0].user->kind() == prim::ListUnpack;
+  return is_unpacked ? value->uses()[0].user->outputs().vec() : Inputs{value};
+}
+
+bool writes_to_a_list(const c10::FunctionSchema& schema) {
+  for (std::size_t at = 0; at < schema.arguments().size(); ++at) {
+    if (schema.arguments()[at].type()->kind() == TypeKind::ListType &&
+        schema.is_mutable({c10::SchemaArgType::input, at})) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// TorchScript does not see that `_foreach_add_` writes to its list's tensors, and drops it. This emits `_foreach_add`,
+/// and a `copy_` for each tensor.
+void emit_write_to_list(jit::Graph& graph, const c10::FunctionSchema& schema, const Inputs& inputs) {
+  const std::string& name = schema.name();
+  if (!name.starts_with("aten::_foreach_") || !name.ends_with('_')) {
+    fail("{} writes to a list of tensors, which TorchScript would lose\n  write to each tensor by itself", name);
+  }
+  const Inputs targets = tensors_of(inputs.at(0));
+  jit::Value* results =
+      graph.insertNode(graph.create(c10::Symbol::fromQualString(name.substr(0, name.size() - 1)), inputs))->output();
+  results->setType(c10::ListType::ofTensors());
+  TORCH_CHECK(results->node()->maybeSchema() != nullptr, name, " has no form that returns its results");
+  jit::Node* each = graph.insertNode(graph.createListUnpack(results, targets.size()));
+  for (std::size_t at = 0; at < targets.size(); ++at) {
+    graph.insert(aten::copy_, {targets[at], each->output(at)});
+  }
+}
+
 }  // namespace
 
 const jit::Value* OperatorEmitter::base_of(const jit::Value* value) const {
@@ -206,6 +244,11 @@ void OperatorEmitter::emit(const JsonView& node, Bindings& bindings) {
   if (target.starts_with("torch.ops.") && !reads_a_number) {
     emit_call(node, find_schema(torchscript_target(target)), bindings);
     return;
+  }
+  if (target.starts_with("torch._functorch.")) {
+    fail(
+        "it uses torch.vmap or another transform of torch.func, which Cleave cannot import\n  write that part out, or "
+        "try program.run_decompositions({{}})");
   }
   Inputs operands;
   for (const JsonView& input : node["inputs"].items()) {
@@ -236,6 +279,10 @@ void OperatorEmitter::emit_call(const JsonView& node, const c10::FunctionSchema&
     }
   }
 
+  if (writes_to_a_list(schema)) {
+    emit_write_to_list(graph, schema, inputs);
+    return;
+  }
   jit::Node* call = create_call(graph, schema, inputs);
   if (call == nullptr) {
     reader.wrap_numbers(inputs, schema);
@@ -272,6 +319,27 @@ void OperatorEmitter::emit_call(const JsonView& node, const c10::FunctionSchema&
   if (reinterprets) {
     reinterpreted_.insert(base_of(first));
   }
+  protect_hidden_aliases(call, targets);
+}
+
+/// TorchScript takes a write for dead if it shows only through an alias that no schema declares, as that of a dropout
+/// in eval mode. So this notes such aliases, and gives each write to one a use.
+void OperatorEmitter::protect_hidden_aliases(jit::Node* call, const std::vector<const jit::Value*>& targets) {
+  for (std::size_t at = 0; at < call->inputs().size(); ++at) {
+    if (holds_tensors(call->input(at)->type()) && secretly_aliases(call, at)) {
+      for (const jit::Value* tensor : tensors_of(call->input(at))) {
+        hidden_aliases_.insert(base_of(tensor));
+      }
+      for (jit::Value* result : call->outputs()) {
+        std::ranges::copy(tensors_of(result), std::inserter(hidden_aliases_, hidden_aliases_.end()));
+      }
+    }
+  }
+  for (jit::Value* input : call->inputs()) {
+    if (std::ranges::count(targets, base_of(input)) > 0 && hidden_aliases_.contains(base_of(input))) {
+      emit_keep_alive(input);
+    }
+  }
 }
 
 std::vector<const jit::Value*> OperatorEmitter::written(const c10::FunctionSchema& schema, const Inputs& inputs) const {
@@ -285,9 +353,7 @@ std::vector<const jit::Value*> OperatorEmitter::written(const c10::FunctionSchem
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (schema.is_mutable({c10::SchemaArgType::input, i})) {
-      jit::Node* maker = inputs[i]->node();
-      for (const jit::Value* tensor :
-           maker->kind() == prim::ListConstruct ? maker->inputs().vec() : Inputs{inputs[i]}) {
+      for (const jit::Value* tensor : tensors_of(inputs[i])) {
         bases.push_back(base_of(tensor));
       }
     }

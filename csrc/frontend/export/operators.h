@@ -28,11 +28,13 @@ class OperatorEmitter {
   void emit_call(const JsonView& node, const c10::FunctionSchema& schema, Bindings& bindings);
   [[nodiscard]] std::optional<at::ScalarType> autocast_dtype(const JsonView& node, const c10::FunctionSchema& schema,
                                                              const Bindings& bindings) const;
+  void protect_hidden_aliases(jit::Node* call, const std::vector<const jit::Value*>& targets);
   /// The bases of the tensors that a call writes to.
   [[nodiscard]] std::vector<const jit::Value*> written(const c10::FunctionSchema& schema,
                                                        const std::vector<jit::Value*>& inputs) const;
 
   std::unordered_map<const jit::Value*, const jit::Value*> bases_;
+  std::unordered_set<const jit::Value*> hidden_aliases_;
   std::unordered_set<const jit::Value*>
       reinterpreted_;  ///< The bases of views with another dtype, which are copies here.
 };

@@ -1,8 +1,8 @@
 """Keeps a step of decoding from copying its whole cache.
 
-With grouped-query attention, several heads of queries share one head of keys and values. An exported graph repeats each
-shared head first, which at 2,000 tokens takes longer than the attention. For one new token there is no need: the heads of
-a group can be the rows of one query.
+With grouped-query attention, several heads of queries share one head of keys and values. An exported graph repeats
+each shared head first, which at 2,000 tokens takes longer than the attention. For one new token there is no need: the
+heads of a group can be the rows of one query.
 
     queries [batch, 9, 1, 64], keys [batch, 3, length, 64] repeated to 9 heads
     queries [batch, 3, 3, 64], keys [batch, 3, length, 64]

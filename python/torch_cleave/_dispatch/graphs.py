@@ -1,6 +1,6 @@
 """The graphs that a dispatched model has captured.
 
-Each takes `(tensors, numbers, cache)` and returns `(tensors and numbers, cache)`, whatever its module's own signature is.
+Each takes `(tensors, numbers, cache)` and returns `(tensors and numbers, cache)`, whatever its module takes.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 
 from torch_cleave._dispatch.attention import share_repeated_heads
 from torch_cleave._dispatch.calls import ModuleCall
@@ -75,7 +75,7 @@ class Graph:
             del self.splits[int(self.is_planned)]
 
     def finish(self, call: ModuleCall, passed: tuple[torch.Tensor, ...], returned: Any) -> Any:
-        """The call's result, from what the graph returned for the tensors `passed`. Also changes the call's arguments."""
+        """The call's result, from what the graph returned for the tensors `passed`. It also changes the arguments."""
         for at in self.written:
             if passed[at] is not call.leaves.tensors[at]:
                 call.leaves.tensors[at].copy_(passed[at])
@@ -83,7 +83,8 @@ class Graph:
         device = call.leaves.tensors[0].device if call.leaves.tensors else "cpu"
         leaves = Leaves([each.to(device) for each in flat[: self.tensor_count]], flat[self.tensor_count :], cache)
         builder = Builder(leaves, call.leaves)
-        return [builder.build(spec) for spec in self.results[4]][0]
+        result, _, _ = builder.build(self.results)
+        return result
 
 
 class Graphs:
@@ -92,6 +93,13 @@ class Graphs:
     def __init__(self, model: torch.nn.Module, cache: Mapping[str, int]) -> None:
         self.model, self.cache = model, cache
         self.all: list[Graph] = []
+        self._own: set[int] = set()
+
+    def stop_sharing(self, parameter: torch.Tensor) -> None:
+        """A parameter on the host has the original model's memory, until something is about to write to it."""
+        if parameter.is_cpu and parameter.untyped_storage()._cdata not in self._own:
+            parameter.data = parameter.data.clone()
+            self._own.add(parameter.untyped_storage()._cdata)
 
     def find(self, call: ModuleCall) -> Graph | None:
         graph = next((each for each in self.all if each.takes(call)), None)
@@ -101,14 +109,16 @@ class Graphs:
 
     def find_or_capture(self, call: ModuleCall) -> Graph:
         if (graph := self.find(call)) is None:
-            graph = _Capture(self.model, call, self.cache).run()
+            capture = _Capture(self.model, call, self.cache)
+            graph = capture.run()
+            for path in capture.written_parameters:
+                self.stop_sharing(self.model.get_parameter(path))
             spare = [each for each in self.all if not each.is_planned][_MOST_GRAPHS - 1 :]
             self.all = [graph, *(each for each in self.all if each not in spare)]
         return graph
 
 
-def exported(exporter: Exporter, dynamic_shapes: object) -> Serialized:
-    program = exporter.export_widest(dynamic_shapes)
+def finished(program: ExportedProgram) -> Serialized:
     share_repeated_heads(program)
     return serialize(program, with_sample=False)
 
@@ -125,6 +135,7 @@ class _Capture:
         self._model, self._call = model, call
         self._result_caches = {} if call.path else {position: name for name, position in cache.items()}
         self._cloned: set[str] = set()
+        self.written_parameters: list[str] = []
         self._seen: tuple[Spec, int, list[int], set[str]]
 
     def run(self) -> Graph:
@@ -152,11 +163,12 @@ class _Capture:
             exporter = Exporter(
                 self._model, name, self._flat, (example, {}), with_gradients=self._call.needs_gradients, on_host=True
             )
-            return exported(exporter, shapes)
+            return exporter.export_widest(shapes, finished)
 
     def _flat(self, model: torch.nn.Module) -> Callable[..., Any]:
         def forward(tensors: tuple[torch.Tensor, ...], numbers: tuple[int, ...], cache: dict[str, torch.Tensor]) -> Any:
             versions = {key: each._version for key, each in (*enumerate(tensors), *cache.items())}
+            parameters = [(path, each, each._version) for path, each in model.named_parameters()]
             own = {path: each.clone() if path in self._cloned else each for path, each in cache.items()}
             builder = Builder(Leaves(list(tensors), list(numbers), own))
             args, kwargs = (builder.build(spec) for spec in self._call.specs)
@@ -170,6 +182,7 @@ class _Capture:
                 flattener.flatten(kwargs, caches={name: name for name in self._call.caches}),
             )
             leaves = flattener.leaves
+            self.written_parameters = [path for path, each, version in parameters if each._version != version]
             self._seen = (
                 ("container", tuple, None, (0, 1, 2), parts),
                 len(leaves.tensors),

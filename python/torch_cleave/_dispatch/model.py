@@ -12,12 +12,12 @@ import torch
 from torch_cleave._dispatch.calls import by_keyword
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.runner import Runner
-from torch_cleave._dispatch.text import CACHE, can_generate
+from torch_cleave._dispatch.text import can_generate, rows_for_each_prompt, setting
 from torch_cleave._ops import Error
 
 
 class _Forward:
-    """Takes the place of a module's `forward`. In a copy of the module, such as an export makes, the real one is back."""
+    """Takes the place of a module's `forward`. A copy of the module, as for an export, has the real one again."""
 
     def __init__(self, runner: Runner, path: str, forward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward)
@@ -54,36 +54,55 @@ class _Dispatched(torch.nn.Module):
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise Error("a dispatched model cannot be copied or pickled\n  keep the original, or use torch_cleave.save")
 
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        shared = [each for each in self.parameters() if each.is_cpu]  # The original has the same memory.
-        for parameter in shared:
-            parameter.data = parameter.data.clone()
-        if shared:
-            self._cleave_runner.forget_graphs()
-        return super().load_state_dict(*args, **kwargs)
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        """Libraries such as transformers' pipelines send a model to their device. Its inputs may be on any."""
+        _, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+        if dtype not in (None, getattr(self, "dtype", None)) or memory_format is not None:
+            self._apply()
+        return self
 
 
 class _Generating(_Dispatched):
     _cleave_room: threading.Semaphore  # The caches that the plan has room for.
+    _cleave_threads: set[int]  # Those that have one. Assisted generation calls `generate` again.
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         self._cleave_runner.check_limits(*_needs_of_generate(self, args, kwargs))
-        with self._cleave_room, GATE.shared():
+        if threading.get_ident() in self._cleave_threads:
             return super().generate(*args, **kwargs)  # type: ignore[misc]
+        with self._cleave_room, GATE.shared():
+            self._cleave_threads.add(threading.get_ident())
+            try:
+                return super().generate(*args, **kwargs)  # type: ignore[misc]
+            finally:
+                self._cleave_threads.remove(threading.get_ident())
 
 
 def _needs_of_generate(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, int]:
     """The rows and the tokens that a call of generate asks for, as far as its arguments show."""
-    settings = kwargs.get("generation_config") or model.generation_config
     names = ("inputs", model.main_input_name, "inputs_embeds")
     prompt = next((each for each in (*args[:1], *map(kwargs.get, names)) if isinstance(each, torch.Tensor)), None)
     if prompt is None or prompt.dim() < 2:
         return 0, 0
-    copies = max(kwargs.get(name, getattr(settings, name, 1)) or 1 for name in ("num_beams", "num_return_sequences"))
+    rows = len(prompt) * rows_for_each_prompt(model, kwargs)
     before = 0 if model.config.is_encoder_decoder else prompt.shape[1]
-    if kwargs.get("max_new_tokens"):
-        return len(prompt) * copies, before + kwargs["max_new_tokens"]
-    return len(prompt) * copies, kwargs.get("max_length") or (0 if CACHE in kwargs else before)
+    if new := setting(model, kwargs, "max_new_tokens"):
+        return rows, before + new
+    return rows, kwargs.get("max_length") or before
+
+
+class _StopSharing:
+    """A hook that runs before a module loads new weights."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._graphs = runner.graphs
+
+    def __call__(self, module: torch.nn.Module, *_: object) -> None:
+        for parameter in module.parameters(recurse=False):
+            self._graphs.stop_sharing(parameter)
+
+    def __deepcopy__(self, _: object) -> "_StopSharing":
+        return self
 
 
 def dispatched_model(runner: Runner) -> torch.nn.Module:
@@ -91,9 +110,10 @@ def dispatched_model(runner: Runner) -> torch.nn.Module:
     plain = runner.graphs.model
     for path, module in plain.named_modules():
         module.forward = _Forward(runner, path, module.forward)
+        module.register_load_state_dict_pre_hook(_StopSharing(runner))
     kind = type(plain)
     members: dict[str, Any] = {"__module__": kind.__module__, "__doc__": kind.__doc__, "_cleave_runner": runner}
-    members["_cleave_room"] = threading.Semaphore(runner.in_flight)
+    members |= {"_cleave_room": threading.Semaphore(runner.in_flight), "_cleave_threads": set()}
     if isinstance(getattr(kind, "device", None), property):  # transformers' users send their inputs there.
         members["device"] = property(lambda _: torch.device("cpu"))
     subclass = type(kind)(kind.__name__, (_Generating if can_generate(plain) else _Dispatched, kind), members)  # type: ignore[misc]

@@ -41,6 +41,7 @@ class Planner:
     """Plans `expected`, a call for each method, at other sizes.
 
     Args:
+        as_given: Further methods, whose calls keep their sizes.
         in_pieces: The methods are "prefill" and "decode" of a decoder, whose prompts can go in pieces.
     """
 
@@ -49,18 +50,19 @@ class Planner:
         graphs: Graphs,
         conventions: Conventions,
         expected: Mapping[str, ModuleCall],
+        as_given: Mapping[str, ModuleCall],
         config: Mapping[str, Any],
         batch: int,
         in_pieces: bool,
     ) -> None:
-        self._graphs, self._conventions, self._expected = graphs, conventions, expected
+        self._graphs, self._conventions, self._expected, self._as_given = graphs, conventions, expected, as_given
         self._config, self._batch, self._in_pieces = config, batch, in_pieces
         self._imported: tuple[list[Graph], Any] = [], None
         self._why_not = ""
 
     def for_length(self, length: int) -> Attempt:
         """With the longest pieces that fit. A model without tokens has the length 0."""
-        piece = length
+        piece = min(length, USUAL_LENGTH)
         while (attempt := self._attempt(length, piece)) is None:
             if not self._in_pieces or piece <= 2:
                 raise self._refusal(length)
@@ -113,6 +115,7 @@ class Planner:
     def _attempt(self, length: int, piece: int) -> Attempt | None:
         piece = min(piece, length) if self._in_pieces else length
         calls = {method: self._largest(method, call, length, piece) for method, call in self._expected.items()}
+        calls |= self._as_given
         graphs = [self._graphs.find_or_capture(call) for call in calls.values()]
         if graphs != self._imported[0]:
             programs = {method: graph.program for method, graph in zip(calls, graphs, strict=True)}

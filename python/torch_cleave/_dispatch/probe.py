@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
+from torch_cleave._copies import copy_with_tensors
 from torch_cleave._dispatch.calls import ModuleCall, by_keyword
 from torch_cleave._dispatch.trees import mapped
 from torch_cleave._exported import quietly
-from torch_cleave._exporter import copy_with_tensors
 from torch_cleave._ops import Error, first_line, progress
 
 _TEXT_KEYS = {"input_ids", "attention_mask", "token_type_ids", "labels"}
 _TOKENS = 3
+_ROUNDING = 1e-3
 PROMPT_LENGTH = 5
 
 
@@ -32,13 +33,17 @@ def calls_of_generate(model: torch.nn.Module, example: dict[str, Any], batch: in
     else:  # A second row keeps the exports from taking the batch for 1.
         rows = 0 if batch == 1 else 1
         prompt = mapped(prompt, lambda each: torch.cat([each, each]) if rows and each.shape[:1] == (1,) else each)
-    copy: Any = copy_with_tensors(
-        model, lambda each, _: each if isinstance(each, torch.nn.Parameter) else each.clone()
-    )[0]
+    copy = _safe_to_run(model)
     recorder = _Recorder(copy)
     try:
         with progress("trying generate"), torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
-            options = {"max_new_tokens": _TOKENS, "min_new_tokens": _TOKENS, "num_beams": 1, "do_sample": False}
+            options = {
+                "max_new_tokens": _TOKENS,
+                "min_new_tokens": _TOKENS,
+                "num_beams": 1,
+                "do_sample": False,
+                "num_return_sequences": 1,
+            }
             copy.generate(**mapped(prompt, lambda each: each.to(copy.device)), **options)
     except Error:
         raise
@@ -48,6 +53,19 @@ def calls_of_generate(model: torch.nn.Module, example: dict[str, Any], batch: in
             "  give as the example the keywords that you will pass to generate"
         ) from error
     return list(recorder.calls.values())
+
+
+def is_causal(model: Any) -> bool:
+    """Whether a decoder's logits for some tokens are the same whatever follows them."""
+    tokens = torch.tensor([[1, 2, 3, 4], [1, 2, 0, 1]], device=model.device)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
+        first, second = _safe_to_run(model).eval()(input_ids=tokens, use_cache=False, return_dict=True).logits.float()
+    difference = (first - second).abs()
+    return bool(difference[:2].max() <= _ROUNDING * difference[2:].max())
+
+
+def _safe_to_run(model: torch.nn.Module) -> Any:
+    return copy_with_tensors(model, lambda each, _: each if isinstance(each, torch.nn.Parameter) else each.clone())[0]
 
 
 class _Recorder:

@@ -1,6 +1,6 @@
 """Runs the calls of a dispatched model, and adds graphs and splits for those that it has none for."""
 
-import itertools
+import inspect
 import operator
 import threading
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from torch_cleave._dispatch.calls import ModuleCall
+from torch_cleave._dispatch.calls import ModuleCall, by_keyword
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import ANY_MODE, Graph, Graphs, Split
 from torch_cleave._dispatch.planning import planner_arguments
+from torch_cleave._dispatch.snapshot import Snapshot
 from torch_cleave._dispatch.text import CACHE, Conventions, Extent, has_growing_cache, joined, piece_of
 from torch_cleave._exported import Serialized, import_programs
 from torch_cleave._ops import Error, call_long
@@ -28,7 +29,6 @@ _LATER_KEYS = (
     "links",
     "donate",
 )
-_TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 
 
 def sizes_of(call: ModuleCall, extent: Extent) -> tuple[int, ...]:
@@ -37,24 +37,8 @@ def sizes_of(call: ModuleCall, extent: Extent) -> tuple[int, ...]:
     return extent.total, *(size for tensor in tensors for size in tensor.shape)
 
 
-class _Snapshot:
-    """All that a graph takes from the model's Python objects: modes, settings, hooks, and which weights they have."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        states = [vars(module) for module in model.modules()]
-        configs = {
-            id(state["config"]): vars(state["config"]) for state in states if hasattr(state.get("config"), "__dict__")
-        }
-        dicts = [*states, *(state[name] for state in states for name in _TABLES), *configs.values()]
-        self._views = [each.values() for each in dicts]  # They follow their dicts.
-        self._values = self._read()
-
-    def _read(self) -> list[object]:
-        return list(itertools.chain.from_iterable(filter(None, self._views)))
-
-    def is_current(self) -> bool:
-        values = self._read()
-        return len(values) == len(self._values) and all(map(operator.is_, values, self._values))
+class _DoesNotFit(Error):
+    """A call has no room beside the weights and the cache. Nothing of it has run."""
 
 
 class Runner:
@@ -78,12 +62,14 @@ class Runner:
         self.limits, self.strict_limits = limits, strict_limits
         self._config = {key: config[key] for key in _LATER_KEYS if key in config}
         self.in_flight: int = config.get("in_flight", 1)
-        self._snapshot: _Snapshot | None = None
+        self._signature = inspect.signature(graphs.model.forward)
+        self._pieces: dict[object, int] = {}
+        self._snapshot = Snapshot(graphs.model)
         self._devices = threading.Lock()  # The plan has room for the activations of one call.
 
     def watch_model(self) -> None:
-        """From now on, a change to the model drops the graphs."""
-        self._snapshot = _Snapshot(self.graphs.model)
+        """Takes the model as it is now for the one that the graphs are of."""
+        self._snapshot = Snapshot(self.graphs.model)
 
     def forget_graphs(self) -> None:
         self.graphs.all = []
@@ -110,16 +96,34 @@ class Runner:
     def run(self, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with GATE.shared():
             call, extent = self.to_call(path, args, kwargs)
-            if path or not self.conventions.can_go_in_pieces(kwargs):
+            if path or args or not extent.new or not self.conventions.can_go_in_pieces(self.graphs.model, kwargs):
                 return self._run_whole(call, extent)
-            if not has_growing_cache(call):
-                self.conventions.start_cache(kwargs[CACHE], extent.batch)
-            elif extent.new <= self.limits["max_piece"]:
+            if extent.new == 1 and has_growing_cache(call):
                 return self._run_whole(call, extent)
             del call  # It holds the cache's tensors, which the first piece must be able to free.
-            most = self.limits["max_piece"]
-            pieces = (piece_of(kwargs, extent, at, min(at + most, extent.new)) for at in range(0, extent.new, most))
-            return joined([self._run_whole(*self.to_call(path, args, piece)) for piece in pieces], kwargs)
+            return self._run_in_pieces(kwargs, extent)
+
+    def _run_in_pieces(self, given: dict[str, Any], extent: Extent) -> Any:
+        model = self.graphs.model
+        keeps_cache = model.config.use_cache if given.get("use_cache") is None else given["use_cache"]
+        cache = self.conventions.new_cache(model) if given.get(CACHE) is None else given[CACHE]
+        self.conventions.start_cache(cache, extent.batch)
+        _, kwargs = by_keyword(self._signature, (), given | {CACHE: cache, "use_cache": True, "return_dict": True})
+        # The plan's pieces have room for the last token's logits. With all tokens', they may have to be shorter.
+        kind = extent.batch, kwargs.get("logits_to_keep"), kwargs.get("output_hidden_states")
+        outputs, start = [], 0
+        while start < extent.new:
+            end = min(start + self._pieces.get(kind, self.limits["max_piece"]), extent.new)
+            try:
+                outputs.append(self._run_whole(*self.to_call("", (), piece_of(kwargs, extent, start, end))))
+                start = end
+            except _DoesNotFit:
+                if end - start <= 2:
+                    raise
+                self._pieces[kind] = max((end - start) // 4, 2)
+        output = joined(outputs, kwargs)
+        has_cache = keeps_cache or given.get(CACHE) is not None
+        return output if has_cache else type(output)(**{name: each for name, each in output.items() if name != CACHE})
 
     def _run_whole(self, call: ModuleCall, extent: Extent) -> Any:
         graph, split = self.prepare(call, extent)
@@ -130,21 +134,33 @@ class Runner:
                 owner, key = call.leaves.owners[path]
                 owner[key] = None
                 del call.leaves.cache[path]
-        with self._devices:
-            returned = native.run(split.module, split.method)
+        try:
+            with self._devices:
+                returned = native.run(split.module, split.method)
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+            raise torch.OutOfMemoryError(
+                f"{str(error).strip().splitlines()[-1]}\n"
+                f"  the plan's caches are {self.in_flight} at most, and each output that you keep may hold one\n"
+                "  delete earlier outputs, pass use_cache=False, or dispatch the model with a larger in_flight"
+            ) from None
         return graph.finish(call, tensors, returned)
 
     def prepare(self, call: ModuleCall, extent: Extent) -> tuple[Graph, Split]:
         """The graph for a call, and a split of it that has room for the call. It makes them if they are missing."""
         sizes = sizes_of(call, extent)
-        is_current = self._snapshot is not None and self._snapshot.is_current()
+        is_current = self._snapshot.is_current()
         graph = self.graphs.find(call) if is_current else None
         if graph and (split := graph.split_for(sizes)):
             return graph, split
         with GATE.alone():
-            if self._snapshot is None or not self._snapshot.is_current():
+            if not self._snapshot.is_current():
                 self.forget_graphs()
             graph = self.graphs.find_or_capture(call)
+            if not self._snapshot.is_current():  # It writes to a parameter, which is now a copy.
+                self.forget_graphs()
+                self.graphs.all = [graph]
             if (split := graph.split_for(sizes)) is None:
                 split = self._split(graph, call, extent)
                 graph.add_split(split)
@@ -152,17 +168,29 @@ class Runner:
 
     def _split(self, graph: Graph, call: ModuleCall, extent: Extent) -> Split:
         """Splits a graph for the largest of some calls like this one that fits, so that it seldom has to again."""
-        why_not = ""
-        for larger in (*(self.conventions.resized(call, each) for each in self._larger(call, extent)), call):
+        own, candidates = sizes_of(call, extent), []
+        for larger in (self.conventions.resized(call, each) for each in self._larger(call, extent)):
             sizes = sizes_of(larger, self.conventions.extent_of(larger))
-            if graph.takes(larger) and all(map(operator.le, sizes_of(call, extent), sizes)):
-                module, why_not = self.split_in_place({"forward": graph.program}, {"forward": larger.as_example()})
-                if module is not None:
-                    return Split(module, "forward", sizes)
-        raise Error(
-            f"the call does not fit beside the model's weights and cache: {why_not.splitlines()[0]}\n"
-            "  make it smaller, or dispatch the model with a smaller max_length, or with it as the example"
-        )
+            if graph.takes(larger) and all(map(operator.le, own, sizes)):
+                candidates.append((larger, sizes))
+        candidates.append((call, own))
+        best, why_not = None, ""
+        too_large, fitting, at = -1, len(candidates), 0  # A bisection that first tries both ends.
+        while too_large < at < fitting:
+            module, why_not = self.split_in_place(
+                {"forward": graph.program}, {"forward": candidates[at][0].as_example()}
+            )
+            if module is None:
+                too_large = at
+            else:
+                best, fitting = Split(module, "forward", candidates[at][1]), at
+            at = len(candidates) - 1 if best is None else (too_large + fitting) // 2
+        if best is None:
+            raise _DoesNotFit(
+                f"the call does not fit beside the model's weights and cache: {why_not.splitlines()[0]}\n"
+                "  make it smaller, or dispatch the model with such a call as the example, or with a larger max_batch"
+            )
+        return best
 
     def _larger(self, call: ModuleCall, own: Extent) -> Iterator[Extent]:
         """Sizes from the limits down towards the call's own."""
@@ -173,6 +201,9 @@ class Runner:
         total = own.total if is_start_of_decoder or not own.new else length
         new = own.new if own.new == 1 else max(own.new, self.limits.get("max_piece", 0))
         larger = Extent(batch, new if grows or own.new == 1 else total, total, length if own.source else 0)
+        if grows and larger.new > own.new:
+            yield larger
+            larger = larger._replace(batch=own.batch, new=own.new)
         while larger != own:
             yield larger._replace(total=larger.total if grows else larger.new)
             larger = Extent(*((each + least) // 2 for each, least in zip(larger, own, strict=True)))

@@ -8,11 +8,11 @@ import torch
 
 from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.gate import GATE
-from torch_cleave._dispatch.graphs import dynamic_dims, exported
+from torch_cleave._dispatch.graphs import dynamic_dims, finished
 from torch_cleave._dispatch.runner import Runner
 from torch_cleave._dispatch.text import CACHE, Extent, lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves
-from torch_cleave._exported import Serialized, serialize
+from torch_cleave._exported import Serialized
 from torch_cleave._exporter import Exporter
 from torch_cleave._ops import Error, call
 
@@ -56,12 +56,12 @@ class _Decoder:
         def start() -> dict[str, torch.Tensor]:
             return {path: torch.zeros(each.shape, dtype=each.dtype) for path, each in self._empty.leaves.cache.items()}
 
-        return serialize(self._exporter(lambda _: start, ()).export(None), with_sample=False)
+        return self._exporter(lambda _: start, ()).export(None, finished)
 
     def export_step(self, new: int, total: int) -> Serialized:
         tokens, cache = self.example(new, total)
         shapes = dynamic_dims(tokens, False), {path: dynamic_dims(each, True) for path, each in cache.items()}
-        return exported(self._exporter(self._step, (tokens, cache)), shapes)
+        return self._exporter(self._step, (tokens, cache)).export_widest(shapes, finished)
 
     def _exporter(self, function_of: Callable[[Any], Callable[..., Any]], example: tuple[Any, ...]) -> Exporter:
         model = self._runner.graphs.model

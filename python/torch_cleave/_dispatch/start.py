@@ -7,16 +7,24 @@ from typing import Any
 
 import torch
 
+from torch_cleave._copies import copy_with_tensors, like
 from torch_cleave._dispatch.calls import ModuleCall, by_keyword
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import Graphs, Split
 from torch_cleave._dispatch.model import dispatched_model
 from torch_cleave._dispatch.planning import USUAL_LENGTH, Attempt, Planner
-from torch_cleave._dispatch.probe import PROMPT_LENGTH, calls_of_generate, text_prompt
+from torch_cleave._dispatch.probe import PROMPT_LENGTH, calls_of_generate, is_causal, text_prompt
 from torch_cleave._dispatch.runner import Runner, sizes_of
-from torch_cleave._dispatch.text import Conventions, Extent, can_generate, has_growing_cache, longest_of
+from torch_cleave._dispatch.text import (
+    Conventions,
+    Extent,
+    can_generate,
+    has_growing_cache,
+    longest_of,
+    rows_for_each_prompt,
+)
 from torch_cleave._dispatch.trees import mapped
-from torch_cleave._exporter import Call, copy_with_tensors, like
+from torch_cleave._exporter import Call
 from torch_cleave._ops import Error, call_long
 
 
@@ -30,9 +38,18 @@ def dispatch(
     with GATE.alone(), torch.inference_mode(False), torch.no_grad():
         graphs = Graphs(copy_with_tensors(model, _shared_if_parameter)[0], cache)
         call = _example_call(graphs, example, max_batch)
-        batch = max_batch or conventions.extent_of(call).batch
+        rows = rows_for_each_prompt(model, {}) if can_generate(model) else 1
+        batch = max_batch or conventions.extent_of(call).batch * rows
         expected, in_pieces = _expected_calls(graphs, conventions, call, batch)
-        planner = Planner(graphs, conventions, expected, config, batch, in_pieces)
+        as_given = {}
+        if (
+            example
+            and "forward" not in expected
+            and not conventions.can_go_in_pieces(model, call.kwargs)
+            and conventions.is_call_of_forward(model, call)
+        ):
+            as_given["forward"] = call
+        planner = Planner(graphs, conventions, expected, as_given, config, batch, in_pieces)
         if conventions.is_text and max_length is None:
             chosen = planner.for_longest(longest_of(model) or USUAL_LENGTH)
         else:
@@ -68,7 +85,8 @@ def _example_call(graphs: Graphs, example: Call | None, max_batch: int | None) -
         ) from None
     if unknown := graphs.cache.keys() - signature.parameters.keys():
         raise Error(f"cache has {min(unknown)!r}, which is no argument of forward\n  name the one that takes the state")
-    return ModuleCall("", *mapped(arguments, torch.Tensor.cpu), graphs.cache)
+    args, kwargs = mapped(arguments, torch.Tensor.cpu)
+    return ModuleCall("", args, kwargs, graphs.cache)
 
 
 def _expected_calls(
@@ -78,7 +96,14 @@ def _expected_calls(
     if not can_generate(graphs.model):
         return {"forward": example}, False
     *earlier, step = calls_of_generate(graphs.model, example.kwargs, batch)
-    if len(earlier) == 1 and conventions.note_decoder(step):
+    if (
+        len(earlier) == 1
+        and not earlier[0].path
+        and "input_ids" in step.kwargs
+        and has_growing_cache(step)
+        and is_causal(graphs.model)
+        and conventions.note_decoder(step)
+    ):
         # Exported with some tokens in its cache, it serves for any number of them.
         prefill = conventions.resized(step, Extent(batch, PROMPT_LENGTH, 2 * PROMPT_LENGTH + 2))
         graphs.find_or_capture(prefill)

@@ -4,12 +4,14 @@ transformers itself is not imported: a model that follows these conventions has 
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+from torch.utils._pytree import tree_map
 
 from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.trees import Builder, Leaves, mapped
@@ -18,7 +20,8 @@ CACHE = "past_key_values"
 _TOKENS = ("input_ids", "inputs_embeds")
 _PER_TOKEN = (*_TOKENS, "position_ids", "token_type_ids", "labels")
 _OF_SOURCE = (*_TOKENS, "attention_mask", "encoder_outputs")
-_OF_PLAIN_DECODER = {*_TOKENS, "position_ids", "attention_mask", "cache_position", CACHE}
+_CAN_BE_JOINED = ("use_cache", "return_dict", "logits_to_keep", "output_hidden_states")
+_CAN_BE_CUT = {*_TOKENS, "position_ids", "attention_mask", "cache_position", CACHE}
 _GROWING_LAYERS = ("DynamicLayer", "DynamicSlidingWindowLayer")
 
 
@@ -45,6 +48,16 @@ def is_text_model(model: torch.nn.Module) -> bool:
 
 def can_generate(model: Any) -> bool:
     return hasattr(model, "generate") and hasattr(model, "can_generate") and bool(model.can_generate())
+
+
+def setting(model: Any, kwargs: dict[str, Any], name: str) -> Any:
+    """What `generate` takes for one of its options."""
+    given = kwargs.get(name) or getattr(kwargs.get("generation_config"), name, None)
+    return given or getattr(model.generation_config, name, None)
+
+
+def rows_for_each_prompt(model: Any, kwargs: dict[str, Any]) -> int:
+    return max(int(setting(model, kwargs, name) or 1) for name in ("num_beams", "num_return_sequences"))
 
 
 def longest_of(model: Any) -> int | None:
@@ -107,34 +120,48 @@ class Conventions:
                 return torch.arange(to.total - to.new, to.total)
             if sizes and sizes[0] == own.batch:
                 sizes[0] = to.batch
-            if name in lengths and len(sizes) > 1:
+            if name in lengths and len(sizes) > 1 and not (name.endswith("mask") and len(sizes) > 2):
                 sizes[1] = lengths[name]
             if sizes == list(tensor.shape):
                 return tensor
             return torch.full(sizes, name.endswith("mask"), dtype=tensor.dtype)
 
-        kwargs = {
-            name: mapped(each, lambda it, name=name: resize(name, it))
-            for name, each in call.kwargs.items()
-            if name != CACHE
-        }  # type: ignore[misc]
+        others = {name: each for name, each in call.kwargs.items() if name != CACHE}
+        kwargs = {name: mapped(each, functools.partial(resize, name)) for name, each in others.items()}
         if CACHE in call.kwargs:
             kwargs[CACHE] = _resized_cache(call.kwargs[CACHE], own, to)
-        args = mapped(call.args, lambda tensor: resize("", tensor))
+        args = mapped(call.args, functools.partial(resize, ""))
         return call.with_arguments(args, {name: kwargs[name] for name in call.kwargs})
 
     def note_decoder(self, step: ModuleCall) -> bool:
-        """Learns the cache's form from a step of generation. Returns whether a prompt can then go in pieces."""
-        cache = step.kwargs.get(CACHE)
-        if _is_plain_decoding(step.kwargs) and all(layer.is_initialized for layer in cache.layers):  # type: ignore[union-attr]
+        """Learns a causal model's cache from a step of generation. Returns whether a prompt can then go in pieces."""
+        layers = _growing_layers(step.kwargs.get(CACHE))
+        if _is_on_tokens_alone(step.kwargs) and all(layer.is_initialized for layer in layers):
             self._layers = [
-                (layer.keys[:1, :, :0].cpu().clone(), layer.values[:1, :, :0].cpu().clone())
-                for layer in cache.layers  # type: ignore[union-attr]
+                (each.keys[:1, :, :0].cpu().clone(), each.values[:1, :, :0].cpu().clone()) for each in layers
             ]
         return bool(self._layers)
 
-    def can_go_in_pieces(self, kwargs: dict[str, Any]) -> bool:
-        return bool(self._layers) and _is_plain_decoding(kwargs) and len(kwargs[CACHE].layers) == len(self._layers)
+    def can_go_in_pieces(self, model: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether a call of the model is a decoder's, with a growing cache or none."""
+        cache = kwargs.get(CACHE)
+        return (
+            bool(self._layers)
+            and (cache is None or len(_growing_layers(cache)) == len(self._layers))
+            and _is_on_tokens_alone(kwargs)
+            and getattr(model.config, "is_causal", True)
+            and kwargs.get("return_dict", model.config.return_dict) is not False
+            and not kwargs.get("output_attentions", model.config.output_attentions)
+        )
+
+    def is_call_of_forward(self, model: Any, example: ModuleCall) -> bool:
+        """Whether the example of a model that generates is also one that `forward` takes."""
+        has_targets = bool(_prefix(example.kwargs)) or example.kwargs.get("labels") is not None
+        return has_targets or not model.config.is_encoder_decoder
+
+    def new_cache(self, model: Any) -> Any:
+        """The cache that a model makes itself when it is given none."""
+        return sys.modules["transformers.cache_utils"].DynamicCache(config=model.config)
 
     def start_cache(self, cache: Any, batch: int) -> None:
         """Gives an empty cache tensors without tokens, so that one graph serves a prompt's start and its rest."""
@@ -153,19 +180,19 @@ class Conventions:
         return cache
 
 
-def _is_plain_decoding(kwargs: dict[str, Any]) -> bool:
-    """Whether a call is a decoder's on tokens alone, with a growing cache, and returns only that and its logits."""
-    cache, mask = kwargs.get(CACHE), kwargs.get("attention_mask")
-    layers = cache.layers if type(cache).__name__ == "DynamicCache" else []  # type: ignore[union-attr]
-    others = {name: value for name, value in kwargs.items() if name not in _OF_PLAIN_DECODER and value is not None}
-    return (
-        bool(layers)
-        and all(type(layer).__name__ in _GROWING_LAYERS for layer in layers)
-        and (mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2))
-        and all(isinstance(value, int) for value in others.values())
-        and not any(value for name, value in others.items() if name.startswith("output_"))
-        and others.get("use_cache", True)
-        and others.get("return_dict", True)
+def _growing_layers(cache: Any) -> list[Any]:
+    """A cache's layers, if all of them just gather keys and values, and otherwise none."""
+    layers = cache.layers if type(cache).__name__ == "DynamicCache" else []
+    return layers if all(type(layer).__name__ in _GROWING_LAYERS for layer in layers) else []
+
+
+def _is_on_tokens_alone(kwargs: dict[str, Any]) -> bool:
+    """Whether a call has only the arguments that `piece_of` can cut, and asks only for what `joined` can join."""
+    mask = kwargs.get("attention_mask")
+    others = {name: value for name, value in kwargs.items() if name not in _CAN_BE_CUT and value is not None}
+    return (mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)) and all(
+        (name in _CAN_BE_JOINED and isinstance(value, int)) or (name.startswith("output_") and value is False)
+        for name, value in others.items()
     )
 
 
@@ -203,8 +230,10 @@ def piece_of(kwargs: dict[str, Any], extent: Extent, start: int, end: int) -> di
 def joined(outputs: list[Any], kwargs: dict[str, Any]) -> Any:
     """The output of a whole prompt, from those of its pieces."""
     last = outputs[-1]
-    for name in [name for name in last if name != CACHE]:
-        last[name] = torch.cat([each[name] for each in outputs], dim=1)[:, -(kwargs.get("logits_to_keep") or 0) :]
+    if len(outputs) > 1:
+        for name in [name for name in last if name != CACHE]:
+            last[name] = tree_map(lambda *parts: torch.cat(parts, dim=1), *(each[name] for each in outputs))
+        last["logits"] = last["logits"][:, -(kwargs.get("logits_to_keep") or 0) :]
     return last
 
 

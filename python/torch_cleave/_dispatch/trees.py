@@ -22,7 +22,7 @@ _CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_COUNTER = "cumulative_length"  # The one number in transformers' caches that changes from call to call.
+_COUNTER = "cumulative_length"  # In the names of the numbers in transformers' caches that change from call to call.
 _NOTES = {"_is_user_defined"}  # What `generate` notes on a cache for itself. It must not cause another capture.
 
 
@@ -84,7 +84,9 @@ class Flattener:
         """`path` is set inside a cache. `caches` names the items of `value` that are caches, beside transformers'."""
         if isinstance(value, torch.Tensor):
             return self._given.get(id(value)) or self._tensor(value, path)
-        if isinstance(value, _SYMBOLS) or (type(value) is int and path is not None and path.endswith(_COUNTER)):
+        if isinstance(value, _SYMBOLS) or (
+            type(value) is int and path is not None and _COUNTER in path.rpartition(".")[2]
+        ):
             self.leaves.numbers.append(value)
             return ("number",)
         if isinstance(value, _CONSTANTS):

@@ -112,7 +112,32 @@ def test_it_takes_the_longest_that_fits_with_a_long_prompt_in_pieces_and_saves_f
         map(str, expected)
     )
     command[2] = "7"
-    assert "exported for" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert f"max_length is {length}" in subprocess.run(command, capture_output=True, text=True).stderr
+    saved = torch_cleave.load(tmp_path / "decoder.pt", "cpu")
+    with pytest.raises(torch.jit.Error, match="at most 128"):
+        saved.prefill(prompt(1, 129)["input_ids"], saved.start())
+
+    # With the logits of every token, and no cache of the caller's.
+    found, expected = (each(**inputs, use_cache=False) for each in (dispatched, model))
+    assert_close(dict(found), dict(expected), rtol=1e-3, atol=1e-3)
+    with pytest.raises(torch.OutOfMemoryError, match="each output that you keep"):
+        [dispatched.generate(**inputs, max_new_tokens=2, **DETAILS) for _ in range(3)]
+
+
+def test_a_prompt_goes_whole_if_its_tokens_see_later_ones():
+    model = decoder(is_causal=False, max_position_embeddings=160)
+    dispatched = torch_cleave.dispatch(model, devices=["sim:0"])
+    assert_generates_alike(dispatched, model, prompt(1, 150), max_new_tokens=2)
+
+
+def test_the_models_generation_config_counts():
+    model = decoder()
+    model.generation_config.update(num_beams=2, num_return_sequences=2, max_new_tokens=10)
+    dispatched = torch_cleave.dispatch(model, devices=["sim:0"], max_length=16)
+    assert torch_cleave.plan_of(dispatched).limits["max_batch"] == 2
+    assert_generates_alike(dispatched.to("sim:0"), model, prompt(1, 6))
+    with pytest.raises(torch_cleave.Error, match="needs 17 tokens"):
+        dispatched.generate(**prompt(1, 7))
 
 
 def test_a_sliding_window_bounds_the_cache():

@@ -82,7 +82,7 @@ def test_a_call_that_does_not_fit_or_passes_a_limit_is_refused_before_it_allocat
     free = torch_cleave.dispatch(Net(), randn(2, 128), devices=TWO)
     assert len(limited(randn(8, 128)).best) == 8
     torch_cleave.sim.reset_peaks()
-    with pytest.raises(torch_cleave.Error, match="needs 9 rows.*max_batch is 8"):
+    with pytest.raises(torch_cleave.Error, match=r"needs 9 rows.*max_batch is 8"):
         limited(randn(9, 128))
     with pytest.raises(torch_cleave.Error, match="does not fit beside"):
         free(randn(1000, 128))
@@ -91,7 +91,7 @@ def test_a_call_that_does_not_fit_or_passes_a_limit_is_refused_before_it_allocat
 
 def test_a_branch_on_sizes_gets_a_graph_for_each_side_and_their_number_is_bounded(monkeypatch):
     monkeypatch.setattr(graphs, "_MOST_GRAPHS", 2)
-    model = Lambda(lambda self, x: self.a(x) * int(len(x)), a=nn.Linear(4, 4))
+    model = Lambda(lambda self, x: self.a(x) * len(x), a=nn.Linear(4, 4))
     dispatched = torch_cleave.dispatch(model, randn(2, 4), devices=["sim:0"])
     for x in [randn(rows, 4) for rows in (3, 4, 5, 2, 3)]:
         assert_close(dispatched(x), model(x))
@@ -99,7 +99,9 @@ def test_a_branch_on_sizes_gets_a_graph_for_each_side_and_their_number_is_bounde
 
 
 def test_changes_to_the_model_are_followed():
-    model = nn.Sequential(Net(), Lambda(lambda self, scores: scores.best + self.training))
+    model = nn.Sequential(
+        Net(), Lambda(lambda self, it: it.best + self.training + self.options["shift"], options={"shift": 0})
+    )
     dispatched, x = torch_cleave.dispatch(model, randn(4, 128), devices=TWO), randn(4, 128)
     state = nn.Sequential(Net()).state_dict()
     for change in [
@@ -108,17 +110,21 @@ def test_changes_to_the_model_are_followed():
         lambda each: each[0].first.register_forward_hook(lambda module, inputs, output: -output),
         lambda each: each.load_state_dict(state),
         lambda each: setattr(each[0].second, "bias", nn.Parameter(torch.ones(128))),
+        lambda each: setattr(each[0].second.bias, "data", -torch.ones(128)),
+        lambda each: each[1].options.update(shift=5),
     ]:
         change(model), change(dispatched)
         assert_close(dispatched(x), model(x))
 
 
-def test_weights_on_the_host_are_shared_until_they_are_loaded_anew():
-    model, x = nn.Linear(4, 4), randn(2, 4)
-    dispatched, before, other = torch_cleave.dispatch(model, x, devices=["cpu"]), model(x), nn.Linear(4, 4)
-    assert dispatched.weight.data_ptr() == model.weight.data_ptr()
-    dispatched.load_state_dict(other.state_dict())
-    assert_close([dispatched(x), model(x)], [other(x), before])
+def test_weights_on_the_host_are_shared_until_something_writes_to_them():
+    model, ids = nn.Sequential(nn.Embedding(4, 4, max_norm=0.1), nn.Linear(4, 4)), torch.arange(4)
+    dispatched, other = torch_cleave.dispatch(model, ids, devices=["cpu"]), copy.deepcopy(model)
+    before, new = copy.deepcopy(model.state_dict()), nn.Linear(4, 4).state_dict()
+    assert dispatched[1].weight.data_ptr() == model[1].weight.data_ptr()
+    dispatched[1].load_state_dict(new), other[1].load_state_dict(new)
+    assert_close(dispatched(ids), other(ids))
+    assert_close(model.state_dict(), before)
 
 
 def test_changes_to_arguments_reach_the_caller():

@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import math
+import threading
 
 import pytest
 import torch
 import torch_cleave
-from exporting import Lambda
+from exporting import Lambda, assert_same_call
 from torch import nn, ones, randn
 from torch.testing import assert_close
 
@@ -151,12 +153,70 @@ def remembers(self, x):
     return self.state
 
 
-@pytest.mark.parametrize(("function", "state"), [(counts_calls, 0), (remembers, None), (remembers, ones(2))])
+def keeps_a_tuple(self, x):
+    self.state = (self.state[0] + x,)
+    return self.state[0]
+
+
+def counts_in_a_dict(self, x):
+    self.state["calls"] += 1
+    return x * self.state["calls"]
+
+
+def counts_by_a_list(self, x):
+    self.state.append(x)
+    return x * len(self.state)
+
+
+def adds_an_attribute(self, x):
+    self.state_too = x + getattr(self, "state_too", 0)
+    return self.state_too
+
+
+@pytest.mark.parametrize(
+    ("function", "state"),
+    [
+        *[(counts_calls, 0), (remembers, None), (remembers, ones(2)), (keeps_a_tuple, (ones(2),))],
+        *[(counts_in_a_dict, {"calls": 0}), (counts_by_a_list, []), (adds_an_attribute, None)],
+    ],
+)
 def test_state_outside_buffers_is_refused(function, state):
     model = nn.Sequential(Lambda(function))
     model[0].state = state
     with pytest.raises(torch_cleave.Error, match=r"replaces 0\.state.*\n.*buffer"):
         torch_cleave.split(model, ones(2), devices=SIM)
+
+
+class Features(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.seen, self.lock = layers(), {}, threading.Lock()
+        self.body[0].register_forward_hook(lambda module, inputs, output: self.seen.update(first=output))
+
+    def forward(self, x):
+        return self.body(x) + self.seen["first"]
+
+
+def needs_no_grad(self, x):
+    first, second = self.a(x).chunk(2, 1)
+    return first.mul_(2) + second
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Features,
+        lambda: nn.utils.spectral_norm(nn.Linear(8, 8)).eval(),
+        lambda: Lambda(needs_no_grad, a=nn.Linear(8, 8)),
+        lambda: Lambda(lambda self, x: x.contiguous().view(-1).add_(1)),
+        lambda: Lambda(lambda self, x: x[: math.ceil(x.shape[0] * 0.5)]),
+        lambda: Lambda(lambda self, x: x.sin() if torch.is_grad_enabled() and self.training else x.cos()).eval(),
+    ],
+)
+def test_hooks_locks_strides_and_grad_modes_give_the_modules_result(make):
+    model, x = make(), randn(8, 4).t()
+    model(randn(4, 8))
+    assert_same_call(torch_cleave.split(model, randn(4, 8), devices=["cpu"]), model, x)
 
 
 def test_recurrent_layers_hooks_and_inference_mode_are_no_obstacle():
@@ -170,7 +230,9 @@ def test_recurrent_layers_hooks_and_inference_mode_are_no_obstacle():
 @pytest.mark.parametrize(
     ("function", "example", "message"),
     [
-        (lambda self, x: x if x.sum() > 0 else -x, ones(2), "data-dependent.*\n.*torch.cond"),
+        (lambda self, x: x if x.sum() > 0 else -x, ones(2), "data-dependent.*test_capture.py:.*\n.*torch.cond"),
+        (lambda self, x: x * torch.is_grad_enabled(), ones(2), "depends on torch.is_grad_enabled"),
+        (lambda self, x: setattr(x, "data", x + 1), ones(2), "assigns to a tensor's data"),
         (lambda self, x: x @ ones(3, 3), ones(2), "cannot export Lambda: .*\n.*check the example"),
         (lambda self, x: object(), ones(2), "cannot export Lambda: .*object.*\n"),
     ],

@@ -71,6 +71,18 @@ def test_a_list_or_a_dict_with_other_items_raises():
         split([ones(1)] * 2, {"b": ones(1)})
 
 
+def test_other_key_orders_and_strides_raise_where_they_matter():
+    def split(function, example):
+        return torch_cleave.split(export(Lambda(function), example), devices=["cpu"])
+
+    with pytest.raises(torch.jit.Error, match="another order"):
+        split(lambda self, named: torch.cat([*named.values()]), {"a": ones(1), "b": ones(1)})(
+            {"b": ones(1), "a": ones(1)}
+        )
+    with pytest.raises(torch.jit.Error, match=r"stride\(0\) is 1"):
+        split(lambda self, x: x.as_strided((2, 2), x.stride()), ones(3, 3))(ones(3, 3).t())
+
+
 def test_an_example_outside_the_conditions_is_refused():
     with pytest.raises(torch_cleave.Error, match=r"size\(0\) is 3, .* for 2"):
         torch_cleave.plan(export(nn.Linear(4, 4), ones(2, 4)), ones(3, 4), devices=["cpu"])

@@ -33,6 +33,14 @@ def writes_through_views(self, x):
     return self.b(y) + self.state
 
 
+def writes_unseen(self, x):
+    y, z = self.a(x), self.b(x)
+    nn.functional.dropout(y, training=False).add_(1)
+    torch.einsum("ab->ba", y).mul_(2)
+    torch._foreach_add_([z, self.state], 1)
+    return y, z
+
+
 def assigns_a_buffer(self, x):
     self.state = self.state + self.a(x).mean(0)
     return x + self.state
@@ -80,7 +88,7 @@ MODELS = {
     "cond_on_size": lambda self, x: torch.cond(x.shape[0] > 3, torch.sin, torch.cos, (self.a(x),)),
     "map": lambda self, x: map_rows(lambda row: self.a(row).sin(), x),
     **{each.__name__: each for each in [writes_through_views, assigns_a_buffer, has_no_grad, has_autocast]},
-    **{each.__name__: each for each in [counts, loops, scans]},
+    **{each.__name__: each for each in [counts, loops, scans, writes_unseen]},
 }
 
 

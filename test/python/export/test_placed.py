@@ -15,7 +15,7 @@ from torch.export.passes import move_to_device_pass
 from torch.testing import assert_close
 
 TWO = ["sim:0", "sim:1"]
-ON_ONE_DEVICE = {"cond", "cond_on_size", "map", "loops", "scans"}
+ON_ONE_DEVICE = {"cond", "cond_on_size", "map", "loops", "scans", "writes_unseen"}
 
 
 def placed(source, path, example=None, **options):
