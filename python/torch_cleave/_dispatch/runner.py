@@ -13,7 +13,15 @@ from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import ANY_MODE, Graph, Graphs, Split
 from torch_cleave._dispatch.planning import planner_arguments
 from torch_cleave._dispatch.snapshot import Snapshot
-from torch_cleave._dispatch.text import CACHE, Conventions, Extent, has_growing_cache, joined, piece_of
+from torch_cleave._dispatch.text import (
+    Conventions,
+    Extent,
+    cache_in,
+    has_growing_cache,
+    joined,
+    piece_of,
+    without_cache,
+)
 from torch_cleave._exported import Serialized, import_programs
 from torch_cleave._ops import Error, call_long
 from torch_cleave._plan import Plan
@@ -33,8 +41,9 @@ _LATER_KEYS = (
 
 def sizes_of(call: ModuleCall, extent: Extent) -> tuple[int, ...]:
     """What a call's memory grows with. For a cache of tokens, that is its length once the call is over."""
-    tensors = [*call.leaves.tensors, *(() if has_growing_cache(call) else call.leaves.cache.values())]
-    return extent.total, *(size for tensor in tensors for size in tensor.shape)
+    grows = has_growing_cache(call)
+    tensors = [*call.leaves.tensors, *(() if grows else call.leaves.cache.values())]
+    return extent.total if grows else 0, *(size for tensor in tensors for size in tensor.shape)
 
 
 class _DoesNotFit(Error):
@@ -98,17 +107,15 @@ class Runner:
             call, extent = self.to_call(path, args, kwargs)
             if path or args or not extent.new or not self.conventions.can_go_in_pieces(self.graphs.model, kwargs):
                 return self._run_whole(call, extent)
-            if extent.new == 1 and has_growing_cache(call):
-                return self._run_whole(call, extent)
             del call  # It holds the cache's tensors, which the first piece must be able to free.
             return self._run_in_pieces(kwargs, extent)
 
     def _run_in_pieces(self, given: dict[str, Any], extent: Extent) -> Any:
-        model = self.graphs.model
-        keeps_cache = model.config.use_cache if given.get("use_cache") is None else given["use_cache"]
-        cache = self.conventions.new_cache(model) if given.get(CACHE) is None else given[CACHE]
+        model, cache = self.graphs.model, cache_in(given)
+        keeps_cache = cache is not None or without_cache(given).get("use_cache", model.config.use_cache)
+        cache = self.conventions.new_cache(model) if cache is None else cache
         self.conventions.start_cache(cache, extent.batch)
-        _, kwargs = by_keyword(self._signature, (), given | {CACHE: cache, "use_cache": True, "return_dict": True})
+        _, kwargs = by_keyword(self._signature, (), self.conventions.as_planned(given, cache, extent))
         # The plan's pieces have room for the last token's logits. With all tokens', they may have to be shorter.
         kind = extent.batch, kwargs.get("logits_to_keep"), kwargs.get("output_hidden_states")
         outputs, start = [], 0
@@ -122,8 +129,7 @@ class Runner:
                     raise
                 self._pieces[kind] = max((end - start) // 4, 2)
         output = joined(outputs, kwargs)
-        has_cache = keeps_cache or given.get(CACHE) is not None
-        return output if has_cache else type(output)(**{name: each for name, each in output.items() if name != CACHE})
+        return output if keeps_cache else type(output)(**without_cache(output))
 
     def _run_whole(self, call: ModuleCall, extent: Extent) -> Any:
         graph, split = self.prepare(call, extent)

@@ -10,7 +10,7 @@ from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import dynamic_dims, finished
 from torch_cleave._dispatch.runner import Runner
-from torch_cleave._dispatch.text import CACHE, Extent, lengths_from_zero
+from torch_cleave._dispatch.text import Extent, cache_in, lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves
 from torch_cleave._exported import Serialized
 from torch_cleave._exporter import Exporter
@@ -45,8 +45,8 @@ class _Decoder:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        tokens = torch.zeros(1, 1, dtype=torch.long)
-        self._empty = ModuleCall("", (), {"input_ids": tokens, CACHE: runner.conventions.plain_cache()})
+        tokens, conventions = torch.zeros(1, 1, dtype=torch.long), runner.conventions
+        self._empty = ModuleCall("", (), {"input_ids": tokens, conventions.cache_name: conventions.plain_cache()})
 
     def example(self, new: int, total: int) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         (tokens,), _, cache = self._runner.conventions.resized(self._empty, Extent(1, new, total)).as_example()
@@ -74,13 +74,13 @@ class _Decoder:
         def step(input_ids: torch.Tensor, cache: dict[str, torch.Tensor]) -> Any:
             kwargs = Builder(Leaves([input_ids], [], cache)).build(self._empty.specs[1])
             with lengths_from_zero():
-                total = kwargs[CACHE].get_seq_length() + input_ids.shape[1]
+                total = cache_in(kwargs).get_seq_length() + input_ids.shape[1]
                 torch._check(input_ids.shape[1] <= limits["max_piece"])
                 torch._check(total <= limits["max_length"])
                 mask = torch.ones(1, total, dtype=torch.long)
                 output = model.forward(**kwargs, **options, attention_mask=mask, use_cache=True, return_dict=True)
             flattener = Flattener(Leaves())
-            flattener.flatten(kwargs[CACHE])
+            flattener.flatten(cache_in(kwargs))
             return output.logits[:, -1].clone(), flattener.leaves.cache
 
         return step

@@ -6,7 +6,7 @@ transformers itself is not imported: a model that follows these conventions has 
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -14,14 +14,13 @@ import torch
 from torch.utils._pytree import tree_map
 
 from torch_cleave._dispatch.calls import ModuleCall
-from torch_cleave._dispatch.trees import Builder, Leaves, mapped
+from torch_cleave._dispatch.trees import Builder, Leaves, is_transformers_cache, mapped
 
-CACHE = "past_key_values"
 _TOKENS = ("input_ids", "inputs_embeds")
 _PER_TOKEN = (*_TOKENS, "position_ids", "token_type_ids", "labels")
 _OF_SOURCE = (*_TOKENS, "attention_mask", "encoder_outputs")
 _CAN_BE_JOINED = ("use_cache", "return_dict", "logits_to_keep", "output_hidden_states")
-_CAN_BE_CUT = {*_TOKENS, "position_ids", "attention_mask", "cache_position", CACHE}
+_CAN_BE_CUT = {*_TOKENS, "position_ids", "attention_mask", "cache_position"}
 _GROWING_LAYERS = ("DynamicLayer", "DynamicSlidingWindowLayer")
 
 
@@ -84,6 +83,14 @@ def _growing(leaves: Leaves) -> list[str]:
     return [path for path in paths if path in leaves.owners and "max_cache_len" not in leaves.owners[path][0]]
 
 
+def cache_in(kwargs: Mapping[str, Any]) -> Any:
+    return next(filter(is_transformers_cache, kwargs.values()), None)
+
+
+def without_cache(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if value is not None and not is_transformers_cache(value)}
+
+
 def has_growing_cache(call: ModuleCall) -> bool:
     return bool(_growing(call.leaves))
 
@@ -95,6 +102,8 @@ class Conventions:
         self.is_text = is_text_model(model)
         self._encodes_text = getattr(model, "main_input_name", None) == "input_ids"
         self._layers: list[tuple[torch.Tensor, torch.Tensor]] = []  # For each layer: keys and values without tokens.
+        self._has_mask = False
+        self.cache_name = ""  # A decoder's keyword for its cache, which differs between versions of transformers.
 
     def extent_of(self, call: ModuleCall) -> Extent:
         batch = next((len(each) for each in call.leaves.tensors if each.dim() > int(self.is_text)), 0)
@@ -126,17 +135,20 @@ class Conventions:
                 return tensor
             return torch.full(sizes, name.endswith("mask"), dtype=tensor.dtype)
 
-        others = {name: each for name, each in call.kwargs.items() if name != CACHE}
-        kwargs = {name: mapped(each, functools.partial(resize, name)) for name, each in others.items()}
-        if CACHE in call.kwargs:
-            kwargs[CACHE] = _resized_cache(call.kwargs[CACHE], own, to)
-        args = mapped(call.args, functools.partial(resize, ""))
-        return call.with_arguments(args, {name: kwargs[name] for name in call.kwargs})
+        kwargs = {
+            name: _resized_cache(each, own, to)
+            if is_transformers_cache(each)
+            else mapped(each, functools.partial(resize, name))
+            for name, each in call.kwargs.items()
+        }
+        return call.with_arguments(mapped(call.args, functools.partial(resize, "")), kwargs)
 
     def note_decoder(self, step: ModuleCall) -> bool:
         """Learns a causal model's cache from a step of generation. Returns whether a prompt can then go in pieces."""
-        layers = _growing_layers(step.kwargs.get(CACHE))
-        if _is_on_tokens_alone(step.kwargs) and all(layer.is_initialized for layer in layers):
+        layers = _growing_layers(cache_in(step.kwargs))
+        if layers and _is_on_tokens_alone(step.kwargs) and all(layer.is_initialized for layer in layers):
+            self.cache_name = next(name for name, value in step.kwargs.items() if is_transformers_cache(value))
+            self._has_mask = step.kwargs.get("attention_mask") is not None
             self._layers = [
                 (each.keys[:1, :, :0].cpu().clone(), each.values[:1, :, :0].cpu().clone()) for each in layers
             ]
@@ -144,7 +156,7 @@ class Conventions:
 
     def can_go_in_pieces(self, model: Any, kwargs: dict[str, Any]) -> bool:
         """Whether a call of the model is a decoder's, with a growing cache or none."""
-        cache = kwargs.get(CACHE)
+        cache = cache_in(kwargs)
         return (
             bool(self._layers)
             and (cache is None or len(_growing_layers(cache)) == len(self._layers))
@@ -153,6 +165,17 @@ class Conventions:
             and kwargs.get("return_dict", model.config.return_dict) is not False
             and not kwargs.get("output_attentions", model.config.output_attentions)
         )
+
+    def as_planned(self, kwargs: dict[str, Any], cache: Any, extent: Extent) -> dict[str, Any]:
+        """A decoder's arguments with this cache, in the form of the plan's calls, so that they need no other graph.
+
+        `generate` leaves out a mask that hides nothing in some versions, and not in others.
+        """
+        planned = without_cache(kwargs) | {self.cache_name: cache, "use_cache": True, "return_dict": True}
+        mask = planned.pop("attention_mask", None)
+        if mask is None and self._has_mask:
+            mask = torch.ones(extent.batch, extent.total, dtype=torch.long)
+        return planned if mask is None or (not self._has_mask and mask.all()) else planned | {"attention_mask": mask}
 
     def is_call_of_forward(self, model: Any, example: ModuleCall) -> bool:
         """Whether the example of a model that generates is also one that `forward` takes."""
@@ -189,7 +212,7 @@ def _growing_layers(cache: Any) -> list[Any]:
 def _is_on_tokens_alone(kwargs: dict[str, Any]) -> bool:
     """Whether a call has only the arguments that `piece_of` can cut, and asks only for what `joined` can join."""
     mask = kwargs.get("attention_mask")
-    others = {name: value for name, value in kwargs.items() if name not in _CAN_BE_CUT and value is not None}
+    others = {name: value for name, value in without_cache(kwargs).items() if name not in _CAN_BE_CUT}
     return (mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)) and all(
         (name in _CAN_BE_JOINED and isinstance(value, int)) or (name.startswith("output_") and value is False)
         for name, value in others.items()
@@ -231,7 +254,7 @@ def joined(outputs: list[Any], kwargs: dict[str, Any]) -> Any:
     """The output of a whole prompt, from those of its pieces."""
     last = outputs[-1]
     if len(outputs) > 1:
-        for name in [name for name in last if name != CACHE]:
+        for name in without_cache(last):
             last[name] = tree_map(lambda *parts: torch.cat(parts, dim=1), *(each[name] for each in outputs))
         last["logits"] = last["logits"][:, -(kwargs.get("logits_to_keep") or 0) :]
     return last

@@ -6,6 +6,7 @@ argument, as a decoder changes its cache, can be replayed on the caller's own ob
 
 import dataclasses
 import enum
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,7 +28,7 @@ _NOTES = {"_is_user_defined"}  # What `generate` notes on a cache for itself. It
 
 
 def is_transformers_cache(value: object) -> bool:
-    return any(each.__name__ == "Cache" and each.__module__.startswith("transformers.") for each in type(value).__mro__)
+    return isinstance(value, getattr(sys.modules.get("transformers.cache_utils"), "Cache", ()))
 
 
 @dataclasses.dataclass
