@@ -87,6 +87,20 @@ class Planner:
             best, too_long = (longest, None) if longest and is_good(longest) else (best, most)
         return best if too_long is None else self._bisect(best, too_long, is_good)
 
+    def with_spare_cache(self, tight: Attempt) -> Attempt:
+        """The same with room for one more cache, if that moves no weights to the host.
+
+        In `output = model.generate(...)`, the last output and its cache are still there during the next call.
+        """
+        length = tight.limits.get("max_length", 0)
+        piece = tight.limits.get("max_piece", length)
+        has_cache = any("cache_bytes" in device for device in tight.plan.devices)
+        for each in dict.fromkeys([piece, max(piece // 4, 2) if self._in_pieces else piece] if has_cache else []):
+            roomy = self._attempt(length, each, spare=1)
+            if roomy and _weights_on_host(roomy.plan) <= _weights_on_host(tight.plan):
+                return roomy
+        return tight
+
     def _bisect(self, best: Attempt, too_long: int, is_good: Callable[[Attempt], bool]) -> Attempt:
         while too_long > (length := best.limits["max_length"]) * _CLOSE_ENOUGH + 1:
             middle = round(math.sqrt(length * too_long))
@@ -112,7 +126,7 @@ class Planner:
             new, total = own.new, own.total
         return self._conventions.resized(call, Extent(self._batch, new, total, source))
 
-    def _attempt(self, length: int, piece: int) -> Attempt | None:
+    def _attempt(self, length: int, piece: int, spare: int = 0) -> Attempt | None:
         piece = min(piece, length) if self._in_pieces else length
         calls = {method: self._largest(method, call, length, piece) for method, call in self._expected.items()}
         calls |= self._as_given
@@ -120,7 +134,7 @@ class Planner:
         if graphs != self._imported[0]:
             programs = {method: graph.program for method, graph in zip(calls, graphs, strict=True)}
             self._imported = graphs, import_programs(programs, ANY_MODE)
-        config = dict(self._config)
+        config = {**self._config, "in_flight": self._config.get("in_flight", 1) + spare}
         if "decode" in calls:  # For each token that is generated, about one is in the prompt.
             config.setdefault("frequency", {method: 1 / piece for method in calls if method != "decode"})
         examples = {method: call.as_example() for method, call in calls.items()}

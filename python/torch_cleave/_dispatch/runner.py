@@ -116,11 +116,12 @@ class Runner:
         cache = self.conventions.new_cache(model) if cache is None else cache
         self.conventions.start_cache(cache, extent.batch)
         _, kwargs = by_keyword(self._signature, (), self.conventions.as_planned(given, cache, extent))
-        # The plan's pieces have room for the last token's logits. With all tokens', they may have to be shorter.
+        # The plan's pieces are for the last token's logits. A call for all tokens' goes whole, or in pieces that fit.
+        usual = self.limits["max_piece"] if kwargs.get("logits_to_keep") else extent.new
         kind = extent.batch, kwargs.get("logits_to_keep"), kwargs.get("output_hidden_states")
         outputs, start = [], 0
         while start < extent.new:
-            end = min(start + self._pieces.get(kind, self.limits["max_piece"]), extent.new)
+            end = min(start + self._pieces.get(kind, usual), extent.new)
             try:
                 outputs.append(self._run_whole(*self.to_call("", (), piece_of(kwargs, extent, start, end))))
                 start = end
@@ -148,7 +149,7 @@ class Runner:
                 raise
             raise torch.OutOfMemoryError(
                 f"{str(error).strip().splitlines()[-1]}\n"
-                f"  the plan's caches are {self.in_flight} at most, and each output that you keep may hold one\n"
+                "  the plan has room for few caches, and each output that you keep may hold one\n"
                 "  delete earlier outputs, pass use_cache=False, or dispatch the model with a larger in_flight"
             ) from None
         return graph.finish(call, tensors, returned)

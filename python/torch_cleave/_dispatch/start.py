@@ -51,9 +51,13 @@ def dispatch(
             as_given["forward"] = call
         planner = Planner(graphs, conventions, expected, as_given, config, batch, in_pieces)
         if conventions.is_text and max_length is None:
-            chosen = planner.for_longest(longest_of(model) or USUAL_LENGTH)
+            wanted = longest_of(model) or USUAL_LENGTH
+            chosen = planner.for_longest(wanted)
         else:
-            chosen = planner.for_length(max_length or 0)
+            wanted = max_length or 0
+            chosen = planner.for_length(wanted)
+        if chosen.limits.get("max_length", 0) == wanted:  # Otherwise the memory is used up.
+            chosen = planner.with_spare_cache(chosen)
         _move_weights(graphs, conventions, chosen)
     strict = {name: value for name, value in chosen.limits.items() if name != "max_batch" or max_batch}
     runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict)

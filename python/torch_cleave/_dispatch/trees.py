@@ -90,6 +90,8 @@ class Flattener:
         ):
             self.leaves.numbers.append(value)
             return ("number",)
+        if isinstance(value, torch.device) and path is not None:  # A graph is exported with its cache on the host.
+            return "constant", torch.device, torch.device("cpu")
         if isinstance(value, _CONSTANTS):
             return "constant", type(value), value
         if id(value) in self._met:
@@ -165,7 +167,20 @@ class Builder:
             for key in contents.keys() - set(keys) - _NOTES:
                 del contents[key]
             contents.update(zip(keys, items, strict=True))
+            if isinstance(contents.get("device"), torch.device) and type(self.objects[place]).__name__.endswith(
+                "Layer"
+            ):
+                _note_device(contents)
         return self.objects[place]
+
+
+def _note_device(layer: dict[str, Any]) -> None:
+    """A layer of a transformers cache has an attribute for its device, to which beam search sends its indices."""
+    for value in layer.values():
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+            if isinstance(each, torch.Tensor) and each.dim() > 0:
+                layer["device"] = each.device
+                return
 
 
 def mapped(value: Any, replace: Callable[[torch.Tensor], torch.Tensor]) -> Any:

@@ -148,6 +148,16 @@ def test_a_sliding_window_bounds_the_cache():
     assert_within_plan(dispatched)
 
 
+def test_a_cache_that_is_written_in_place_stays_on_its_devices_too():
+    config = transformers.MambaConfig(
+        vocab_size=64, hidden_size=8, state_size=2, num_hidden_layers=1, eos_token_id=None
+    )
+    model = transformers.MambaForCausalLM(config).eval()
+    dispatched = torch_cleave.dispatch(model, max_batch=2, max_length=8, devices=["sim:0"])
+    assert_generates_alike(dispatched, model, prompt(1, 4), max_new_tokens=4, num_beams=2)
+    assert torch_cleave.plan_of(dispatched).devices[0]["cache_bytes"] > 0
+
+
 def test_an_encoder_decoder_keeps_both_its_caches_on_the_devices():
     config = transformers.T5Config(
         vocab_size=64, d_model=32, d_kv=8, d_ff=64, num_layers=1, num_heads=4, decoder_start_token_id=0
