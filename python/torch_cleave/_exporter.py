@@ -111,10 +111,12 @@ class Exporter:
             vars(stand_in.get_submodule(path))[name] = value
         watch, function = Watch(stand_in, flips_grad_mode=flips_grad_mode), self._function_of(stand_in)
 
+        run: Callable[..., object] = stand_in._call_impl if self._with_hooks else function
+
         @functools.wraps(function)
         def forward(*args: object, **kwargs: object) -> object:
             with watch.watching():
-                return (stand_in._call_impl if self._with_hooks else function)(*args, **kwargs)
+                return run(*args, **kwargs)
 
         root = copy.copy(stand_in)  # It has the same submodules and weights. The function may call the real `forward`.
         root.forward, root._forward_hooks, root._forward_pre_hooks = forward, {}, {}

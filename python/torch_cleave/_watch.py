@@ -61,12 +61,11 @@ class Watch:
         states = {path: _state_of(module) for path, module in self._modules.items()}
         # This keeps the old tensors alive, so that no new one gets the id of one.
         leaves = {path: dict(tree_flatten_with_path(state)[0]) for path, state in states.items()}
+        read_data = vars(torch._C.TensorBase)["data"].__get__
         with (
             mock.patch.object(torch.nn.Module, "training", self._mode(), create=True),
             mock.patch.object(torch, "is_grad_enabled", self._grad_mode()),
-            mock.patch.object(
-                torch.Tensor, "data", property(torch._C.TensorBase.data.__get__, _refuse_data), create=True
-            ),  # type: ignore[attr-defined]
+            mock.patch.object(torch.Tensor, "data", property(read_data, _refuse_data), create=True),
             mock.patch.object(torch.Tensor, "contiguous", _recorded_contiguous, create=True),
         ):
             yield

@@ -111,7 +111,8 @@ class Runner:
             return self._run_in_pieces(kwargs, extent)
 
     def _run_in_pieces(self, given: dict[str, Any], extent: Extent) -> Any:
-        model, cache = self.graphs.model, cache_in(given)
+        model: Any = self.graphs.model
+        cache = cache_in(given)
         keeps_cache = cache is not None or without_cache(given).get("use_cache", model.config.use_cache)
         cache = self.conventions.new_cache(model) if cache is None else cache
         self.conventions.start_cache(cache, extent.batch)

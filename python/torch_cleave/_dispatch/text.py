@@ -172,7 +172,7 @@ class Conventions:
         `generate` leaves out a mask that hides nothing in some versions, and not in others.
         """
         planned = without_cache(kwargs) | {self.cache_name: cache, "use_cache": True, "return_dict": True}
-        mask = planned.pop("attention_mask", None)
+        mask: Any = planned.pop("attention_mask", None)
         if mask is None and self._has_mask:
             mask = torch.ones(extent.batch, extent.total, dtype=torch.long)
         return planned if mask is None or (not self._has_mask and mask.all()) else planned | {"attention_mask": mask}
