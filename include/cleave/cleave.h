@@ -45,7 +45,8 @@ CLEAVE_API torch::jit::Module split(const torch::jit::Module& module, const Inpu
 /// The plan that a split module carries, or nothing for any other module.
 CLEAVE_API std::optional<Plan> plan_of(const torch::jit::Module& module);
 
-/// Loads a TorchScript file, or imports a .pt2 file. Each weight goes straight to where the file says, or to `map_location`.
+/// Loads a TorchScript file, or imports a .pt2 file. Each weight goes straight to where the file says, or to
+/// `map_location`.
 CLEAVE_API torch::jit::Module load(const std::filesystem::path& path,
                                    std::optional<c10::Device> map_location = std::nullopt);
 

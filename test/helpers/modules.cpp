@@ -13,6 +13,7 @@
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "frontend/binding.h"
+#include "graph/constraints.h"
 #include "graph/placement.h"
 #include "plan/build.h"
 #include "support/text.h"
@@ -91,10 +92,9 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
   for (const TaskId id : graph.tasks.ids()) {
     placement.device[id] = graph.tasks[id].on_caller ? devices.caller() : static_cast<DeviceId>(random() % count);
   }
-  for (const KeepTogether& group : graph.keep_together) {
-    for (const TaskId id : group.tasks) {
-      placement.device[id] = placement.device[group.tasks.front()];
-    }
+  const IdVector<TaskId, TaskId> leaders = together_leaders(graph);  // Groups may overlap.
+  for (const TaskId id : graph.tasks.ids()) {
+    placement.device[id] = placement.device[leaders[id]];
   }
   placement.home = homes_with_first_users(graph, placement.device);
   const std::vector<Stage> stages = cut_into_stages(graph, placement);
