@@ -1,6 +1,6 @@
 #include "views/overview.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>

@@ -95,6 +95,17 @@ def forward(self, x: Tensor, wide: bool):
   EXPECT_TRUE(stays_within(module, result, {normal({100}), true}));
 }
 
+TEST(Sizing, RefusesALoopThatNeverEnds) {
+  const Module module = script(R"(
+def forward(self, x):
+  trips = 0
+  while trips >= 0:
+    trips += 1
+  return x + trips
+)");
+  EXPECT_TRUE(fails_with([&] { plan(module, {normal({1})}, on_sims(1)); }, {"prim::Loop", "may never end"}));
+}
+
 TEST(Sizing, NamesTheNodeThatRejectsTheExample) {
   const Module module = one_line("torch.conv2d(x, w)");
   EXPECT_TRUE(fails_with([&] { plan(module, {normal({1, 5, 8, 8}), normal({4, 4, 3, 3})}, on_sims(1)); },

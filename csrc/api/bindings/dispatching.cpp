@@ -8,6 +8,7 @@
 #include "api/bindings/arguments.h"
 #include "api/in_place.h"
 #include "api/planning.h"
+#include "support/fail.h"
 #include "support/progress.h"
 
 namespace cleave {
@@ -20,9 +21,9 @@ using c10::IValue;
 class GraphCall : public torch::CustomClassHolder {
  public:
   GraphCall(const std::vector<at::Tensor>& tensors, const std::vector<std::int64_t>& numbers,
-            c10::Dict<std::string, at::Tensor> cache)
+            const c10::Dict<std::string, at::Tensor>& cache)
       : arguments_{c10::ivalue::Tuple::create(c10::fmap<IValue>(tensors)),
-                   c10::ivalue::Tuple::create(c10::fmap<IValue>(numbers)), std::move(cache)} {}
+                   c10::ivalue::Tuple::create(c10::fmap<IValue>(numbers)), cache} {}
 
   /// `conditions` is a module that was imported with nothing but its conditions.
   bool satisfies(const IValue& conditions) const {

@@ -18,6 +18,7 @@ c10::IValue import_programs(const Texts& names, const Texts& programs, const Tex
                             const c10::List<WeightsByPath>& weights, bool training,
                             const std::optional<c10::Dict<std::string, bool>>& modes, bool only_conditions) {
   std::vector<exported::MethodToImport> methods;
+  methods.reserve(names.size());
   for (std::size_t i = 0; i < names.size(); ++i) {
     methods.push_back({names[i], programs.at(i), samples.at(i),
                        [own = weights.get(i)](const std::string& path) { return own.at(path); }});

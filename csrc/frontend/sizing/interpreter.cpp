@@ -25,6 +25,8 @@ using jit::Stack;
 
 /// Limits the sizing of a branch that the example does not take, where a loop may never end.
 constexpr std::size_t kMostNodesInUntakenBranch = 100'000;
+/// Each node that runs is recorded, so a loop that never ends would fill the host's memory.
+constexpr std::size_t kMostStepsInALoop = 4'000'000;
 
 std::vector<TensorInfo> tensors_in(const Stack& stack, const std::unordered_set<std::size_t>& skipped = {}) {
   std::vector<TensorInfo> tensors;
@@ -260,9 +262,12 @@ class Interpreter {
     for (const jit::Value* input : node->inputs().slice(1)) {
       state.push_back(frame_[input]);
     }
+    const std::size_t first_step = graph_.steps.size();
     for (std::int64_t trip = 0;; ++trip) {
       check_interrupt();
       current_ = analysis_.task_of.at(node);
+      TORCH_CHECK(graph_.steps.size() - first_step < kMostStepsInALoop, "the loop has run ", kMostStepsInALoop,
+                  " nodes, and may never end");
       if (trips.bounded || state[0].bounded || (recorder_.untaken() && ++untaken_nodes_ > kMostNodesInUntakenBranch)) {
         throw NeedsData();
       }
