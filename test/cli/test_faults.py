@@ -34,18 +34,16 @@ def test_a_bad_file_is_named_with_what_it_is_and_what_to_do(cleave, net, tmp_pat
     (tmp_path / "folder.pt").mkdir()
     torch.save(weights, tmp_path / "checkpoint.pt")
     torch.save(weights, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(1),)), tmp_path / "exported.pt2")
     for name, what, remedy in [
         ("empty.pt", "is empty", "export the model again"),
         ("cut.pt", "cut off", "export the model again"),
         ("lfs.pt", "git-lfs pointer", "git lfs pull"),
-        ("text.pt", "not a TorchScript file", "torch.jit.save"),
-        ("onnx.pt", "an ONNX model", "torch.jit.save"),
-        ("tensors.pt", "safetensors", "torch.jit.save"),
+        ("text.pt", "not a .pt2 or TorchScript file", "torch.export.save"),
+        ("onnx.pt", "an ONNX model", "torch.export.save"),
+        ("tensors.pt", "safetensors", "torch.export.save"),
         ("folder.pt", "directory", "name one file"),
-        ("checkpoint.pt", "state_dict", "torch.jit.save"),
-        ("old.pt", "old checkpoint", "torch.jit.save"),
-        ("exported.pt2", "from torch.export", "torch.jit.save"),
+        ("checkpoint.pt", "state_dict", "torch.export.save"),
+        ("old.pt", "old checkpoint", "torch.export.save"),
         ("missing.pt", "No such file", "check the path"),
     ]:
         for command in ["inspect", "run"]:

@@ -95,7 +95,10 @@ def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
     for name, document in [("config", config), ("profile", profile), ("plan", plan)]:
         validator(name).validate(document)
         assert not validator(name).is_valid(document | {"device": []})
-    assert set(validator("plan").schema["properties"]) == {"$schema", *plan}
+    optional = {"limits": {"max_batch": 1}, "frequency": {"forward": 2}, "cache": {"x": 1}, "donate": True}
+    whole = json.loads(torch_cleave.Plan.from_json(json.dumps(plan | optional)).to_json())
+    validator("plan").validate(whole)
+    assert set(validator("plan").schema["properties"]) == {"$schema", *whole}
 
 
 def test_a_flag_goes_over_the_config_even_with_the_default_value_and_an_empty_one_does_not(cleave, net, tmp_path):
@@ -109,7 +112,12 @@ def test_a_flag_goes_over_the_config_even_with_the_default_value_and_an_empty_on
 
 def test_python_plans_with_every_key_of_a_config_but_those_of_the_pass():
     keys = set(validator("config").schema["properties"]) - {"$schema", "format", "strict", "verbose"}
-    assert keys == set(inspect.signature(torch_cleave.plan).parameters) - {"module", "example", "examples"}
+    assert keys == set(inspect.signature(torch_cleave.plan).parameters) - {
+        "module",
+        "example",
+        "examples",
+        "dynamic_shapes",
+    }
 
 
 def test_the_schema_of_a_config_has_the_keys_of_its_parser():

@@ -43,6 +43,9 @@ def folder(tmp_path_factory):
     torchvision = pytest.importorskip("torchvision")
     path = tmp_path_factory.mktemp("docs")
     torchscript.script(torchvision.models.resnet18().eval()).save(path / "model.pt")
+    torch.export.save(
+        torch.export.export(torchvision.models.resnet18().eval(), (torch.ones(2, 3, 224, 224),)), path / "model.pt2"
+    )
     subprocess.run(["make_resnet", path / "resnet18.pt"], check=True)
     plan = torch_cleave.plan(path / "model.pt", torch.ones(1, 3, 224, 224), devices=["sim:0=32MiB", "sim:1=32MiB"])
     (path / "plan.json").write_text(plan.to_json())
@@ -75,7 +78,7 @@ def test_python_runs_and_its_modules_equal_the_original(folder, text, monkeypatc
     with torch.no_grad():
         exec(text, names)
         for name in {"split", "fused"} & names.keys():
-            torch.testing.assert_close(names[name].forward(x), model(x), rtol=1e-4, atol=1e-4)
+            torch.testing.assert_close(names[name].forward(x), names["model"](x), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("text", blocks("json"))

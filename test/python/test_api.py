@@ -147,7 +147,7 @@ def test_gradients_cross_the_devices():
             lambda x: torch_cleave.plan(Net(), (x[:, :3],), devices=["cpu"]),
             "cannot export Net",
         ),
-        (lambda x: torch_cleave.plan(3, (x,), devices=["cpu"]), "a module or a path"),
+        (lambda x: torch_cleave.plan(3, (x,), devices=["cpu"]), "an ExportedProgram or a path"),
         (lambda x: torch_cleave.load("missing.pt"), "missing.pt"),
         (lambda x: torch_cleave.Plan.from_json("{}"), "this is no plan"),
     ],
