@@ -1,14 +1,18 @@
 """Runs torch.export on a model, and leaves the model and the random generator as they were."""
 
+import contextlib
 import copy
 import functools
+import gc
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 import torch
+import torch.fx.config
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
@@ -80,7 +84,7 @@ class Exporter:
         """If no way works, the last has the plainest cause."""
         if self._with_gradients:  # Some models run only without them.
             ways = [*(way._replace(with_gradients=True) for way in ways), *ways]
-        with progress(f"exporting {self._name}"):
+        with progress(f"exporting {self._name}"), _without_overheads():
             for way in ways:
                 try:
                     program, watch = self._attempt(way)
@@ -153,6 +157,19 @@ class Exporter:
                 f"cannot export {self._name}: what it computes depends on torch.is_grad_enabled()\n"
                 "  export it yourself, in the grad mode that you will use, and split the exported program"
             )
+
+
+@contextlib.contextmanager
+def _without_overheads() -> Iterator[None]:
+    """An export would spend seconds on collecting garbage, of which it makes little, and on stack traces."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with mock.patch.object(torch.fx.config, "do_not_emit_stack_traces", True, create=True):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:

@@ -13,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from torch_cleave._dispatch.attention import share_repeated_heads
 from torch_cleave._dispatch.calls import ModuleCall
-from torch_cleave._dispatch.text import lengths_from_zero
+from torch_cleave._dispatch.text import join_lengths, lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves, Spec, paths_given
 from torch_cleave._exported import Modes, Serialized, import_programs, serialize
 from torch_cleave._exporter import Exporter
@@ -169,6 +169,7 @@ class _Capture:
         def forward(tensors: tuple[torch.Tensor, ...], numbers: tuple[int, ...], cache: dict[str, torch.Tensor]) -> Any:
             versions = {key: each._version for key, each in (*enumerate(tensors), *cache.items())}
             parameters = [(path, each, each._version) for path, each in model.named_parameters()]
+            join_lengths(cache, self._call.leaves)
             own = {path: each.clone() if path in self._cloned else each for path, each in cache.items()}
             builder = Builder(Leaves(list(tensors), list(numbers), own))
             args, kwargs = (builder.build(spec) for spec in self._call.specs)

@@ -19,6 +19,7 @@ USUAL_LENGTH = 2048  # Where the search starts. It goes on only as long as that 
 _SHORTEST = 8
 _USUAL_PIECE = 128
 _CLOSE_ENOUGH = 1 + 1 / 16
+_SAFETY = 0.98  # No placement fills every device to the last byte.
 
 
 def planner_arguments(module: Any, examples: Mapping[str, Any], config: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -102,11 +103,20 @@ class Planner:
         return tight
 
     def _bisect(self, best: Attempt, too_long: int, is_good: Callable[[Attempt], bool]) -> Attempt:
-        while too_long > (length := best.limits["max_length"]) * _CLOSE_ENOUGH + 1:
-            middle = round(math.sqrt(length * too_long))
+        """Each attempt takes a while, so it goes by the free memory of the last plan that fitted, while that helps."""
+        trusts_estimate = True
+        while True:
+            length = best.limits["max_length"]
+            likely, most = _lengths_that_fit(best.plan, length)
+            if min(too_long, most) <= length * _CLOSE_ENOUGH + 1:
+                return best
+            is_useful = trusts_estimate and length * _CLOSE_ENOUGH < likely < too_long
+            middle = round(likely if is_useful else math.sqrt(length * min(too_long, most)))
             attempt = self._attempt(middle, _USUAL_PIECE)
-            best, too_long = (attempt, too_long) if attempt and is_good(attempt) else (best, middle)
-        return best
+            if attempt and is_good(attempt):
+                best = attempt
+            else:
+                too_long, trusts_estimate = middle, False
 
     def _refusal(self, length: int) -> Error:
         sizes = f"max_batch {self._batch}" + (f" and max_length {length}" if length else "")
@@ -152,3 +162,14 @@ class Planner:
 
 def _weights_on_host(plan: Plan) -> int:
     return sum(device["weight_bytes"] for device in plan.devices if device["device"] == "cpu")
+
+
+def _lengths_that_fit(plan: Plan, length: int) -> tuple[float, float]:
+    """From a plan for `length`: the length that is likely to fit, and one at which its cache would fill the rest."""
+    devices = [each for each in plan.devices if each["memory"] is not None]
+    cache = sum(each.get("cache_bytes", 0) for each in devices)
+    if len(devices) < len(plan.devices) or cache == 0:
+        return 0, math.inf
+    free = sum(each["memory"] - each["reserve"] - each["peak_bytes"] for each in devices)
+    growing = sum(each["peak_bytes"] - each["weight_bytes"] for each in devices)
+    return _SAFETY * length * (1 + free / growing), length * (1 + free / cache)

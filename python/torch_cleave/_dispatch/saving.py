@@ -10,7 +10,7 @@ from torch_cleave._dispatch.calls import ModuleCall
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import dynamic_dims, finished
 from torch_cleave._dispatch.runner import Runner
-from torch_cleave._dispatch.text import Extent, cache_in, lengths_from_zero
+from torch_cleave._dispatch.text import Extent, cache_in, join_lengths, lengths_from_zero
 from torch_cleave._dispatch.trees import Builder, Flattener, Leaves
 from torch_cleave._exported import Serialized
 from torch_cleave._exporter import Exporter
@@ -72,6 +72,7 @@ class _Decoder:
         options = {"logits_to_keep": 1} if model._supports_logits_to_keep() else {}  # type: ignore[operator]
 
         def step(input_ids: torch.Tensor, cache: dict[str, torch.Tensor]) -> Any:
+            join_lengths(cache, self._empty.leaves)
             kwargs = Builder(Leaves([input_ids], [], cache)).build(self._empty.specs[1])
             with lengths_from_zero():
                 total = cache_in(kwargs).get_seq_length() + input_ids.shape[1]

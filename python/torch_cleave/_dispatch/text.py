@@ -260,6 +260,14 @@ def joined(outputs: list[Any], kwargs: dict[str, Any]) -> Any:
     return last
 
 
+def join_lengths(cache: dict[str, torch.Tensor], example: Leaves) -> None:
+    """Tells an export which tensors of the cache are equally long. With one size for them all, it is quicker."""
+    lengths: dict[object, Any] = {}
+    for path in _growing(example):
+        kind = "cross_attention" in path, example.owners[path][0].get("sliding_window"), example.cache[path].shape[2]
+        torch._check(cache[path].shape[2] == lengths.setdefault(kind, cache[path].shape[2]))
+
+
 @contextlib.contextmanager
 def lengths_from_zero() -> Iterator[None]:
     """For an export. A cache's layer asks whether it is empty only to answer 0, and that would rule empty ones out."""
