@@ -25,8 +25,11 @@ Analysis analyze_as_planned(const jit::Module& module, const Plan& plan) {
 
 Planned adopt_plan(const jit::Module& module, const Plan& plan) {
   return guarded("apply the plan", [&] {
-    Planned planned{revise(module, plan), {}};
-    planned.analysis = analyze_as_planned(module, planned.plan);
+    Planned planned{plan, analyze_as_planned(module, plan)};
+    if (!is_up_to_date(plan, planned.analysis)) {
+      planned.plan = revise(module, plan);
+      planned.analysis = analyze_as_planned(module, planned.plan);
+    }
     fuse_as_planned(planned.analysis, planned.plan.groups);
     return planned;
   });

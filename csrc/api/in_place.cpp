@@ -18,6 +18,8 @@ std::vector<Device> devices_as_in(const Plan& first, const Config& config) {
     devices[at].name = first.devices.at(at).name;
     devices[at].memory = first.devices[at].memory;
     devices[at].reserve = first.devices[at].reserve;
+    devices[at].like_cuda = first.devices[at].like_cuda;
+    devices[at].segments = first.devices[at].segments;
   }
   return devices;
 }
@@ -57,7 +59,7 @@ IdVector<DeviceId, Bytes> pin_users(const Homes& homes, const Devices& devices, 
     const Task& user = graph.tasks[weight.first_user];
     if (devices.is_offered(homes[id]) && !user.on_caller &&
         options.pin.try_emplace(user.name, devices[homes[id]].name).first->second == devices[homes[id]].name) {
-      counted[homes[id]] += devices.allocation(homes[id], weight.bytes);
+      counted[homes[id]] += devices.block(homes[id], weight.bytes);
     } else {
       weight.first_user = kNone<TaskId>;
     }

@@ -20,6 +20,9 @@ struct Planned {
 /// Like `plan`, but also returns the analysis, so that applying the plan need not repeat it.
 Planned plan_module(const jit::Module& module, const Inputs& example, const Config& config);
 
+/// Whether a plan's figures are those of this model: nobody has edited it, and the model has the same constants.
+bool is_up_to_date(const Plan& plan, const Analysis& analysis);
+
 /// Revises a plan that was loaded or edited, and analyses the module for it.
 Planned adopt_plan(const jit::Module& module, const Plan& plan);
 

@@ -14,9 +14,13 @@ namespace {
 
 constexpr const char* kGiveTheExample = "give the example that it was planned on: to revise, or with --inputs";
 
-/// The model that a plan is for, sized on `example` or else on what the plan records.
-Model model_as_planned(const jit::Module& module, const Plan& plan, const Inputs& example) {
-  Analysis analysis = analyze_as_planned(module, plan);
+bool has_other_constants(const Plan& plan, const Analysis& analysis) {
+  return !plan.constants.empty() && plan.constants != hash_of_constants(analysis);
+}
+
+/// The model that a plan is for, sized on `example` or else on what the plan records. `subject` starts each error.
+Model model_as_planned(const jit::Module& module, Analysis analysis, const Plan& plan, const Inputs& example,
+                       std::string_view subject) {
   Model model;
   try {
     const Examples examples = recorded_examples(module, plan, example);
@@ -29,11 +33,11 @@ Model model_as_planned(const jit::Module& module, const Plan& plan, const Inputs
       throw;
     }
     const std::string_view cause = error.what();
-    fail("the edited plan cannot be sized from what it records: {}\n  {}", cause.substr(0, cause.find("\n  give")),
+    fail("{} cannot be sized from what it records: {}\n  {}", subject, cause.substr(0, cause.find("\n  give")),
          kGiveTheExample);
   }
   if (example.empty() && model.sizing.method == "example_run") {
-    fail("the edited plan cannot be sized from what it records: the model's sizes depend on its data\n  {}",
+    fail("{} cannot be sized from what it records: the model's sizes depend on its data\n  {}", subject,
          kGiveTheExample);
   }
   return model;
@@ -41,18 +45,26 @@ Model model_as_planned(const jit::Module& module, const Plan& plan, const Inputs
 
 }  // namespace
 
+bool is_up_to_date(const Plan& plan, const Analysis& analysis) {
+  return !edits_of(plan).any() && !has_other_constants(plan, analysis);
+}
+
 Plan revise(const jit::Module& module, const Plan& plan, const Inputs& example) {
   return guarded("revise the plan", [&] {
-    if (!edits_of(plan).any()) {
+    Analysis analysis = analyze_as_planned(module, plan);
+    if (is_up_to_date(plan, analysis)) {
       return plan;
     }
-    Model model = model_as_planned(module, plan, example);
+    const bool same_constants = !has_other_constants(plan, analysis);
+    const char* subject =
+        same_constants ? "the edited plan" : "the plan was made for a model with other constants, and";
+    Model model = model_as_planned(module, std::move(analysis), plan, example, subject);
     const bool same_inputs =
         !plan.examples.empty() && (example.empty() || model.source.examples[0] == plan.examples[0]);
     try {
-      return revise(std::move(model), plan, same_inputs);
+      return revise(std::move(model), plan, same_inputs && same_constants);
     } catch (const Error& error) {
-      fail("the edited plan cannot run: {}", error.what());
+      fail("{} cannot run: {}", subject, error.what());
     }
   });
 }

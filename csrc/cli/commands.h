@@ -30,6 +30,8 @@ struct Options {
   std::vector<std::string> supported_ops;
   std::vector<std::string> unsupported_ops;
   std::vector<std::string> pin;
+  std::vector<std::string> bounds;
+  std::string reserve;
   std::vector<std::string> outputs;
   std::vector<std::string> new_inputs;
   std::vector<std::string> reserved;

@@ -136,6 +136,9 @@ std::vector<CLI::Option*> add_planning(CLI::App* sub, Options& options) {
       add_list(sub, "--supported-ops", options.supported_ops, "OP,...", "All that the devices other than cpu support"),
       add_list(sub, "--unsupported-ops", options.unsupported_ops, "OP,...", "What the devices other than cpu lack"),
       add_list(sub, "--pin", options.pin, "MODULE=DEVICE", "Put a module or a node on a device"),
+      add_list(sub, "--bounds", options.bounds, "NODE=COUNT,...", "The most that a mask, nonzero or NMS selects"),
+      sub->add_option("--reserve", options.reserve, "What to leave free on each device other than cpu")
+          ->type_name("SIZE"),
   };
   cleave::for_each_key(
       [&](const cleave::Key& key, auto& field) {

@@ -46,7 +46,19 @@ Config config_for(const Options& options) {
     if (canonical_device(device.device) != "cpu") {
       override(device.supported_ops, options.supported_ops);
       override(device.unsupported_ops, options.unsupported_ops);
+      if (!options.reserve.empty()) {
+        device.reserve = parse_bytes(options.reserve);
+      }
     }
+  }
+  for (const std::string& bound : options.bounds) {
+    const std::size_t equals = std::min(bound.rfind('='), bound.size());
+    const std::int64_t count =
+        parse_integer(trimmed(std::string_view(bound).substr(std::min(equals + 1, bound.size())))).value_or(-1);
+    if (count < 0) {
+      fail("--bounds {} gives no count\n  write NODE=COUNT, such as --bounds {}=1000", bound, bound.substr(0, equals));
+    }
+    config.bounds[bound.substr(0, equals)] = count;
   }
   for (const std::string& pin : options.pin) {
     const std::size_t equals = pin.rfind('=');

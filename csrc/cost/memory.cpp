@@ -1,6 +1,7 @@
 #include "cost/memory.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "cost/additive.h"
@@ -25,13 +26,41 @@ Tracked track(const TaskGraph& graph, const Devices& devices, const Placement& p
               MemoryTracker::Options options) {
   MemoryTracker tracker(graph, devices, placement.order, options);
   tracker.place_weights(placement.home);
+  std::multimap<TaskId, std::pair<ValueId, const Step*>> early_reads;  // By the value's maker.
+  for (std::size_t at = 0; !placement.early.empty() && at < graph.steps.size(); ++at) {
+    const Step& step = graph.steps[at];
+    for (const Use& use : step.uses) {
+      const TaskId maker = graph.values[use.value].maker;
+      if (use.kind == Use::Kind::kRead && (options.untaken || !step.untaken) &&
+          graph.tasks[step.task].kind == TaskKind::kCompute &&
+          placement.early.contains({maker, placement.device[step.task]})) {
+        early_reads.emplace(maker, std::pair(use.value, &step));
+      }
+    }
+  }
   for (const TaskId task : placement.order) {
     tracker.run(task, placement.device);
+    for (auto [read, end] = early_reads.equal_range(task); read != end; ++read) {
+      const auto [value, reader] = read->second;
+      tracker.send_early(value, *reader, placement.device[reader->task]);
+    }
   }
   return {tracker.mark().totals, tracker.transfers()};
 }
 
 ExactMemory memory_without_copies(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
+  if (devices.memory_model() == MemoryModel::kPeak &&
+      std::ranges::any_of(devices.offered(), [&](DeviceId id) { return devices.has_segments(id); })) {
+    ExactMemory result = memory_without_copies(graph, devices.without_segments(), placement);
+    const Tracked whole = track(graph, devices, placement, {});
+    for (const DeviceId id : devices.ids()) {
+      MemoryUse& use = result.memory[id];
+      use.segments = whole.totals[id].peak() - use.peak;
+      use.peak += use.segments;
+      use.waiting = whole.totals[id].waiting + (devices.has_segments(id) ? whole.totals[id].waiting / 2 : 0);
+    }
+    return result;
+  }
   const Tracked taken = track(graph, devices, placement, {.workspace = true, .untaken = false});
   if (devices.memory_model() == MemoryModel::kAdditive) {
     return {additive_memory(graph, devices, placement), taken.transfers};
@@ -83,6 +112,9 @@ MemoryTracker::MemoryTracker(const TaskGraph& graph, const Devices& devices, con
   buffers_.reserve(graph.values.size() + (graph.values.size() / 8));
   for (const Weight& weight : graph.weights) {
     buffers_.push_back({weight.first_user == kNone<TaskId> ? devices.caller() : kNone<DeviceId>, 0, 1, kNoBuffer});
+  }
+  for (const DeviceId id : devices.ids()) {
+    totals_[id].has_segments = devices.has_segments(id);
   }
   const BufferId host = allocate(devices.caller(), 0, kNoBuffer);
 
@@ -141,7 +173,10 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
 }
 
 void MemoryTracker::run_step(const Step& step, DeviceId device) {
-  if (device != working_ && graph_.tasks[step.task].kind == TaskKind::kCompute) {
+  const Task& task = graph_.tasks[step.task];
+  // A result waits on its device for the method's exit, which is glue that has no operator and makes nothing.
+  const bool is_exit = task.kind == TaskKind::kGlue && task.op.empty() && step.makes.empty();
+  if (device != working_ && (task.kind == TaskKind::kCompute || is_exit)) {
     hand_over(device);
   }
   for (const Use& use : step.uses) {
@@ -152,10 +187,15 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
   for (const ValueId value : step.makes) {
     make(value, step, device);
   }
-  Totals& totals = totals_[device];
   const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
-  const Bytes workspace = step.workspace + (is_unfused ? step.unfused_workspace : 0);
-  totals.most_live = std::max(totals.most_live, totals.live + (options_.workspace ? workspace : 0));
+  need_workspace(device, step.workspace + (is_unfused ? step.unfused_workspace : 0) +
+                             (devices_.is_like_cuda(device) ? step.cuda_workspace : 0));
+}
+
+void MemoryTracker::need_workspace(DeviceId device, Bytes bytes) {
+  Totals& totals = totals_[device];
+  totals.most_live =
+      std::max(totals.most_live, totals.live + (options_.workspace ? devices_.allocation(device, bytes) : 0));
 }
 
 void MemoryTracker::hand_over(DeviceId device) {
@@ -168,11 +208,17 @@ void MemoryTracker::hand_over(DeviceId device) {
 
 void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
   const Value& value = graph_.values[id];
-  if (value.base == kNone<ValueId>) {
-    home_[id] = allocate(device, value.storage, kNoBuffer);
+  const ValueId base = value.base == kNone<ValueId> ? value.other_base : value.base;
+  BufferId viewed = kNoBuffer;
+  if (base != kNone<ValueId>) {
+    viewed = reads(step, base) ? local(base, device) : home_of(base);
+    retain(viewed);
+  }
+  if (value.base == kNone<ValueId> || value.other_storage > 0) {
+    home_[id] = allocate(device, std::max(value.storage, value.other_storage), kNoBuffer);
+    buffers_[home_[id]].also_holds = viewed;
   } else {
-    home_[id] = reads(step, value.base) ? local(value.base, device) : home_of(value.base);
-    retain(home_[id]);
+    home_[id] = viewed;
   }
   if (const Buffer& buffer = buffers_[home_[id]]; value.retained && buffer.bytes > 0) {
     totals_[buffer.device].retained += buffer.bytes;
@@ -180,9 +226,16 @@ void MemoryTracker::make(ValueId id, const Step& step, DeviceId device) {
 }
 
 void MemoryTracker::read(ValueId value, const Step& step, DeviceId device) {
-  if (local(value, device) == kNoBuffer) {
-    set_copies(value, allocate(device, graph_.values[value].bytes, copies_[value]));
-    transfers_.push_back({value, buffers_[home_of(value)].device, step.task});
+  if (local(value, device) != kNoBuffer) {
+    return;
+  }
+  const Value& sent = graph_.values[value];
+  const DeviceId source = buffers_[home_of(value)].device;
+  set_copies(value, allocate(device, sent.bytes, copies_[value]));
+  transfers_.push_back({value, source, step.task});
+  need_workspace(device, sent.strided && devices_.is_like_cuda(device) ? sent.bytes : 0);
+  if (sent.strided && devices_.is_like_cuda(source)) {
+    need_workspace(source, sent.bytes);
   }
 }
 
@@ -230,13 +283,14 @@ void MemoryTracker::retain(BufferId buffer) {
 }
 
 void MemoryTracker::release(BufferId buffer) {
-  if (buffer == kNoBuffer) {  // The value's step is in an untaken branch, and was skipped.
-    return;
-  }
-  if (--buffers_[buffer].references == 0) {
+  // There is no buffer if the value's step is in an untaken branch, and was skipped.
+  for (; buffer != kNoBuffer; buffer = buffers_[buffer].also_holds) {
+    changes_.push_back({Change::Kind::kRelease, static_cast<std::uint32_t>(buffer), kNoBuffer});
+    if (--buffers_[buffer].references > 0) {
+      return;
+    }
     totals_[buffers_[buffer].device].live -= buffers_[buffer].bytes;
   }
-  changes_.push_back({Change::Kind::kRelease, static_cast<std::uint32_t>(buffer), kNoBuffer});
 }
 
 void MemoryTracker::set_copies(ValueId value, BufferId first) {
@@ -345,7 +399,7 @@ IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
         }
       }
       for (const ValueId value : step.makes) {
-        here.outputs += graph.values[value].storage;
+        here.outputs += std::max(graph.values[value].storage, graph.values[value].other_storage);
       }
       if (here.total() > most.total()) {
         most = here;

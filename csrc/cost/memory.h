@@ -32,7 +32,11 @@ class MemoryTracker {
     Bytes most_live = 0;
     Bytes waiting = 0;  ///< The most that was live at a moment when execution moved to another device.
     Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
-    [[nodiscard]] Bytes peak() const { return weights + retained + most_live + queued; }
+    bool has_segments = false;
+
+    [[nodiscard]] Bytes held() const { return weights + retained + most_live + queued; }
+    [[nodiscard]] Bytes fragments() const { return has_segments ? cuda::fragments(held(), held() - weights) : 0; }
+    [[nodiscard]] Bytes peak() const { return held() + fragments(); }
   };
 
   struct Mark {
@@ -52,6 +56,9 @@ class MemoryTracker {
   /// Runs the next task of the order. It and its descendants must be labelled.
   void run(TaskId task, const Labels& labels);
 
+  /// Makes the copy that `reader` will need of a value now, ahead of that step.
+  void send_early(ValueId value, const Step& reader, DeviceId device) { read(value, reader, device); }
+
   [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
   [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }
   /// Restarts `most_live`, so that it covers only the tasks that run from now on.
@@ -69,6 +76,7 @@ class MemoryTracker {
     Bytes bytes;
     std::int32_t references;
     BufferId next_copy;
+    BufferId also_holds = kNoBuffer;  ///< For a value that may be a copy or a view: the buffer that it may view.
   };
 
   struct Change {
@@ -79,6 +87,7 @@ class MemoryTracker {
 
   void run_step(const Step& step, DeviceId device);
   void hand_over(DeviceId device);
+  void need_workspace(DeviceId device, Bytes bytes);
   void make(ValueId id, const Step& step, DeviceId device);
   void read(ValueId value, const Step& step, DeviceId device);
   void release_copies(ValueId value);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "alias/ordering.h"
+#include "frontend/kernel_support.h"
 #include "ir/names.h"
 #include "ir/node_kinds.h"
 #include "ir/values.h"
@@ -31,6 +32,7 @@ class GraphBuilder {
       }
     }
     add_dependences(method, body);
+    find_kernels(method, analysis_);
     graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
     for (const jit::Node* node : method.effects.order) {
       for (const jit::Node* maker : method.effects.of.at(node).base_makers) {

@@ -23,6 +23,7 @@ struct AnalysisOptions {
   bool weights_stay = false;
   // As in a config.
   std::int64_t in_flight = 1;
+  std::map<std::string, std::int64_t> bounds{};
   std::map<std::string, std::int64_t> cache{};
   bool donate = false;
   std::map<std::string, double> frequency{};
@@ -33,6 +34,7 @@ template <class Keys>
 AnalysisOptions analysis_options(const Keys& keys) {
   return {.move_random_ops = keys.move_random_ops,
           .in_flight = keys.in_flight,
+          .bounds = keys.bounds,
           .cache = keys.cache,
           .donate = keys.donate,
           .frequency = keys.frequency};
@@ -57,6 +59,10 @@ Analysis analyze_again(Analysis stale);
 /// Identifies a model by its nodes, their literal arguments and its weights' shapes. Weights' values play no part,
 /// so a plan outlives fine-tuning.
 std::string fingerprint(const Analysis& analysis);
+
+/// A hash of the settings that `fingerprint` leaves out, and that sizes may depend on: floats, flags, texts, numbers
+/// that are attributes or that only reach an operator through arithmetic, and the weights' layouts.
+std::string hash_of_constants(const Analysis& analysis);
 
 /// The values that a node and its descendants use, and that are defined outside it. Argument lists are seen through.
 std::vector<jit::Value*> free_values(const Effects& effects, jit::Node* node);

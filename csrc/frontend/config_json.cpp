@@ -32,6 +32,8 @@ Device read_device(const JsonView& json) {
   fields.read("bandwidth", device.bandwidth, &JsonView::number);
   fields.read("times", device.times, [](const JsonView& times) { return times.entries(&JsonView::number); });
   fields.read("asynchronous", device.asynchronous, &JsonView::flag);
+  fields.read("like_cuda", device.like_cuda, &JsonView::flag);
+  fields.read("segments", device.segments, &JsonView::flag);
   fields.read("cores", device.cores,
               [](const JsonView& cores) { return cores.is_text() ? parse_cores(cores.text()) : cores.counts(); });
   fields.read("rank", device.rank, &JsonView::count);

@@ -103,6 +103,10 @@ Config with_devices_listed(Config config) {
 Config with_memory_reported(Config config) {
   for (Device& device : config.devices) {
     const c10::Device actual = to_torch_device(device.device);
+    if (!actual.is_cuda() && behaves_as_cuda(actual)) {
+      device.like_cuda = device.like_cuda.value_or(true);
+      device.segments = device.segments.value_or(true);
+    }
     if (!device.memory && device.rank == 0) {
       device.memory = reported_memory(actual);
       device.reserve = device.reserve.value_or(usual_reserve(actual, device.memory.value_or(0)));

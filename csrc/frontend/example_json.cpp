@@ -87,6 +87,21 @@ void note_form(const Json& json, ArgumentForm& form) {
   }
 }
 
+double count_elements(const Json& json) {
+  double count = 0;
+  if (json.is_object() && json.contains("shape")) {
+    count = 1;
+    for (const Json& size : json["shape"]) {
+      count *= size.is_number() ? size.get<double>() : 0;
+    }
+  } else if (json.is_structured()) {
+    for (const Json& item : json) {
+      count += count_elements(item);
+    }
+  }
+  return count;
+}
+
 at::Tensor stand_in_tensor(const JsonView& json) {
   json.allow_only({"dtype", "requires_grad", "shape", "strides"});
   const at::ScalarType dtype = parse_dtype(json.place(), json["dtype"].text());
@@ -160,6 +175,11 @@ std::string outline_example(const Inputs& example, const std::vector<c10::IValue
 Inputs stand_in_example(const std::string& outline) {
   const Json document = parse_json(outline, "example");
   return list_of(stand_in)({document, "arguments"});
+}
+
+std::int64_t elements_in(const std::string& outline) {
+  constexpr double kMost = 1e14;  // An edited outline may have any number.
+  return static_cast<std::int64_t>(std::clamp(count_elements(parse_json(outline, "example")), 0.0, kMost));
 }
 
 std::vector<ArgumentForm> forms_in(const std::string& outline) {

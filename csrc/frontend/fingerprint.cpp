@@ -16,7 +16,43 @@ void add_literal(const c10::IValue& value, bool constant, Hash& hash) {
   }
 }
 
+void add_setting(const c10::IValue& value, bool is_host_scalar, Hash& hash) {
+  if (value.isList() || value.isTuple()) {
+    for (const c10::IValue& item : items_of(value)) {
+      add_setting(item, is_host_scalar, hash);
+    }
+  } else if (value.isDouble()) {
+    hash.add(fmt::to_string(value.toDouble()));
+  } else if (value.isScalar()) {
+    hash.add(describe(value));
+  } else if (is_host_scalar) {
+    add_setting(value.toTensor().item(), /*is_host_scalar=*/false, hash);
+  } else if (value.isTensor() && is_plain(value.toTensor())) {
+    hash.add(describe(value) + (value.toTensor().is_contiguous() ? "" : " strided"));
+  }
+}
+
 }  // namespace
+
+std::string hash_of_constants(const Analysis& analysis) {
+  Hash hash;
+  for (const MethodAnalysis& method : analysis.methods) {
+    for (const jit::Node* node : method.effects.order) {
+      const Effect& effect = method.effects.of.at(node);
+      for (const Operand& operand : effect.operands) {
+        const auto attribute = method.program.attributes.find(operand.value());
+        const c10::IValue value = attribute == method.program.attributes.end()
+                                      ? jit::toIValue(operand.value()).value_or(c10::IValue())
+                                      : attribute->second.value;
+        add_setting(value, value.isTensor() && method.effects.host_scalars.contains(operand.value()), hash);
+        if (value.isString() && effect.kind == TaskKind::kCompute) {  // Other texts are mostly messages.
+          hash.add(value.toStringRef());
+        }
+      }
+    }
+  }
+  return hash.text();
+}
 
 std::string fingerprint(const Analysis& analysis) {
   Hash hash;

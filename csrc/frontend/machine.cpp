@@ -101,6 +101,15 @@ bool is_present(c10::Device device) {
                              device.index() < c10::impl::getDeviceGuardImpl(device.type())->deviceCount());
 }
 
+bool behaves_as_cuda(c10::Device device) {
+  if (!device.is_privateuseone() || c10::get_privateuse1_backend() != "sim") {
+    return device.is_cuda();
+  }
+  torch::jit::Stack stack;
+  c10::Dispatcher::singleton().findSchemaOrThrow("cleave_sim::mode", "").callBoxed(stack);
+  return stack[0].toStringRef() == "cuda";
+}
+
 std::optional<Bytes> reported_memory(c10::Device device) {
   if (!is_present(device)) {
     fail("this machine has no {0} to ask for its memory\n  give it, as in {0}=8GiB", device.str());
@@ -130,7 +139,11 @@ std::vector<c10::Device> present_accelerators() {
 
 Bytes usual_reserve(c10::Device device, Bytes free) {
   constexpr Bytes kBytesForEachReserved = 20;
-  return device.is_cpu() || device.str().starts_with("sim") ? 0 : free / kBytesForEachReserved;
+  constexpr Bytes kWorkspaces = Bytes{128} << 20;
+  if (device.is_cpu() || device.str().starts_with("sim")) {
+    return 0;
+  }
+  return std::max(free / kBytesForEachReserved, std::min(free / 2, kWorkspaces));
 }
 
 std::optional<Bytes> free_host_memory() {

@@ -23,6 +23,9 @@ std::vector<c10::Device> torch_devices_of(const Plan& plan);
 
 bool is_present(c10::Device device);
 
+/// Whether a device is a CUDA device, or a simulated one in CUDA mode. Its work then runs on streams, behind the host.
+bool behaves_as_cuda(c10::Device device);
+
 /// The memory that a device has free, or nothing if it has no limit. Throws if the device is absent.
 std::optional<Bytes> reported_memory(c10::Device device);
 

@@ -14,7 +14,8 @@ namespace cleave {
 /// Throws if the method itself fails on its example.
 Model size_values(const Analysis& analysis, const std::vector<Inputs>& examples);
 
-/// Sizes an analysis on all the examples, and adds what else the planner needs to know.
+/// Sizes an analysis on all the examples, with room for other inputs of their shapes and for later calls, and adds what
+/// else the planner needs to know.
 Model build_model(const Analysis& analysis, const Examples& examples);
 
 }  // namespace cleave

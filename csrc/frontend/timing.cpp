@@ -28,6 +28,10 @@ Seconds time_of(const Call& call) {
   return std::chrono::duration<Seconds>(std::chrono::steady_clock::now() - start).count();
 }
 
+ProbeOptions only_running() {
+  return {.with_autograd = at::GradMode::is_enabled(), .with_trials = false};
+}
+
 Seconds median(std::vector<Seconds> times) {
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -78,7 +82,7 @@ class Stopwatch {
     }
     const Seconds time = time_of([&] {
       if (draws) {
-        static_cast<void>(observe([&] { runner_.run(node, stack); }, at::GradMode::is_enabled()));
+        static_cast<void>(observe([&] { runner_.run(node, stack); }, only_running()));
       } else {
         runner_.run(node, stack);
       }
@@ -127,7 +131,7 @@ void run_examples(const Analysis& analysis, const std::vector<Inputs>& examples,
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const MethodAnalysis& method = analysis.methods[i];
     try {
-      record_run(analysis, method, examples[i], c10::kCPU, RunMode::kData, scratch, hook);
+      record_run(analysis, method, examples[i], c10::kCPU, {.mode = RunMode::kData, .hook = hook}, scratch);
     } catch (const RunFailure& failure) {
       fail_on_example(analysis, method, examples[i], failure);
     }
@@ -156,7 +160,7 @@ std::vector<IdVector<TaskId, Seconds>> time_operators(const Analysis& analysis, 
   std::int64_t calls = 0;
   std::optional<Progress> progress(std::in_place, "profiling");
   run_examples(analysis, examples, [&](TaskId task, jit::Node* node, const Effect& /*effect*/, jit::Stack& stack) {
-    const bool drew = observe([&] { runner.run(node, stack); }, at::GradMode::is_enabled()).draws;
+    const bool drew = observe([&] { runner.run(node, stack); }, only_running()).draws;
     draws[task] |= drew;
     ++calls;
   });

@@ -11,8 +11,11 @@
 namespace cleave {
 namespace {
 
-constexpr Bytes kCudaGranule = 512;        // The caching allocator rounds every request up to this.
 constexpr std::int64_t kMostCores = 1024;  // What an affinity mask holds.
+
+bool takes_cuda_reserve(const Device& device) {
+  return !device.reserve && device.device.starts_with("cuda");
+}
 
 void check_memory(const Device& device) {
   const Bytes reserve = device.reserve.value_or(0);
@@ -130,8 +133,8 @@ Devices::Devices(std::vector<Device> offered, const std::string& caller, MemoryM
     }
     caller_ = devices_.add({.device = caller, .name = name});
   }
-  for (const Device& device : devices_) {
-    granule_.add(device.device.starts_with("cuda") ? kCudaGranule : 1);
+  for (const DeviceId id : ids()) {
+    like_cuda_[index(id)] = devices_[id].like_cuda.value_or(devices_[id].device.starts_with("cuda"));
   }
 }
 
@@ -164,9 +167,18 @@ DeviceId Devices::overflow() const {
   return last != DeviceId{} && is_whole_host ? last : kNone<DeviceId>;
 }
 
+Bytes Devices::reserve(DeviceId id) const {
+  const Device& device = devices_[id];
+  return takes_cuda_reserve(device) ? cuda::default_reserve(device.memory.value_or(0)) : device.reserve.value_or(0);
+}
+
+Bytes Devices::memory_for(DeviceId id, Bytes capacity) const {
+  return takes_cuda_reserve(devices_[id]) ? cuda::memory_for(capacity) : capacity + reserve(id);
+}
+
 Bytes Devices::capacity(DeviceId id) const {
   const Device& device = devices_[id];
-  return device.memory ? *device.memory - device.reserve.value_or(0) : kUnlimited;
+  return device.memory ? *device.memory - reserve(id) : kUnlimited;
 }
 
 IdVector<DeviceId, Bytes> Devices::capacities() const {
@@ -183,6 +195,14 @@ Devices Devices::with_capacities(const IdVector<DeviceId, Bytes>& capacities) co
     if (Device& device = result.devices_[id]; device.memory) {
       device.reserve = *device.memory - std::max<Bytes>(capacities[id], 1);
     }
+  }
+  return result;
+}
+
+Devices Devices::without_segments() const {
+  Devices result = *this;
+  for (Device& device : result.devices_) {
+    device.segments = false;
   }
   return result;
 }

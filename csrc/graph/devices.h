@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/cuda_memory.h"
 #include "support/ids.h"
 
 namespace cleave {
@@ -47,19 +48,38 @@ class Devices {
   /// The device that takes only what the others cannot, or kNone: a last `cpu` of rank 0 with no limit and no cores.
   [[nodiscard]] DeviceId overflow() const;
 
+  /// The bytes of its memory that a plan leaves free: those given, or else the default.
+  [[nodiscard]] Bytes reserve(DeviceId id) const;
+
   /// The bytes that a plan may use, or kUnlimited.
   [[nodiscard]] Bytes capacity(DeviceId id) const;
   [[nodiscard]] IdVector<DeviceId, Bytes> capacities() const;
+  /// The least `memory` that would give the device this capacity.
+  [[nodiscard]] Bytes memory_for(DeviceId id, Bytes capacity) const;
 
   /// Whether the host thread waits for the device's stages, so that no other stage starts meanwhile.
-  [[nodiscard]] bool blocks(DeviceId id) const {
-    return !devices_[id].asynchronous.value_or(devices_[id].device.starts_with("cuda"));
+  [[nodiscard]] bool blocks(DeviceId id) const { return !devices_[id].asynchronous.value_or(is_like_cuda(id)); }
+
+  [[nodiscard]] bool is_like_cuda(DeviceId id) const { return like_cuda_[index(id)]; }
+
+  /// Whether the plan leaves room for the segments of CUDA's allocator.
+  [[nodiscard]] bool has_segments(DeviceId id) const {
+    const Device& device = devices_[id];
+    return device.segments.value_or(is_like_cuda(id) && device.memory > cuda::kLargestBudget);
   }
 
-  /// What the device's allocator takes for a request of `bytes`.
-  [[nodiscard]] Bytes allocation(DeviceId id, Bytes bytes) const {
-    return (bytes + granule_[id] - 1) / granule_[id] * granule_[id];
+  /// The size of the block that the device's allocator hands out for a request of `bytes`.
+  [[nodiscard]] Bytes block(DeviceId id, Bytes bytes) const {
+    return is_like_cuda(id) ? (bytes + cuda::kGranule - 1) / cuda::kGranule * cuda::kGranule : bytes;
   }
+
+  /// What that block takes of the device's memory.
+  [[nodiscard]] Bytes allocation(DeviceId id, Bytes bytes) const {
+    return has_segments(id) ? cuda::share_of_segment(block(id, bytes)) : block(id, bytes);
+  }
+
+  /// The same devices, with allocators that lose no room in segments.
+  [[nodiscard]] Devices without_segments() const;
 
   /// The same devices, with `extra` more bytes on each that has a limit.
   [[nodiscard]] Devices enlarged(Bytes extra) const;
@@ -69,7 +89,7 @@ class Devices {
 
  private:
   IdVector<DeviceId, Device> devices_;
-  IdVector<DeviceId, Bytes> granule_;
+  DeviceSet like_cuda_;
   MemoryModel memory_model_;
   std::int64_t in_flight_;
   DeviceId offered_end_{};

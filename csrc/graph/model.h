@@ -3,6 +3,7 @@
 #include <cleave/plan.h>
 #include <cleave/support.h>
 
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -25,6 +26,7 @@ struct Model {
     std::string inputs{};                   ///< The shapes and dtypes of the largest examples, as a profile has them.
     std::string caller = "cpu";             ///< The device of the examples' tensors.
     std::vector<std::string> attributes{};  ///< The paths of all submodules and weights.
+    std::string constants{};                ///< As in a plan.
   };
 
   TaskGraph graph;  ///< Sized on each method's largest example.
@@ -34,7 +36,8 @@ struct Model {
   /// May be empty. The planner hands these to the user's predicates, and never looks into them.
   IdVector<TaskId, const torch::jit::Node*> nodes{};
   Source source{};
-  std::vector<FusedGroup> groups{};  ///< The rewrites that made this graph from the source.
+  std::vector<FusedGroup> groups{};         ///< The rewrites that made this graph from the source.
+  std::map<TaskId, std::int64_t> bounds{};  ///< The tasks whose counts depend on data, with the most that is planned.
 };
 
 }  // namespace cleave

@@ -51,6 +51,7 @@ void for_each_key(const Visit& visit, Configs&... configs) {
   visit(Key{.name = "in_flight", .help = "Leave room for this many requests of a pipeline", .value = "COUNT"},
         configs.in_flight...);
   visit(Key{.name = "advise", .help = "Find what would help most, for `cleave explain`"}, configs.advise...);
+  visit(Key{.name = "bounds"}, configs.bounds...);
   visit(Key{.name = "cache"}, configs.cache...);
   visit(Key{.name = "donate"}, configs.donate...);
   visit(Key{.name = "frequency"}, configs.frequency...);

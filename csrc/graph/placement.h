@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ using Homes = IdVector<WeightId, DeviceId>;
 /// Why a strategy put a task where it did, beyond the task's own restriction.
 enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend, kQuicker, kStrategy };
 
+/// A top-level task whose results go to a device as soon as they are made.
+using EarlySend = std::pair<TaskId, DeviceId>;
+
 /// What a strategy returns.
 struct Placement {
   Labels device;              ///< Only the labels of compute tasks mean anything.
@@ -29,6 +33,7 @@ struct Placement {
   IdVector<TaskId, std::uint32_t> partition{};
   /// Replicas: each is another set of labels that runs the same stages, some of them on other devices.
   std::vector<Labels> copies{};
+  std::set<EarlySend> early{};  ///< All other tensors are sent when they are first needed. Strategies leave it empty.
 };
 
 /// Puts each weight on the device of its first user, as every strategy does.
@@ -52,8 +57,9 @@ struct MemoryUse {
   Bytes weights = 0;
   Bytes workspace = 0;
   Bytes branches = 0;
-  Bytes peak = 0;     ///< All of the above, the activations, and the requests that wait.
-  Bytes waiting = 0;  ///< The most that one request holds while it waits between two stages.
+  Bytes peak = 0;      ///< All of the above, the activations, and the requests that wait.
+  Bytes waiting = 0;   ///< The most that one request holds while it waits between two stages.
+  Bytes segments = 0;  ///< The part of the peak that is unused room in the allocator's segments.
 };
 
 using MemoryUses = IdVector<DeviceId, MemoryUse>;

@@ -14,6 +14,13 @@ enum class TaskKind : std::uint8_t {
   kGlue,     ///< Stays in the method, between stages: its entry and exit, and whatever touches the module.
 };
 
+/// Where the kernels of an operator exist.
+enum class Kernels : std::uint8_t {
+  kEverywhere,
+  kNotOnCuda,
+  kOnlyOnCuda,
+};
+
 /// One node of the program. Ids follow program order, so a region's descendants come right after it.
 struct Task {
   std::string name{};
@@ -36,6 +43,7 @@ struct Task {
   /// The steps [first_step, last_step) that a top-level task and its descendants ran.
   std::size_t first_step = 0;
   std::size_t last_step = 0;
+  Kernels kernels = Kernels::kEverywhere;
 
   [[nodiscard]] bool allows(DeviceId device, DeviceId caller) const {
     return on_caller ? device == caller : allowed[index(device)];
@@ -74,6 +82,11 @@ struct Value {
   /// or was written to since its last transfer, because it is then sent again, and so has copies of its own.
   ValueId same_as = kNone<ValueId>;
   bool retained = false;  ///< The module keeps it for the next call.
+  bool strided = false;   ///< Its elements have gaps or overlap, so CUDA packs them before it copies them.
+  /// For inputs with other strides or other data, a view may be a copy instead, and a copy a view, or larger. The plan
+  /// has room for both forms.
+  Bytes other_storage = 0;
+  ValueId other_base = kNone<ValueId>;
 };
 
 struct Use {
@@ -98,6 +111,7 @@ struct Step {
   /// Off the host, a fused group runs its original operators, which need this much more memory and memory traffic.
   Bytes unfused_workspace = 0;
   Bytes unfused_traffic = 0;
+  Bytes cuda_workspace = 0;  ///< What CUDA's kernels need on top of `workspace`.
 };
 
 /// A program as strategies see it. Values and steps are empty until an example has sized it.

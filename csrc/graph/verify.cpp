@@ -144,7 +144,8 @@ void verify(const TaskGraph& graph, const Devices& devices, const Placement& pla
       fail_to_place(
           "{} would need {}, and has {}\n  {} of that are weights\n  move something off it, or give it {} more",
           devices[id].name, format_bytes(memory[id].peak), format_bytes(devices.capacity(id)),
-          format_bytes(memory[id].weights), format_bytes(memory[id].peak - devices.capacity(id)));
+          format_bytes(memory[id].weights),
+          format_bytes(devices.memory_for(id, memory[id].peak) - devices[id].memory.value_or(0)));
     }
   }
 }

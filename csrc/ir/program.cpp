@@ -41,7 +41,8 @@ void spell_out_device(jit::Node* node) {
   if (node->kind() == c10::Symbol::aten("cpu") || node->kind() == c10::Symbol::aten("cuda")) {
     jit::Graph& graph = *node->owningGraph();
     const jit::WithInsertPoint guard(node);
-    jit::Value* moved = graph.insert(aten::to, {node->input(), graph.insertConstant(c10::Device(c10::kCPU))});
+    const c10::Device device(node->kind() == c10::Symbol::aten("cpu") ? c10::kCPU : c10::kCUDA);
+    jit::Value* moved = graph.insert(aten::to, {node->input(), graph.insertConstant(device)});
     moved->node()->setScope(node->scope());
     node->output()->replaceAllUsesWith(moved);
     node->destroy();

@@ -88,6 +88,10 @@ class Auto {
         solved = {std::move(polished), value, solved.lower_bound};
       }
     }
+    if (solved.solution) {
+      solved.solution = even_out(problem, *std::move(solved.solution), options.true_memory);
+      solved.value = value_of(problem, *solved.solution);
+    }
     return solved;
   }
 

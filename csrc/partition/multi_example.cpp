@@ -57,8 +57,8 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
     place(other, devices, "auto", {});
   }
   fail_to_place(
-      "no placement was found that fits all the examples\n  on the last that was tried, {}\n  give the devices more "
-      "memory, or make a plan for each example",
+      "no placement was found that fits all the examples, and all later calls with them\n  on the last that was tried, "
+      "{}\n  give the devices more memory, or make a plan for each example",
       shortage);
 }
 

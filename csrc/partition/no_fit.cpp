@@ -54,7 +54,9 @@ void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId dev
 void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::function<bool(const Devices&)>& fits) {
   DeviceId largest{};
   Bytes offered = 0;
+  Bytes reserved = 0;
   for (const DeviceId id : devices.offered()) {
+    reserved += devices.reserve(id);
     if (devices.capacity(id) > devices.capacity(largest)) {
       largest = id;
     }
@@ -86,7 +88,8 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
       graph.top_level, {}, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue ? -1 : needs[id].total(); });
   const TaskMemory& need = needs[task];
   const std::string model =
-      fmt::format("the model needs {}, and the devices offer {} in all", format_bytes(needed), format_bytes(offered));
+      fmt::format("the model needs {}, and the devices offer {} in all{}", format_bytes(needed), format_bytes(offered),
+                  reserved > 0 ? fmt::format(", beside {} of reserve", format_bytes(reserved)) : "");
   const std::string node = fmt::format("{} needs {}", graph.tasks[task].name, format_bytes(need.total()));
   const std::string parts =
       fmt::format("weights {}, inputs {}, outputs {}, workspace {}", format_bytes(need.weights),

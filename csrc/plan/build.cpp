@@ -12,10 +12,12 @@ namespace cleave {
 namespace {
 
 /// One entry for each value and pair of stages. Those of a loop add up over its trips.
-std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Devices& devices, const Labels& labels,
+std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Devices& devices,
+                                               const Placement& placement,
                                                const IdVector<TaskId, std::string>& stage_of,
                                                const std::vector<Transfer>& transfers, const Costs& costs) {
   const std::vector<LinkCost> link_costs = link_costs_of(devices, costs);
+  const Labels& labels = placement.device;
   std::vector<Plan::Transfer> result;
   std::map<std::tuple<std::string, std::string, std::string>, std::size_t> seen;
   for (const Transfer& transfer : transfers) {
@@ -27,6 +29,7 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Dev
     } else if (value.maker != kNone<TaskId>) {
       entry.value = graph.tasks[value.maker].name;
       entry.from = stage_of[value.maker].empty() ? "input" : stage_of[value.maker];
+      entry.early = !stage_of[transfer.to].empty() && placement.early.contains({value.maker, labels[transfer.to]});
     }
     const auto [found, is_new] = seen.try_emplace({entry.value, entry.from, entry.to}, result.size());
     if (is_new) {
@@ -45,7 +48,7 @@ void describe_cache(const TaskGraph& graph, const Devices& devices, const Homes&
   for (const WeightId id : graph.weights.ids()) {
     if (const Weight& weight = graph.weights[id]; weight.is_cache && homes[id] == home) {
       plan.cache_tensors.push_back({weight.name, device.name, weight.bytes});
-      device.cache_bytes += devices.allocation(home, weight.bytes);
+      device.cache_bytes += devices.block(home, weight.bytes);
     }
   }
   device.weight_bytes = std::max<Bytes>(device.weight_bytes - device.cache_bytes, 0);
@@ -76,7 +79,8 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Pla
     case Reason::kStrategy:
       return "is in a partition that the strategy put on this device";
     default:
-      return "is on a later device: an earlier one had no room for it, or only at the price of more transfers";
+      return "is on a later device: an earlier one had no room for it, or only at the price of more transfers or of "
+             "less even headroom";
   }
 }
 
@@ -104,6 +108,8 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
   const std::vector<Stage>& stages = decision.stages;
   Plan plan;
   plan.fingerprint = model.source.fingerprint;
+  plan.constants = model.source.constants;
+  plan.bounds = options.bounds;
   plan.methods = model.source.methods;
   plan.examples = model.source.examples;
   plan.sizing = model.sizing;
@@ -122,9 +128,10 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
     if (devices.is_offered(id) || std::ranges::count(stages, id, &Stage::device) > 0) {
       const Device& device = devices[id];
       const MemoryUse& use = used.memory[id];
-      plan.devices.push_back({device.name, device.device, device.memory, device.reserve.value_or(0), use.weights,
+      plan.devices.push_back({device.name, device.device, device.memory, devices.reserve(id), use.weights,
                               use.workspace, use.branches, use.peak, use.waiting, device.cores, device.rank,
-                              device.flops, device.bandwidth, device.asynchronous});
+                              device.flops, device.bandwidth, device.asynchronous, 0, use.segments, device.like_cuda,
+                              device.segments});
       describe_cache(graph, devices, placement.home, id, plan);
     }
   }
@@ -146,12 +153,12 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
       }
     }
   }
-  plan.transfers = describe_transfers(graph, devices, placement.device, stage_of, used.transfers, costs);
+  plan.transfers = describe_transfers(graph, devices, placement, stage_of, used.transfers, costs);
   plan.reasons = decision.reasons;
   if (plan.reasons.empty() && !stages.empty()) {
     plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, placement, id); });
   }
-  plan.nodes = describe_nodes(graph, devices, placement, costs);
+  plan.nodes = describe_nodes(model, devices, placement, costs);
   plan.links = describe_links(devices, costs);
   schedule_stages(graph, devices, placement, stages, plan);
   seal(plan);

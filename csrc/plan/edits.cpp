@@ -35,6 +35,15 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
                          each.memory.value_or(-1), each.reserve, each.cores, each.rank, each.flops.value_or(0),
                          each.bandwidth.value_or(0), each.asynchronous ? static_cast<int>(*each.asynchronous) : -1));
   }
+  for (const Plan::Device& each : plan.devices) {  // Keys that a plan lacks leave its checksum as it was.
+    if (each.like_cuda || each.segments) {
+      const auto text = [](std::optional<bool> flag) { return flag ? static_cast<int>(*flag) : -1; };
+      rest.add(fmt::format("{} {} {}", each.device, text(each.like_cuda), text(each.segments)));
+    }
+  }
+  for (const auto& [name, bound] : plan.bounds) {
+    rest.add(fmt::format("{} {}", name, bound));
+  }
   for (const Link& link : plan.links) {
     rest.add(lower_case(fmt::format("{} {} {:.9e} {:.9e}", link.from, link.to, link.bandwidth, link.latency)));
   }

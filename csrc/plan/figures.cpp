@@ -35,8 +35,9 @@ IdVector<TaskId, Bytes> memory_during(const TaskGraph& graph, const Devices& dev
 
 }  // namespace
 
-std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+std::vector<Plan::Node> describe_nodes(const Model& model, const Devices& devices, const Placement& placement,
                                        const Costs& costs) {
+  const TaskGraph& graph = model.graph;
   IdVector<TaskId, Bytes> weights(graph.tasks.size());
   for (const Weight& weight : graph.weights) {
     if (weight.first_user != kNone<TaskId> && !weight.is_cache) {
@@ -66,6 +67,9 @@ std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& de
         continue;
       }
       nodes.push_back({graph.tasks[id].name, time_on(placement.device[id], id), weights[id], outputs[id], memory[id]});
+      if (const auto bound = model.bounds.find(id); bound != model.bounds.end()) {
+        nodes.back().bound = bound->second;
+      }
       for (const DeviceId device : devices.ids()) {
         if (graph.tasks[id].lacking[index(device)]) {
           nodes.back().unsupported_on.push_back(devices[device].name);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cost/time.h"
+#include "graph/model.h"
 #include "graph/placement.h"
 
 /// The parts of a plan, for `build_plan`.
@@ -17,7 +18,7 @@ std::vector<Plan::Stage> describe_stages(const TaskGraph& graph, const Devices& 
                                          const std::vector<Stage>& stages);
 
 /// Each compute task's time, weights, output and memory, in the order in which they run.
-std::vector<Plan::Node> describe_nodes(const TaskGraph& graph, const Devices& devices, const Placement& placement,
+std::vector<Plan::Node> describe_nodes(const Model& model, const Devices& devices, const Placement& placement,
                                        const Costs& costs);
 
 /// The links whose cost, in either direction, differs from the default.

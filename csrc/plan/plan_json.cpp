@@ -43,6 +43,9 @@ Plan::Device read_planned_device(const JsonView& json) {
   fields.read("flops", device.flops, &JsonView::number);
   fields.read("bandwidth", device.bandwidth, &JsonView::number);
   fields.read("asynchronous", device.asynchronous, &JsonView::flag);
+  fields.read("like_cuda", device.like_cuda, &JsonView::flag);
+  fields.read("segments", device.segments, &JsonView::flag);
+  fields.read("segment_bytes", device.segment_bytes, &JsonView::count);
   fields.read("weight_bytes", device.weight_bytes, &JsonView::count);
   fields.read("workspace_bytes", device.workspace_bytes, &JsonView::count);
   fields.read("cache_bytes", device.cache_bytes, &JsonView::count);
@@ -83,8 +86,10 @@ Plan::Region read_region(const JsonView& json) {
 }
 
 Plan::Transfer read_transfer(const JsonView& json) {
-  json.allow_only({"value", "from", "to", "bytes", "time"});
-  return {json["value"].text(), json["from"].text(), json["to"].text(), json["bytes"].count(), json["time"].number()};
+  json.allow_only({"value", "from", "to", "bytes", "time", "early"});
+  const bool early = json.find("early") && json["early"].flag();
+  return {json["value"].text(),  json["from"].text(),   json["to"].text(),
+          json["bytes"].count(), json["time"].number(), early};
 }
 
 Plan::Reason read_reason(const JsonView& json) {
@@ -115,6 +120,7 @@ Plan::Node read_node(const JsonView& json) {
   fields.read("weight_bytes", node.weight_bytes, &JsonView::count);
   fields.read("output_bytes", node.output_bytes, &JsonView::count);
   fields.read("memory_bytes", node.memory_bytes, &JsonView::count);
+  fields.read("bound", node.bound, &JsonView::count);
   fields.read("unsupported_on", node.unsupported_on, &JsonView::texts);
   fields.read("measured", node.measured, [](const JsonView& times) { return times.entries(&JsonView::number); });
   fields.finish();
@@ -154,6 +160,9 @@ Json write_device(const Plan::Device& device) {
   if (device.cache_bytes > 0) {
     json["cache_bytes"] = device.cache_bytes;
   }
+  if (device.segment_bytes > 0) {
+    json["segment_bytes"] = device.segment_bytes;
+  }
   const auto add = [&](const char* key, const auto& value) {
     if (value) {
       json[key] = *value;
@@ -162,6 +171,20 @@ Json write_device(const Plan::Device& device) {
   add("flops", device.flops);
   add("bandwidth", device.bandwidth);
   add("asynchronous", device.asynchronous);
+  add("like_cuda", device.like_cuda);
+  add("segments", device.segments);
+  return json;
+}
+
+Json write_transfer(const Plan::Transfer& transfer) {
+  Json json{{"value", transfer.value},
+            {"from", transfer.from},
+            {"to", transfer.to},
+            {"bytes", transfer.bytes},
+            {"time", transfer.time}};
+  if (transfer.early) {
+    json["early"] = true;
+  }
   return json;
 }
 
@@ -184,6 +207,9 @@ Json write_node(const Plan::Node& node) {
             {"weight_bytes", node.weight_bytes},
             {"output_bytes", node.output_bytes},
             {"memory_bytes", node.memory_bytes}};
+  if (node.bound) {
+    json["bound"] = *node.bound;
+  }
   if (!node.unsupported_on.empty()) {
     json["unsupported_on"] = node.unsupported_on;
   }
@@ -200,6 +226,9 @@ std::string Plan::to_json() const {
   const auto add = [&](const char* key, Json value) { keys.emplace_back(key, std::move(value)); };
   add("format", kFormat);
   add("fingerprint", fingerprint);
+  if (!constants.empty()) {
+    add("constants", constants);
+  }
   add("checksum", checksum);
   add("strategy", strategy);
   add("objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}});
@@ -213,6 +242,9 @@ std::string Plan::to_json() const {
   add("in_flight", in_flight);
   if (!limits.empty()) {
     add("limits", limits);
+  }
+  if (!bounds.empty()) {
+    add("bounds", bounds);
   }
   if (!frequency.empty()) {
     add("frequency", frequency);
@@ -232,10 +264,7 @@ std::string Plan::to_json() const {
         return {{"device", each.device}, {"more_bytes", each.more_bytes}, {"op", each.op}, {"value", each.value}};
       }));
   add("stages", array_of(stages, write_stage));
-  add("transfers", array_of(transfers, [](const Transfer& each) -> Json {
-        return {
-            {"value", each.value}, {"from", each.from}, {"to", each.to}, {"bytes", each.bytes}, {"time", each.time}};
-      }));
+  add("transfers", array_of(transfers, write_transfer));
   add("links", array_of(links, json_of));
   add("regions",
       array_of(regions, [](const Region& each) -> Json { return {{"node", each.node}, {"blocks", each.blocks}}; }));
@@ -261,6 +290,7 @@ Plan Plan::from_json(std::string_view text) {
   Fields fields(json);
   fields.require("format", format, &JsonView::count);
   fields.require("fingerprint", plan.fingerprint, &JsonView::word);
+  fields.read("constants", plan.constants, &JsonView::word);
   fields.read("checksum", plan.checksum, &JsonView::word);
   fields.require("strategy", plan.strategy, &JsonView::text);
   fields.require("objective", plan.objective, read_objective);
@@ -274,6 +304,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.read("in_flight", plan.in_flight, &JsonView::count);
   const auto counts = [](const JsonView& each) { return each.entries(&JsonView::count); };
   fields.read("limits", plan.limits, counts);
+  fields.read("bounds", plan.bounds, counts);
   fields.read("frequency", plan.frequency, [](const JsonView& each) { return each.entries(&JsonView::number); });
   fields.read("cache", plan.cache, counts);
   fields.read("donate", plan.donate, &JsonView::flag);

@@ -23,7 +23,9 @@ Devices devices_of(const Plan& plan) {
                        .bandwidth = device.bandwidth,
                        .asynchronous = device.asynchronous,
                        .cores = device.cores,
-                       .rank = device.rank});
+                       .rank = device.rank,
+                       .like_cuda = device.like_cuda,
+                       .segments = device.segments});
   }
   return {std::move(devices), canonical_device(plan.caller),
           plan.memory_model == "additive" ? MemoryModel::kAdditive : MemoryModel::kPeak, plan.in_flight};

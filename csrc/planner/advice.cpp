@@ -82,17 +82,20 @@ std::vector<Plan::Advice> advise(const Plan& plan, const PlanOptions& config,
     }
   };
   std::vector<Plan::Advice> advice;
+  const Devices given(config.devices, plan.caller);
   for (const std::size_t at : devices) {
     const Bytes capacity = capacity_of(plan.devices[at]).value_or(0);
+    const auto id = static_cast<DeviceId>(at);
     Seconds best = plan.objective.value;
     for (const Bytes extra : {capacity / 10, kPlenty}) {
       PlanOptions other = config;
-      other.devices[at].memory = capacity + plan.devices[at].reserve + extra;
+      other.devices[at].memory = given.memory_for(id, capacity + extra);
+      other.devices[at].segments = given.has_segments(id);
       if (const std::optional<Plan> better = quicker_than(best, other);
           better && better->devices[at].peak_bytes > capacity) {
         best = better->objective.value;
-        advice.push_back(
-            {.device = plan.devices[at].name, .more_bytes = better->devices[at].peak_bytes - capacity, .value = best});
+        const Bytes more = given.memory_for(id, better->devices[at].peak_bytes) - given[id].memory.value_or(0);
+        advice.push_back({.device = plan.devices[at].name, .more_bytes = more, .value = best});
       }
     }
   }

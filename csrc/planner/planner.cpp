@@ -10,18 +10,35 @@
 #include "plan/follow_edits.h"
 #include "plan/resolve.h"
 #include "planner/advice.h"
+#include "planner/early_sends.h"
 #include "planner/resolve.h"
+#include "planner/selector.h"
 #include "support/fail.h"
 #include "support/text.h"
 
 namespace cleave {
 namespace {
 
-Plan verify_and_build(const PlanRequest& request, const Decision& decision) {
+Plan verify_and_build(const PlanRequest& request, Decision decision) {
   const auto& [model, devices, options] = request;
+  decision.placement.early = choose_early_sends(model, devices, decision.placement);
   const ExactMemory memory = worst_memory(model.graph, model.other_examples, devices, decision.placement);
   verify(model.graph, devices, decision.placement, decision.stages, memory.memory);
   return build_plan(model, devices, options.keys, options.model.costs, decision, memory);
+}
+
+/// Lines for an error, if the memory that the model needs rests on upper bounds. They name the largest.
+std::string note_on_bounds(const Model& model) {
+  if (model.bounds.empty()) {
+    return "";
+  }
+  const auto [task, bound] = *std::ranges::max_element(model.bounds, {}, [](const auto& each) { return each.second; });
+  const std::size_t others = model.bounds.size() - 1;
+  return fmt::format(
+      "\n  these sizes are upper bounds, as they depend on data: {} is planned to give {}{}"
+      "\n  if your data gives fewer, state the most that it does in bounds",
+      model.graph.tasks[task].name, bound,
+      others > 0 ? fmt::format(", beside {}", count_of(others, "other bound")) : "");
 }
 
 /// The options that a plan records.
@@ -30,6 +47,7 @@ PlanOptions recorded_options(const Plan& plan) {
   return {.strategy = edits.stages || edits.modules ? "edited" : plan.strategy,
           .objective = plan.objective.name,
           .move_random_ops = plan.move_random_ops,
+          .bounds = plan.bounds,
           .cache = plan.cache,
           .donate = plan.donate,
           .frequency = plan.frequency,
@@ -63,6 +81,7 @@ void check_options(const PlanOptions& config) {
 
 PlanRequest resolve(Model model, const PlanOptions& options) {
   Devices devices(options.devices, model.source.caller, memory_model_of(options), options.in_flight);
+  select_widest_first(model.graph, options.bounds, "bounds", Idle::kRefused);  // Throws for a name that is wrong.
   apply_restrictions(devices, options, model);
   StrategyOptions resolved = strategy_options(options, model, devices);
   return {std::move(model), std::move(devices), std::move(resolved)};
@@ -70,9 +89,14 @@ PlanRequest resolve(Model model, const PlanOptions& options) {
 
 Plan plan(const PlanRequest& request) {
   const auto& [model, devices, options] = request;
-  Placed placed = place_for_all(model.graph, model.other_examples, devices, options.keys.strategy, options);
-  std::vector<Stage> stages = cut_into_stages(model.graph, placed.placement, options.keys.stage_prefix);
-  return verify_and_build(request, {std::move(placed.placement), std::move(stages), placed.value, placed.lower_bound});
+  try {
+    Placed placed = place_for_all(model.graph, model.other_examples, devices, options.keys.strategy, options);
+    std::vector<Stage> stages = cut_into_stages(model.graph, placed.placement, options.keys.stage_prefix);
+    return verify_and_build(request,
+                            {std::move(placed.placement), std::move(stages), placed.value, placed.lower_bound});
+  } catch (const NoPlacement& error) {
+    fail_to_place("{}{}", error.what(), note_on_bounds(model));
+  }
 }
 
 Plan plan(Model model, const PlanOptions& options) {

@@ -24,15 +24,52 @@ void restrict_bases(const TaskGraph& graph, std::vector<Restriction>& restrictio
   }
 }
 
+/// Whether a device is known to have no kernel for a task. A user who names the operator in `supported_ops` knows
+/// better.
+bool lacks_kernel(const Devices& devices, DeviceId id, const Task& task) {
+  const Device& device = devices[id];
+  if (device.supported_ops && std::ranges::count(*device.supported_ops, task.op) > 0) {
+    return false;
+  }
+  if (task.kernels == Kernels::kOnlyOnCuda) {
+    return device.device == "cpu" || device.device.starts_with("sim:");
+  }
+  return task.kernels == Kernels::kNotOnCuda && devices.is_like_cuda(id);
+}
+
+/// What no listed device has a kernel for runs on the host, with all that must stay with it, if the inputs are there.
+void fall_back_to_the_caller(TaskGraph& graph, const Devices& devices) {
+  if (devices[devices.caller()].device != "cpu") {
+    return;
+  }
+  const IdVector<TaskId, TaskId> leaders = together_leaders(graph);
+  std::map<TaskId, TaskId> causes;  // By leader.
+  for (const TaskId id : graph.tasks.ids()) {
+    const auto lacks_it = [&](DeviceId device) { return lacks_kernel(devices, device, graph.tasks[id]); };
+    if (graph.tasks[id].kernels == Kernels::kNotOnCuda && std::ranges::all_of(devices.offered(), lacks_it)) {
+      causes.try_emplace(leaders[id], id);
+    }
+  }
+  for (const TaskId id : graph.tasks.ids()) {
+    if (const auto cause = causes.find(leaders[id]); cause != causes.end() && !graph.tasks[id].on_caller) {
+      graph.tasks[id].on_caller = true;
+      graph.tasks[id].restriction = graph.tasks[cause->second].name + " has no kernel for CUDA";
+    }
+  }
+}
+
 void add_support(Model& model, const Devices& devices, bool require_full, std::vector<Restriction>& restrictions) {
   for_each_node_info(model, [&](TaskId task, const NodeInfo& node) {
     DeviceSet& lacking = model.graph.tasks[task].lacking;
     for (const DeviceId id : devices.offered()) {
-      if (const std::string_view key = objection_to_all_forms(devices[id], node); !key.empty() && !lacking[index(id)]) {
-        lacking.set(index(id));
-        restrictions.push_back({task, DeviceSet().set().reset(index(id)),
-                                fmt::format("is not supported on {}, by its {}", devices[id].name, key)});
+      const std::string_view key = objection_to_all_forms(devices[id], node);
+      if (lacking[index(id)] || (key.empty() && !lacks_kernel(devices, id, model.graph.tasks[task]))) {
+        continue;
       }
+      lacking.set(index(id));
+      restrictions.push_back({task, DeviceSet().set().reset(index(id)),
+                              key.empty() ? fmt::format("has no kernel for {}", devices[id].name)
+                                          : fmt::format("is not supported on {}, by its {}", devices[id].name, key)});
     }
   });
   if (!require_full) {
@@ -164,6 +201,7 @@ void apply_restrictions(const Devices& devices, const PlanOptions& config, Model
       model.graph.keep_together.push_back({select(name, "keep_together"), "keep_together has " + name});
     }
   }
+  fall_back_to_the_caller(model.graph, devices);
   keep_regions_on_one_rank(model.graph, devices, restrictions);
   restrict_tasks(model.graph, devices, std::move(restrictions));
   follow_device_map(devices, config.device_map, model);

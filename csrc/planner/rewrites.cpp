@@ -25,6 +25,7 @@ void carry_constraints(const TaskGraph& before, const Successors& successors, co
     const Task& task = before.tasks[id];
     for (const TaskId successor : successors[id]) {
       after.tasks[successor].lacking |= task.lacking;
+      after.tasks[successor].on_caller |= task.on_caller;
       if (task.kind == TaskKind::kCompute && !task.restriction.empty()) {
         restrictions.push_back({successor, task.allowed, task.restriction});
       }

@@ -4,7 +4,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <cleave/sim.h>
 #include <torch/library.h>
 
@@ -22,40 +21,6 @@ namespace {
 constexpr c10::DeviceType kSim = c10::DeviceType::PrivateUse1;
 constexpr c10::DispatchKeySet kSimKeys(c10::DispatchKey::PrivateUse1);
 
-/// Work is done by the time a call returns, so streams and events have nothing to wait for.
-class Guard final : public c10::impl::DeviceGuardImplInterface {
- public:
-  [[nodiscard]] c10::DeviceType type() const override { return kSim; }
-  [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override { return kDeviceCount; }
-  [[nodiscard]] c10::Device getDevice() const override { return {kSim, current_device()}; }
-  void uncheckedSetDevice(c10::Device device) const noexcept override { current_device() = device.index(); }
-
-  void setDevice(c10::Device device) const override {
-    check_index(device.index());
-    current_device() = device.index();
-  }
-
-  [[nodiscard]] c10::Device exchangeDevice(c10::Device device) const override {
-    const c10::Device old = getDevice();
-    setDevice(device);
-    return old;
-  }
-
-  [[nodiscard]] c10::Stream getStream(c10::Device device) const override {
-    return c10::Stream(c10::Stream::DEFAULT, device);
-  }
-  [[nodiscard]] c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
-  [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override { return getStream(stream.device()); }
-  [[nodiscard]] bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
-  void synchronizeDevice(c10::DeviceIndex /*device*/) const override {}
-  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
-              c10::EventFlag /*flag*/) const override {}
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
-};
-
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   [[nodiscard]] bool isBuilt() const override { return true; }
@@ -71,6 +36,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   void resizePrivateUse1Bytes(const c10::Storage& storage, std::size_t bytes) const override {
     const c10::DeviceGuard guard(storage.device());
     c10::DataPtr data = allocator()->allocate(bytes);
+    current_queue(storage.device().index()).finish();
     if (const std::size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
       std::memcpy(data.get(), storage.data(), kept);
     }
@@ -104,8 +70,8 @@ bool can_take_over(const at::Tensor& self, const at::Tensor& from) {
 /// Whether to force the CPU kernel: on a new backend, LibTorch would decompose the operator and round differently.
 bool needs_the_cpu_kernel(const c10::OperatorHandle& op) {
   for (const std::string_view name :
-       {"aten::copy_", "aten::convolution", "aten::_convolution", "aten::convolution_backward",
-        "aten::scaled_dot_product_attention", "aten::lstm", "aten::gru", "aten::lstm_cell", "aten::gru_cell"}) {
+       {"aten::convolution", "aten::_convolution", "aten::convolution_backward", "aten::scaled_dot_product_attention",
+        "aten::lstm", "aten::gru", "aten::lstm_cell", "aten::gru_cell"}) {
     if (op.operator_name().name == name) {
       return op.operator_name().overload_name != "out";
     }
@@ -126,8 +92,6 @@ bool register_backend() {
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): loading the library is what registers the devices.
 [[maybe_unused]] const bool kRegistered = register_backend();
-
-C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
 }  // namespace
 
@@ -150,6 +114,9 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
+  library.impl("copy_", copy);
+  library.impl("record_stream",
+               [](at::Tensor& self, c10::Stream stream) { record_stream(self.storage().data_ptr(), stream); });
   library.impl("_has_compatible_shallow_copy_type", can_take_over);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
@@ -196,6 +163,14 @@ TORCH_LIBRARY(cleave_sim, library) {
     check_index(index);
     return peak_bytes(static_cast<int>(index));
   });
+  library.def("mode() -> str", []() -> std::string { return is_in_cuda_mode() ? "cuda" : "plain"; });
+  library.def("set_mode(str mode) -> ()", [](const std::string& mode) {
+    TORCH_CHECK(mode == "plain" || mode == "cuda", "the simulated devices have no mode '", mode,
+                "'\n  choose plain or cuda");
+    set_mode(mode == "cuda" ? Mode::kCuda : Mode::kPlain);
+  });
+  library.def("set_link(float? bandwidth, float latency) -> ()",
+              [](std::optional<double> bandwidth, double latency) { set_link(bandwidth, latency); });
   library.def("reset_peaks() -> ()", [] { reset_peaks(); });
   library.def("_rng_state(int index) -> Tensor", [](std::int64_t index) {
     at::Generator own = generator(index);

@@ -13,6 +13,9 @@ const at::Generator& generator(std::int64_t device);
 /// tensors of that device. Like a CUDA kernel, it refuses tensors from two devices.
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
+/// `copy_` to, from or on a simulated device. It is ordered among the streams' work as on CUDA.
+at::Tensor& copy(at::Tensor& self, const at::Tensor& source, bool non_blocking);
+
 /// `_to_copy` for a nested tensor.
 at::Tensor copy_nested(const at::Tensor& nested, std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
                        std::optional<at::Device> device, std::optional<bool> pinned, bool non_blocking,

@@ -1,87 +1,18 @@
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/NestedTensorImpl.h>
-#include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
-#include <c10/core/CPUAllocator.h>
 
-#include <algorithm>
+#include <cstring>
 #include <mutex>
-#include <optional>
-#include <string_view>
-#include <utility>
-#include <vector>
 
+#include "cuda/kernels.h"
 #include "sim/allocator.h"
 #include "sim/backend.h"
+#include "sim/host_view.h"
 
 namespace cleave::sim {
 namespace {
 
-bool is_sim(c10::Device device) {
-  return device.type() == c10::kPrivateUse1;
-}
-
-void copy_layout(const at::Tensor& from, const at::Tensor& to) {
-  to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
-}
-
-const at::native::NestedTensorImpl& nested_impl(const at::Tensor& nested) {
-  return *at::native::get_nested_tensor_impl(nested);
-}
-
-/// All the elements of a nested tensor, as a flat one.
-at::Tensor buffer_of(const at::Tensor& nested) {
-  return nested_impl(nested).get_unsafe_storage_as_tensor();
-}
-
-at::Tensor nested_like(const at::Tensor& buffer, const at::Tensor& like) {
-  const at::native::NestedTensorImpl& layout = nested_impl(like);
-  return at::detail::make_tensor<at::native::NestedTensorImpl>(
-      buffer, layout.get_nested_sizes(), layout.get_nested_strides(), layout.get_storage_offsets());
-}
-
-/// A tensor over `storage` with the layout of `like`. Given a `base`, it is an inference tensor only if `base` is.
-at::Tensor view_of(c10::Storage storage, const at::Tensor& like, const at::Tensor& base = {}) {
-  using c10::TensorImpl;
-  if (like.is_nested()) {
-    return nested_like(view_of(std::move(storage), buffer_of(like)), like);
-  }
-  const c10::DispatchKeySet keys(is_sim(storage.device()) ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU);
-  at::Tensor result = base.defined() ? at::detail::make_tensor<TensorImpl>(TensorImpl::VIEW, std::move(storage),
-                                                                           base.key_set(), like.dtype())
-                                     : at::detail::make_tensor<TensorImpl>(std::move(storage), keys, like.dtype());
-  copy_layout(like, result);
-  result._set_conj(like.is_conj());
-  result._set_neg(like.is_neg());
-  return result;
-}
-
-/// Replaces each tensor in a value, also inside a list.
-template <class Function>
-c10::IValue map_tensors(const c10::IValue& value, const Function& function) {
-  if (value.isTensor()) {
-    return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
-  }
-  if (!value.isList() || std::ranges::none_of(value.toListRef(), &c10::IValue::isTensor)) {
-    return value;
-  }
-  c10::impl::GenericList result(value.toList().elementType());
-  for (const c10::IValue& item : value.toListRef()) {
-    result.push_back(item.isTensor() && item.toTensor().defined() ? c10::IValue(function(item.toTensor())) : item);
-  }
-  return result;
-}
-
-/// Whether CUDA kernels accept this argument as a host tensor beside device tensors, as they do indices and scalars.
-bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argument, const at::Tensor& tensor) {
-  const std::string_view name = argument.name();
-  if (name == "indices" && argument.type()->kind() == c10::TypeKind::ListType) {
-    return true;
-  }
-  const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-  const bool takes_scalars = op.hasTag(at::Tag::pointwise) || name == "other" || name == "value" || name == "values";
-  return name == "batch_sizes" || (tensor.dim() == 0 && takes_scalars && !written);
-}
+using torch::jit::Stack;
 
 /// The device's generator, advanced by one draw: as on CUDA, its numbers differ from the host's under the same seed.
 at::Generator next_draw(c10::DeviceIndex device) {
@@ -91,138 +22,109 @@ at::Generator next_draw(c10::DeviceIndex device) {
   return own;
 }
 
-/// Presents one call's simulated tensors to a CPU kernel as host tensors over the same memory, and maps results back.
-class HostView {
- public:
-  explicit HostView(const c10::OperatorHandle& op) : op_(op), copies_(op.operator_name().name == "aten::copy_") {}
+bool makes_only_views(const c10::FunctionSchema& schema) {
+  return !schema.returns().empty() && std::ranges::all_of(schema.returns(), [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  });
+}
 
-  c10::IValue to_host(const c10::Argument& argument, const c10::IValue& value) {
-    if (value.isDevice() && is_sim(value.toDevice())) {
-      note(value.toDevice().has_index() ? value.toDevice() : c10::Device(c10::kPrivateUse1, current_device()));
-      return c10::Device(c10::kCPU);
-    }
-    if (value.isStorage()) {
-      note(value.toStorage().device());
-      return is_sim(value.toStorage().device()) ? host_storage(value.toStorage()) : value;
-    }
-    return map_tensors(value, [&](const at::Tensor& tensor) {
-      if (!tensor.is_cpu() || !may_stay_on_host(op_, argument, tensor)) {
-        note(tensor.device());
-      }
-      return is_sim(tensor.device()) ? host_tensor(tensor) : tensor;
+/// Whether a call can return before its kernel has run. As on CUDA, one whose sizes depend on data cannot.
+bool can_be_deferred(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  const c10::FunctionSchema& schema = op.schema();
+  bool is_simple = schema.name().starts_with("aten::") && !schema.returns().empty() &&
+                   !op.hasTag(at::Tag::inplace_view) && !op.hasTag(at::Tag::dynamic_output_shape) &&
+                   !op.hasTag(at::Tag::data_dependent_output) && !op.hasTag(at::Tag::nondeterministic_seeded);
+  for (const c10::Argument& result : schema.returns()) {
+    is_simple = is_simple && result.type()->kind() == c10::TypeKind::TensorType;
+  }
+  for (const c10::IValue& argument : arguments) {
+    is_simple = is_simple && !argument.isStorage();
+    map_tensors(argument, [&](const at::Tensor& tensor) {
+      is_simple = is_simple && !tensor.is_nested() && (is_sim(tensor.device()) || tensor.dim() == 0);
+      return tensor;
     });
   }
+  return is_simple;
+}
 
-  [[nodiscard]] c10::DeviceIndex device() const { return device_ ? device_->index() : current_device(); }
-
-  /// Carries over what the kernel did to its arguments beyond writing their elements: growing, reshaping, rebinding.
-  void write_back() {
-    for (const Shadow& shadow : storages_) {
-      if (shadow.host.data() != shadow.sim.data()) {
-        shadow.sim.set_data_ptr_noswap(take_over(shadow.host, shadow.sim.device().index()));
-        shadow.sim.set_nbytes(shadow.host.nbytes());
+/// Queues a kernel, and returns its results, which are not filled yet. Nothing, if it has to run at once.
+///
+/// A CPU kernel allocates its own results. So it first runs on zeros, which also raises any error in the shapes.
+std::optional<Stack> defer(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Queue& queue) {
+  HostView blanks(/*is_blank=*/true);
+  Stack results = blanks.to_host(op, arguments);
+  try {
+    op.callBoxed(results);
+  } catch (const c10::Error&) {
+    return std::nullopt;
+  }
+  if (blanks.has_reshaped()) {
+    return std::nullopt;
+  }
+  HostView view;
+  Stack inputs = view.to_host(op, arguments);
+  for (std::size_t at = 0; at < inputs.size(); ++at) {  // A number on the host is read now.
+    if (arguments[at].isTensor() && arguments[at].toTensor().defined() && arguments[at].toTensor().is_cpu()) {
+      inputs[at] = arguments[at].toTensor().clone();
+      inputs[at].toTensor().unsafeGetTensorImpl()->set_wrapped_number(
+          arguments[at].toTensor().unsafeGetTensorImpl()->is_wrapped_number());
+    }
+  }
+  std::vector<at::Tensor> targets;
+  for (c10::IValue& result : results) {
+    result = blanks.to_sim(result);
+    targets.push_back(result.toTensor().defined() ? view.to_host(result.toTensor()) : at::Tensor());
+  }
+  queue.push([op, inputs = std::move(inputs), targets = std::move(targets), kept = view.storages_to_keep()] {
+    Stack stack = inputs;
+    op.callBoxed(stack);
+    for (std::size_t at = 0; at < targets.size(); ++at) {
+      const at::Tensor& made = stack[at].toTensor();
+      if (made.defined() && !made.is_alias_of(targets[at]) && made.storage().nbytes() > 0) {
+        TORCH_CHECK(made.storage().nbytes() == targets[at].storage().nbytes(), op.operator_name(), " changed its size");
+        std::memcpy(targets[at].storage().mutable_data(), made.storage().data(), made.storage().nbytes());
       }
     }
-    for (const auto& [sim, host] : tensors_) {
-      if (sim.is_nested()) {
-        continue;
-      }
-      if (const c10::Storage storage = sim_storage(host.storage()); !storage.is_alias_of(sim.storage())) {
-        sim.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
-      }
-      if (sim.sizes() != host.sizes() || sim.strides() != host.strides() ||
-          sim.storage_offset() != host.storage_offset()) {
-        copy_layout(host, sim);
+  });
+  return results;
+}
+
+Stack run_kernel(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  const at::NoGradGuard no_grad;  // Autograd has seen this call already, with the device's tensors.
+  HostView view;
+  Stack stack = view.to_host(op, arguments);
+  TORCH_CHECK_NOT_IMPLEMENTED(!is_in_cuda_mode() || cuda::has_kernel(op, arguments), op.operator_name(),
+                              " has no kernel for these tensors on CUDA, and so none on sim in CUDA mode");
+  if (!makes_only_views(op.schema())) {
+    Queue& queue = current_queue(view.device());
+    if (queue.defers_kernels() && can_be_deferred(op, arguments)) {
+      queue.check_health();
+      if (std::optional<Stack> results = defer(op, arguments, queue)) {
+        return *std::move(results);
       }
     }
+    queue.finish();
   }
-
-  c10::IValue to_sim(const c10::IValue& value) {
-    return map_tensors(value, [&](const at::Tensor& host) {
-      const auto found = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.second.is_same(host); });
-      if (found != tensors_.end()) {
-        return found->first;
-      }
-      const auto base = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.second.is_alias_of(host); });
-      return copies_ ? host
-                     : view_of(sim_storage(host.storage()), host, base == tensors_.end() ? at::Tensor() : base->first);
-    });
-  }
-
- private:
-  struct Shadow {
-    c10::Storage sim;
-    c10::Storage host;
-  };
-
-  void note(c10::Device device) {
-    TORCH_CHECK(copies_ || !device_ || *device_ == device,
-                "Expected all tensors to be on the same device, but found at least two devices, ",
-                device_.value_or(device), " and ", device, ", in ", op_.operator_name());
-    device_ = device;
-  }
-
-  c10::Storage host_storage(const c10::Storage& sim) {
-    const auto found = std::ranges::find_if(storages_, [&](const Shadow& each) { return each.sim.is_alias_of(sim); });
-    if (found != storages_.end()) {
-      return found->host;
+  for (std::size_t at = 0; at < stack.size(); ++at) {
+    if (stack[at].isNone() && op.schema().arguments()[at].name() == "generator") {
+      stack[at] = next_draw(view.device());
     }
-    c10::Storage host(c10::Storage::use_byte_size_t(), sim.nbytes(), c10::DataPtr(sim.mutable_data(), c10::kCPU),
-                      c10::GetCPUAllocator(), sim.resizable());
-    storages_.push_back({sim, host});
-    return host;
   }
-
-  at::Tensor host_tensor(const at::Tensor& sim) {
-    const auto found = std::ranges::find_if(tensors_, [&](const auto& pair) { return pair.first.is_same(sim); });
-    return found != tensors_.end() ? found->second
-                                   : tensors_.emplace_back(sim, view_of(host_storage(sim.storage()), sim)).second;
+  op.callBoxed(stack);
+  view.write_back();
+  for (c10::IValue& result : stack) {
+    result = view.to_sim(result);
   }
-
-  c10::Storage sim_storage(const c10::Storage& host) {
-    const auto found = std::ranges::find_if(storages_, [&](const Shadow& each) { return each.host.is_alias_of(host); });
-    if (found != storages_.end()) {
-      return found->sim;
-    }
-    c10::Storage sim(c10::Storage::use_byte_size_t(), host.nbytes(), take_over(host, device()), allocator(), true);
-    storages_.push_back({sim, host});
-    return sim;
-  }
-
-  /// Moves ownership of memory that the CPU kernel allocated to a simulated device.
-  static c10::DataPtr take_over(const c10::Storage& host, c10::DeviceIndex device) {
-    return adopt(host.set_data_ptr(c10::DataPtr(host.mutable_data(), c10::kCPU)), host.nbytes(), device);
-  }
-
-  const c10::OperatorHandle& op_;
-  bool copies_;
-  std::optional<c10::Device> device_;
-  std::vector<Shadow> storages_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> tensors_;
-};
+  return stack;
+}
 
 }  // namespace
 
-void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const std::vector<c10::Argument>& arguments = op.schema().arguments();
-  const std::size_t first = stack->size() - arguments.size();
-  HostView view(op);
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    (*stack)[first + i] = view.to_host(arguments[i], (*stack)[first + i]);
-  }
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].name() == "generator" && (*stack)[first + i].isNone()) {
-      (*stack)[first + i] = next_draw(view.device());
-    }
-  }
-  {
-    const at::NoGradGuard no_grad;  // Autograd has seen this call already, with the device's tensors.
-    op.callBoxed(stack);
-  }
-  view.write_back();
-  for (std::size_t i = first; i < stack->size(); ++i) {
-    (*stack)[i] = view.to_sim((*stack)[i]);
-  }
+void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
+  const std::size_t count = op.schema().arguments().size();
+  Stack results = run_kernel(op, torch::jit::last(*stack, count));
+  torch::jit::drop(*stack, count);
+  std::ranges::move(results, std::back_inserter(*stack));
 }
 
 at::Tensor copy_nested(const at::Tensor& nested, std::optional<at::ScalarType> dtype,
@@ -248,9 +150,9 @@ void run_with_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, 
     op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
     return;
   }
-  HostView view(op);
+  HostView view;
+  view.to_host(op, torch::jit::last(*stack, arguments.size()));  // Only to find the device, and refuse a second one.
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    view.to_host(arguments[i], (*stack)[first + i]);  // Only to find the device, and refuse a second one.
     (*stack)[first + i] = map_tensors((*stack)[first + i], [](const at::Tensor& tensor) { return tensor.cpu(); });
   }
   op.callBoxed(stack);

@@ -33,9 +33,16 @@ template <class Id>
 class IdRange {
  public:
   struct Iterator {
-    std::size_t at;
+    using value_type = Id;                   // NOLINT(readability-identifier-naming): the standard's name.
+    using difference_type = std::ptrdiff_t;  // NOLINT(readability-identifier-naming): likewise.
+
+    std::size_t at = 0;
     Id operator*() const { return static_cast<Id>(at); }
-    void operator++() { ++at; }
+    Iterator& operator++() {
+      ++at;
+      return *this;
+    }
+    Iterator operator++(int) { return {at++}; }
     bool operator==(const Iterator&) const = default;
   };
 

@@ -20,7 +20,7 @@ Json device_rows(const Plan& plan) {
                        {"capacity", capacity_of(device).value_or(0)},
                        {"weights", device.weight_bytes},
                        {"cache", device.cache_bytes},
-                       {"workspace", device.workspace_bytes},
+                       {"workspace", device.workspace_bytes + device.segment_bytes},
                        {"peak", device.peak_bytes}});
   }
   return devices;

@@ -105,6 +105,34 @@ std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& 
   return result;
 }
 
+namespace {
+
+/// Names the nodes with the largest bounds. Empty if no size is a bound.
+std::string bounded_sizes(const Plan& plan) {
+  constexpr std::size_t kMostNamed = 3;
+  std::vector<std::pair<std::int64_t, std::string_view>> bounds;
+  for (const Plan::Node& node : plan.nodes) {
+    if (node.bound) {
+      bounds.emplace_back(*node.bound, node.name);
+    }
+  }
+  if (bounds.empty()) {
+    const bool has_bounds = plan.sizing.method == "upper_bound" && !plan.sizing.nodes.empty();
+    return has_bounds ? fmt::format("sizes are upper bounds: {} needs data", plan.sizing.nodes.front()) : "";
+  }
+  std::ranges::stable_sort(bounds, std::greater{}, [](const auto& each) { return each.first; });
+  std::vector<std::string> named;
+  for (std::size_t at = 0; at < std::min(bounds.size(), kMostNamed); ++at) {
+    named.push_back(fmt::format("{} gives at most {}", bounds[at].second, bounds[at].first));
+  }
+  if (bounds.size() > named.size()) {
+    named.push_back(fmt::format("and {} more", bounds.size() - named.size()));
+  }
+  return fmt::format("sizes that depend on data are upper bounds: {}", fmt::join(named, ", "));
+}
+
+}  // namespace
+
 std::string label_of(const Plan::Device& device) {
   return device.name.starts_with(device.device) ? device.name : fmt::format("{} ({})", device.name, device.device);
 }
@@ -134,11 +162,10 @@ std::vector<std::string> findings(const Plan& plan) {
   if (!plan.groups.empty()) {
     lines.push_back(count_of(plan.groups.size(), "fused group") + ", so the split loads only with Cleave's library");
   }
-  if (!plan.sizing.nodes.empty()) {
-    lines.push_back(fmt::format("sizes {}: {} needs data",
-                                plan.sizing.method == "upper_bound" ? "are upper bounds" : "are those of the example",
-                                plan.sizing.nodes.front()));
+  if (plan.sizing.method == "example_run" && !plan.sizing.nodes.empty()) {
+    lines.push_back(fmt::format("sizes are those of the example: {} needs data", plan.sizing.nodes.front()));
   }
+  lines.push_back(bounded_sizes(plan));
   if (edits_of(plan).any()) {
     lines.emplace_back(
         "the plan was edited, and these figures are from before; cleave plan MODEL --plan FILE computes them anew");

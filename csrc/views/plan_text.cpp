@@ -36,8 +36,9 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
       Bytes bytes;
     };
     const std::optional<Bytes> capacity = capacity_of(device);
-    const Bytes activations =
-        std::max<Bytes>(device.peak_bytes - device.weight_bytes - device.cache_bytes - device.workspace_bytes, 0);
+    const Bytes activations = std::max<Bytes>(
+        device.peak_bytes - device.weight_bytes - device.cache_bytes - device.workspace_bytes - device.segment_bytes,
+        0);
     std::string bar;
     std::string legend;
     std::size_t filled = 0;
@@ -48,6 +49,9 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
     if (device.cache_bytes > 0) {
       parts.insert(parts.begin() + 1, {'%', 35, "cache", device.cache_bytes});
     }
+    if (device.segment_bytes > 0) {
+      parts.push_back({'~', 36, "allocator", device.segment_bytes});
+    }
     for (const Part& part : parts) {
       const auto paint = [&](const std::string& marks) {
         return in_colour ? fmt::format("\x1b[{}m{}\x1b[0m", part.colour, marks) : marks;
@@ -55,8 +59,7 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
       share += static_cast<double>(part.bytes) / static_cast<double>(capacity.value_or(largest));
       const auto end = static_cast<std::size_t>(std::lround(std::min(share, 1.0) * static_cast<double>(cells)));
       bar += paint(std::string(end - filled, part.mark));
-      legend +=
-          part.mark == '=' && device.cache_bytes > 0 ? "\n" + std::string(std::min<std::size_t>(indent, 8), ' ') : "";
+      legend += parts.size() > 3 && &part == &parts[2] ? "\n" + std::string(std::min<std::size_t>(indent, 8), ' ') : "";
       legend += fmt::format("  {} {} {}", paint({part.mark}), part.name, format_bytes(part.bytes));
       filled = end;
     }

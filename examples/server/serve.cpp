@@ -104,14 +104,20 @@ void infer(Service& service, const Request& request, std::string_view body, Resp
 }
 
 void add_routes(httplib::Server& http, Service& service, const Options& options) {
-  http.Get("/v2/health/(live|ready)",
-           [](const Request& request, Response& response) { reply(response, {{request.matches[1].str(), true}}); });
+  http.Get("/v2/health/(live|ready)", [](const Request& request, Response& response) {
+    const bool is_so = request.matches[1] == "live" || !is_ending;
+    response.status = is_so ? 200 : 503;
+    reply(response, {{request.matches[1].str(), is_so}});
+  });
   http.Get("/v2/?", [](const Request& /*request*/, Response& response) {
     reply(response, {{"name", "cleave"}, {"version", "1"}, {"extensions", {"binary_tensor_data"}}});
   });
   http.Get(std::string(kModel) + "(/ready)?", [&](const Request& request, Response& response) {
     answer(response, [&] {
       check_model(request, service);
+      if (request.matches[2].matched && is_ending) {
+        throw Refusal(503, "the server is ending");
+      }
       reply(response,
             request.matches[2].matched ? Json{{"name", service.name()}, {"ready", true}} : service.metadata());
     });

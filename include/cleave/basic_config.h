@@ -35,6 +35,9 @@ struct BasicConfig {
   std::int64_t in_flight = 1;
   /// Plans again with more memory and with more operators, and lists in the plan what helped.
   bool advise = false;
+  /// For a node or a module path: the most elements that its `nonzero`, mask, `unique` or NMS selects, or the largest
+  /// number that its `item` gives. Without one, the plan has room for every element to be selected.
+  std::map<std::string, std::int64_t> bounds{};
 
   // For a model that hands its state back, as a decoder does its keys and values. docs/cache.md describes them.
   /// Arguments that stay on their devices between calls, each with the position of its successor in the result.

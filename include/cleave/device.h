@@ -17,7 +17,7 @@ struct Device {
   std::string device;                    ///< As PyTorch writes it: "cpu", "cuda:0". Or "auto", for all that are here.
   std::string name{};                    ///< What the plan calls it. Empty: the same as `device`.
   std::optional<std::int64_t> memory{};  ///< Bytes. Absent: what the device reports, or no limit.
-  /// Bytes of `memory` that the plan leaves free. Absent: none, or a twentieth of what an accelerator reports.
+  /// Bytes of `memory` that the plan leaves free. Absent: what an accelerator needs for itself; see docs/memory.md.
   std::optional<std::int64_t> reserve{};
 
   // The device runs an operator only if all of these allow it. Operators are names, overloads or globs.
@@ -37,6 +37,11 @@ struct Device {
   // Where a pipeline runs the device's stages. See docs/pipeline.md.
   std::vector<std::int64_t> cores{};  ///< For `cpu`: the cores that are its own. Empty: any.
   std::int64_t rank = 0;              ///< The process that has it. Rank 0 takes the inputs and gets the results.
+
+  // See docs/memory.md.
+  std::optional<bool> like_cuda{};  ///< Whether it has CUDA's kernels. Absent: for CUDA, and `sim` in CUDA mode.
+  /// Whether to leave room for the segments of CUDA's allocator. Absent: for a CUDA device of more than 512 MiB.
+  std::optional<bool> segments{};
 };
 
 /// What a transfer between two devices costs. It holds both ways, unless another link gives the way back.

@@ -21,8 +21,9 @@ struct PipelineOptions {
   std::int64_t micro_batches = 1;
   /// Seconds after which a silent rank, or a stage that does not end, counts as stalled.
   double timeout = 120;
-  /// None, or the names of two process groups over all ranks, such as NCCL's, for the tensors on their devices. All
-  /// else goes between ranks by gloo.
+  /// The names of process groups, such as NCCL's, for the tensors on their devices. All else goes between ranks by
+  /// gloo. Entry `from * ranks + to` is a group of those two ranks alone, or empty. Up to torch 2.15, two groups over
+  /// all ranks will do instead, one for each direction.
   std::vector<std::string> process_groups{};
 };
 
@@ -57,8 +58,8 @@ class CLEAVE_API Pipeline {
   /// holds the result or the model's own exception.
   std::future<c10::IValue> submit(const Inputs& inputs);
 
-  /// Waits for the requests under way, or on another rank for rank 0 to close. Throws if a rank has failed, or if no
-  /// stage ends within the timeout.
+  /// Waits for the requests under way, or on another rank for rank 0 to close. Throws if a rank or a device has
+  /// failed, or if no stage ends within the timeout.
   void close();
 
   /// Closes it at once. The requests under way get an error. A stage that has not ended a second later is left running.

@@ -53,7 +53,10 @@ struct CLEAVE_API Plan {
     std::optional<double> flops{};
     std::optional<double> bandwidth{};
     std::optional<bool> asynchronous{};
-    std::int64_t cache_bytes = 0;  ///< The part of the peak that is the cache, for all the requests in flight.
+    std::int64_t cache_bytes = 0;    ///< The part of the peak that is the cache, for all the requests in flight.
+    std::int64_t segment_bytes = 0;  ///< The part that is unused room in the segments of CUDA's allocator.
+    std::optional<bool> like_cuda{};
+    std::optional<bool> segments{};
     bool operator==(const Device&) const = default;
   };
 
@@ -80,6 +83,7 @@ struct CLEAVE_API Plan {
     std::int64_t memory_bytes = 0;  ///< The most that its device holds while it runs.
     std::vector<std::string> unsupported_on{};
     std::map<std::string, double> measured{};  ///< Its time on each device that has a profile or times.
+    std::optional<std::int64_t> bound{};       ///< If its count depends on data: the most that the plan has room for.
     bool operator==(const Node&) const = default;
   };
 
@@ -96,6 +100,7 @@ struct CLEAVE_API Plan {
     std::string to;    ///< A stage or "output".
     std::int64_t bytes = 0;
     double time = 0;
+    bool early = false;  ///< It is sent as soon as it is made, and not when it is first needed.
     bool operator==(const Transfer&) const = default;
   };
 
@@ -159,6 +164,8 @@ struct CLEAVE_API Plan {
   std::vector<CacheTensor> cache_tensors{};
   /// Of a dispatched model: its `max_batch`, its `max_length`, and the `max_piece` of a prompt that runs at once.
   std::map<std::string, std::int64_t> limits{};
+  std::map<std::string, std::int64_t> bounds{};  ///< The config's.
+  std::string constants{};  ///< A hash of the model's settings that `fingerprint` leaves out. Empty in an older plan.
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

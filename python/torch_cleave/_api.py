@@ -86,6 +86,7 @@ def plan(
     fuse: bool = False,
     in_flight: int = 1,
     advise: bool = False,
+    bounds: Mapping[str, int] | None = None,
     cache: Mapping[str, int] | None = None,
     donate: bool = False,
     frequency: Mapping[str, float] | None = None,
@@ -125,6 +126,7 @@ def plan(
         fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
         in_flight: The requests of a pipeline that the devices must have room for at once.
         advise: Plans again with more memory and with more operators, so that `explain` can tell what would help.
+        bounds: For a node or a module path: the most elements that its mask, `nonzero`, `unique` or NMS selects.
         cache: Arguments that stay on their devices between calls, each with its successor's position in the result.
         donate: The caller gives up the cache that it passes. C++ callers and `dispatch` can; a call from Python cannot.
         frequency: How often each method runs, relative to the others.

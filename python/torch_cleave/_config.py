@@ -34,6 +34,8 @@ class Device(_Required, total=False):
     asynchronous: bool
     cores: Sequence[int] | str
     rank: int
+    like_cuda: bool
+    segments: bool
 
 
 Devices = Sequence[Device | Mapping[str, object] | str | torch.device]

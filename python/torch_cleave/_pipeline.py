@@ -1,5 +1,4 @@
 import contextlib
-import datetime
 import itertools
 import os
 import threading
@@ -11,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed
 
+from torch_cleave._api import plan_of
+from torch_cleave._groups import make_groups
 from torch_cleave._modules import Example, runner_of, to_arguments, wrap
 from torch_cleave._ops import Error, call, call_long
 
@@ -91,20 +92,6 @@ class _Replies:
         self.end()
 
 
-def _groups_for(backend: str | None, timeout: float) -> list[Any]:
-    if backend is None:
-        return []
-    if not torch.distributed.is_backend_available(backend):
-        raise Error(f"this torch has no backend {backend!r}\n  leave it out, and tensors go by gloo through the host")
-    if not torch.distributed.is_initialized():
-        torch.distributed.init_process_group("gloo")
-    if getattr(torch.distributed.group.WORLD, "bound_device_id", None) is not None:
-        raise Error("the default process group has a device_id, so all ranks would share one queue\n  leave that out")
-    # NCCL's own timeout ends the process, so the pipeline's must come first.
-    limit = datetime.timedelta(seconds=min(2 * abs(timeout), 1e8) + 600)
-    return [torch.distributed.new_group(backend=backend, timeout=limit) for _ in range(2)]
-
-
 class Pipeline:
     """Runs a split module with a worker for each device, so that its stages work on several requests at once.
 
@@ -147,8 +134,10 @@ class Pipeline:
             split = wrap(call_long("_load_with_stages", call("_own_file", os.fspath(split))))
         if not isinstance(split, torch.jit.ScriptModule):
             raise Error(f"expected a split module or its path, and got {type(split).__name__}\n  split it first")
-        self._groups = _groups_for(backend, timeout)
-        options = (method, in_flight, micro_batches, float(timeout), [group.group_name for group in self._groups])
+        groups = make_groups(plan_of(split) if backend else None, backend, timeout)
+        self._groups = [group for group in groups if group is not None]
+        names = ["" if group is None else group.group_name for group in groups]
+        options = (method, in_flight, micro_batches, float(timeout), names)
         handle, rank, in_flight = call_long("_open_pipeline", split._c, *options)
         self.module: torch.jit.ScriptModule = split
         self.rank: int = rank
@@ -193,7 +182,7 @@ class Pipeline:
             return self._replies.last_trace
 
     def close(self) -> None:
-        """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank has failed."""
+        """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank or a device fails."""
         if self._replies.is_forked():
             return
         try:

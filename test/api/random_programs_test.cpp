@@ -1,5 +1,4 @@
 #include <ATen/CPUGeneratorImpl.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <random>
 
@@ -25,6 +24,30 @@ TEST(RandomPrograms, AnyPlacementAndOrderEqualsTheUnsplitModule) {
       };
       EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
     });
+  }
+}
+
+TEST(RandomPrograms, AnyPlacementStaysWithinItsPlanInBothModes) {
+  for (const sim::Mode mode : {sim::Mode::kPlain, sim::Mode::kCuda}) {
+    const SimMode in_mode(mode);
+    for (const unsigned seed : seeds(100)) {
+      const RandomProgram program = random_program(seed);
+      SCOPED_TRACE("seed " + std::to_string(seed) + (mode == sim::Mode::kCuda ? ", CUDA mode\n" : "\n") +
+                   program.source);
+      const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
+      EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
+    }
+  }
+}
+
+TEST(RandomPrograms, EarlySendsOnAsynchronousDevicesChangeNoResult) {
+  const SimMode in_mode(sim::Mode::kCuda);
+  for (const unsigned seed : seeds(40)) {
+    const RandomProgram program = random_program(seed);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
+    const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
+    const auto make_split = [&] { return cleave::apply(program.module(), Plan::from_json(plan.to_json())); };
+    EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
   }
 }
 
@@ -126,8 +149,6 @@ TEST(RandomPrograms, EveryStrategyAndObjectiveEqualsTheUnsplitModuleOrRefuses) {
     EXPECT_LE(planned.objective.lower_bound, planned.objective.value);
     const auto make_split = [&] { return cleave::apply(program.module(), Plan::from_json(planned.to_json())); };
     EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
-    // The executor merges repeated expressions, which can keep a result for longer than the program says.
-    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
     EXPECT_TRUE(stays_within(module, planned, inputs)) << planned.to_json();
   }
   EXPECT_GT(split_up, 75);

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/ops/randn.h>
+#include <c10/util/ScopeExit.h>
 #include <cleave/sim.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -13,6 +14,7 @@
 #include "api/planning.h"
 #include "cli/compare.h"
 #include "frontend/binding.h"
+#include "frontend/machine.h"
 #include "graph/constraints.h"
 #include "graph/placement.h"
 #include "plan/build.h"
@@ -81,7 +83,7 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
   std::mt19937 random(seed);
   Analysis analysis = analyze_methods(module, {"forward"});
   const Examples examples = bind_examples(module, {{"forward", example}});
-  PlanRequest request{build_model(analysis, examples), {on_sims(count).devices, "cpu"}, {}};
+  PlanRequest request{build_model(analysis, examples), {with_memory_reported(on_sims(count)).devices, "cpu"}, {}};
   if (fuse) {
     request = fuse_request(analysis, request, examples);
   }
@@ -97,6 +99,11 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
     placement.device[id] = placement.device[leaders[id]];
   }
   placement.home = homes_with_first_users(graph, placement.device);
+  for (const TaskId id : graph.top_level) {
+    if (devices.is_like_cuda(DeviceId{}) && graph.tasks[id].kind == TaskKind::kCompute) {
+      placement.early.emplace(id, static_cast<DeviceId>(random() % count));
+    }
+  }
   const std::vector<Stage> stages = cut_into_stages(graph, placement);
   const ExactMemory used = exact_memory(graph, devices, placement);
   verify(graph, devices, placement, stages, used.memory);
@@ -218,11 +225,22 @@ testing::AssertionResult stays_within(const Module& original, const Plan& plan, 
     if (device.device.starts_with("sim")) {
       sims.emplace_back(device, sim::allocated_bytes(index_of(device)));
     }
+    if (device.segment_bytes > 0) {
+      sim::set_memory(index_of(device), device.peak_bytes);
+    }
   }
+  const auto lift_caps = c10::make_scope_exit([&] {
+    for (const auto& [device, before] : sims) {
+      sim::set_memory(index_of(device), std::nullopt);
+    }
+  });
   const Module split = cleave::apply(original, plan);
   sim::reset_peaks();
   for (int call = 0; call < 3; ++call) {
-    outcome(split, plan.methods.front(), example, call);
+    const c10::IValue result = outcome(split, plan.methods.front(), example, call).toTupleRef().elements()[0];
+    if (result.isString() && result.toStringRef().find("out of memory") != std::string::npos) {
+      return testing::AssertionFailure() << result.toStringRef();
+    }
   }
   for (const auto& [device, before] : sims) {
     if (const std::int64_t peak = sim::peak_bytes(index_of(device)) - before; peak > device.peak_bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cleave/cleave.h>
+#include <cleave/sim.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -23,7 +24,7 @@ Module script(const std::string& source, const std::vector<std::pair<std::string
 Config on_sims(int count, std::optional<std::int64_t> memory = std::nullopt);
 
 /// A plan that puts each operator on one of `count` simulated devices at random, and runs them in a random order,
-/// as far as the constraints allow.
+/// as far as the constraints allow. In CUDA mode, it also sends tensors early at random.
 Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse = false);
 
 Module reloaded(const Module& module, std::optional<c10::Device> map_location = std::nullopt);
@@ -43,7 +44,19 @@ testing::AssertionResult behaves_alike(const std::function<Module()>& make_origi
                                        const std::function<Module()>& make_split, const std::vector<Inputs>& calls);
 
 /// Runs a split of `original` on the example, and checks each simulated device's peak against the plan's.
+/// A device with segments is capped at that peak, and must not run out of memory.
 testing::AssertionResult stays_within(const Module& original, const Plan& plan, const Inputs& example);
+
+/// Puts the simulated devices in a mode for as long as it lives.
+class SimMode {
+ public:
+  explicit SimMode(sim::Mode mode) { sim::set_mode(mode); }
+  SimMode(const SimMode&) = delete;
+  SimMode& operator=(const SimMode&) = delete;
+  SimMode(SimMode&&) = delete;
+  SimMode& operator=(SimMode&&) = delete;
+  ~SimMode() { sim::set_mode(sim::Mode::kPlain); }
+};
 
 /// A folder that goes away with the object.
 class Scratch {

@@ -72,7 +72,8 @@ Plan split_graph(std::shared_ptr<jit::Graph>& graph, const Inputs& example, cons
     const Inputs inputs = example.empty() ? example_from_types(*graph) : example;
     check_example(*graph, inputs);
     const c10::IValue self = !inputs.empty() && inputs[0].isModule() ? inputs[0] : c10::IValue();
-    const AnalysisOptions options{.move_random_ops = config.move_random_ops, .weights_stay = true};
+    const AnalysisOptions options{
+        .move_random_ops = config.move_random_ops, .weights_stay = true, .bounds = config.bounds};
     const std::vector<Plan::Example> outlines{{"forward", outline_example(inputs, {})}};
     const auto analyse = [&] {
       return analyze({with_argument_forms(prepare(*graph, self, "forward"), outlines)}, options);

@@ -49,7 +49,8 @@ void add_peak_loads(Lowering& lowering, DeviceId device) {
     tracker.run(task, labels);
     if (const NodeId id = lowering.node_of[task]; id != kNone<NodeId> && lowering.has_operators(id)) {
       Problem::Node& node = lowering.problem.nodes[id];
-      node.load.add({tracker.totals(device).retained - retained, tracker.totals(device).most_live});
+      const MemoryTracker::Totals& totals = tracker.totals(device);
+      node.load.add({totals.retained - retained, totals.most_live + totals.fragments()});
     }
   }
   for (const Step& step : graph.steps) {

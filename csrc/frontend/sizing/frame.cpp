@@ -25,7 +25,8 @@ at::Tensor Frame::stand_in(const at::Tensor& tensor) {
   if (!is_plain(tensor)) {
     return tensor.detach().clone();
   }
-  at::Tensor result = mover_(tensor).set_requires_grad(method_.effects.takes_gradients && tensor.requires_grad());
+  // Even without gradients, `matmul` copies its other operand if this one requires them.
+  at::Tensor result = mover_(tensor).set_requires_grad(tensor.requires_grad());
   if (const auto weight = analysis_.weight_of.find(tensor.storage().unsafeGetStorageImpl());
       weight != analysis_.weight_of.end()) {
     recorder_.identify_weight(result, weight->second);

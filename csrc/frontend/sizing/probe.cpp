@@ -10,8 +10,11 @@
 #include <unordered_set>
 
 #include "alias/operators.h"
+#include "cuda/kernels.h"
+#include "frontend/sizing/cuda_equivalents.h"
 #include "frontend/sizing/kernel_costs.h"
 #include "frontend/sizing/shape_rules.h"
+#include "frontend/sizing/trial.h"
 #include "ir/values.h"
 
 namespace cleave {
@@ -25,7 +28,8 @@ constexpr DispatchKey kProbeKey = DispatchKey::TESTING_ONLY_GenericMode;
 
 struct Probe {
   Observation seen;
-  bool with_autograd = false;
+  ProbeOptions options;
+  Bytes resolved = 0;  ///< The copies that the operators under way have made of their conjugated or negated inputs.
 };
 
 thread_local Probe* active_probe = nullptr;
@@ -98,10 +102,23 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
       }
     });
   }
-  if (on_meta) {
-    probe.seen.upper_bound |= infer_results(op, stack) == Precision::kUpperBound;
+  probe.seen.has_count |= op.hasTag(at::Tag::dynamic_output_shape) || op.operator_name().name == "torchvision::nms";
+  std::optional<std::int64_t> count;
+  if (all_plain && (on_meta || probe.options.replaces_counts)) {
+    count = select_first(op, stack, probe.options.counts);
+  }
+  const bool needs_trial =
+      probe.options.with_trials && all_plain && !count && !has_shape_rule(op) && !has_cost_rule(op);
+  const std::optional<Trial> trial = needs_trial ? Trial::run(op, arguments) : std::nullopt;
+  if (count) {
+    probe.seen.count = std::max(probe.seen.count, count);
+  } else if (on_meta) {
+    infer_results(op, stack);
   } else {
     probe.seen.draws |= run_without_disturbing_the_generator(op, stack);
+  }
+  if (trial) {
+    trial->correct(stack);
   }
 
   for (const c10::IValue& result : stack) {
@@ -117,24 +134,51 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
   }
   std::erase_if(probe.seen.allocations, [](const auto& allocation) { return allocation.first.expired(); });
   const KernelCost cost = all_plain ? kernel_cost(op, arguments, stack) : KernelCost();
-  probe.seen.most_allocated = std::max(probe.seen.most_allocated, cost.hidden + live_bytes(probe.seen.allocations));
+  const Bytes hidden = probe.resolved + cost.hidden + (trial ? trial->temporaries(stack) : 0);
+  probe.seen.most_allocated = std::max(probe.seen.most_allocated, hidden + live_bytes(probe.seen.allocations));
   probe.seen.flops += cost.flops;
 }
 
+/// The bytes of the copies that the dispatcher makes for an operator which cannot take a lazily conjugated or negated
+/// tensor as it is.
+Bytes resolved_copies(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  Bytes bytes = 0;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      bytes += tensor.is_conj() && !op.hasKernelForDispatchKey(DispatchKey::Conjugate) ? dense_bytes(tensor) : 0;
+      bytes += tensor.is_neg() && !op.hasKernelForDispatchKey(DispatchKey::Negative) ? dense_bytes(tensor) : 0;
+    });
+  }
+  return bytes;
+}
+
 void intercept(const c10::OperatorHandle& op, Stack* stack) {
-  const auto first = static_cast<std::ptrdiff_t>(stack->size() - op.schema().arguments().size());
-  const bool all_plain = std::all_of(stack->begin() + first, stack->end(), [](const c10::IValue& argument) {
+  Probe& probe = *active_probe;
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const auto first = static_cast<std::ptrdiff_t>(stack->size() - arguments.size());
+  const bool all_plain = std::ranges::all_of(arguments, [](const c10::IValue& argument) {
     return !argument.isTensor() || !argument.toTensor().defined() || is_plain(argument.toTensor());
   });
-  if (const std::optional<DispatchKey> key = composite_key(op);
-      key && all_plain && (!active_probe->with_autograd || key == DispatchKey::CompositeImplicitAutograd)) {
+  probe.seen.lacks_cuda_kernel |= all_plain && !cuda::has_kernel(op, arguments);
+  probe.seen.cuda_temporaries = std::max(probe.seen.cuda_temporaries, cuda_temporaries(op, arguments));
+
+  // An operator that decomposes gets its inputs as they are, and the copies are those of the operators inside it.
+  const std::optional<DispatchKey> key = composite_key(op);
+  const Bytes outer = probe.resolved;
+  const auto restore = c10::make_scope_exit([&] { probe.resolved = outer; });
+  if (key != DispatchKey::CompositeImplicitAutograd) {
+    probe.resolved = std::max(outer, resolved_copies(op, arguments));
+  }
+  if (key && all_plain && (!probe.options.with_autograd || key == DispatchKey::CompositeImplicitAutograd)) {
     op.callBoxedForDispatchKey(*key, *stack);
     return;
   }
-  const c10::impl::ExcludeDispatchKeyGuard inside_kernel(kProbeKey);
   Stack own(std::make_move_iterator(stack->begin() + first), std::make_move_iterator(stack->end()));
   stack->resize(first);
-  run_kernel(op, own, *active_probe);
+  if (!cuda::is_only_for_cuda(op) || !run_cuda_equivalent(op, own)) {
+    const c10::impl::ExcludeDispatchKeyGuard inside_kernel(kProbeKey);
+    run_kernel(op, own, probe);
+  }
   stack->insert(stack->end(), std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
 }
 
@@ -157,9 +201,9 @@ Bytes live_bytes(const Allocations& allocations) {
   return total;
 }
 
-Observation observe(const std::function<void()>& call, bool with_autograd) {
+Observation observe(const std::function<void()>& call, const ProbeOptions& options) {
   register_probe();
-  Probe probe{{}, with_autograd};
+  Probe probe{{}, options};
   Probe* const outer = std::exchange(active_probe, &probe);
   const auto restore = c10::make_scope_exit([&] { active_probe = outer; });
   const c10::impl::IncludeDispatchKeyGuard probing(kProbeKey);

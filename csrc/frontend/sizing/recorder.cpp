@@ -34,8 +34,11 @@ void Recorder::identify_weight(const at::Tensor& tensor, WeightId weight) {
 ValueId Recorder::rename(const at::Tensor& tensor) {
   const ValueId root = value_of(tensor);
   const Value known = graph_.values[root];
-  return graph_.values.add(
-      {.maker = known.maker, .bytes = dense_bytes(tensor), .weight = known.weight, .same_as = root});
+  return graph_.values.add({.maker = known.maker,
+                            .bytes = dense_bytes(tensor),
+                            .weight = known.weight,
+                            .same_as = root,
+                            .strided = is_plain(tensor) && !tensor.is_non_overlapping_and_dense()});
 }
 
 void Recorder::use(ValueId value, Use::Kind kind) {
@@ -107,6 +110,14 @@ void Recorder::run_beside(const at::Tensor& tensor) {
   }
   if (value != nullptr && value->maker != kNone<TaskId>) {
     step().task = value->maker;
+  }
+}
+
+void Recorder::start_over(std::size_t first_step, ValueId first_value) {
+  graph_.steps.resize(first_step);
+  for (const ValueId id : IdRange(first_value, graph_.values.next_id())) {
+    graph_.values[id].maker = kNone<TaskId>;
+    graph_.values[id].retained = false;
   }
 }
 

@@ -45,6 +45,9 @@ class Recorder {
   /// Moves the present step to the device of a tensor's storage, unless that is a weight's.
   void run_beside(const at::Tensor& tensor);
 
+  /// Drops the steps from `first_step` on. The tensors that they made count as having been there before.
+  void start_over(std::size_t first_step, ValueId first_value);
+
   /// Marks the tensors in `state` as kept for the next call.
   void retain(const c10::IValue& state);
 

@@ -62,7 +62,7 @@ at::Tensor broadcast(c10::ArrayRef<c10::IValue> arguments, at::ScalarType dtype)
                                : at::empty_like(*model, at::TensorOptions(dtype).device(at::kMeta));
 }
 
-Precision elementwise(const Op& op, Stack& stack) {
+void elementwise(const Op& op, Stack& stack) {
   // One element of each input is enough to learn the result's dtype.
   const Stack samples = run_for_real(op, stack, [](const at::Tensor& tensor) {
     return tensor.is_meta() ? at::ones(std::vector<std::int64_t>(tensor.dim(), 1), tensor.dtype()) : tensor;
@@ -70,11 +70,10 @@ Precision elementwise(const Op& op, Stack& stack) {
   stack = c10::fmap(samples, [&](const c10::IValue& sample) {
     return c10::IValue(broadcast(stack, sample.toTensor().scalar_type()));
   });
-  return Precision::kExact;
 }
 
 /// The rule for an `out=` kernel, which writes its results to its last arguments and resizes them if necessary.
-Precision with_out_arguments(const Op& op, Stack& stack) {
+void with_out_arguments(const Op& op, Stack& stack) {
   const std::size_t first = stack.size() - op.schema().returns().size();
   const bool pointwise = op.hasTag(at::Tag::pointwise);
   const Stack results = pointwise ? Stack() : run_on_blanks(op, stack);
@@ -87,10 +86,9 @@ Precision with_out_arguments(const Op& op, Stack& stack) {
     }
   }
   stack.erase(stack.begin(), stack.begin() + static_cast<std::ptrdiff_t>(first));
-  return Precision::kExact;
 }
 
-Precision convolution(const Op& /*op*/, Stack& stack) {
+void convolution(const Op& /*op*/, Stack& stack) {
   const at::Tensor input = stack[0].toTensor();
   const at::Tensor weight = stack[1].toTensor();
   const bool transposed = stack[6].toBool();
@@ -113,7 +111,6 @@ Precision convolution(const Op& /*op*/, Stack& stack) {
                                       ? weight.suggest_memory_format()
                                       : input.suggest_memory_format();
   stack = {blank(sizes, input.scalar_type(), format)};
-  return Precision::kExact;
 }
 
 /// A norm's three results: its output, the mean, and the inverse standard deviation.
@@ -123,19 +120,17 @@ Stack norm_results(const at::Tensor& input, at::MemoryFormat format, c10::IntArr
   return {blank(input.sizes(), input.scalar_type(), format), blank(statistics, dtype), blank(statistics, dtype)};
 }
 
-Precision batch_norm(const Op& /*op*/, Stack& stack) {
+void batch_norm(const Op& /*op*/, Stack& stack) {
   const at::Tensor input = stack[0].toTensor();
   stack = norm_results(input, input.suggest_memory_format(), {input.size(1)});
-  return Precision::kExact;
 }
 
-Precision group_norm(const Op& /*op*/, Stack& stack) {
+void group_norm(const Op& /*op*/, Stack& stack) {
   const at::Tensor input = stack[0].toTensor();
   stack = norm_results(input, input.suggest_memory_format(), {stack[3].toInt(), stack[6].toInt()});
-  return Precision::kExact;
 }
 
-Precision layer_norm(const Op& /*op*/, Stack& stack) {
+void layer_norm(const Op& /*op*/, Stack& stack) {
   const at::Tensor input = stack[0].toTensor();
   const std::vector<std::int64_t> normalised = stack[1].toIntVector();
   std::vector<std::int64_t> statistics = input.sizes().vec();
@@ -143,10 +138,9 @@ Precision layer_norm(const Op& /*op*/, Stack& stack) {
               std::equal(normalised.rbegin(), normalised.rend(), statistics.rbegin()));
   std::fill_n(statistics.rbegin(), normalised.size(), 1);
   stack = norm_results(input, at::MemoryFormat::Contiguous, statistics);
-  return Precision::kExact;
 }
 
-Precision index_select(const Op& /*op*/, Stack& stack) {
+void index_select(const Op& /*op*/, Stack& stack) {
   const at::Tensor input = stack[0].toTensor();
   const at::Tensor indices = stack[2].toTensor();
   TORCH_CHECK(indices.dim() <= 1 && (indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt));
@@ -155,26 +149,23 @@ Precision index_select(const Op& /*op*/, Stack& stack) {
     sizes[c10::maybe_wrap_dim(stack[1].toInt(), input.dim())] = indices.numel();
   }
   stack = {blank(sizes, input.scalar_type())};
-  return Precision::kExact;
 }
 
 /// Blank indices are all zero, so a table of one row stands in for the real one, which may be huge.
-Precision embedding_bag(const Op& op, Stack& stack) {
+void embedding_bag(const Op& op, Stack& stack) {
   const at::Tensor table = stack[0].toTensor();
   stack[0] = blank({1, table.size(1)}, table.scalar_type());
   stack.back() = -1;  // padding_idx
   stack = run_on_blanks(op, stack);
-  return Precision::kExact;
 }
 
 /// Adds a check: the meta kernels accept operands of two dtypes, which no real kernel does.
-Precision matrix_product(const Op& op, Stack& stack) {
+void matrix_product(const Op& op, Stack& stack) {
   TORCH_CHECK(stack[0].toTensor().dtype() == stack[1].toTensor().dtype());
   op.callBoxed(stack);
-  return Precision::kExact;
 }
 
-Precision attention(const Op& /*op*/, Stack& stack) {
+void attention(const Op& /*op*/, Stack& stack) {
   const at::Tensor query = stack[0].toTensor();
   const at::Tensor key = stack[1].toTensor();
   const at::Tensor value = stack[2].toTensor();
@@ -189,10 +180,9 @@ Precision attention(const Op& /*op*/, Stack& stack) {
   // The fused kernels lay their result out like the query.
   const bool fused = query.dim() == 4 && query.sizes() == sizes && query.stride(-1) == 1 && stack[4].toDouble() == 0;
   stack = {fused ? at::empty_like(query) : blank(sizes, query.scalar_type())};
-  return Precision::kExact;
 }
 
-Precision multi_head_attention(const Op& /*op*/, Stack& stack) {
+void multi_head_attention(const Op& /*op*/, Stack& stack) {
   const at::Tensor query = stack[0].toTensor();
   TORCH_CHECK(query.dim() == 3 && query.size(2) == stack[3].toInt());
   std::vector<std::int64_t> scores{query.size(0), query.size(1), query.size(1)};
@@ -202,55 +192,14 @@ Precision multi_head_attention(const Op& /*op*/, Stack& stack) {
   const bool needs_weights = stack[10].toBool();
   stack = {blank(query.sizes(), query.scalar_type()),
            needs_weights ? blank(scores, query.scalar_type()) : at::Tensor()};
-  return Precision::kExact;
 }
 
-/// A boolean mask's result depends on data, so it is sized as if the mask selected every element.
-Precision index(const Op& /*op*/, Stack& stack) {
-  Precision precision = Precision::kExact;
-  c10::List<std::optional<at::Tensor>> indices;
-  for (const c10::IValue& item : stack[1].toListRef()) {
-    const at::Tensor tensor = item.isTensor() ? item.toTensor() : at::Tensor();
-    if (!tensor.defined()) {
-      indices.push_back(std::nullopt);
-    } else if (tensor.scalar_type() != at::kBool && tensor.scalar_type() != at::kByte) {
-      indices.push_back(tensor);
-    } else {
-      precision = Precision::kUpperBound;
-      for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
-        indices.push_back(blank({tensor.numel()}, at::kLong));
-      }
-    }
-  }
-  stack = {at::index(stack[0].toTensor(), indices)};
-  return precision;
+/// `select_first` has replaced any mask.
+void index(const Op& /*op*/, Stack& stack) {
+  stack = {at::index(stack[0].toTensor(), stack[1].toOptionalTensorList())};
 }
 
-Precision nonzero(const Op& /*op*/, Stack& stack) {
-  stack = {blank({stack[0].toTensor().numel(), stack[0].toTensor().dim()}, at::kLong)};
-  return Precision::kUpperBound;
-}
-
-Precision masked_select(const Op& /*op*/, Stack& stack) {
-  const at::Tensor input = stack[0].toTensor();
-  stack = {
-      blank({c10::multiply_integers(at::infer_size(input.sizes(), stack[1].toTensor().sizes()))}, input.scalar_type())};
-  return Precision::kUpperBound;
-}
-
-Precision unique(const Op& /*op*/, Stack& stack) {
-  const at::Tensor input = stack[0].toTensor();
-  stack = {blank({input.numel()}, input.scalar_type()), blank(input.sizes(), at::kLong),
-           blank({input.numel()}, at::kLong)};
-  return Precision::kUpperBound;
-}
-
-Precision nms(const Op& /*op*/, Stack& stack) {
-  stack = {blank({stack[0].toTensor().size(0)}, at::kLong)};
-  return Precision::kUpperBound;
-}
-
-using Rule = Precision (*)(const Op&, Stack&);
+using Rule = void (*)(const Op&, Stack&);
 
 Rule find_rule(const Op& op) {
   static const std::unordered_map<std::string, Rule> kRules{
@@ -269,10 +218,6 @@ Rule find_rule(const Op& op) {
       {"aten::_native_multi_head_attention", multi_head_attention},
       {"aten::floor_divide", elementwise},
       {"aten::index.Tensor", index},
-      {"aten::nonzero", nonzero},
-      {"aten::masked_select", masked_select},
-      {"aten::_unique2", unique},
-      {"torchvision::nms", nms},
   };
   const auto found = kRules.find(c10::toString(op.operator_name()));
   return found == kRules.end() ? nullptr : found->second;
@@ -294,9 +239,14 @@ bool run_meta_kernel(const Op& op, Stack& stack) {
 
 }  // namespace
 
-Precision infer_results(const Op& op, Stack& stack) {
+bool has_shape_rule(const Op& op) {
+  return find_rule(op) != nullptr;
+}
+
+void infer_results(const Op& op, Stack& stack) {
   if (const Rule rule = find_rule(op)) {
-    return rule(op, stack);
+    rule(op, stack);
+    return;
   }
   if (op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output)) {
     throw NeedsData();
@@ -306,12 +256,12 @@ Precision infer_results(const Op& op, Stack& stack) {
   // Every device's kernel turns a mask into indices here, which the meta kernel cannot.
   const bool takes_masks = name == "aten::_index_put_impl_";
   if (!takes_masks && run_meta_kernel(op, stack)) {
-    return Precision::kExact;
+    return;
   }
   if (is_aten && name.ends_with('_') && !op.hasTag(at::Tag::inplace_view) && stack[0].isTensor() &&
       stack[0].toTensor().is_meta() && op.schema().returns().size() == 1) {
     stack.resize(1);
-    return Precision::kExact;
+    return;
   }
   // Nothing says whether a custom operator's shapes depend on its data.
   if (!is_aten || name.find("pack") != std::string::npos || name.find("nested") != std::string::npos) {
@@ -321,13 +271,14 @@ Precision infer_results(const Op& op, Stack& stack) {
     if (!op.schema().arguments().back().is_out() || op.schema().returns().empty()) {
       throw NeedsData();
     }
-    return with_out_arguments(op, stack);
+    with_out_arguments(op, stack);
+    return;
   }
   if (op.hasTag(at::Tag::pointwise)) {
-    return elementwise(op, stack);
+    elementwise(op, stack);
+    return;
   }
   stack = run_on_blanks(op, stack);
-  return Precision::kExact;
 }
 
 }  // namespace cleave

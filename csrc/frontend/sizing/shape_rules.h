@@ -11,12 +11,12 @@ struct NeedsData : std::runtime_error {
   NeedsData() : std::runtime_error("the result depends on data") {}
 };
 
-enum class Precision : std::uint8_t { kExact, kUpperBound };
-
 /// Replaces a kernel's arguments, which hold meta tensors, with its results: by a shape rule where LibTorch has no
 /// usable meta kernel, else by the meta kernel, else by running this one kernel on blank tensors.
 ///
 /// To add a rule, write a function over the arguments in shape_rules.cpp, and list it in `find_rule`.
-Precision infer_results(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+void infer_results(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+
+bool has_shape_rule(const c10::OperatorHandle& op);
 
 }  // namespace cleave

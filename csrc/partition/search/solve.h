@@ -25,4 +25,9 @@ struct Solved {
 /// result.
 Solved solve(const Problem& problem, const SolveOptions& options = {});
 
+/// Looks for a solution that is as quick as `solution`, on the same devices and in no more stages, whose fullest
+/// device is less full. It gives back `solution` if it finds none.
+Solution even_out(const Problem& problem, Solution solution,
+                  const std::function<DeviceBytes(const Solution&)>& true_memory);
+
 }  // namespace cleave

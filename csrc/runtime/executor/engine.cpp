@@ -20,7 +20,7 @@
 namespace cleave {
 namespace {
 
-void check_options(const PipelineOptions& options) {
+void check_options(const PipelineOptions& options, std::int64_t ranks) {
   constexpr double kLongestTimeout = 1e7;
   if (options.in_flight.value_or(1) < 1 || options.micro_batches < 1) {
     fail("in_flight is {} and micro_batches is {}\n  give numbers from 1", options.in_flight.value_or(1),
@@ -32,8 +32,10 @@ void check_options(const PipelineOptions& options) {
   if (!(options.timeout > 0 && options.timeout <= kLongestTimeout)) {
     fail("the timeout is {}\n  give seconds, above 0 and up to {}", options.timeout, kLongestTimeout);
   }
-  if (!options.process_groups.empty() && options.process_groups.size() != 2) {
-    fail("process_groups has {}\n  give two, or none", count_of(options.process_groups.size(), "name"));
+  if (const std::int64_t names = std::ssize(options.process_groups);
+      names != 0 && names != 2 && names != ranks * ranks) {
+    fail("process_groups has {}\n  give none, two, or one for each sender and each receiver among the {} ranks",
+         count_of(options.process_groups.size(), "name"), ranks);
   }
 }
 
@@ -63,7 +65,11 @@ DeviceBackend device_backend_for(const Plan& plan, const std::vector<c10::Device
   if (groups.empty()) {
     return {};
   }
-  const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(groups[from < to ? 0 : 1]);
+  const std::string& name = groups.size() == 2 ? groups[from < to ? 0 : 1] : groups[(from * ranks_of(plan)) + to];
+  if (name.empty()) {
+    return {};
+  }
+  const c10::intrusive_ptr<c10d::ProcessGroup> group = c10d::resolve_process_group(name);
   const std::vector<c10::Device> served = group->getDeviceTypes();
   for (std::size_t i = 0; i < devices.size(); ++i) {
     const c10::DeviceType type = devices[i].type();
@@ -118,8 +124,8 @@ struct Gathering {
 }  // namespace
 
 Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options)
-    : plan_(std::move(plan)), options_(std::move(options)) {
-  check_options(options_);
+    : plan_(std::move(plan)), options_(std::move(options)), oversize_notes_(plan_, options_.method) {
+  check_options(options_, ranks_of(plan_));
   const c10::IValue shard = split.attr(kRankAttribute, c10::IValue());
   std::optional<std::int64_t> rank;
   if (ranks_of(plan_) > 1 && (shard.isInt() || rank_from_environment())) {
@@ -206,6 +212,13 @@ void Engine::start_peers() {
   };
   const auto fault = [this](const std::string& text) { scheduler_->stop(std::make_exception_ptr(Error(text))); };
   const auto stall = [this] {
+    try {
+      if (const std::exception_ptr error = scheduler_->take_fault()) {
+        std::rethrow_exception(error);
+      }
+    } catch (const Error& error) {
+      peers_->report(fmt::format("on rank {}, {}", rank(), error.what()));
+    }
     const std::optional<std::size_t> stalled = scheduler_->stalled(Duration(options_.timeout));
     return stalled ? "it has been in " + name_of_segment(*stalled) : "";
   };
@@ -223,6 +236,7 @@ void Engine::submit(const Inputs& inputs, Reply reply) {
   }
   Inputs arguments = bind_example(loaded_->split, options_.method, inputs);
   arguments.erase(arguments.begin());
+  reply = oversize_notes_.add_to(std::move(reply), arguments, options_.micro_batches);
   if (options_.micro_batches > 1) {
     submit_in_batches(arguments, std::move(reply));
   } else {
@@ -271,8 +285,8 @@ void Engine::close() {
       format_seconds(options_.timeout));
   const std::string fault =
       shut_down(drained ? "the pipeline is closed\n  make a new one" : stuck, Duration(drained ? options_.timeout : 0));
-  if (const std::exception_ptr stall = scheduler_->take_stall()) {
-    std::rethrow_exception(stall);
+  if (const std::exception_ptr error = scheduler_->take_fault()) {
+    std::rethrow_exception(error);
   }
   if (!fault.empty() || !drained) {
     throw Error(fault.empty() ? stuck : fault);

@@ -6,6 +6,7 @@
 
 #include "plan/stage_run.h"
 #include "runtime/executor/batches.h"
+#include "runtime/executor/oversize.h"
 #include "runtime/executor/request.h"
 #include "support/immovable.h"
 
@@ -44,6 +45,7 @@ class Engine : Immovable {
 
   Plan plan_;
   PipelineOptions options_;
+  OversizeNotes oversize_notes_;
   std::shared_ptr<const LoadedPlan> loaded_;
   std::int64_t in_flight_ = 1;
   std::shared_ptr<Peers> peers_;  ///< Null in a single process.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/machine.h"
 #include "transform/split/relocate.h"
 
 namespace cleave {
@@ -44,7 +45,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
   }
   // The module may have been loaded with a map location, so its tensors say which devices are in use.
   const auto note = [&](c10::Device device) {
-    if (device.is_cuda() && std::ranges::count(loaded.with_streams, device) == 0) {
+    if (std::ranges::count(loaded.with_streams, device) == 0 && behaves_as_cuda(device)) {
       loaded.with_streams.push_back(device);
     }
   };

@@ -26,7 +26,7 @@ struct LoadedPlan {
   ExecutionPlan execution;
   std::int64_t rank = 0;
   std::vector<c10::Device> devices{};                          ///< The devices of this rank.
-  std::vector<c10::Device> with_streams{};                     ///< The CUDA devices that its weights are on.
+  std::vector<c10::Device> with_streams{};                     ///< Those of its weights, if they have streams.
   std::vector<std::vector<Replica>> replicas{};                ///< By segment. Other ranks' segments have none.
   std::vector<std::map<std::int64_t, Delivery>> deliveries{};  ///< By segment, and then by rank.
   std::vector<int> readers{};                                  ///< By slot: its reads by this rank's segments.

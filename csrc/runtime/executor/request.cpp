@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "frontend/machine.h"
 #include "ir/values.h"
 
 namespace cleave {
@@ -35,7 +36,7 @@ Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack
   std::vector<c10::Device> devices = loaded_->with_streams;
   for (const c10::IValue& argument : arguments_) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
-      if (tensor.is_cuda() && std::ranges::count(devices, tensor.device()) == 0) {
+      if (std::ranges::count(devices, tensor.device()) == 0 && behaves_as_cuda(tensor.device())) {
         Streams::current({tensor.device()}).finish();  // No segment has a stream on this device to wait on.
       }
     });
@@ -70,12 +71,7 @@ void Request::execute(std::size_t segment, const LoadedPlan::Replica& replica, j
   const bool takes_gradients = loaded_->execution.takes_gradients;
   const at::AutoGradMode grad_mode(takes_gradients && grad_mode_);
   const c10::MultiStreamGuard streams(replica.streams.all());
-  try {
-    replica.executor->run(stack);
-  } catch (...) {
-    replica.streams.finish();  // Kernels already queued must not overlap with the next request's.
-    throw;
-  }
+  replica.executor->run(stack);
   if (takes_gradients) {
     grad_mode_ = at::GradMode::is_enabled();
   }
@@ -130,7 +126,11 @@ void Request::run(std::int64_t request, std::size_t segment, std::size_t replica
     }
     outcome.events = streams.record();
   } catch (...) {
-    outcome.failure = {segment, std::current_exception()};
+    // This also waits for the kernels that were queued, which must not overlap with the next request's.
+    const std::exception_ptr fatal = streams.find_fatal_error();
+    outcome.failure = {segment, fatal ? fatal : std::current_exception()};
+    const std::scoped_lock lock(mutex_);
+    fatal_error_ = fatal_error_ ? fatal_error_ : fatal;
   }
   if (is_exit) {
     answer(outcome.failure.error ? c10::IValue() : std::move(stack.front()), outcome.failure.error);
@@ -166,7 +166,7 @@ void Request::accept(Message message) {
       if (at::Tensor& tensor = message.tensors[i];
           tensor.defined() && !is_hollow(tensor) && std::ranges::count(loaded_->devices, message.origins[i]) > 0) {
         const at::Tensor arrived = std::exchange(tensor, tensor.to(message.origins[i]));
-        if (arrived.is_cuda() && tensor.is_cuda() && !arrived.is_same(tensor)) {
+        if (!arrived.is_same(tensor) && behaves_as_cuda(arrived.device()) && behaves_as_cuda(tensor.device())) {
           Streams::current({tensor.device()}).finish();  // A copy between two GPUs returns before it has ended.
         }
       }
@@ -186,6 +186,11 @@ void Request::accept(Message message) {
 
 void Request::cancel(const std::exception_ptr& error) {
   answer({}, error);
+}
+
+std::exception_ptr Request::fatal_error() {
+  const std::scoped_lock lock(mutex_);
+  return fatal_error_;
 }
 
 void Request::answer(c10::IValue result, const std::exception_ptr& error) {

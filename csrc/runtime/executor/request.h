@@ -30,6 +30,7 @@ class Request final : public Job {
 
   void run(std::int64_t request, std::size_t segment, std::size_t replica) override;
   void cancel(const std::exception_ptr& error) override;
+  [[nodiscard]] std::exception_ptr fatal_error() override;
 
   /// Stores the outputs, or the failure, of a segment that ran on another rank.
   void accept(Message message);
@@ -55,6 +56,7 @@ class Request final : public Job {
   bool grad_mode_ = false;  ///< The caller's grad mode, then each segment's last. Used if the method takes gradients.
   std::mutex mutex_;
   Reply reply_;
+  std::exception_ptr fatal_error_;
   jit::Stack values_;  ///< By slot. A value is released when its last reader takes it.
   std::vector<int> readers_;
   std::vector<Outcome> outcomes_;

@@ -111,6 +111,32 @@ struct Scheduler::State {
     }
   }
 
+  void stop(const std::exception_ptr& error, bool is_fault) {
+    std::map<std::int64_t, Request> cancelled;
+    {
+      const std::scoped_lock lock(mutex);
+      if (std::exchange(stopped, true)) {
+        return;
+      }
+      refusal = error;
+      fault = is_fault ? error : nullptr;
+      cancelled.swap(requests);
+      for (std::vector<Counters>& segment : counters) {
+        for (Counters& own : segment) {
+          own.queued = 0;
+        }
+      }
+      for (auto& each : workers) {
+        each.second.wake.notify_one();
+      }
+      stopping.notify_all();
+      changed.notify_all();
+    }
+    for (const auto& each : cancelled) {
+      each.second.job->cancel(error);
+    }
+  }
+
   void work(Worker& worker) {
     std::unique_lock lock(mutex);
     while (true) {
@@ -126,6 +152,9 @@ struct Scheduler::State {
       worker.since = Clock::now();
       lock.unlock();
       job->run(request, segment, replica_of(request, segment));
+      if (const std::exception_ptr error = job->fatal_error()) {
+        stop(error, /*is_fault=*/true);
+      }
       lock.lock();
       const Clock::time_point now = Clock::now();
       own.busy += now - worker.since;
@@ -163,7 +192,7 @@ struct Scheduler::State {
   std::int64_t turn = 0;
   Clock::time_point progress;
   std::exception_ptr refusal;
-  std::exception_ptr stall;
+  std::exception_ptr fault;
   std::condition_variable stopping;
   bool stopped = false;
 };
@@ -240,29 +269,7 @@ bool Scheduler::drain(Duration patience) {
 }
 
 void Scheduler::stop(const std::exception_ptr& error) {
-  State& state = *state_;
-  std::map<std::int64_t, State::Request> cancelled;
-  {
-    const std::scoped_lock lock(state.mutex);
-    if (std::exchange(state.stopped, true)) {
-      return;
-    }
-    state.refusal = error;
-    cancelled.swap(state.requests);
-    for (std::vector<Counters>& segment : state.counters) {
-      for (Counters& own : segment) {
-        own.queued = 0;
-      }
-    }
-    for (auto& each : state.workers) {
-      each.second.wake.notify_one();
-    }
-    state.stopping.notify_all();
-    state.changed.notify_all();
-  }
-  for (const auto& each : cancelled) {
-    each.second.job->cancel(error);
-  }
+  state_->stop(error, /*is_fault=*/false);
 }
 
 void Scheduler::join(Duration patience) {
@@ -316,20 +323,16 @@ void Scheduler::stop_if_stalled(Duration patience, std::function<std::exception_
     while (!state_->stopping.wait_for(lock, patience / kLooksInATimeout, [&] { return state_->stopped; })) {
       lock.unlock();
       if (const std::optional<std::size_t> segment = stalled(patience)) {
-        const std::exception_ptr error = describe(*segment);
-        lock.lock();
-        state_->stall = error;
-        lock.unlock();
-        stop(error);
+        state_->stop(describe(*segment), /*is_fault=*/true);
       }
       lock.lock();
     }
   });
 }
 
-std::exception_ptr Scheduler::take_stall() {
+std::exception_ptr Scheduler::take_fault() {
   const std::scoped_lock lock(state_->mutex);
-  return std::exchange(state_->stall, nullptr);
+  return std::exchange(state_->fault, nullptr);
 }
 
 }  // namespace cleave

@@ -32,6 +32,9 @@ class Job : Immovable {
   /// Runs one segment, and must not throw. `replica` is the worker's index in the segment's `SegmentRule::workers`.
   virtual void run(std::int64_t request, std::size_t segment, std::size_t replica) = 0;
   virtual void cancel(const std::exception_ptr& error) = 0;
+
+  /// An error after which no request can succeed, or null. The scheduler asks after each segment, and stops if need be.
+  [[nodiscard]] virtual std::exception_ptr fatal_error() { return nullptr; }
 };
 
 struct Counters {
@@ -87,8 +90,8 @@ class Scheduler : Immovable {
   /// Starts a watchdog that calls `stop` with the error from `describe` if a segment runs longer than `patience`.
   void stop_if_stalled(Duration patience, std::function<std::exception_ptr(std::size_t segment)> describe);
 
-  /// Returns and clears the error with which the watchdog stopped the scheduler. Null if there is none.
-  std::exception_ptr take_stall();
+  /// Returns and clears the error with which the watchdog or a job stopped the scheduler. Null if there is none.
+  std::exception_ptr take_fault();
 
  private:
   struct State;

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "ir/values.h"
+#include "support/fail.h"
+#include "support/text.h"
 
 namespace cleave {
 
@@ -55,6 +57,21 @@ Events Streams::record() const {
 
 void Streams::finish() const {
   std::ranges::for_each(streams_, &c10::Stream::synchronize);
+}
+
+std::exception_ptr Streams::find_fatal_error() const {
+  for (const c10::Stream& stream : streams_) {
+    try {
+      stream.synchronize();
+    } catch (const std::exception& error) {
+      return std::make_exception_ptr(
+          Error(fmt::format("{} has failed for good, so the pipeline has stopped: {}\n  start the process again; an "
+                            "index out of range is "
+                            "the usual cause",
+                            stream.device().str(), root_cause(error.what()))));
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace cleave

@@ -9,11 +9,11 @@
 
 namespace cleave {
 
-/// CUDA events recorded after the work that a segment has queued. Null if it has no streams.
+/// Events recorded after the work that a segment has queued. Null if it has no streams.
 using Events = std::shared_ptr<const std::vector<c10::Event>>;
 
-/// One stream on each of a set of CUDA devices. A segment needs one per device, because a copy between two devices runs
-/// on the source device's stream. With no devices, every method does nothing.
+/// One stream on each of a set of devices that behave as CUDA's do. A segment needs one per device, because a copy
+/// between two devices runs on the source device's stream. With no devices, every method does nothing.
 class Streams {
  public:
   Streams() = default;
@@ -34,6 +34,9 @@ class Streams {
 
   /// Blocks the host until all work queued on these streams is done.
   void finish() const;
+
+  /// Like `finish`, but returns the error of a device that has failed for good, as after an assert in a kernel.
+  [[nodiscard]] std::exception_ptr find_fatal_error() const;
 
  private:
   std::vector<c10::Stream> streams_;

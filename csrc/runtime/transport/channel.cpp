@@ -7,6 +7,8 @@
 
 #include <cstring>
 
+#include "frontend/machine.h"
+
 namespace cleave {
 namespace {
 
@@ -27,7 +29,7 @@ std::int64_t numbers_for(std::size_t bytes) {
 
 const Streams& Channel::streams_on(c10::Device device) {
   if (!streams_) {
-    streams_ = device.is_cuda() ? Streams::fresh({device}, /*urgent=*/true) : Streams();
+    streams_ = behaves_as_cuda(device) ? Streams::fresh({device}, /*urgent=*/true) : Streams();
   }
   return *streams_;
 }
@@ -40,8 +42,9 @@ void Channel::carry(Way way, const at::Tensor& dense, bool by_device_backend) {
   check_open();
   std::vector<at::Tensor> flat{dense.as_strided({dense.numel()}, {1}).view(at::kByte)};  // NCCL lacks some dtypes.
   c10d::Backend& backend = by_device_backend ? *device_backend_.backend : *gloo_;
+  const int peer = backend.getSize() == 2 ? 1 - backend.getRank() : peer_;  // A group of two numbers its ranks anew.
   const c10::intrusive_ptr<c10d::Work> work =
-      way == Way::kOut ? backend.send(flat, peer_, 0) : backend.recv(flat, peer_, 0);
+      way == Way::kOut ? backend.send(flat, peer, 0) : backend.recv(flat, peer, 0);
   {
     const std::scoped_lock lock(mutex_);
     check_open();
@@ -49,7 +52,7 @@ void Channel::carry(Way way, const at::Tensor& dense, bool by_device_backend) {
     work_is_by_device_backend_ = by_device_backend;
   }
   TORCH_CHECK(dense.is_cpu() ? work->wait(kForever) : work->wait(), "the channel is closed");
-  if (dense.is_cuda()) {
+  if (behaves_as_cuda(dense.device())) {
     Streams::current({dense.device()}).finish();
   }
   const std::scoped_lock lock(mutex_);

@@ -46,14 +46,16 @@ class Rewriter {
                                              [](const MethodAnalysis& method) { return method.program.method; });
       if (planned != analysis.methods.end()) {
         reorder(analysis, *planned, layout_.placement.order);
-        const jit::Node* prologue_end = place(analysis, *planned, layout_.placement.device);
-        outline_stages(analysis, *planned, layout_.stages, prologue_end, *clone_._ivalue()->compilation_unit());
+        const auto [prologue_end, trailers] =
+            place(analysis, *planned, layout_.placement.device, layout_.placement.early);
+        outline_stages(analysis, *planned, layout_.stages, prologue_end, trailers,
+                       *clone_._ivalue()->compilation_unit());
         finish(*function, *planned);
         continue;
       }
       const Analysis other = analyze({prepare(module_, *function)}, {});
       reorder(other, other.methods[0], other.graph.top_level);
-      place(other, other.methods[0], follow_weights(other));
+      place(other, other.methods[0], follow_weights(other), {});
       finish(*function, other.methods[0]);
     }
     add_properties(clone_, module_);
@@ -114,8 +116,9 @@ class Rewriter {
     return labels;
   }
 
-  /// Inserts a method's transfers. Returns the end of the prologue that defines its device anchors.
-  const jit::Node* place(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels) {
+  /// Inserts a method's transfers. Returns the end of the prologue that defines its device anchors, and the trailers.
+  std::pair<const jit::Node*, Trailers> place(const Analysis& analysis, const MethodAnalysis& method,
+                                              const Labels& labels, const std::set<EarlySend>& early) {
     jit::Graph& graph = *method.program.graph;
     graph.inputs()[0]->setType(clone_.type());
     DeviceAnchors anchors(analysis, method, [&](DeviceId device) {
@@ -131,12 +134,12 @@ class Rewriter {
       }
     }
     const std::vector<std::pair<jit::Value*, jit::Value*>> hoisted = hoist_constants(method, anchors);
-    insert_transfers(analysis, method, labels, anchors);
+    Trailers trailers = insert_transfers(analysis, method, labels, early, anchors);
     for (const auto& [constant, attribute] : hoisted) {
       constant->replaceAllUsesWith(attribute);
     }
     unfold_generators(graph);
-    return anchors.prologue_end();
+    return {anchors.prologue_end(), std::move(trailers)};
   }
 
   /// Weights that are constants become attributes, or the executor would fold their devices into the code.

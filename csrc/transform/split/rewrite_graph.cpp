@@ -33,14 +33,15 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
       weights.emplace_back(source.copyable, device);
     }
   }
-  insert_transfers(consumed, method, layout.placement.device, anchors);
+  const Trailers trailers =
+      insert_transfers(consumed, method, layout.placement.device, layout.placement.early, anchors);
   for (const auto& [weight, device] : weights) {
     const jit::WithInsertPoint guard(anchors.prologue_end());
     jit::Value* copy = emit_cached_weight(weight, layout.devices[device]);
     weight->replaceAllUsesAfterNodeWith(copy->node(), copy);
   }
 
-  outline_stages(consumed, method, layout.stages, anchors.prologue_end(), unit);
+  outline_stages(consumed, method, layout.stages, anchors.prologue_end(), trailers, unit);
   jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.
   graph.lint();
   return method.program.graph;

@@ -10,14 +10,31 @@ namespace {
 
 class TransferInserter {
  public:
-  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels, DeviceAnchors& anchors)
-      : analysis_(analysis), method_(method), labels_(labels), anchors_(anchors), graph_(*method.program.graph) {
+  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                   const std::set<EarlySend>& early, DeviceAnchors& anchors)
+      : analysis_(analysis),
+        method_(method),
+        labels_(labels),
+        early_(early),
+        anchors_(anchors),
+        graph_(*method.program.graph) {
     places_[anchors.caller()] = anchors.caller();
   }
 
-  void run() {
+  Trailers run() && {
     visit(graph_.block());
     bypass_casts_of_none();
+    move_results();
+    return std::move(trailers_);
+  }
+
+ private:
+  struct Copy {
+    jit::Value* value;
+    const jit::Node* made_before;
+  };
+
+  void move_results() {
     const jit::WithInsertPoint guard(graph_.return_node());
     if (!method_.program.cache.empty()) {
       graph_.return_node()->replaceInput(0, result_beside_cache(graph_.outputs()[0]->node()));
@@ -28,12 +45,6 @@ class TransferInserter {
       graph_.return_node()->replaceInput(i, result_on_caller(graph_.outputs()[i]));
     }
   }
-
- private:
-  struct Copy {
-    jit::Value* value;
-    const jit::Node* made_before;
-  };
 
   void visit(jit::Block* block) {
     const std::vector<jit::Node*> nodes(block->nodes().begin(), block->nodes().end());
@@ -168,11 +179,29 @@ class TransferInserter {
     std::erase_if(copies,
                   [&](const Copy& copy) { return ancestor_in(user, copy.made_before->owningBlock()) == nullptr; });
     if (copies.empty() || !copy_holds(method_, value, copies.back().made_before, user)) {
-      jit::Node* point = transfer_point(method_, value, user);
-      const jit::WithInsertPoint guard(start_of(point));
-      copies.push_back({move(value, anchor), point});
+      if (is_sent_early(value, user)) {
+        jit::Node*& last = trailers_.try_emplace(value->node(), value->node()).first->second;
+        const jit::WithInsertPoint guard(last->next());
+        copies.push_back({move(value, anchor), value->node()});
+        last = copies.back().value->node();
+      } else {
+        jit::Node* point = transfer_point(method_, value, user);
+        const jit::WithInsertPoint guard(start_of(point));
+        copies.push_back({move(value, anchor), point});
+      }
     }
     return copies.back().value;
+  }
+
+  /// Whether the plan sends a value to `user` as soon as it is made, and that copy is sure to stay up to date.
+  [[nodiscard]] bool is_sent_early(const jit::Value* value, const jit::Node* user) const {
+    const auto maker = analysis_.task_of.find(value->node());
+    if (maker == analysis_.task_of.end() || !early_.contains({maker->second, labels_[analysis_.task_of.at(user)]})) {
+      return false;
+    }
+    const Effect& effect = method_.effects.of.at(value->node());
+    return effect.kind == TaskKind::kCompute && is_tensor(value->type()) && method_.copies.autograd_events.empty() &&
+           !method_.effects.takes_gradients && !method_.aliases.is_written_after(value, effect.position);
   }
 
   bool must_go_to_caller(const jit::Value* result) {
@@ -298,11 +327,13 @@ class TransferInserter {
   const Analysis& analysis_;
   const MethodAnalysis& method_;
   const Labels& labels_;
+  const std::set<EarlySend>& early_;
   DeviceAnchors& anchors_;
   jit::Graph& graph_;
   std::unordered_map<const jit::Value*, jit::Value*> places_;
   std::map<std::pair<const jit::Value*, const jit::Value*>, std::vector<Copy>> copies_;
   std::unordered_map<const jit::Value*, jit::Value*> results_;
+  Trailers trailers_;
 };
 
 }  // namespace
@@ -338,9 +369,9 @@ jit::Value* DeviceAnchors::anchor_of(const jit::Value* weight) {
   return found == weights_.end() ? nullptr : anchor(found->second);
 }
 
-void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                      DeviceAnchors& anchors) {
-  TransferInserter(analysis, method, labels, anchors).run();
+Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                          const std::set<EarlySend>& early, DeviceAnchors& anchors) {
+  return TransferInserter(analysis, method, labels, early, anchors).run();
 }
 
 }  // namespace cleave

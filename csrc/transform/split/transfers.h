@@ -6,7 +6,7 @@
 #include <map>
 
 #include "frontend/analysis.h"
-#include "graph/placement.h"
+#include "transform/split/stages.h"
 
 namespace cleave {
 
@@ -43,8 +43,10 @@ class DeviceAnchors {
 ///
 /// An operator that needs a tensor's own storage runs wherever that tensor is. So any labels give the original's
 /// results; the planner's constraints only make that place the planned one.
-void insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                      DeviceAnchors& anchors);
+///
+/// Transfers stand before their readers, except those in `early`, which follow their makers.
+Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
+                          const std::set<EarlySend>& early, DeviceAnchors& anchors);
 
 /// Like `emit_move`, but tensors of `value` that share a storage also share one on `device`. The code is plain
 /// TorchScript, so the split still loads without Cleave.
