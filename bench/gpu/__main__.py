@@ -35,13 +35,24 @@ def tests(options: argparse.Namespace) -> dict[str, Any]:
     return {"passed": done.returncode == 0 and bool(passed) and all(passed.values()), "tests": passed}
 
 
+def points(options: argparse.Namespace) -> dict[str, Any]:
+    from gpu import points  # It imports torch_cleave, which has only now been built.
+
+    return points.check(options.device)
+
+
 def models(options: argparse.Namespace) -> dict[str, Any]:
-    from gpu import splitting  # It imports torch_cleave, which has only now been built.
+    from gpu import splitting
 
-    return splitting.check(options.model or list(MODELS), options.device, options.batch, options.reserve)
+    return splitting.check(options.model or list(MODELS), options.device, options.batch, options.reserve * 2**20)
 
 
-STEPS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {"build": build, "tests": tests, "models": models}
+STEPS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
+    "build": build,
+    "tests": tests,
+    "points": points,
+    "models": models,
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -51,7 +62,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, help="where the figures go; by default gpu.json in the build folder")
     parser.add_argument("--model", action="append", choices=MODELS, help="one for each model; by default all")
     parser.add_argument("--batch", type=int, default=2, help="the rows of each model's input")
-    parser.add_argument("--reserve", help="the part of each cap that the plan leaves free, such as 64MiB")
+    parser.add_argument("--reserve", type=int, default=64, help="the MiB of each cap that are for cuBLAS and cuDNN")
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := [step for step in options.steps if step not in STEPS]:
@@ -64,13 +75,14 @@ def parse_options() -> argparse.Namespace:
             f"torch {torch.__version__} sees no {options.device}\n"
             "  put a python3 with a CUDA build of torch first on PATH, or try the checks with --device sim:0"
         )
-    if options.batch < 1:
-        parser.error("--batch must be at least 1")
+    if options.batch < 1 or options.reserve < 0:
+        parser.error("--batch must be at least 1, and --reserve at least 0")
     return options
 
 
 def main() -> int:
     options = parse_options()
+    os.environ["CLEAVE_SIM_MODE"] = "cuda"
     path = options.json or options.build / "gpu.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     hardware = torch.cuda.get_device_name(options.device) if options.device.startswith("cuda") else "simulated"

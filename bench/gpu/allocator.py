@@ -5,33 +5,26 @@ import importlib
 import torch
 
 
-class CudaAllocator:
-    def __init__(self, index: int) -> None:
-        self.index = index
+class Allocator:
+    def __init__(self, device: str) -> None:
+        kind, index = device.split(":")
+        self.index = int(index)
+        # The import registers a backend, which CUDA runs omit.
+        self.sim = importlib.import_module("torch_cleave.sim") if kind == "sim" else None
 
     def set_cap(self, size: int) -> None:
-        """The cap is on the segments that the allocator reserves. The context lies outside it."""
-        total = torch.cuda.mem_get_info(self.index)[1]
-        torch.cuda.set_per_process_memory_fraction(size / total, self.index)
+        """The cap is on the segments that the allocator reserves. CUDA's context lies outside it."""
+        if self.sim:
+            self.sim.set_memory(self.index, size)
+        else:
+            torch.cuda.set_per_process_memory_fraction(size / torch.cuda.mem_get_info(self.index)[1], self.index)
 
     def peaks(self) -> tuple[int, int]:
         """The most bytes that tensors held, and that the allocator reserved."""
-        return torch.cuda.max_memory_allocated(self.index), torch.cuda.max_memory_reserved(self.index)
+        return torch.accelerator.max_memory_allocated(self.index), torch.accelerator.max_memory_reserved(self.index)
 
-
-class SimulatedAllocator:
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.sim = importlib.import_module("torch_cleave.sim")  # The import registers a backend, which CUDA runs omit.
-
-    def set_cap(self, size: int) -> None:
-        self.sim.set_memory(self.index, size)
-
-    def peaks(self) -> tuple[int, int]:
-        """It reserves only what tensors hold."""
-        return self.sim.peak_bytes(self.index), self.sim.peak_bytes(self.index)
-
-
-def allocator_of(device: str) -> CudaAllocator | SimulatedAllocator:
-    kind, index = device.split(":")
-    return CudaAllocator(int(index)) if kind == "cuda" else SimulatedAllocator(int(index))
+    def start_over(self) -> tuple[int, int]:
+        """Gives back unused segments, and resets the peaks. Returns them."""
+        torch.accelerator.empty_cache()
+        torch.accelerator.reset_peak_memory_stats(self.index)
+        return self.peaks()

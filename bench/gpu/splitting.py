@@ -12,10 +12,10 @@ import torch_cleave
 import torchscript
 
 from gpu import models
-from gpu.allocator import allocator_of
+from gpu.allocator import Allocator
 from gpu.isolation import STEP_SECONDS, run_isolated
 
-SHARE = 0.6  # The cap, as a share of the model's peak on the device alone.
+SHARE = 0.6  # The cap, as a share of the model's peak on the device alone. The reserve comes on top.
 TOLERANCE = 1e-3  # Of the largest result.
 WARM_UPS = 3  # The executor optimises over its first calls.
 TIMED_CALLS = 3
@@ -29,16 +29,14 @@ def use_full_precision() -> None:
 
 
 @torch.no_grad()
-def write_split(name: str, device: str, batch: int, reserve: str | None, folder: Path) -> dict[str, Any]:
+def write_split(name: str, device: str, batch: int, reserve: int, folder: Path) -> dict[str, Any]:
     """Writes split.pt, and call.pt with the example and the eager model's result. Returns the plan's figures."""
     use_full_precision()
     model, example = models.make(name, batch)
     torch.save((example, model(*example)), folder / "call.pt")
     traced = torchscript.trace(model, example, check_trace=False)
-    cap = int(SHARE * torch_cleave.plan(traced, example, devices=[f"{device}=1TiB"]).devices[0]["peak_bytes"])
-    capped: torch_cleave.Device = {"device": device, "memory": cap}
-    if reserve is not None:
-        capped["reserve"] = reserve
+    cap = reserve + int(SHARE * torch_cleave.plan(traced, example, devices=[f"{device}=1TiB"]).devices[0]["peak_bytes"])
+    capped: torch_cleave.Device = {"device": device, "memory": cap, "reserve": reserve, "segments": True}
     profile = torch_cleave.profile(traced, example, devices=[device, "cpu"])
     plan = torch_cleave.plan(traced, example, devices=[capped, "cpu"], profile=profile)
     torch_cleave.save(traced, folder / "split.pt", plan)
@@ -55,7 +53,7 @@ def write_split(name: str, device: str, batch: int, reserve: str | None, folder:
 def run_split(device: str, cap: int | None, folder: Path) -> dict[str, Any]:
     """Loads the split and calls it. The peaks include the loading."""
     use_full_precision()
-    allocator = allocator_of(device)
+    allocator = Allocator(device)
     if cap is not None:
         allocator.set_cap(cap)
     example, expected = torch.load(folder / "call.pt")
@@ -115,7 +113,7 @@ def print_row(name: str, figures: dict[str, Any]) -> None:
         print(f"{name:14}FAILED: {fault}", flush=True)
 
 
-def check(names: list[str], device: str, batch: int, reserve: str | None) -> dict[str, Any]:
+def check(names: list[str], device: str, batch: int, reserve: int) -> dict[str, Any]:
     deadline = time.monotonic() + STEP_SECONDS
     print("model         stages    cap MiB    planned  allocated   reserved  difference  predicted ms   measured ms")
     results: dict[str, Any] = {}

@@ -172,6 +172,12 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
   }
 }
 
+void MemoryTracker::send_early(ValueId value, const Step& reader, DeviceId device) {
+  if (home_[root(value)] != kNoBuffer) {  // A view that runs beside its base counts as made by the base's maker.
+    read(value, reader, device);
+  }
+}
+
 void MemoryTracker::run_step(const Step& step, DeviceId device) {
   const Task& task = graph_.tasks[step.task];
   // A result waits on its device for the method's exit, which is glue that has no operator and makes nothing.
@@ -234,7 +240,7 @@ void MemoryTracker::read(ValueId value, const Step& step, DeviceId device) {
   set_copies(value, allocate(device, sent.bytes, copies_[value]));
   transfers_.push_back({value, source, step.task});
   need_workspace(device, sent.strided && devices_.is_like_cuda(device) ? sent.bytes : 0);
-  if (sent.strided && devices_.is_like_cuda(source)) {
+  if (sent.lazy || (sent.strided && devices_.is_like_cuda(source))) {
     need_workspace(source, sent.bytes);
   }
 }

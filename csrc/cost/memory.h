@@ -56,8 +56,8 @@ class MemoryTracker {
   /// Runs the next task of the order. It and its descendants must be labelled.
   void run(TaskId task, const Labels& labels);
 
-  /// Makes the copy that `reader` will need of a value now, ahead of that step.
-  void send_early(ValueId value, const Step& reader, DeviceId device) { read(value, reader, device); }
+  /// Makes the copy that `reader` will need of a value now, ahead of that step, if the value exists yet.
+  void send_early(ValueId value, const Step& reader, DeviceId device);
 
   [[nodiscard]] const Totals& totals(DeviceId device) const { return totals_[device]; }
   [[nodiscard]] const std::vector<Transfer>& transfers() const { return transfers_; }

@@ -40,15 +40,19 @@ bool is_for_the_host(std::string_view name) {
          name.starts_with("fbgemm_");
 }
 
-/// The kernels that the host has for integers, and CUDA only for floating point.
-bool needs_floating_point(std::string_view name) {
+/// Whether the host has a kernel for this dtype, and CUDA has none. PyTorch's OpInfo database lists these.
+bool lacks_dtype(std::string_view name, c10::ScalarType dtype) {
   // clang-format off
-  static const Names kNames{
+  static const Names kNoIntegers{
       "mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "addbmm_", "addmv", "addmv_", "dot", "vdot",
       "convolution", "_convolution", "avg_pool2d", "avg_pool3d", "max_pool2d_with_indices", "max_pool3d_with_indices",
       "upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"};
   // clang-format on
-  return kNames.contains(name);
+  static const Names kNoHalves{"igamma", "igamma_", "igammac", "igammac_", "angle", "histc"};
+  if (c10::isIntegralType(dtype, /*includeBool=*/true)) {
+    return kNoIntegers.contains(name) || (dtype == c10::kBool && name.starts_with("scatter_reduce"));
+  }
+  return (dtype == c10::kHalf || dtype == c10::kBFloat16) && kNoHalves.contains(name);
 }
 
 }  // namespace
@@ -64,9 +68,8 @@ bool has_kernel(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argume
   if (is_for_the_host(own) || (torch_has_cuda() && !is_registered && op.hasKernelForDispatchKey(DispatchKey::CPU))) {
     return false;
   }
-  const bool on_integers = !arguments.empty() && arguments[0].isTensor() && arguments[0].toTensor().defined() &&
-                           c10::isIntegralType(arguments[0].toTensor().scalar_type(), /*includeBool=*/true);
-  return !(on_integers && needs_floating_point(own));
+  const bool has_dtype = !arguments.empty() && arguments[0].isTensor() && arguments[0].toTensor().defined();
+  return !has_dtype || !lacks_dtype(own, arguments[0].toTensor().scalar_type());
 }
 
 bool is_only_for_cuda(const c10::OperatorHandle& op) {

@@ -82,7 +82,9 @@ struct Value {
   /// or was written to since its last transfer, because it is then sent again, and so has copies of its own.
   ValueId same_as = kNone<ValueId>;
   bool retained = false;  ///< The module keeps it for the next call.
-  bool strided = false;   ///< Its elements have gaps or overlap, so CUDA packs them before it copies them.
+  bool lazy =
+      false;  ///< It is conjugated or negated by a flag, which its source resolves in a copy before it sends it.
+  bool strided = false;  ///< Its elements have gaps or overlap, so CUDA packs them before it copies them.
   /// For inputs with other strides or other data, a view may be a copy instead, and a copy a view, or larger. The plan
   /// has room for both forms.
   Bytes other_storage = 0;

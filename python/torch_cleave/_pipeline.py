@@ -182,7 +182,7 @@ class Pipeline:
             return self._replies.last_trace
 
     def close(self) -> None:
-        """Waits for the requests under way, or on another rank for rank 0 to close. Raises if a rank or a device fails."""
+        """Waits for the requests under way, or on another rank for rank 0 to close. Raises after a fatal error."""
         if self._replies.is_forked():
             return
         try:

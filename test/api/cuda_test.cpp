@@ -41,7 +41,8 @@ TEST_F(Cuda, GetsAReserveUnlessOneIsGiven) {
 TEST_F(Cuda, HoldsItsShareAndTheHostTheRest) {
   const Module module = script("def forward(self, x: Tensor):\n  return torch.tanh(x * self.a) * self.b\n",
                                {{"a", normal({1 << 20}, 1)}, {"b", normal({1 << 20}, 2)}});
-  const Module result = split(module, {normal({1 << 20})}, {.devices = {device(name, "13MiB"), device("cpu")}});
+  const Module result = split(module, {normal({1 << 20})},
+                              {.devices = {{.device = name, .memory = 13 << 20, .segments = false}, device("cpu")}});
   EXPECT_EQ(result.attr("a").toTensor().device(), gpu);
   EXPECT_TRUE(result.attr("b").toTensor().is_cpu());
   c10::getDeviceAllocator(gpu.type())->resetPeakStats(gpu.index());

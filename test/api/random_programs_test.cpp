@@ -34,8 +34,10 @@ TEST(RandomPrograms, AnyPlacementStaysWithinItsPlanInBothModes) {
       const RandomProgram program = random_program(seed);
       SCOPED_TRACE("seed " + std::to_string(seed) + (mode == sim::Mode::kCuda ? ", CUDA mode\n" : "\n") +
                    program.source);
-      const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
-      EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
+      EXPECT_NO_THROW({
+        const Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
+        EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
+      });
     }
   }
 }

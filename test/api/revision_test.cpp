@@ -65,7 +65,6 @@ TEST(Revision, ARandomEditIsFollowedAndEqualsTheUnsplitModuleOrIsRefused) {
     }
     const auto make_split = [&] { return cleave::apply(program.module(), revised); };
     EXPECT_TRUE(behaves_alike([&] { return program.module(); }, make_split, program.calls));
-    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
     EXPECT_TRUE(stays_within(module, revised, example));
   }
   EXPECT_GT(4 * followed, seeds(100).size());

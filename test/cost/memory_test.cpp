@@ -72,7 +72,7 @@ TEST(Memory, ATiedWeightCountsOnceAndIsSentToOtherDevices) {
 TEST(Memory, CudaRoundsEachAllocationUp) {
   GraphBuilder builder(1);
   const TaskGraph graph = builder.finish({builder.op({GraphBuilder::input()}, 513, /*weight=*/4)});
-  const Devices devices({device("cuda:0", "1GiB")}, "cpu");
+  const Devices devices({device("cuda:0", "64MiB")}, "cpu");
   EXPECT_EQ(exact_memory(graph, devices, placed(graph, devices, {0})).memory[kFirst].peak, 512 + 1024 + 512);
 }
 

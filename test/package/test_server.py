@@ -92,6 +92,21 @@ def request(x=((1, 2, 3, 4.5),), ids=(1,), **changes):
     return {"inputs": [first, {"name": "ids", "datatype": "INT64", "shape": [len(ids)], "data": ids}]}
 
 
+def test_a_device_that_fails_for_good_ends_the_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLEAVE_SIM_MODE", "cuda")
+    with Server(tmp_path) as server:
+        assert server.ask(INFER, request())[0] == 200
+        probe = http.client.HTTPConnection(server.address, timeout=120)
+        probe.connect()
+        status, answer, _ = server.ask(INFER, request(ids=(99,)))
+        assert status == 503 and "sim:0 has failed for good" in answer["error"]
+        with contextlib.suppress(ConnectionError):  # It may have stopped listening already.
+            probe.request("GET", "/v2/health/ready")
+            assert probe.getresponse().status == 503
+        probe.close()
+        assert server.process.wait(timeout=120) == 1
+
+
 def test_health_and_metadata(server):
     assert server.address.startswith("127.0.0.1:")
     assert [server.ask(path)[0] for path in ["/v2/health/live", "/v2/health/ready", "/v2/models/model/ready"]] == [

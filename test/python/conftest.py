@@ -12,5 +12,7 @@ def clean_devices():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+    torch_cleave.sim.set_mode("plain")
+    torch_cleave.sim.set_link(None)
     for index in range(3):
         torch_cleave.sim.set_memory(index, None)

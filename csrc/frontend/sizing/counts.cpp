@@ -124,7 +124,7 @@ std::optional<std::int64_t> select_first(const c10::OperatorHandle& op, Stack& s
   } else if (name == "aten::index" && stack[1].isList()) {
     const std::optional<std::int64_t> count = replace_masks(stack[1], choice);
     if (count) {
-      stack = {at::index(input, stack[1].toOptionalTensorList())};
+      stack = {at::index(input, stack[1].to<Indices>())};
     }
     return count;
   } else {

@@ -116,7 +116,6 @@ bool merge_run(const MethodAnalysis& method, const TaskGraph& other, TaskGraph& 
   for (const Step& from : steps_of(method, other)) {
     Step& to = graph.steps[at++];
     to.workspace = std::max(to.workspace, from.workspace);
-    to.cuda_workspace = std::max(to.cuda_workspace, from.cuda_workspace);
   }
   return true;
 }

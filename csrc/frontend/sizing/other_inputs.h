@@ -14,6 +14,7 @@ namespace cleave {
 std::vector<Inputs> in_other_layouts(const MethodAnalysis& method, const Inputs& example, bool with_data);
 
 /// Gives `graph` room for all that `other` needs, if a method takes the same steps in both. Returns whether it does.
+/// `cuda_workspace` stays as it is: an argument whose last stride is not 1 would else rule out all fused attention.
 bool merge_run(const MethodAnalysis& method, const TaskGraph& other, TaskGraph& graph);
 
 }  // namespace cleave

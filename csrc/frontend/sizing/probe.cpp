@@ -139,6 +139,19 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
   probe.seen.flops += cost.flops;
 }
 
+void run_composite(const c10::OperatorHandle& op, DispatchKey key, Stack& stack, Probe& probe) {
+  const std::string& name = op.operator_name().name;
+  if (name == "aten::_linalg_check_errors") {  // It skips meta tensors, and otherwise starts like this.
+    static_cast<void>(torch::jit::last(stack, op.schema().arguments().size())[0].toTensor().any());
+  }
+  op.callBoxedForDispatchKey(key, stack);
+  // On the host alone, this allocates behind the dispatcher's back.
+  if (const at::Tensor made = name == "aten::scalar_tensor" ? stack.back().toTensor() : at::Tensor();
+      made.defined() && made.is_cpu()) {
+    probe.seen.allocations.emplace_back(made.storage().getWeakStorageImpl(), made.storage().nbytes());
+  }
+}
+
 /// The bytes of the copies that the dispatcher makes for an operator which cannot take a lazily conjugated or negated
 /// tensor as it is.
 Bytes resolved_copies(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
@@ -170,7 +183,7 @@ void intercept(const c10::OperatorHandle& op, Stack* stack) {
     probe.resolved = std::max(outer, resolved_copies(op, arguments));
   }
   if (key && all_plain && (!probe.options.with_autograd || key == DispatchKey::CompositeImplicitAutograd)) {
-    op.callBoxedForDispatchKey(*key, *stack);
+    run_composite(op, *key, *stack, probe);
     return;
   }
   Stack own(std::make_move_iterator(stack->begin() + first), std::make_move_iterator(stack->end()));

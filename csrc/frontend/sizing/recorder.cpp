@@ -38,6 +38,7 @@ ValueId Recorder::rename(const at::Tensor& tensor) {
                             .bytes = dense_bytes(tensor),
                             .weight = known.weight,
                             .same_as = root,
+                            .lazy = tensor.is_conj() || tensor.is_neg(),
                             .strided = is_plain(tensor) && !tensor.is_non_overlapping_and_dense()});
 }
 

@@ -196,7 +196,11 @@ void multi_head_attention(const Op& /*op*/, Stack& stack) {
 
 /// `select_first` has replaced any mask.
 void index(const Op& /*op*/, Stack& stack) {
-  stack = {at::index(stack[0].toTensor(), stack[1].toOptionalTensorList())};
+  c10::List<std::optional<at::Tensor>> indices;
+  for (const c10::IValue& item : stack[1].toListRef()) {
+    indices.push_back(item.toOptional<at::Tensor>());
+  }
+  stack = {at::index(stack[0].toTensor(), indices)};
 }
 
 using Rule = void (*)(const Op&, Stack&);

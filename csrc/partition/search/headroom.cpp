@@ -8,8 +8,8 @@ namespace cleave {
 namespace {
 
 constexpr std::size_t kMostNodesToEvenOut = 50'000;
-constexpr int kMostBisections = 6;
-constexpr double kEvenEnough = 0.02;
+constexpr int kMostBisections = 7;
+constexpr double kEvenEnough = 0.005;
 
 /// How full a solution leaves its devices with a limit, as shares of their capacities.
 struct Fill {

@@ -7,7 +7,7 @@
 #include "ir/builder.h"
 #include "ir/outline.h"
 #include "ir/passes.h"
-#include "transform/split/products.h"
+#include "transform/split/executor.h"
 
 namespace cleave {
 namespace {
@@ -88,6 +88,7 @@ void reorder(const Analysis& analysis, const MethodAnalysis& method, const std::
 
 void outline_stages(const Analysis& analysis, const MethodAnalysis& method, const std::vector<Stage>& stages,
                     const jit::Node* prologue_end, const Trailers& trailers, jit::CompilationUnit& unit) {
+  keep_loops_rolled(method);
   std::unordered_set<const jit::Node*> ends{prologue_end};
   for (const auto& [maker, last] : trailers) {
     ends.insert(last);
@@ -110,10 +111,10 @@ void outline_stages(const Analysis& analysis, const MethodAnalysis& method, cons
     }
     spans.emplace_back(&stage, std::move(nodes));
   }
-  const bool may_be_batched = has_products_to_batch(*method.program.graph);
+  const bool may_be_joined = has_products_to_join(*method.program.graph);
   for (const auto& [stage, nodes] : spans) {
     const std::shared_ptr<jit::Graph> code = outline("__torch__.cleave." + stage->name, nodes, unit);
-    if (may_be_batched) {
+    if (may_be_joined) {
       keep_products_apart(*code);
     }
     std::size_t parts = 0;
