@@ -150,8 +150,8 @@ def early_send(device: str) -> Figures:
             start = time.perf_counter()
             results.append(split(inputs).item())
             figures[name] = time.perf_counter() - start
-    plan = torch_cleave.plan_of(split)
-    assert plan is not None and any(each.get("early") for each in plan.transfers), "no tensor is sent early"
+    kinds = [node.kind() for node in split.inlined_graph.nodes()]
+    assert "aten::to" in kinds[kinds.index("aten::relu") : kinds.index("aten::matmul")], "the copy is started late"
     assert_close(results[-1], results[0], rtol=1e-3, atol=1e-3)
     if device.startswith("cuda"):  # Simulated devices share the host's cores.
         assert figures["two_devices_seconds"] < 0.75 * figures["one_device_seconds"], f"they do not overlap: {figures}"

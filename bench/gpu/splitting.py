@@ -37,7 +37,8 @@ def write_split(name: str, device: str, batch: int, reserve: int, folder: Path) 
     traced = torchscript.trace(model, example, check_trace=False)
     cap = reserve + int(SHARE * torch_cleave.plan(traced, example, devices=[f"{device}=1TiB"]).devices[0]["peak_bytes"])
     capped: torch_cleave.Device = {"device": device, "memory": cap, "reserve": reserve, "segments": True}
-    profile = torch_cleave.profile(traced, example, devices=[device, "cpu"])
+    # By a profile, a simulated device is slower than the host, and would get next to nothing.
+    profile = torch_cleave.profile(traced, example, devices=[device, "cpu"]) if device.startswith("cuda") else None
     plan = torch_cleave.plan(traced, example, devices=[capped, "cpu"], profile=profile)
     torch_cleave.save(traced, folder / "split.pt", plan)
     return {

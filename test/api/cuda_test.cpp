@@ -57,6 +57,7 @@ TEST_F(Cuda, RunsRandomProgramsAsTheHostDoes) {
     Plan plan = scattered_plan(program.module(), program.calls[0], 2, seed);
     plan.devices[0].device = name;
     plan.devices[1].device = "cpu";
+    plan = revise(program.module(), plan, program.calls[0]);
     EXPECT_TRUE(behaves_alike(program.module(), cleave::apply(program.module(), plan), program.calls));
   }
 }
