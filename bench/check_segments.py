@@ -18,7 +18,7 @@ from torch_cleave import sim
 
 SHARE = 0.6
 DEVICES = 3
-LAST_SEGMENTS = 22 * 2**20  # Each device that is used has one of 2 MiB and one of 20 MiB that may be partly filled.
+LAST_SEGMENTS = 44 * 2**20  # What each device that is used may lose in partly filled segments.
 
 
 def plan_capped(module: Any, inputs: tuple[Any, ...]) -> torch_cleave.Plan:

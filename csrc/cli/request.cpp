@@ -214,8 +214,9 @@ c10::IValue call(const jit::Module& module, const std::string& method, const Inp
   } catch (const std::exception& error) {
     const std::string cause = root_cause(error.what());
     fail("{} fails on {}: {}\n  {}", label, describe(c10::ivalue::Tuple::create(inputs)), cause,
-         cause.find("out of memory") == std::string::npos ? "give inputs with shapes and dtypes that the model takes"
-                                                          : "plan with the largest inputs that the model will get");
+         says_out_of_memory(cause)
+             ? "a plan holds no inputs larger than its example; plan with the largest inputs that the model will get"
+             : "give inputs with shapes and dtypes that the model takes");
   }
 }
 

@@ -57,7 +57,8 @@ ExactMemory memory_without_copies(const TaskGraph& graph, const Devices& devices
       MemoryUse& use = result.memory[id];
       use.segments = whole.totals[id].peak() - use.peak;
       use.peak += use.segments;
-      use.waiting = whole.totals[id].waiting + (devices.has_segments(id) ? whole.totals[id].waiting / 2 : 0);
+      use.waiting = whole.totals[id].waiting;
+      use.waiting += devices.has_segments(id) ? cuda::fragments(use.waiting) : 0;
     }
     return result;
   }
@@ -175,6 +176,7 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
 void MemoryTracker::send_early(ValueId value, const Step& reader, DeviceId device) {
   if (home_[root(value)] != kNoBuffer) {  // A view that runs beside its base counts as made by the base's maker.
     read(value, reader, device);
+    totals_[device].sent_early += graph_.values[value].bytes;
   }
 }
 

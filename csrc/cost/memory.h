@@ -32,11 +32,18 @@ class MemoryTracker {
     Bytes most_live = 0;
     Bytes waiting = 0;  ///< The most that was live at a moment when execution moved to another device.
     Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
+    Bytes sent_early = 0;
     bool has_segments = false;
 
-    [[nodiscard]] Bytes held() const { return weights + retained + most_live + queued; }
-    [[nodiscard]] Bytes fragments() const { return has_segments ? cuda::fragments(held(), held() - weights) : 0; }
-    [[nodiscard]] Bytes peak() const { return held() + fragments(); }
+    [[nodiscard]] Bytes changing() const { return retained + most_live + queued; }
+    /// The room that segments lose beyond each block's share. In a pipeline, the weights, the device's own stages and
+    /// the stages that send to it early each have a stream of their own.
+    [[nodiscard]] Bytes fragments() const {
+      return has_segments ? cuda::last_segments(weights) + cuda::last_segments(changing()) +
+                                cuda::last_segments(sent_early) + cuda::fragments(changing())
+                          : 0;
+    }
+    [[nodiscard]] Bytes peak() const { return weights + changing() + fragments(); }
   };
 
   struct Mark {

@@ -60,8 +60,8 @@ Analysis analyze_again(Analysis stale);
 /// so a plan outlives fine-tuning.
 std::string fingerprint(const Analysis& analysis);
 
-/// A hash of the settings that `fingerprint` leaves out, and that sizes may depend on: floats, flags, texts, numbers
-/// that are attributes or that only reach an operator through arithmetic, and the weights' layouts.
+/// A hash of the settings that `fingerprint` leaves out, and that sizes may depend on: scale factors, flags, texts,
+/// numbers that are attributes or that only reach an operator through arithmetic, and the weights' layouts.
 std::string hash_of_constants(const Analysis& analysis);
 
 /// The values that a node and its descendants use, and that are defined outside it. Argument lists are seen through.

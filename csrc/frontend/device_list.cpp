@@ -23,6 +23,9 @@ std::vector<Device> expand_auto(const Device& entry) {
     device.memory = free && entry.memory ? std::min(free, entry.memory) : std::max(free, entry.memory);
     if (!entry.reserve && !entry.memory) {
       device.reserve = usual_reserve(found, free.value_or(0));
+      if (found.is_cuda()) {
+        device.segments = entry.segments.value_or(true);
+      }
     }
     if (device.memory && *device.memory <= device.reserve.value_or(0)) {
       devices.pop_back();
@@ -108,6 +111,9 @@ Config with_memory_reported(Config config) {
       device.segments = device.segments.value_or(true);
     }
     if (!device.memory && device.rank == 0) {
+      if (actual.is_cuda()) {  // However little it has free, that is no budget for tensors.
+        device.segments = device.segments.value_or(true);
+      }
       device.memory = reported_memory(actual);
       device.reserve = device.reserve.value_or(usual_reserve(actual, device.memory.value_or(0)));
     }

@@ -87,19 +87,21 @@ void note_form(const Json& json, ArgumentForm& form) {
   }
 }
 
-double count_elements(const Json& json) {
-  double count = 0;
+void count_elements(const Json& json, std::vector<std::int64_t>& counts) {
+  constexpr double kMost = 1e18;  // An edited outline may have any number.
   if (json.is_object() && json.contains("shape")) {
-    count = 1;
+    double count = 1;
     for (const Json& size : json["shape"]) {
-      count *= size.is_number() ? size.get<double>() : 0;
+      count = std::clamp(count * (size.is_number() ? size.get<double>() : 0), 0.0, kMost);
     }
+    counts.push_back(static_cast<std::int64_t>(count));
+  } else if (json.is_object() && json.contains("host_only")) {
+    counts.push_back(INT64_MAX);
   } else if (json.is_structured()) {
     for (const Json& item : json) {
-      count += count_elements(item);
+      count_elements(item, counts);
     }
   }
-  return count;
 }
 
 at::Tensor stand_in_tensor(const JsonView& json) {
@@ -177,9 +179,10 @@ Inputs stand_in_example(const std::string& outline) {
   return list_of(stand_in)({document, "arguments"});
 }
 
-std::int64_t elements_in(const std::string& outline) {
-  constexpr double kMost = 1e14;  // An edited outline may have any number.
-  return static_cast<std::int64_t>(std::clamp(count_elements(parse_json(outline, "example")), 0.0, kMost));
+std::vector<std::int64_t> elements_in(const std::string& outline) {
+  std::vector<std::int64_t> counts;
+  count_elements(parse_json(outline, "example"), counts);
+  return counts;
 }
 
 std::vector<ArgumentForm> forms_in(const std::string& outline) {

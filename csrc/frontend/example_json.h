@@ -16,8 +16,8 @@ std::string outline_example(const Inputs& example, const std::vector<c10::IValue
 /// Rebuilds arguments from an outline, with tensors of zeros. Throws for a value that the outline left out.
 Inputs stand_in_example(const std::string& outline);
 
-/// The number of elements in all the tensors of an outline.
-std::int64_t elements_in(const std::string& outline);
+/// The number of elements in each tensor of an outline.
+std::vector<std::int64_t> elements_in(const std::string& outline);
 
 /// What an outline says of one argument's tensors, beyond their sizes.
 struct ArgumentForm {

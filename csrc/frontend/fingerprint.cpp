@@ -16,6 +16,14 @@ void add_literal(const c10::IValue& value, bool constant, Hash& hash) {
   }
 }
 
+/// Whether a float, or a number that a trace keeps in a tensor, may become a size here. A threshold or a factor cannot.
+bool may_make_a_size(const jit::Node* node, const Effect& effect) {
+  const std::string_view name = node->kind().toQualString();
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  return effect.kind != TaskKind::kCompute || has("upsample") || has("interpolate") || has("range") ||
+         !(node->kind().is_aten() || name == "torchvision::nms");
+}
+
 void add_setting(const c10::IValue& value, bool is_host_scalar, Hash& hash) {
   if (value.isList() || value.isTuple()) {
     for (const c10::IValue& item : items_of(value)) {
@@ -44,6 +52,12 @@ std::string hash_of_constants(const Analysis& analysis) {
         const c10::IValue value = attribute == method.program.attributes.end()
                                       ? jit::toIValue(operand.value()).value_or(c10::IValue())
                                       : attribute->second.value;
+        const bool is_mode =
+            attribute != method.program.attributes.end() && attribute->second.path.ends_with("training");
+        const bool is_scalar = value.isDouble() || method.effects.host_scalars.contains(operand.value());
+        if (is_mode || (is_scalar && !may_make_a_size(node, effect))) {
+          continue;
+        }
         add_setting(value, value.isTensor() && method.effects.host_scalars.contains(operand.value()), hash);
         if (value.isString() && effect.kind == TaskKind::kCompute) {  // Other texts are mostly messages.
           hash.add(value.toStringRef());

@@ -178,6 +178,11 @@ std::optional<Bytes> peak_on(c10::Device device) {
   return allocator->getDeviceStats(device.index()).allocated_bytes[0].peak;  // Of all its pools.
 }
 
+bool says_out_of_memory(std::string_view cause) {
+  return cause.find("out of memory") != std::string_view::npos ||
+         cause.find("can't allocate memory") != std::string_view::npos;
+}
+
 void set_simulated_memory(c10::Device device, std::optional<Bytes> bytes) {
   torch::jit::Stack stack{static_cast<std::int64_t>(device.index()), bytes};
   c10::Dispatcher::singleton().findSchemaOrThrow("cleave_sim::set_memory", "").callBoxed(stack);

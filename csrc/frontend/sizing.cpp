@@ -12,8 +12,8 @@
 namespace cleave {
 namespace {
 
-constexpr int kMostCallsOnShapes = 256;
-constexpr int kMostCallsOnData = 8;
+constexpr std::size_t kMostCountsVariedAlone = 4;
+constexpr int kMostCalls = 2048;
 /// State that grows for ever has no peak. The plan then holds this many calls.
 constexpr int kCallsOfEndlessGrowth = 3;
 
@@ -44,7 +44,12 @@ class Sizer {
     for (std::size_t at = 0; at < examples_.size(); ++at) {
       const MethodAnalysis& method = analysis_.methods[at];
       const auto& [mode, summary] = firsts_[at];
-      add_other_inputs(method, examples_[at], mode, summary);
+      const bool has_own_counts = mode == RunMode::kData && summary.has_counts;
+      add_other_layouts(method, examples_[at],
+                        has_own_counts ? add_full_counts(method, examples_[at]) : RunOptions{mode});
+      if (summary.counts_steer) {
+        add_lower_counts(method, examples_[at], summary);
+      }
       if (!summary.is_steady) {
         add_later_call(method, examples_[at], mode);
       }
@@ -96,7 +101,7 @@ class Sizer {
     }
   }
 
-  /// Runs one method alone. Throws RunFailure.
+  /// Runs one method alone, into a model of its own. Throws RunFailure.
   [[nodiscard]] std::pair<Model, RunSummary> run_alone(const MethodAnalysis& method, const Inputs& inputs,
                                                        const RunOptions& options) const {
     Model other = unsized();
@@ -106,49 +111,70 @@ class Sizer {
     return {std::move(other), summary};
   }
 
-  void keep(const MethodAnalysis& method, Model other) {
-    merge_findings(other, model_);
-    if (!merge_run(method, other.graph, model_.graph)) {
-      model_.other_examples.push_back(std::move(other.graph));
-    }
-  }
-
-  /// Returns false if the method fails on these inputs, which then need no room.
-  bool add_run(const MethodAnalysis& method, const Inputs& inputs, const RunOptions& options) {
+  /// Makes room for a run. Returns the task at which it fails, if it does: such inputs need no room.
+  std::optional<TaskId> add_run(const MethodAnalysis& method, const Inputs& inputs, const RunOptions& options) {
     try {
-      keep(method, run_alone(method, inputs, options).first);
-      return true;
-    } catch (const RunFailure&) {
-      return false;
-    }
-  }
-
-  void add_other_inputs(const MethodAnalysis& method, const Inputs& example, RunMode mode, const RunSummary& summary) {
-    const bool fills = mode == RunMode::kData && summary.has_counts && add_run(method, example, {RunMode::kFullCounts});
-    for (const Inputs& inputs : in_other_layouts(method, example, mode == RunMode::kData)) {
-      add_run(method, inputs, {fills ? RunMode::kFullCounts : mode});
-    }
-    if (summary.counts_steer) {  // A size may fall as a count rises, or be largest in between.
-      add_run(method, example, {.share = 0});
-      add_run(method, example, {.share = 0.5});
-    }
-  }
-
-  /// Sizes the call at which the module's state has stopped growing, or after which the method fails.
-  void add_later_call(const MethodAnalysis& method, const Inputs& example, RunMode mode) {
-    int calls = kCallsOfEndlessGrowth;
-    try {
-      const int most_calls = mode == RunMode::kShapes ? kMostCallsOnShapes : kMostCallsOnData;
-      auto [other, summary] = run_alone(method, example, {.mode = mode, .most_calls = most_calls});
-      if (summary.is_steady) {
-        keep(method, std::move(other));
-        return;
+      Model other = run_alone(method, inputs, options).first;
+      merge_findings(other, model_);
+      if (!merge_run(method, other.graph, model_.graph)) {
+        model_.other_examples.push_back(std::move(other.graph));
       }
+      return std::nullopt;
     } catch (const RunFailure& failure) {
-      calls = failure.calls_before;
+      return failure.task;
     }
-    if (calls > 1) {
-      add_run(method, example, {.mode = mode, .most_calls = calls});
+  }
+
+  /// Adds a run on the example's data in which counts are at their bounds. Returns the options with which that worked.
+  RunOptions add_full_counts(const MethodAnalysis& method, const Inputs& example) {
+    for (const bool fills_masks : {true, false}) {  // A model may raise if some mask has any element set.
+      if (RunOptions options{.mode = RunMode::kFullCounts, .fills_masks = fills_masks};
+          !add_run(method, example, options)) {
+        return options;
+      }
+    }
+    return {RunMode::kData};
+  }
+
+  void add_other_layouts(const MethodAnalysis& method, const Inputs& example, const RunOptions& options) {
+    std::set<std::vector<std::int64_t>> tried{telling_strides(example)};
+    for (const InputLayout layout : {InputLayout::kContiguous, InputLayout::kReversed, InputLayout::kChannelsLast}) {
+      std::set<std::size_t> kept;
+      for (const CacheArgument& cache : method.program.cache) {  // It is laid out by the method that returned it.
+        kept.insert(cache.input);
+      }
+      while (true) {
+        const Inputs inputs = in_layout(example, layout, kept, options.mode != RunMode::kShapes);
+        const std::optional<TaskId> failed =
+            tried.insert(telling_strides(inputs)).second ? add_run(method, inputs, options) : std::nullopt;
+        if (!failed) {
+          break;
+        }
+        kept.merge(arguments_behind(analysis_.nodes[*failed]));  // A `view` refuses them, but perhaps not the others.
+      }
+    }
+  }
+
+  /// A size may fall as a count rises, or be largest in between.
+  void add_lower_counts(const MethodAnalysis& method, const Inputs& example, const RunSummary& summary) {
+    add_run(method, example, {.share = 0});
+    add_run(method, example, {.share = 0.5});
+    if (summary.bounds.size() > 1 && summary.bounds.size() <= kMostCountsVariedAlone) {
+      for (const auto& [task, bound] : summary.bounds) {
+        add_run(method, example, {.share = 0, .only = task});
+      }
+    }
+  }
+
+  /// Adds the largest of the calls until the module's state repeats.
+  void add_later_call(const MethodAnalysis& method, const Inputs& example, RunMode mode) {
+    const RunSummary summary = run_alone(method, example, {.mode = mode, .most_calls = kMostCalls}).second;
+    int call = summary.largest_call;
+    if (!summary.is_steady && 2 * call > summary.calls) {
+      model_.sizing.calls = call = kCallsOfEndlessGrowth;
+    }
+    if (call > 1) {
+      add_run(method, example, {.mode = mode, .most_calls = call});
     }
   }
 
@@ -182,6 +208,7 @@ Model build_model(const Analysis& analysis, const Examples& examples) {
   for (const std::vector<Inputs>& inputs : examples.others) {
     Model other = size_with_other_runs(analysis, inputs);
     merge_findings(other, model);
+    other.sizing.calls = model.sizing.calls = std::max(model.sizing.calls, other.sizing.calls);
     if (model.sizing.method == "shapes" || other.sizing.method == "example_run") {
       model.sizing = other.sizing;
     }

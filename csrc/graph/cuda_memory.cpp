@@ -11,7 +11,10 @@ constexpr Bytes kContextAndWorkspaces = 512 * kMebibyte;
 }  // namespace
 
 Bytes default_reserve(Bytes memory) {
-  return std::clamp<Bytes>(memory - kLargestBudget, 0, (memory / kBytesForEachWithheld) + kContextAndWorkspaces);
+  if (memory < kSmallestCard) {
+    return std::max<Bytes>(memory - kLargestBudget, 0);
+  }
+  return (memory / kBytesForEachWithheld) + kContextAndWorkspaces;
 }
 
 Bytes memory_for(Bytes capacity) {
@@ -19,7 +22,7 @@ Bytes memory_for(Bytes capacity) {
     return capacity;
   }
   const Bytes usable = capacity + kContextAndWorkspaces;
-  return usable + ((usable - 1) / (kBytesForEachWithheld - 1));
+  return std::max(usable + ((usable - 1) / (kBytesForEachWithheld - 1)), kSmallestCard);
 }
 
 Bytes share_of_segment(Bytes block) {
@@ -31,11 +34,8 @@ Bytes share_of_segment(Bytes block) {
   return (segment + blocks - 1) / blocks;
 }
 
-Bytes fragments(Bytes held, Bytes changing) {
-  if (held == 0) {
-    return 0;
-  }
-  return segment_for(1) + (held > kMebibyte ? segment_for(kMebibyte + 1) : 0) + (changing / 2);
+Bytes last_segments(Bytes bytes) {
+  return (bytes > 0 ? segment_for(1) : 0) + (bytes > kMebibyte ? segment_for(kMebibyte + 1) : 0);
 }
 
 }  // namespace cleave::cuda

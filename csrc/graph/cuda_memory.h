@@ -10,11 +10,13 @@ inline constexpr Bytes kMebibyte = Bytes{1} << 20;
 /// The allocator rounds each request up to a multiple of this.
 inline constexpr Bytes kGranule = 512;
 
-/// No card is this small. So such a `memory` is a budget for tensors, with no reserve and no segments by default.
-inline constexpr Bytes kLargestBudget = 512 * kMebibyte;
+/// No card that PyTorch supports is this small. So such a `memory` is a budget for tensors, with no reserve by default.
+inline constexpr Bytes kLargestBudget = 1024 * kMebibyte;
+/// From this size on, a `memory` is taken for a card's. A size in between gives as much as the largest budget.
+inline constexpr Bytes kSmallestCard = 2'000'000'000;
 
 /// The part of a card's nominal size that tensors cannot have: a twelfth for the driver and error correction, and
-/// 512 MiB for the context and the libraries' workspaces. It never leaves less than kLargestBudget.
+/// 512 MiB for the context and the libraries' workspaces.
 Bytes default_reserve(Bytes memory);
 
 /// The least nominal size that leaves `capacity` after its default reserve.
@@ -33,8 +35,13 @@ constexpr Bytes segment_for(Bytes block) {
 /// A block's share of a segment that is filled with its like. Two blocks of 8 MiB fit in one, so each takes 10 MiB.
 Bytes share_of_segment(Bytes block);
 
-/// An estimate of the room that is lost beside blocks of `held` bytes, of which `changing` come and go during a call:
-/// a last segment of each size that is partly filled, and free space that a smaller block keeps from being returned.
-Bytes fragments(Bytes held, Bytes changing);
+/// The room for the last segment of each size, which may be nearly empty, if one stream has blocks of `bytes` in all.
+/// A segment serves only the stream that took it.
+Bytes last_segments(Bytes bytes);
+
+/// An estimate of the free space that small blocks keep from being returned, as blocks of `bytes` come and go.
+constexpr Bytes fragments(Bytes bytes) {
+  return bytes / 2;
+}
 
 }  // namespace cleave::cuda

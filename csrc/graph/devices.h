@@ -65,7 +65,7 @@ class Devices {
   /// Whether the plan leaves room for the segments of CUDA's allocator.
   [[nodiscard]] bool has_segments(DeviceId id) const {
     const Device& device = devices_[id];
-    return device.segments.value_or(is_like_cuda(id) && device.memory > cuda::kLargestBudget);
+    return device.segments.value_or(is_like_cuda(id) && device.memory >= cuda::kSmallestCard);
   }
 
   /// The size of the block that the device's allocator hands out for a request of `bytes`.

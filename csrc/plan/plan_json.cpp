@@ -26,8 +26,8 @@ Plan::Objective read_objective(const JsonView& json) {
 }
 
 Plan::Sizing read_sizing(const JsonView& json) {
-  json.allow_only({"method", "nodes"});
-  return {json["method"].text(), json["nodes"].texts()};
+  json.allow_only({"method", "nodes", "calls"});
+  return {json["method"].text(), json["nodes"].texts(), json.find("calls") ? json["calls"].count() : 0};
 }
 
 Plan::Device read_planned_device(const JsonView& json) {
@@ -188,6 +188,14 @@ Json write_transfer(const Plan::Transfer& transfer) {
   return json;
 }
 
+Json write_sizing(const Plan::Sizing& sizing) {
+  Json json{{"method", sizing.method}, {"nodes", sizing.nodes}};
+  if (sizing.calls > 0) {
+    json["calls"] = sizing.calls;
+  }
+  return json;
+}
+
 Json write_stage(const Plan::Stage& stage) {
   return {{"name", stage.name},
           {"device", stage.device},
@@ -259,7 +267,7 @@ std::string Plan::to_json() const {
   add("examples", array_of(examples, [](const Example& each) -> Json {
         return {{"method", each.method}, {"arguments", parse_json(each.arguments, "example")}};
       }));
-  add("sizing", {{"method", sizing.method}, {"nodes", sizing.nodes}});
+  add("sizing", write_sizing(sizing));
   add("advice", array_of(advice, [](const Advice& each) -> Json {
         return {{"device", each.device}, {"more_bytes", each.more_bytes}, {"op", each.op}, {"value", each.value}};
       }));

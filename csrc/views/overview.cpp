@@ -166,6 +166,10 @@ std::vector<std::string> findings(const Plan& plan) {
     lines.push_back(fmt::format("sizes are those of the example: {} needs data", plan.sizing.nodes.front()));
   }
   lines.push_back(bounded_sizes(plan));
+  if (plan.sizing.calls > 0) {
+    lines.push_back(
+        fmt::format("the module's state grows with each call, and the plan holds the first {}", plan.sizing.calls));
+  }
   if (edits_of(plan).any()) {
     lines.emplace_back(
         "the plan was edited, and these figures are from before; cleave plan MODEL --plan FILE computes them anew");

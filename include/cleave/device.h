@@ -40,7 +40,7 @@ struct Device {
 
   // See docs/memory.md.
   std::optional<bool> like_cuda{};  ///< Whether it has CUDA's kernels. Absent: for CUDA, and `sim` in CUDA mode.
-  /// Whether to leave room for the segments of CUDA's allocator. Absent: for a CUDA device of more than 512 MiB.
+  /// Whether to leave room for the segments of CUDA's allocator. Absent: for a CUDA device of 2 GB or more.
   std::optional<bool> segments{};
 };
 

@@ -35,6 +35,7 @@ struct CLEAVE_API Plan {
   struct Sizing {
     std::string method;              ///< "shapes", "upper_bound" or "example_run".
     std::vector<std::string> nodes;  ///< The nodes that made shapes alone too little.
+    std::int64_t calls = 0;          ///< If the module's state grows with every call: how many calls the plan holds.
     bool operator==(const Sizing&) const = default;
   };
 

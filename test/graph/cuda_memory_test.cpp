@@ -17,7 +17,7 @@ Bytes capacity_of_card(Bytes memory) {
 
 TEST(CudaMemory, LeavesACardRoomForItsContextAndABudgetNone) {
   EXPECT_EQ(capacity_of_card(64 * kMebibyte), 64 * kMebibyte);
-  EXPECT_EQ(capacity_of_card(1024 * kMebibyte), 512 * kMebibyte);
+  EXPECT_EQ(capacity_of_card(1500 * kMebibyte), 1024 * kMebibyte);
   EXPECT_EQ(capacity_of_card(12288 * kMebibyte), (12288 - 1024 - 512) * kMebibyte);
   const Devices given({{.device = "cuda:0", .memory = 12288 * kMebibyte, .reserve = 0}}, "cpu");
   EXPECT_EQ(given.capacity(DeviceId{}), 12288 * kMebibyte);

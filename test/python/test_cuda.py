@@ -84,7 +84,10 @@ def test_a_plan_holds_the_allocators_segments():
     with pytest.raises(RuntimeError, match="out of memory"):
         torch_cleave.apply(model, plan)(x)
     sim.set_memory(0, plan.devices[0]["peak_bytes"])
-    assert_close(torch_cleave.apply(model, plan)(x), model(x))
+    split = torch_cleave.apply(model, plan)
+    assert_close(split(x), model(x))
+    with torch_cleave.Pipeline(split, in_flight=1) as pipeline:  # Its streams have segments of their own.
+        assert_close(pipeline.submit(x).result(), model(x))
 
 
 @pytest.mark.parametrize("devices", [["sim:0", "cpu"], ["sim:0"]])

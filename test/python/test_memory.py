@@ -40,6 +40,7 @@ HIDDEN = {
     "hfft": lambda x, y: torch.fft.hfft(x).flatten(),
     "ifft2": lambda x, y: torch.fft.ifft2(x.transpose(0, 2)).flatten(),
     "conjugate": lambda x, y: torch.complex(x, y) * torch.complex(y, x).conj(),
+    "fold": lambda x, y: F.fold(x[:1].repeat(1, 9, 4), (2, 2 * x.shape[2]), 3, padding=1).sum() + x,
     "inverse": lambda x, y: torch.linalg.inv(x[0, :4, :4] + 9 * torch.eye(4)),
     "padded channels last": lambda x, y: F.pad(x[None].permute(0, 3, 1, 2), [4] * 4, mode="replicate").flatten(1),
     "columns of nonzero": lambda x, y: torch.nonzero(x >= 0).flatten(),
@@ -72,6 +73,12 @@ def test_holds_the_examples_shape_in_any_layout():
     model = torchscript.script(nn.Sequential(nn.Conv2d(3, 8, 1), nn.Flatten(), nn.Linear(8 * 32 * 32, 4)))
     layouts = [x.contiguous(memory_format=torch.channels_last), x.mT.contiguous().mT, x.repeat(1, 1, 1, 2)[..., ::2]]
     check_holds(model, x, [(each,) for each in [x, *layouts]], slack=1.1)
+
+
+def test_a_view_of_one_argument_leaves_the_others_free_to_have_any_layout():
+    x, mask = torch.randn(16, 32, 64), torch.ones(4, 4)
+    model = torchscript.trace(Call(lambda x, mask: x.flatten().sum() + mask.view(-1)), (x, mask))
+    check_holds(model, (x, mask), [(x.mT.contiguous().mT, mask)], slack=1.1)
 
 
 class Experts(nn.Module):
@@ -120,6 +127,17 @@ def test_holds_sizes_that_fall_as_a_count_rises():
     check_holds(torchscript.script(Rest()), x, calls)
 
 
+class TwoCounts(nn.Module):
+    def forward(self, x):
+        rising, falling = torch.nonzero(x > 0).size(0), torch.nonzero(x > 1).size(0)
+        return torch.outer(x[:rising], x[falling:]).sum()
+
+
+def test_holds_a_size_that_rises_with_one_count_and_falls_with_another():
+    x = torch.rand(100) / 2 + 0.1
+    check_holds(torchscript.script(TwoCounts()), x, [(x,)], slack=1.1)
+
+
 class Window(nn.Module):
     def __init__(self, rows: int):
         super().__init__()
@@ -130,10 +148,35 @@ class Window(nn.Module):
         return self.past.repeat(1, 8).mean(0)
 
 
-@pytest.mark.parametrize("chunks", [2, 20])
+@pytest.mark.parametrize("chunks", [2, 300])
 def test_holds_state_that_grows_up_to_a_limit(chunks):
     x = torch.randn(8, 16)
-    check_holds(torchscript.script(Window(8 * chunks)), x, [(x,)] * 8, slack=1.5)
+    check_holds(torchscript.script(Window(8 * chunks)), x, [(x,)] * (chunks // 3 + 2), slack=1.5)
+
+
+def test_says_how_many_calls_it_holds_of_state_that_grows_for_ever():
+    x = torch.randn(8, 16)
+    assert "holds the first 3" in str(check_holds(torchscript.script(Window(10**9)), x, [(x,)]))
+
+
+class Batches(nn.Module):
+    past: list[Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.past, self.calls = [], 0
+
+    def forward(self, chunk):
+        self.calls += 1
+        self.past.append(chunk.relu())
+        if len(self.past) == 10:
+            self.past.clear()
+        return chunk.repeat(1 + min(self.calls // 4, 4), 1).sum(0)
+
+
+def test_holds_state_that_is_cleared_and_sizes_that_follow_a_counter():
+    x = torch.randn(8, 16)
+    check_holds(torchscript.script(Batches()), x, [(x,)] * 15, slack=1.5)
 
 
 class Replace(nn.Module):
@@ -196,6 +239,36 @@ class Detector(nn.Module):
 def test_a_plan_on_no_detections_holds_the_most_that_the_model_keeps():
     plan = check_holds(torchscript.script(Detector()), torch.zeros(5000), [(torch.rand(5000),)], slack=1.1)
     assert "upper bounds: aten::index gives at most 5000" in " ".join(str(plan).split())
+
+
+class Guarded(nn.Module):
+    def forward(self, scores):
+        rows = torch.zeros(int((scores > 0.5).sum()), 8)
+        if bool((scores > 0.5).any()):
+            for score in scores[scores > 0.5][:3]:
+                rows = rows + score
+        return rows.sum()
+
+
+def test_a_plan_on_no_detections_holds_what_tests_on_the_mask_guard():
+    check_holds(torchscript.script(Guarded()), torch.zeros(500), [(torch.ones(500),)], slack=1.1)
+
+
+class Columns(nn.Module):
+    def forward(self, x):
+        chosen = x[:, x[0] > 0]
+        assert chosen.size(0) <= 8
+        return chosen.repeat(4, 1).sum()
+
+
+def test_an_assert_on_another_size_is_no_bound():
+    check_holds(torchscript.script(Columns()), torch.ones(8, 500), [(torch.ones(8, 500),)])
+
+
+def test_a_plan_sized_on_data_outlives_a_change_of_mode():
+    model = torchscript.script(nn.Sequential(nn.Dropout(0.0), Guarded()))
+    plan = torch_cleave.plan(model, torch.ones(9), devices=["sim:0"])
+    assert_close(torch_cleave.apply(model.eval(), plan)(torch.ones(9)), model(torch.ones(9)))
 
 
 class Pairs(nn.Module):

@@ -19,8 +19,9 @@ def inputs(count):
 
 
 def arriving_late(tensor, device):
-    """A tensor whose elements get to the device only after the link's latency."""
-    return torch.zeros_like(tensor, device=device).copy_(tensor, non_blocking=True)
+    """A tensor whose elements get to the device only after twice the link's latency."""
+    late = torch.zeros_like(tensor, device=device)
+    return late.copy_(-tensor, non_blocking=True).copy_(tensor, non_blocking=True)
 
 
 def test_a_copy_on_another_stream_returns_at_once_and_an_event_orders_its_reader():
@@ -110,39 +111,46 @@ def test_memory_is_not_used_again_while_another_stream_reads_it():
 def test_a_request_waits_for_the_callers_work_and_the_caller_for_its_result(device):
     pipeline = pipeline_over("sim:0", "sim:1")
     sim.set_link(1e12, latency=0.05)
-    check_gives_back(pipeline, inputs(3), lambda x: arriving_late(x, device))
+    with torch.Stream(device):
+        check_gives_back(pipeline, inputs(3), lambda x: arriving_late(x, device))
 
 
 def test_micro_batches_are_joined_before_the_caller_gets_them():
-    pipeline = pipeline_over("sim:0", "sim:1", micro_batches=2)
-    check_gives_back(pipeline, inputs(12), lambda x: x.to("sim:0"))
+    pipeline, x, own = pipeline_over("sim:0", micro_batches=2), torch.randn(SIZE, SIZE), torch.Stream("sim:0")
+    with own:
+        on_device = x.to("sim:0")
+        pipeline.submit(on_device * 2).result()
+    sim.set_link(1e12, latency=0.2)
+    arriving_late(x, "sim:0")  # It holds up the default stream, on which the parts are joined.
+    with pipeline, own:
+        assert (pipeline.submit(on_device).result() - on_device).abs().max().item() < 1e-4
 
 
 def test_a_pipeline_starts_after_the_work_on_its_weights():
     sim.set_mode("cuda")
     split = torch_cleave.split(torchscript.script(Product()), EYE, devices=["sim:0"])
-    sim.set_link(1e12, latency=0.2)
+    on_device = EYE.to("sim:0")
+    sim.set_link(1e12, latency=0.3)
     split.eye.copy_(2 * EYE, non_blocking=True)
     with torch_cleave.Pipeline(split) as pipeline, torch.Stream("sim:0"):
-        assert_close(pipeline.submit(EYE).result(), 4 * EYE)
+        assert_close(pipeline.submit(on_device).result().cpu(), 4 * EYE)
 
 
 class Total(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("total", torch.zeros(SIZE, SIZE))
-        self.slow = Product()
 
     def forward(self, x):
         before = torch.relu(self.total)
-        self.total.add_(self.slow(x))
-        return before
+        self.total.addmm_(x, x + 0 * before)
+        return torch.tanh(before * 0 * self.total) + before
 
 
 def test_a_request_sees_the_state_that_the_one_before_left():
     sim.set_mode("cuda")
-    pin = {"": "sim:0", "aten::relu": "sim:1"}
-    split = torch_cleave.split(torchscript.script(Total()), EYE, devices=["sim:0", "sim:1"], pin=pin)
+    pin = {"": "sim:0", "aten::relu": "sim:1", "aten::tanh": "sim:2", "aten::add#2": "sim:2"}
+    split = torch_cleave.split(torchscript.script(Total()), EYE, devices=["sim:0", "sim:1", "sim:2"], pin=pin)
     with torch_cleave.Pipeline(split, in_flight=4) as pipeline:
         futures = [pipeline.submit(EYE) for _ in range(12)]
     assert_close([future.result() for future in futures], [count * EYE for count in range(12)])

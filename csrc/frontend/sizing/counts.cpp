@@ -81,6 +81,16 @@ bool raises_if(const jit::Value* condition, bool value) {
   });
 }
 
+/// Whether a node's count, if it has one, is its result or that result's first size.
+bool has_its_count_first(const jit::Node* node) {
+  if (node->kind() == aten::index) {
+    return node->input(1)->node()->kind() == prim::ListConstruct && node->input(1)->node()->inputs().size() == 1;
+  }
+  constexpr std::array kNames{"nonzero",          "argwhere", "masked_select", "_unique2",
+                              "torchvision::nms", "item",     "Int",           "IntImplicit"};
+  return std::ranges::count(kNames, short_name(node)) > 0;
+}
+
 /// The most that the model lets a number be, or the first size of a tensor.
 std::int64_t asserted_bound(const jit::Value* value) {
   std::int64_t bound = INT64_MAX;
@@ -136,6 +146,13 @@ std::optional<std::int64_t> select_first(const c10::OperatorHandle& op, Stack& s
   return stack[0].toTensor().size(0);
 }
 
+bool tests_a_mask(const c10::OperatorHandle& op, const Stack& stack) {
+  const c10::OperatorName& name = op.operator_name();
+  const bool sums_all = name.name == "aten::sum" && name.overload_name == "dim_IntList" &&
+                        (stack[1].isNone() || stack[1].toListRef().empty());
+  return (sums_all || (name.name == "aten::any" && name.overload_name.empty())) && is_mask(stack[0]);
+}
+
 std::optional<std::int64_t> bound_of(const Analysis& analysis, const jit::Node* node) {
   const Task& task = analysis.graph.tasks[analysis.task_of.at(node)];
   std::int64_t stated = INT64_MAX;
@@ -147,7 +164,7 @@ std::optional<std::int64_t> bound_of(const Analysis& analysis, const jit::Node* 
   if (const auto own = analysis.options.bounds.find(task.name); own != analysis.options.bounds.end()) {
     stated = own->second;
   }
-  const std::int64_t bound = std::min(stated, node->outputs().empty() ? INT64_MAX : asserted_bound(node->output(0)));
+  const std::int64_t bound = std::min(stated, has_its_count_first(node) ? asserted_bound(node->output(0)) : INT64_MAX);
   return bound == INT64_MAX || bound < 0 ? std::nullopt : std::optional(bound);
 }
 

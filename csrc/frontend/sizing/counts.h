@@ -23,6 +23,9 @@ struct CountChoice {
 /// many. The results are meta tensors if the arguments are. Otherwise they hold valid indices, so the model can go on.
 std::optional<std::int64_t> select_first(const c10::OperatorHandle& op, torch::jit::Stack& stack, CountChoice choice);
 
+/// Whether a kernel asks if a mask selects anything, or how much: `mask.any()` or `mask.sum()`.
+bool tests_a_mask(const c10::OperatorHandle& op, const torch::jit::Stack& stack);
+
 /// The bound on a node's count, or on the number that it reads from a tensor: the lower of what the config's `bounds`
 /// state, and what the model asserts right after the node.
 std::optional<std::int64_t> bound_of(const Analysis& analysis, const jit::Node* node);

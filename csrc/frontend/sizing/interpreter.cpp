@@ -5,11 +5,12 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <span>
 
 #include "frontend/sizing/cache.h"
 #include "frontend/sizing/leaf_runner.h"
 #include "frontend/sizing/shape_rules.h"
-#include "frontend/sizing/state_form.h"
+#include "frontend/sizing/state_watch.h"
 #include "support/interrupt.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -23,8 +24,10 @@ using jit::Stack;
 constexpr std::size_t kMostNodesInUntakenBranch = 100'000;
 /// Each node that runs is recorded, so a loop that never ends would fill the host's memory.
 constexpr std::size_t kMostStepsInALoop = 4'000'000;
-/// Limits the runs that the example itself does not call for: those with full counts, and those of later calls.
+/// These limit the runs that the example itself does not call for.
 constexpr std::size_t kMostStepsInAnExtraRun = 200'000;
+constexpr double kMostStepsInLaterCalls = 50'000;
+constexpr double kFlopsLikeAStep = 2e6;
 
 /// The bytes of the storages that two or more tensors of `value` share.
 Bytes shared_bytes(const c10::IValue& value) {
@@ -310,26 +313,40 @@ RunSummary record_run(const Analysis& analysis, const MethodAnalysis& method, co
   const RunContext context{
       analysis, method, options, liveness, sized, recorder, frame, summary, at::empty({0}, caller)};
   const std::size_t first_step = sized.graph.steps.size();
-  const ValueId first_value = sized.graph.values.next_id();
 
-  StateForm before = form_of_state(method, frame);
-  std::size_t steps = 0;
-  for (int calls = 1;; ++calls) {
+  const StateWatch state(method, frame);
+  std::unordered_set<std::string> forms{state.form()};
+  Bytes most_bytes = 0;
+  double effort = 0;
+  while (true) {
+    const ValueId first_value = sized.graph.values.next_id();
     try {
       const at::AutoGradMode grad_mode(method.effects.takes_gradients);
       Interpreter(context).run(inputs);
-    } catch (RunFailure& failure) {
-      failure.calls_before = calls - 1;
-      throw;
-    }
-    StateForm after = form_of_state(method, frame);
-    after.bytes_made = bytes_made(sized.graph, first_step);
-    summary.is_steady = after.repeats(before);
-    steps += sized.graph.steps.size() - first_step;
-    if (summary.is_steady || calls >= options.most_calls || (calls > 2 && steps > kMostStepsInAnExtraRun)) {
+    } catch (const RunFailure&) {
+      if (summary.calls == 0) {
+        throw;
+      }
+      summary.is_steady = true;  // The method takes no more calls, as when a buffer is full.
       return summary;
     }
-    before = std::move(after);
+    ++summary.calls;
+    Bytes bytes = 0;
+    for (const Step& step : std::span(sized.graph.steps).subspan(first_step)) {
+      bytes += step.workspace;
+      for (const ValueId value : step.makes) {
+        bytes += sized.graph.values[value].storage;
+      }
+      effort += 1 + (options.mode == RunMode::kShapes ? 0 : step.flops / kFlopsLikeAStep);
+    }
+    if (bytes > std::exchange(most_bytes, std::max(most_bytes, bytes))) {
+      summary.largest_call = summary.calls;
+    }
+    summary.is_steady = !forms.insert(state.form()).second;
+    if (summary.is_steady || summary.calls >= options.most_calls ||
+        (summary.calls > 2 && effort > kMostStepsInLaterCalls)) {
+      return summary;
+    }
     recorder.start_over(first_step, first_value);
   }
 }

@@ -102,6 +102,7 @@ CostRule find_cost_rule(const c10::OperatorHandle& op) {
       {"aten::gru", recurrent_cost},
       {"aten::native_layer_norm", row_wise_cost},
       {"aten::native_group_norm", row_wise_cost},
+      {"aten::col2im", row_wise_cost},
       {"aten::_softmax", row_wise_cost},
       {"aten::_log_softmax", row_wise_cost},
   };

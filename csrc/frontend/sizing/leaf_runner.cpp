@@ -126,7 +126,9 @@ Observation LeafRunner::run_observed(jit::Node* node, const Effect& effect, Stac
     return {};
   }
   const bool replaces_counts = on_shapes || options.mode == RunMode::kFullCounts;
-  const CountChoice counts{replaces_counts ? bound_of(context_.analysis, node) : std::nullopt, options.share};
+  const CountChoice counts{
+      replaces_counts ? bound_of(context_.analysis, node) : std::nullopt,
+      options.only == kNone<TaskId> || options.only == context_.analysis.task_of.at(node) ? options.share : 1};
   if (counts.bound && reads_an_integer(node, stack)) {
     const std::int64_t number = counts.of(*counts.bound);
     stack = {number};
@@ -134,7 +136,8 @@ Observation LeafRunner::run_observed(jit::Node* node, const Effect& effect, Stac
   }
   return observe([&] { runner_.run(node, stack); }, {.with_autograd = method_.effects.takes_gradients && !on_shapes,
                                                      .counts = counts,
-                                                     .replaces_counts = replaces_counts});
+                                                     .replaces_counts = replaces_counts,
+                                                     .fills_masks = options.fills_masks});
 }
 
 /// Runs an operator, and records its results, workspace and flops. Returns whether a size is only an upper bound.

@@ -11,8 +11,6 @@
 namespace cleave {
 namespace {
 
-enum class InputLayout : std::uint8_t { kContiguous, kReversed, kChannelsLast };
-
 /// The dimensions, from the one with the largest stride to the one with the smallest.
 std::vector<std::int64_t> dimension_order(std::int64_t dimensions, InputLayout layout) {
   std::vector<std::int64_t> order(dimensions);
@@ -23,19 +21,6 @@ std::vector<std::int64_t> dimension_order(std::int64_t dimensions, InputLayout l
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   }
   return order;
-}
-
-/// The strides that matter: those of the dimensions with more than one element.
-std::vector<std::int64_t> telling_strides(const Inputs& inputs) {
-  std::vector<std::int64_t> strides;
-  for (const c10::IValue& input : inputs) {
-    for_each_tensor(input.isModule() ? c10::IValue() : input, [&](const at::Tensor& tensor) {
-      for (std::int64_t axis = 0; is_plain(tensor) && tensor.numel() > 0 && axis < tensor.dim(); ++axis) {
-        strides.push_back(tensor.size(axis) > 1 ? tensor.stride(axis) : 0);
-      }
-    });
-  }
-  return strides;
 }
 
 std::span<const Step> steps_of(const MethodAnalysis& method, const TaskGraph& graph) {
@@ -69,30 +54,58 @@ std::optional<std::unordered_map<ValueId, ValueId>> match_values(const MethodAna
 
 }  // namespace
 
-std::vector<Inputs> in_other_layouts(const MethodAnalysis& method, const Inputs& example, bool with_data) {
-  std::vector<Inputs> others;
-  std::vector<std::vector<std::int64_t>> seen{telling_strides(example)};
-  for (const InputLayout layout : {InputLayout::kContiguous, InputLayout::kReversed, InputLayout::kChannelsLast}) {
-    DeepCopy lay_out([&](const at::Tensor& tensor) {
-      if (!is_plain(tensor) || tensor.dim() == 0) {
-        return tensor;
-      }
-      const at::Tensor other = at::empty_permuted(tensor.sizes(), dimension_order(tensor.dim(), layout),
-                                                  tensor.options().device(with_data ? at::kCPU : at::kMeta));
-      return (with_data ? other.copy_(tensor.detach()) : other).set_requires_grad(tensor.requires_grad());
-    });
-    Inputs inputs = example;
-    for (std::size_t at = 0; at < inputs.size(); ++at) {  // A cache is laid out by the method that returned it.
-      if (!inputs[at].isModule() && std::ranges::count(method.program.cache, at, &CacheArgument::input) == 0) {
-        inputs[at] = lay_out(inputs[at]);
-      }
+Inputs in_layout(const Inputs& example, InputLayout layout, const std::set<std::size_t>& kept, bool with_data) {
+  DeepCopy lay_out([&](const at::Tensor& tensor) {
+    if (!is_plain(tensor) || tensor.dim() == 0) {
+      return tensor;
     }
-    if (std::vector<std::int64_t> strides = telling_strides(inputs); std::ranges::count(seen, strides) == 0) {
-      seen.push_back(std::move(strides));
-      others.push_back(std::move(inputs));
+    const at::Tensor other = at::empty_permuted(tensor.sizes(), dimension_order(tensor.dim(), layout),
+                                                tensor.options().device(with_data ? at::kCPU : at::kMeta));
+    return (with_data ? other.copy_(tensor.detach()) : other).set_requires_grad(tensor.requires_grad());
+  });
+  Inputs inputs = example;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (!inputs[at].isModule() && !kept.contains(at)) {
+      inputs[at] = lay_out(inputs[at]);
     }
   }
-  return others;
+  return inputs;
+}
+
+std::vector<std::int64_t> telling_strides(const Inputs& inputs) {
+  std::vector<std::int64_t> strides;
+  for (const c10::IValue& input : inputs) {
+    for_each_tensor(input.isModule() ? c10::IValue() : input, [&](const at::Tensor& tensor) {
+      for (std::int64_t axis = 0; is_plain(tensor) && tensor.numel() > 0 && axis < tensor.dim(); ++axis) {
+        strides.push_back(tensor.size(axis) > 1 ? tensor.stride(axis) : 0);
+      }
+    });
+  }
+  return strides;
+}
+
+std::set<std::size_t> arguments_behind(const jit::Node* node) {
+  std::set<std::size_t> arguments;
+  std::unordered_set<const jit::Value*> seen;
+  std::vector<const jit::Value*> pending;
+  if (node != nullptr && !node->inputs().empty()) {
+    pending.push_back(node->input(0));
+  }
+  while (!pending.empty()) {
+    const jit::Value* value = pending.back();
+    pending.pop_back();
+    if (!holds_tensors(value->type()) || !seen.insert(value).second) {
+      continue;
+    }
+    if (value->node() == value->owningGraph()->param_node()) {
+      arguments.insert(value->offset());
+    }
+    pending.insert(pending.end(), value->node()->inputs().begin(), value->node()->inputs().end());
+    for (const jit::Block* block : value->node()->blocks()) {
+      pending.insert(pending.end(), block->outputs().begin(), block->outputs().end());
+    }
+  }
+  return arguments;
 }
 
 bool merge_run(const MethodAnalysis& method, const TaskGraph& other, TaskGraph& graph) {

@@ -1,6 +1,7 @@
 #include "frontend/sizing/probe.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/ones_like.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
@@ -103,6 +104,12 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
     });
   }
   probe.seen.has_count |= op.hasTag(at::Tag::dynamic_output_shape) || op.operator_name().name == "torchvision::nms";
+  if (all_plain && !on_meta && tests_a_mask(op, stack)) {
+    probe.seen.has_count = true;
+    if (probe.options.fills_masks) {
+      stack[0] = at::ones_like(stack[0].toTensor());
+    }
+  }
   std::optional<std::int64_t> count;
   if (all_plain && (on_meta || probe.options.replaces_counts)) {
     count = select_first(op, stack, probe.options.counts);

@@ -31,6 +31,7 @@ struct ProbeOptions {
   bool with_trials = true;     ///< Finds what each kernel allocates inside itself. See trial.h.
   CountChoice counts{};
   bool replaces_counts = false;  ///< `counts` holds for real tensors too, and not only for meta tensors.
+  bool fills_masks = false;      ///< `any` and `sum` find every element of a mask set.
 };
 
 /// Runs `call`, and follows each operator in it down to the kernels that a device would run.

@@ -1,5 +1,7 @@
 #include "frontend/sizing/recorder.h"
 
+#include <set>
+
 #include "ir/values.h"
 
 namespace cleave {
@@ -117,6 +119,9 @@ void Recorder::run_beside(const at::Tensor& tensor) {
 void Recorder::start_over(std::size_t first_step, ValueId first_value) {
   graph_.steps.resize(first_step);
   for (const ValueId id : IdRange(first_value, graph_.values.next_id())) {
+    if (const Value& value = graph_.values[id]; value.maker != kNone<TaskId> && value.storage > 0) {
+      earlier_makers_[id] = value.maker;
+    }
     graph_.values[id].maker = kNone<TaskId>;
     graph_.values[id].retained = false;
   }
@@ -125,6 +130,21 @@ void Recorder::start_over(std::size_t first_step, ValueId first_value) {
 void Recorder::retain(const c10::IValue& state) {
   hold(state);
   for_each_tensor(state, [&](const at::Tensor& tensor) { graph_.values[value_of(tensor)].retained = true; });
+  std::set<ValueId> earlier;
+  for_each_tensor(state, [&](const at::Tensor& tensor) {
+    ValueId id = value_of(tensor);
+    while (graph_.values[id].base != kNone<ValueId> || graph_.values[id].same_as != kNone<ValueId>) {
+      id = graph_.values[id].base == kNone<ValueId> ? graph_.values[id].same_as : graph_.values[id].base;
+    }
+    if (earlier_makers_.contains(id)) {
+      earlier.insert(id);
+    }
+  });
+  for (const ValueId id : earlier) {
+    begin(earlier_makers_.at(id));
+    make_hidden(graph_.values[id].storage);
+    graph_.values[step().makes.back()].retained = true;
+  }
 }
 
 }  // namespace cleave

@@ -48,7 +48,7 @@ class Recorder {
   /// Drops the steps from `first_step` on. The tensors that they made count as having been there before.
   void start_over(std::size_t first_step, ValueId first_value);
 
-  /// Marks the tensors in `state` as kept for the next call.
+  /// Marks the tensors in `state` as kept for the next call. Those from an earlier call count on their makers' devices.
   void retain(const c10::IValue& state);
 
  private:
@@ -65,6 +65,7 @@ class Recorder {
   TaskGraph& graph_;
   bool untaken_ = false;
   std::unordered_map<const c10::TensorImpl*, Known> known_;
+  std::unordered_map<ValueId, TaskId> earlier_makers_;  ///< For the storages that were made before `start_over`.
   std::size_t sweep_at_ = 0;
   std::unordered_map<const c10::StorageImpl*, Given> given_;
 };

@@ -21,8 +21,10 @@ using OperatorHook = std::function<void(TaskId, jit::Node*, const Effect&, jit::
 struct RunOptions {
   RunMode mode = RunMode::kShapes;
   OperatorHook hook{};
-  double share = 1;  ///< Each count that is not the example's own is taken at this share of its bound.
-  /// The method is called until its state and its sizes repeat, but at most this often. The last call is recorded.
+  double share = 1;             ///< Each count that is not the example's own is taken at this share of its bound.
+  TaskId only = kNone<TaskId>;  ///< If set, `share` is for this task alone.
+  bool fills_masks = false;     ///< With kFullCounts: `any` and `sum` too find every element of a mask set.
+  /// The method is called until its state repeats or it fails, but at most this often. The last call is recorded.
   int most_calls = 1;
 };
 
@@ -30,14 +32,15 @@ struct RunSummary {
   std::map<TaskId, std::int64_t> bounds{};  ///< The tasks whose counts were taken at a bound.
   bool has_counts = false;
   bool counts_steer = false;  ///< A number that follows from a count reached an operator or a branch.
-  bool is_steady = true;      ///< The next call would be like the one that was recorded.
+  bool is_steady = true;      ///< No further call would be unlike all those that were made.
+  int calls = 0;
+  int largest_call = 1;  ///< The first of the calls that took the most memory, counted from 1.
 };
 
 /// Why a run stopped.
 struct RunFailure : std::runtime_error {
   RunFailure(TaskId at, const std::string& cause) : std::runtime_error(cause), task(at) {}
   TaskId task;
-  int calls_before = 0;  ///< How many calls went well.
 };
 
 }  // namespace cleave

@@ -203,6 +203,17 @@ void index(const Op& /*op*/, Stack& stack) {
   stack = {at::index(stack[0].toTensor(), indices)};
 }
 
+/// The kernels make a tensor like the input, and shrink it. A trial cannot see that, as it would break the geometry.
+void fold(const Op& /*op*/, Stack& stack) {
+  const at::Tensor input = stack[0].toTensor();
+  const std::int64_t window = c10::multiply_integers(stack[2].toIntVector());
+  TORCH_CHECK((input.dim() == 2 || input.dim() == 3) && window > 0 && input.size(-2) % window == 0);
+  std::vector<std::int64_t> sizes = stack[1].toIntVector();
+  sizes.insert(sizes.begin(), input.size(-2) / window);
+  sizes.insert(sizes.begin(), input.sizes().begin(), input.sizes().end() - 2);
+  stack = {blank(input.sizes(), input.scalar_type()).resize_(sizes)};
+}
+
 using Rule = void (*)(const Op&, Stack&);
 
 Rule find_rule(const Op& op) {
@@ -222,6 +233,7 @@ Rule find_rule(const Op& op) {
       {"aten::_native_multi_head_attention", multi_head_attention},
       {"aten::floor_divide", elementwise},
       {"aten::index.Tensor", index},
+      {"aten::col2im", fold},
   };
   const auto found = kRules.find(c10::toString(op.operator_name()));
   return found == kRules.end() ? nullptr : found->second;

@@ -18,7 +18,7 @@ using torch::jit::Stack;
 
 /// Sizes up to this stay as they are. So do all the numbers that name a dimension.
 constexpr std::int64_t kLargestKept = 8;
-constexpr Bytes kMostBytesTried = 4 << 20;
+constexpr Bytes kMostBytesTried = 64 << 20;
 
 class AllocationLog final : public c10::MemoryReportingInfoBase {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/example_json.h"
+#include "frontend/machine.h"
 #include "ir/values.h"
 #include "support/text.h"
 
@@ -14,7 +15,7 @@ std::exception_ptr with_note(const std::exception_ptr& error, const std::string&
     std::rethrow_exception(error);
   } catch (const std::exception& thrown) {
     const std::string cause = root_cause(thrown.what());
-    if (cause.find("out of memory") == std::string::npos) {
+    if (!says_out_of_memory(cause)) {
       return error;
     }
     // No cleave::Error, which would say that the pipeline has failed.
@@ -36,10 +37,14 @@ OversizeNotes::OversizeNotes(const Plan& plan, const std::string& method) {
 }
 
 Reply OversizeNotes::add_to(Reply reply, const Inputs& arguments, std::int64_t pieces) const {
-  std::int64_t elements = 0;
+  std::vector<std::int64_t> elements;
   const c10::IValue all = c10::ivalue::Tuple::create(arguments);
-  for_each_tensor(all, [&](const at::Tensor& tensor) { elements += tensor.numel(); });
-  if (planned_.empty() || elements <= std::ranges::max(planned_) * pieces) {
+  for_each_tensor(all, [&](const at::Tensor& tensor) { elements.push_back(tensor.numel() / pieces); });
+  const auto holds_them = [&](const std::vector<std::int64_t>& planned) {
+    return elements.size() <= planned.size() &&
+           std::equal(elements.begin(), elements.end(), planned.begin(), std::less_equal());
+  };
+  if (planned_.empty() || std::ranges::any_of(planned_, holds_them)) {
     return reply;
   }
   return [reply = std::move(reply), inputs = describe(all)](c10::IValue result, const std::exception_ptr& error) {

@@ -15,7 +15,7 @@ class OversizeNotes {
   [[nodiscard]] Reply add_to(Reply reply, const Inputs& arguments, std::int64_t pieces) const;
 
  private:
-  std::vector<std::int64_t> planned_;  ///< For each example, the elements of all its tensors.
+  std::vector<std::vector<std::int64_t>> planned_;  ///< For each example, the elements of each of its tensors.
 };
 
 }  // namespace cleave
