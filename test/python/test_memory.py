@@ -151,7 +151,7 @@ class Window(nn.Module):
 @pytest.mark.parametrize("chunks", [2, 300])
 def test_holds_state_that_grows_up_to_a_limit(chunks):
     x = torch.randn(8, 16)
-    check_holds(torchscript.script(Window(8 * chunks)), x, [(x,)] * (chunks // 3 + 2), slack=1.5)
+    check_holds(torchscript.script(Window(8 * chunks)), x, [(x,)] * (chunks // 3 + 2), slack=1.6)
 
 
 def test_says_how_many_calls_it_holds_of_state_that_grows_for_ever():

@@ -347,7 +347,7 @@ RunSummary record_run(const Analysis& analysis, const MethodAnalysis& method, co
         (summary.calls > 2 && effort > kMostStepsInLaterCalls)) {
       return summary;
     }
-    recorder.start_over(first_step, first_value);
+    recorder.start_over(first_step, first_value, state.module());
   }
 }
 

@@ -1,7 +1,5 @@
 #include "frontend/sizing/recorder.h"
 
-#include <set>
-
 #include "ir/values.h"
 
 namespace cleave {
@@ -116,7 +114,7 @@ void Recorder::run_beside(const at::Tensor& tensor) {
   }
 }
 
-void Recorder::start_over(std::size_t first_step, ValueId first_value) {
+void Recorder::start_over(std::size_t first_step, ValueId first_value, const c10::IValue& state) {
   graph_.steps.resize(first_step);
   for (const ValueId id : IdRange(first_value, graph_.values.next_id())) {
     if (const Value& value = graph_.values[id]; value.maker != kNone<TaskId> && value.storage > 0) {
@@ -125,22 +123,22 @@ void Recorder::start_over(std::size_t first_step, ValueId first_value) {
     graph_.values[id].maker = kNone<TaskId>;
     graph_.values[id].retained = false;
   }
-}
-
-void Recorder::retain(const c10::IValue& state) {
-  hold(state);
-  for_each_tensor(state, [&](const at::Tensor& tensor) { graph_.values[value_of(tensor)].retained = true; });
-  std::set<ValueId> earlier;
+  left_over_.clear();
   for_each_tensor(state, [&](const at::Tensor& tensor) {
     ValueId id = value_of(tensor);
     while (graph_.values[id].base != kNone<ValueId> || graph_.values[id].same_as != kNone<ValueId>) {
       id = graph_.values[id].base == kNone<ValueId> ? graph_.values[id].same_as : graph_.values[id].base;
     }
     if (earlier_makers_.contains(id)) {
-      earlier.insert(id);
+      left_over_.insert(id);
     }
   });
-  for (const ValueId id : earlier) {
+}
+
+void Recorder::retain(const c10::IValue& state) {
+  hold(state);
+  for_each_tensor(state, [&](const at::Tensor& tensor) { graph_.values[value_of(tensor)].retained = true; });
+  for (const ValueId id : left_over_) {
     begin(earlier_makers_.at(id));
     make_hidden(graph_.values[id].storage);
     graph_.values[step().makes.back()].retained = true;

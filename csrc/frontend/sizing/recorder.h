@@ -2,6 +2,7 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <set>
 #include <unordered_map>
 
 #include "graph/task_graph.h"
@@ -45,10 +46,11 @@ class Recorder {
   /// Moves the present step to the device of a tensor's storage, unless that is a weight's.
   void run_beside(const at::Tensor& tensor);
 
-  /// Drops the steps from `first_step` on. The tensors that they made count as having been there before.
-  void start_over(std::size_t first_step, ValueId first_value);
+  /// Drops the steps of a call, from `first_step` on, to record the next. The tensors that the call left in `state`
+  /// count on their makers' devices throughout the next.
+  void start_over(std::size_t first_step, ValueId first_value, const c10::IValue& state);
 
-  /// Marks the tensors in `state` as kept for the next call. Those from an earlier call count on their makers' devices.
+  /// Marks the tensors in `state` as kept for the next call.
   void retain(const c10::IValue& state);
 
  private:
@@ -66,6 +68,7 @@ class Recorder {
   bool untaken_ = false;
   std::unordered_map<const c10::TensorImpl*, Known> known_;
   std::unordered_map<ValueId, TaskId> earlier_makers_;  ///< For the storages that were made before `start_over`.
+  std::set<ValueId> left_over_;  ///< Those among them that the state had at the latest `start_over`.
   std::size_t sweep_at_ = 0;
   std::unordered_map<const c10::StorageImpl*, Given> given_;
 };

@@ -14,6 +14,8 @@ class StateWatch {
   /// A hash of the tensors' shapes and the containers' lengths, and of the numbers if any may steer a size or a branch.
   [[nodiscard]] std::string form() const;
 
+  [[nodiscard]] const c10::IValue& module() const { return module_; }
+
  private:
   c10::IValue module_;  ///< None if the method can only overwrite the elements of tensors.
   bool numbers_steer_ = false;

@@ -121,7 +121,7 @@ def test_it_takes_the_longest_that_fits_with_a_long_prompt_in_pieces_and_saves_f
     found, expected = (each(**inputs, use_cache=False) for each in (dispatched, model))
     assert_close(dict(found), dict(expected), rtol=1e-3, atol=1e-3)
     with pytest.raises(torch.OutOfMemoryError, match="each output that you keep"):
-        [dispatched.generate(**inputs, max_new_tokens=2, **DETAILS) for _ in range(3)]
+        [dispatched.generate(**inputs, max_new_tokens=2, **DETAILS) for _ in range(10)]  # Ten caches fill a device.
 
 
 def test_a_prompt_goes_whole_if_its_tokens_see_later_ones():
