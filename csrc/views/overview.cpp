@@ -154,6 +154,7 @@ std::vector<std::string> findings(const Plan& plan) {
       bottleneck(plan), distance(plan)};
   if (!plan.limits.empty()) {
     std::vector<std::string> limits;
+    limits.reserve(plan.limits.size());
     for (const auto& [name, value] : plan.limits) {
       limits.push_back(fmt::format("{} {}", name, value));
     }
