@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import torch_cleave
 import torchscript
+from calls import Call
 from torch import Tensor, nn
 from torch.testing import assert_close
 
@@ -27,15 +28,6 @@ Figures = dict[str, Any]
 
 class CannotCheck(Exception):
     """This machine lacks what the point needs."""
-
-
-class Call(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: Tensor) -> Any:
-        return self.function(*inputs)
 
 
 def require_cuda(device: str, count: int = 1) -> None:

@@ -8,6 +8,7 @@ import torch
 import torch_cleave
 import torchgen
 import torchscript
+from calls import Call
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -15,15 +16,6 @@ from torch_cleave import sim
 
 MIB = 2**20
 CARD = "cuda:0=8GiB"
-
-
-class Call(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def traced(function, *inputs):

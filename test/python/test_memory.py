@@ -7,19 +7,11 @@ import pytest
 import torch
 import torch_cleave
 import torchscript
+from calls import Call
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch_cleave import sim
-
-
-class Call(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def check_holds(model, example, calls, slack=None, **config):

@@ -54,6 +54,9 @@ bool is_worth_trying(const c10::OperatorHandle& op) {
 /// Private kernels trust their callers, and may read out of bounds if shrinking breaks a relation between two sizes.
 bool checks_its_arguments(std::string_view name) {
   name.remove_prefix(name.find("::") + 2);
+  if (name.find("backward") != std::string_view::npos) {
+    return false;
+  }
   const auto starts_with = [&](std::string_view prefix) { return name.starts_with(prefix); };
   return std::ranges::none_of(std::array{"_", "native_", "mkldnn_", "slow_", "thnn_"}, starts_with) ||
          std::ranges::any_of(
@@ -153,7 +156,7 @@ std::optional<Trial> Trial::run(const c10::OperatorHandle& op, const Stack& argu
       });
       const c10::DebugInfoGuard logging(c10::DebugInfoKind::PROFILER_STATE, log);
       op.callBoxed(trial.results_);
-    } catch (const c10::Error&) {
+    } catch (const std::exception&) {
       return std::nullopt;
     }
     trial.events_ = std::move(log->events);
