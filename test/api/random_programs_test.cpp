@@ -42,6 +42,13 @@ TEST(RandomPrograms, AnyPlacementStaysWithinItsPlanInBothModes) {
   }
 }
 
+TEST(RandomPrograms, ABranchWithGradientsThatOnlyALaterCallTakesStaysWithinThePlan) {
+  constexpr unsigned kSeed = 1907;
+  const RandomProgram program = random_program(kSeed);
+  const Plan plan = scattered_plan(program.module(), program.calls[0], 3, kSeed);
+  EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0])) << program.source;
+}
+
 TEST(RandomPrograms, EarlySendsOnAsynchronousDevicesChangeNoResult) {
   const SimMode in_mode(sim::Mode::kCuda);
   for (const unsigned seed : seeds(40)) {

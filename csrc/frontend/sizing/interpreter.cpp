@@ -241,6 +241,7 @@ class Interpreter {
     const bool was_untaken = recorder_.untaken();
     const at::AutoGradMode grad_mode(at::GradMode::is_enabled());
     const std::size_t open_blocks = leaves_.outer_grad_modes.size();
+    const Tape::Checkpoint checkpoint = tape_.checkpoint();
     if (!was_untaken) {
       untaken_nodes_ = 0;
     }
@@ -252,6 +253,7 @@ class Interpreter {
     recorder_.set_untaken(was_untaken);
     leaves_.on_shapes = was_on_shapes;
     leaves_.outer_grad_modes.resize(open_blocks);
+    tape_.restore(checkpoint);
     frame_.restore(std::move(saved));
   }
 

@@ -1,6 +1,7 @@
 #include "frontend/sizing/leaf_runner.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty_like.h>
 
 #include <algorithm>
 
@@ -35,6 +36,17 @@ bool stores_in_argument(const Effect& effect) {
          });
 }
 
+at::Tensor blank_gradient(const at::Tensor& tensor) {
+  return at::empty_like(tensor, tensor.options().device(at::kMeta));
+}
+
+/// What `autograd.grad` gives for a list of inputs, without data.
+c10::IValue blank_gradients(const c10::IValue& inputs) {
+  c10::List<std::optional<at::Tensor>> gradients;
+  for_each_tensor(inputs, [&](const at::Tensor& input) { gradients.push_back(blank_gradient(input)); });
+  return gradients;
+}
+
 bool reads_an_integer(const jit::Node* node, const Stack& stack) {
   const std::string_view name = short_name(node);
   return (name == "Int" || name == "IntImplicit" ||
@@ -66,7 +78,11 @@ void LeafRunner::run(jit::Node* node, const Effect& effect) {
     if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
       stack = {context_.on_caller};
     }
-    runner_.run(node, stack);
+    if (node->kind() == prim::grad && on_shapes) {
+      stack = {blank_gradient(stack[0].toTensor())};
+    } else {
+      runner_.run(node, stack);
+    }
   }
   for (const Operand& operand : effect.operands) {
     if (operand.is_written()) {
@@ -156,13 +172,14 @@ bool LeafRunner::compute(jit::Node* node, const Effect& effect, Stack& stack) {
   const Bytes left_over = tape_.left_over();
   if (takes_gradient(node) && on_shapes) {  // In a branch that the example does not take.
     tape_.note_backward(nullptr, left_over);
-    throw NeedsData();
+    stack = node->kind() == aten::backward ? Stack() : Stack{blank_gradients(stack[1])};
+    return false;
   }
   if (effect.follows_base) {
     const jit::Value* base = std::ranges::find_if(effect.operands, &Operand::viewed)->value();
     for_each_tensor(frame_[base].value, [&](const at::Tensor& tensor) { recorder_.run_beside(tensor); });
   }
-  const bool with_autograd = method_.effects.takes_gradients && !on_shapes;
+  const bool with_autograd = method_.effects.takes_gradients && (!on_shapes || at::GradMode::is_enabled());
   const bool may_copy = (node->kind() == aten::view || node->kind() == aten::view_as) &&
                         effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
   const Stack arguments = with_autograd ? stack : Stack();

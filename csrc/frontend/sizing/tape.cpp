@@ -19,7 +19,7 @@ void Tape::note_operator(const torch::jit::Stack& inputs, const torch::jit::Stac
   for_each_tensor(c10::ivalue::Tuple::create(inputs), watch);
   for_each_tensor(c10::ivalue::Tuple::create(results), [&](const at::Tensor& tensor) {
     watch(tensor);
-    needs_gradient = needs_gradient || tensor.requires_grad();
+    needs_gradient = needs_gradient || tensor.requires_grad() || tensor.is_meta();
     entry.bytes += dense_bytes(tensor);
   });
   if (!needs_gradient) {
@@ -50,12 +50,19 @@ void Tape::note_backward(const Observation* seen, Bytes left_before) {
   }
   recorder_.begin(own);
   hold_saved();
-  if (seen != nullptr) {
+  if (seen == nullptr) {
+    guessed_ += all;
+  } else {
     left_over_.insert(left_over_.end(), seen->allocations.begin(), seen->allocations.end());
     std::erase_if(entries_, [](const Entry& entry) {
       return std::ranges::all_of(entry.storages, [](const auto& storage) { return storage.expired(); });
     });
   }
+}
+
+void Tape::restore(Checkpoint checkpoint) {
+  entries_.resize(checkpoint.entries);
+  guessed_ = checkpoint.guessed;
 }
 
 void Tape::hold_saved() {
@@ -68,7 +75,7 @@ void Tape::hold_saved() {
 
 Bytes Tape::left_over() {
   std::erase_if(left_over_, [](const auto& allocation) { return allocation.first.expired(); });
-  return live_bytes(left_over_);
+  return live_bytes(left_over_) + guessed_;
 }
 
 }  // namespace cleave

@@ -15,8 +15,17 @@ class Tape {
   explicit Tape(Recorder& recorder) : recorder_(recorder) {}
 
   /// Records what the current step's operator may save for the backward pass. `fresh` is its results' new bytes.
+  /// On meta tensors, which have no graph behind them, every result counts as needing a gradient.
   void note_operator(const torch::jit::Stack& inputs, const torch::jit::Stack& results, const Observation& seen,
                      Bytes fresh);
+
+  /// What `restore` goes back to, after a branch that the example does not take.
+  struct Checkpoint {
+    std::size_t entries;
+    Bytes guessed;
+  };
+  [[nodiscard]] Checkpoint checkpoint() const { return {entries_.size(), guessed_}; }
+  void restore(Checkpoint checkpoint);
 
   /// Adds the steps of a backward pass after the current one. `seen` is null if the pass could not be run.
   /// `left_before` is what `left_over` returned before the pass, which may have freed that memory.
@@ -39,6 +48,7 @@ class Tape {
   Recorder& recorder_;
   std::vector<Entry> entries_;
   Allocations left_over_;
+  Bytes guessed_ = 0;  ///< What the passes that could not be run may have left alive.
 };
 
 }  // namespace cleave
