@@ -6,6 +6,8 @@ heads of a group can be the rows of one query.
 
     queries [batch, 9, 1, 64], keys [batch, 3, length, 64] repeated to 9 heads
     queries [batch, 3, 3, 64], keys [batch, 3, length, 64]
+
+The kernel then sums in another order. In 16 bits that is enough to change the tokens, so those graphs stay as they are.
 """
 
 from typing import Any
@@ -27,6 +29,7 @@ def share_repeated_heads(program: ExportedProgram) -> None:
             or repeats[1] is None
             or repeats[0][1] != repeats[1][1]
             or not _is_for_one_token(attention)
+            or _value(query).dtype.itemsize < 4
         ):
             continue
 

@@ -124,6 +124,13 @@ def test_it_takes_the_longest_that_fits_with_a_long_prompt_in_pieces_and_saves_f
         [dispatched.generate(**inputs, max_new_tokens=2, **DETAILS) for _ in range(10)]  # Ten caches fill a device.
 
 
+def test_bfloat16_gives_eager_modes_logits_bit_for_bit():
+    model, inputs = decoder(head_dim=64).bfloat16(), prompt(1, 20)
+    dispatched = torch_cleave.dispatch(model, max_length=64, **PINS)
+    found, expected = (each.generate(**inputs, max_new_tokens=30, **DETAILS) for each in (dispatched, model))
+    assert_close(found.logits, expected.logits, rtol=0, atol=0)
+
+
 def test_a_prompt_goes_whole_if_its_tokens_see_later_ones():
     model = decoder(is_causal=False, max_position_embeddings=160)
     dispatched = torch_cleave.dispatch(model, devices=["sim:0"])
