@@ -30,7 +30,7 @@ DETAILS = {"return_dict_in_generate": True, "output_logits": True}
 def decoder(name="llama", **config):
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(name, **(SMALL | HEADS | config))
+        transformers.AutoConfig.for_model(name, **SMALL, **HEADS, **config)
     ).eval()
 
 
@@ -125,11 +125,12 @@ def test_it_takes_the_longest_that_fits_with_a_long_prompt_in_pieces_and_saves_f
 
 
 def test_bfloat16_gives_eager_modes_logits_bit_for_bit():
-    # With large weights, each query would attend to one key, and the order of the sum would not show.
-    model, inputs = decoder(head_dim=64, initializer_range=0.1).bfloat16(), prompt(1, 5)
+    model, inputs = decoder().bfloat16(), prompt(1, 5)
     dispatched = torch_cleave.dispatch(model, max_length=64, **PINS)
     found, expected = (each.generate(**inputs, max_new_tokens=30, **DETAILS) for each in (dispatched, model))
     assert_close(found.logits, expected.logits, rtol=0, atol=0)
+    # Regrouping the heads changes three sums in 100,000, which only a real model would show.
+    assert "aten::unflatten" not in torch_cleave.plan_of(dispatched).to_json()
 
 
 def test_a_prompt_goes_whole_if_its_tokens_see_later_ones():
