@@ -83,8 +83,9 @@ endforeach()
 file(CONFIGURE OUTPUT generated/page.h CONTENT "inline constexpr char kPage[] = R\"page(@page.html@)page\";\n" @ONLY)
 target_include_directories(cleave_views_objects PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
-# GCC sees an uninitialised member in LibTorch's futures, which the methods of a custom class instantiate.
+# GCC sees an uninitialised member in LibTorch's futures, which built-in functions instantiate.
 target_compile_options(cleave_bindings_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+target_compile_options(cleave_runtime_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # The vector kernels are compiled once for each instruction set, with the flags that ATen's vector headers expect.
 function(cleave_instruction_set file capability)

@@ -102,6 +102,29 @@ def test_a_stage_waits_for_the_one_before_and_the_exit_for_the_last():
     check_gives_back(pipeline_over("sim:0", "sim:1", "sim:0"), inputs(12))
 
 
+class Repeated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = Product(), Product()
+
+    def forward(self, x):
+        for _ in range(x.dim()):
+            x = self.second(self.first(x))
+        return x
+
+
+@pytest.mark.parametrize("mode", ["plain", "cuda"])
+def test_the_stages_of_a_loop_wait_for_each_other_and_keep_to_the_plans_memory(mode):
+    sim.set_mode(mode)
+    pin = {"first": "sim:0", "second": "sim:1"}
+    model = torchscript.script(Repeated())
+    plan = torch_cleave.plan(model, EYE, devices=["sim:0", "sim:1"], pin=pin, in_flight=3)
+    pipeline = torch_cleave.Pipeline(torch_cleave.apply(model, plan), in_flight=3)
+    sim.reset_peaks()
+    check_gives_back(pipeline, inputs(9))
+    assert all(0 < sim.peak_bytes(index) <= plan.devices[index]["peak_bytes"] for index in range(2))
+
+
 def test_memory_is_not_used_again_while_another_stream_reads_it():
     pipeline = pipeline_over("sim:0", "sim:1", in_flight=6)
     check_gives_back(pipeline, inputs(6), lambda x: x.to("sim:0"))

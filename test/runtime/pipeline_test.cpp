@@ -31,6 +31,11 @@ struct Meeting {
     changed.notify_all();
   }
 
+  void wait_until_missing(int calls) {
+    std::unique_lock lock(mutex);
+    changed.wait_for(lock, std::chrono::seconds(20), [&] { return missing <= calls; });
+  }
+
   void attend() {
     std::unique_lock lock(mutex);
     --missing;
@@ -101,6 +106,18 @@ TEST(Pipeline, TwoRequestsAreInTwoStagesAtOnce) {
     EXPECT_TRUE(stage.requests == 2 && stage.busy_seconds > 0 && stage.queued == 0 && stage.most_queued >= 1);
   }
   EXPECT_EQ(pipeline.counters().size(), 2);
+}
+
+TEST(Pipeline, TwoRequestsAreInTwoStagesOfOneBranchOrLoopAtOnce) {
+  for (const std::string head : {"if x.dim() == 1:", "for _ in range(x.size(0)):"}) {
+    Pipeline pipeline(two_meetings(head + "\n    x = meet(meet(x, 2), 1)\n  return x"));
+    Meeting::instance().expect(2);
+    std::future<c10::IValue> first = pipeline.submit(number(1));
+    // The second request could overtake the first and hold the first device, were it submitted at once.
+    Meeting::instance().wait_until_missing(1);
+    EXPECT_EQ(value_of(pipeline.submit(number(2))), 2);
+    EXPECT_EQ(value_of(std::move(first)), 1);
+  }
 }
 
 TEST(Pipeline, IndependentStagesOfOneRequestRunSideBySide) {

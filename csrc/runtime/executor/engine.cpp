@@ -41,10 +41,7 @@ void check_options(const PipelineOptions& options, std::int64_t ranks) {
 
 /// The default limit on requests in flight: enough to keep all devices busy, as far as their spare memory allows.
 std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
-  std::set<std::size_t> used;
-  for (const ExecutionPlan::Segment& segment : execution.segments) {
-    used.insert(segment.devices.begin(), segment.devices.end());
-  }
+  const std::set<std::size_t> used = execution.used_devices();
   std::int64_t count = requests_to_fill(plan, std::ssize(used));
   for (const Plan::Device& device : plan.devices) {
     if (device.memory && device.waiting_bytes > 0) {
@@ -180,15 +177,16 @@ std::string Engine::name_of_segment(std::size_t segment) const {
 }
 
 void Engine::start_workers() {
-  const std::vector<std::size_t> between_stages{plan_.devices.size()};
   std::vector<SegmentRule> rules;
-  for (const ExecutionPlan::Segment& segment : loaded_->execution.segments) {
-    const bool is_here = segment.rank == rank() && segment.graph;
-    rules.push_back({segment.after,
-                     !is_here                  ? std::vector<std::size_t>()
-                     : segment.devices.empty() ? between_stages
-                                               : segment.devices,
-                     segment.in_turn});
+  for (std::size_t number = 0; number < loaded_->replicas.size(); ++number) {
+    const ExecutionPlan::Segment& segment = loaded_->execution.segments[number];
+    SegmentRule& rule = rules.emplace_back(SegmentRule{.after = segment.after, .in_turn = segment.in_turn});
+    for (std::size_t replica = 0; replica < loaded_->replicas[number].size(); ++replica) {
+      rule.workers.push_back(worker_of(plan_, segment, replica));
+    }
+    for (const auto& [stage, device] : segment.inner_stages) {
+      rule.helpers.push_back(device);
+    }
   }
   const bool has_cores =
       std::ranges::any_of(plan_.devices, [](const Plan::Device& each) { return !each.cores.empty(); });

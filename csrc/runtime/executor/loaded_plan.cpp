@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/machine.h"
+#include "runtime/executor/inner_stages.h"
 #include "transform/split/relocate.h"
 
 namespace cleave {
@@ -33,7 +34,47 @@ std::map<std::int64_t, LoadedPlan::Delivery> deliveries_of(const ExecutionPlan& 
   return deliveries;
 }
 
+/// Gives each replica its worker's streams, and each segment with inner stages the replicas that steer them.
+void assign_workers(const Plan& plan, LoadedPlan& loaded) {
+  constexpr std::int64_t kMostSteering = 16;  // Each takes a stream from a pool of 32.
+  const std::int64_t steering =
+      std::min(requests_to_fill(plan, std::ssize(loaded.execution.used_devices())), kMostSteering);
+  // A worker's stages share its streams, as cached memory and cuBLAS workspaces both belong to a single stream.
+  std::map<std::size_t, Streams> by_worker;
+  const auto streams_of = [&](std::size_t worker) {
+    const auto [streams, is_new] = by_worker.try_emplace(worker);
+    if (is_new) {
+      streams->second = Streams::fresh(loaded.with_streams);
+    }
+    return streams->second;
+  };
+  for (std::size_t number = 0; number < loaded.replicas.size(); ++number) {
+    const ExecutionPlan::Segment& segment = loaded.execution.segments[number];
+    std::vector<LoadedPlan::Replica>& replicas = loaded.replicas[number];
+    if (segment.with_calls) {
+      for (const auto& [stage, device] : segment.inner_stages) {
+        loaded.inner_stages.try_emplace(stage, handed_to_worker(*stage, device, streams_of(device)));
+      }
+      const LoadedPlan::Replica each{
+          std::make_shared<jit::GraphExecutor>(with_stand_ins(*segment.with_calls, loaded.inner_stages), ""),
+          replicas.front().fixed,
+          {}};
+      replicas.assign(steering, each);
+    }
+    for (std::size_t copy = 0; copy < replicas.size(); ++copy) {
+      replicas[copy].streams = streams_of(worker_of(plan, segment, copy));
+    }
+  }
+}
+
 }  // namespace
+
+std::size_t worker_of(const Plan& plan, const ExecutionPlan::Segment& segment, std::size_t replica) {
+  if (segment.with_calls) {
+    return plan.devices.size() + 1 + replica;
+  }
+  return segment.devices.empty() ? plan.devices.size() : segment.devices[replica];
+}
 
 LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::string& method,
                      const std::vector<c10::Device>& devices, std::optional<std::int64_t> rank) {
@@ -66,7 +107,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
     }
     const jit::Stack fixed = c10::fmap(
         segment.inputs, [&](std::size_t slot) { return execution.slots[slot].fixed.value_or(c10::IValue()); });
-    replicas.push_back({std::make_unique<jit::GraphExecutor>(segment.graph, segment.stage), fixed, {}});
+    replicas.push_back({std::make_shared<jit::GraphExecutor>(segment.graph, segment.stage), fixed, {}});
     for (std::size_t copy = 1; copy < segment.devices.size(); ++copy) {
       const c10::Device from = devices[segment.devices[0]];
       const c10::Device to = devices[segment.devices[copy]];
@@ -76,24 +117,13 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
         note(own.device());
         return own;
       });
-      replicas.push_back({std::make_unique<jit::GraphExecutor>(segment.graph, segment.stage),
+      replicas.push_back({std::make_shared<jit::GraphExecutor>(segment.graph, segment.stage),
                           c10::fmap(fixed, [&](const c10::IValue& each) { return move(each); }),
                           {}});
     }
   }
   Streams::current(loaded.with_streams).finish();
-  // A worker's stages share its streams, as cached memory and cuBLAS workspaces both belong to a single stream.
-  std::map<std::size_t, Streams> by_worker;
-  for (std::size_t number = 0; number < execution.segments.size(); ++number) {
-    const std::vector<std::size_t>& workers = execution.segments[number].devices;
-    for (std::size_t copy = 0; copy < loaded.replicas[number].size(); ++copy) {
-      const auto [streams, is_new] = by_worker.try_emplace(workers.empty() ? SIZE_MAX : workers[copy]);
-      if (is_new) {
-        streams->second = Streams::fresh(loaded.with_streams);
-      }
-      loaded.replicas[number][copy].streams = streams->second;
-    }
-  }
+  assign_workers(plan, loaded);
   return loaded;
 }
 

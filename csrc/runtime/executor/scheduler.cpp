@@ -8,7 +8,6 @@
 #include <future>
 #include <map>
 #include <mutex>
-#include <set>
 #include <utility>
 
 #include "support/interrupt.h"
@@ -37,18 +36,40 @@ struct Scheduler::State {
     std::optional<std::size_t> parked{};  ///< An `in_turn` segment that waits only for earlier requests.
   };
 
+  /// Work that a running segment has handed to a helper, and waits for.
+  struct Errand {
+    const std::function<void()>& work;
+    std::condition_variable& wake_owner;
+    std::exception_ptr error{};
+    bool is_done = false;
+  };
+
+  /// A request's number and a segment.
+  using Turn = std::pair<std::int64_t, std::size_t>;
+
   struct Worker {
-    std::set<std::pair<std::int64_t, std::size_t>> ready;
+    std::map<Turn, Errand*> ready;  ///< Null stands for the segment itself.
     std::condition_variable wake;
     std::optional<std::size_t> running;
     Clock::time_point since;
   };
+
+  /// What this thread runs, if it is a worker.
+  struct Current {
+    State* state;
+    Worker* worker;
+    Turn turn;
+  };
+  static thread_local Current current;
 
   State(std::vector<SegmentRule> all, std::int64_t most) : rules(std::move(all)), in_flight(most), next(rules.size()) {
     for (std::size_t segment = 0; segment < rules.size(); ++segment) {
       const SegmentRule& rule = rules[segment];
       for (const std::size_t worker : rule.workers) {
         workers.try_emplace(worker);
+      }
+      for (const std::size_t helper : rule.helpers) {
+        workers.try_emplace(helper);
       }
       counters.emplace_back(rule.workers.size());
       missing.push_back(rule.after.size());
@@ -70,7 +91,7 @@ struct Scheduler::State {
 
   void enqueue(std::int64_t request, std::size_t segment) {
     Worker& worker = workers.at(rules[segment].workers[replica_of(request, segment)]);
-    worker.ready.emplace(request, segment);
+    worker.ready.emplace(Turn(request, segment), nullptr);
     worker.wake.notify_one();
   }
 
@@ -137,6 +158,23 @@ struct Scheduler::State {
     }
   }
 
+  void run_errand(Worker& worker, Errand& errand, std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    try {
+      errand.work();
+    } catch (...) {
+      errand.error = std::current_exception();
+    }
+    lock.lock();
+    errand.is_done = true;
+    errand.wake_owner.notify_one();
+    worker.running.reset();
+    progress = Clock::now();
+    if (stopped) {
+      changed.notify_all();
+    }
+  }
+
   void work(Worker& worker) {
     std::unique_lock lock(mutex);
     while (true) {
@@ -144,12 +182,19 @@ struct Scheduler::State {
       if (stopped) {
         return;
       }
-      const auto [request, segment] = worker.ready.extract(worker.ready.begin()).value();
+      const auto [next_turn, errand] = *worker.ready.begin();
+      const auto [request, segment] = next_turn;
+      worker.ready.erase(worker.ready.begin());
+      worker.running = segment;
+      worker.since = Clock::now();
+      if (errand != nullptr) {
+        run_errand(worker, *errand, lock);
+        continue;
+      }
+      current = {this, &worker, next_turn};
       std::shared_ptr<Job> job = requests.at(request).job;
       Counters& own = counters[segment][replica_of(request, segment)];
       --own.queued;
-      worker.running = segment;
-      worker.since = Clock::now();
       lock.unlock();
       job->run(request, segment, replica_of(request, segment));
       if (const std::exception_ptr error = job->fatal_error()) {
@@ -196,6 +241,8 @@ struct Scheduler::State {
   std::condition_variable stopping;
   bool stopped = false;
 };
+
+thread_local Scheduler::State::Current Scheduler::State::current{};
 
 Scheduler::Scheduler(std::vector<SegmentRule> rules, std::int64_t in_flight,
                      const std::function<void(std::size_t)>& prepare)
@@ -251,6 +298,23 @@ void Scheduler::arrive(std::int64_t request, std::size_t segment, std::shared_pt
   deliver(*job);
   lock.lock();
   state.complete(request, segment);
+}
+
+void Scheduler::run_on(std::size_t helper, const std::function<void()>& work) {
+  const State::Current& own = State::current;
+  State::Errand errand{work, own.worker->wake};
+  std::unique_lock lock(own.state->mutex);
+  State::Worker& other = own.state->workers.at(helper);
+  other.ready.emplace(own.turn, &errand);
+  other.wake.notify_one();
+  // After a stop, work that has started is still waited for, as it uses the caller's stack.
+  own.worker->wake.wait(lock,
+                        [&] { return errand.is_done || (own.state->stopped && other.ready.erase(own.turn) > 0); });
+  const std::exception_ptr error = errand.is_done ? errand.error : own.state->refusal;
+  lock.unlock();
+  if (error) {
+    std::rethrow_exception(error);
+  }
 }
 
 bool Scheduler::drain(Duration patience) {

@@ -22,6 +22,7 @@ struct SegmentRule {
   std::vector<std::size_t> workers{};  ///< Used round-robin. Empty if the segment runs in another process.
   /// If set, the segment waits until the previous request has run all its `in_turn` segments. These must form a chain.
   bool in_turn = false;
+  std::vector<std::size_t> helpers{};  ///< The workers that it may hand work to, with `Scheduler::run_on`.
 };
 
 /// One request's work. Segments that do not follow one another may run at once, and `cancel` may come at any time.
@@ -67,6 +68,10 @@ class Scheduler : Immovable {
   /// job if the request is new here. Every request number must arrive sooner or later, or `in_turn` segments stall.
   void arrive(std::int64_t request, std::size_t segment, std::shared_ptr<Job> fresh,
               const std::function<void(Job&)>& deliver);
+
+  /// For a job, while a worker runs it: has one of the segment's `helpers` do `work`, and waits for that. The helper
+  /// takes it in the request's turn among its own segments. Throws what `work` throws, or the error of a `stop`.
+  static void run_on(std::size_t helper, const std::function<void()>& work);
 
   /// Refuses new requests and waits for the open ones. Returns false if no segment ends for as long as `patience`.
   bool drain(Duration patience);

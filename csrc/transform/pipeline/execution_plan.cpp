@@ -128,11 +128,13 @@ class Cutter {
     const Outline outline = copy_out(nodes, results);
     jit::Graph& body = *execution_.bodies.emplace_back(inline_calls(*outline.graph, {}).graph);
     bypass_tuples(body);
+    std::vector<std::size_t> argument_slots;
     for (std::size_t i = 0; i < outline.arguments.size(); ++i) {
       jit::Value* const argument = outline.arguments[i];
       const std::size_t slot =
           slots_.contains(argument) ? slots_.at(argument) : add_slot({argument, 0, attributes_.at(argument).value});
       slots_[body.inputs()[i]] = slot;
+      argument_slots.push_back(slot);
     }
     ExecutionPlan::Segment segment;
     place(nodes, body, segment);
@@ -146,6 +148,36 @@ class Cutter {
       add_piece(segment, copy_out(piece, own), own);
     }
     add_piece(segment, copy_out(pieces.back(), body.outputs().vec()), results);
+    if (segment.devices.empty() && !by_rank_) {
+      keep_inner_calls(*outline.graph, argument_slots, execution_.segments.back());
+    }
+  }
+
+  /// Gives the segment `with_calls`, unless it has a `with` block, whose settings need the stages inlined.
+  void keep_inner_calls(jit::Graph& outline, const std::vector<std::size_t>& argument_slots,
+                        ExecutionPlan::Segment& segment) const {
+    std::map<jit::Function*, std::size_t> inner_stages;
+    for (const jit::Node* node : all_nodes(outline)) {
+      if (node->kind() == prim::Enter) {
+        return;
+      }
+      if (const Plan::Stage* stage = stage_of(node)) {
+        inner_stages[node->input(0)->type()->expectRef<c10::FunctionType>().function()] = device_of(*stage);
+      }
+    }
+    if (inner_stages.empty() || !std::ranges::is_permutation(argument_slots, segment.inputs)) {
+      return;
+    }
+    segment.with_calls = std::make_shared<jit::Graph>();
+    std::map<std::size_t, jit::Value*> inputs;
+    for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
+      inputs[segment.inputs[i]] = segment.with_calls->addInput()->copyMetadata(segment.graph->inputs()[i]);
+    }
+    const auto arguments = c10::fmap(argument_slots, [&](std::size_t slot) { return inputs.at(slot); });
+    for (jit::Value* result : jit::insertGraph(*segment.with_calls, outline, arguments)) {
+      segment.with_calls->registerOutput(result);
+    }
+    segment.inner_stages = std::move(inner_stages);
   }
 
   /// Whether the device can spare memory for values that wait between a stage's pieces, which the plan does not count.
@@ -259,6 +291,17 @@ bool ExecutionPlan::Segment::only_looks_at(std::size_t input) const {
          });
 }
 
+std::set<std::size_t> ExecutionPlan::used_devices() const {
+  std::set<std::size_t> used;
+  for (const Segment& segment : segments) {
+    used.insert(segment.devices.begin(), segment.devices.end());
+    for (const auto& [stage, device] : segment.inner_stages) {
+      used.insert(device);
+    }
+  }
+  return used;
+}
+
 std::int64_t ranks_of(const Plan& plan) {
   std::int64_t count = 1;
   for (const Plan::Device& device : plan.devices) {
@@ -285,6 +328,12 @@ ExecutionPlan make_execution_plan(const jit::Module& split, const Plan& plan, co
         "{} takes gradients, and autograd does not reach from one rank to another\n  split it over the devices of one "
         "process",
         method);
+  }
+  for (ExecutionPlan::Segment& segment : execution.segments) {
+    if (execution.takes_gradients) {  // A stage may change the grad mode for what follows it on the same thread.
+      segment.with_calls = nullptr;
+      segment.inner_stages.clear();
+    }
   }
   refuse_seeding_on_other_ranks(execution);
   order_segments(execution, split);

@@ -3,7 +3,9 @@
 #include <cleave/plan.h>
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 
 #include "ir/program.h"
 
@@ -29,6 +31,10 @@ struct ExecutionPlan {
     std::vector<std::size_t> after{};  ///< The segments whose outputs it takes, or whose work it must not overtake.
     bool in_turn = false;              ///< Runs in request order: it draws, prints, or uses state that changes.
     bool outputs_change = false;       ///< A later segment of its rank, or a later request, may write to an output.
+    /// For a branch or a loop with stages inside: `graph` with the calls of those stages left in, and the device of
+    /// each.
+    std::shared_ptr<jit::Graph> with_calls{};
+    std::map<jit::Function*, std::size_t> inner_stages{};
 
     /// Whether the segment reads only the shape, dtype and device of this input, and none of its data.
     [[nodiscard]] bool only_looks_at(std::size_t input) const;
@@ -38,6 +44,9 @@ struct ExecutionPlan {
   std::vector<Segment> segments;  ///< Each stage becomes one segment, or several consecutive ones.
   std::vector<std::shared_ptr<jit::Graph>> bodies;
   bool takes_gradients = false;  ///< If so, segments run one at a time, as each hands its grad mode to the next.
+
+  /// The devices that run any stage.
+  [[nodiscard]] std::set<std::size_t> used_devices() const;
 };
 
 /// Attributes of a rank shard: the flag that makes its methods raise when called directly, and its rank.

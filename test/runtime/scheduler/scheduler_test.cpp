@@ -165,6 +165,56 @@ TEST(Scheduler, AStepThatNeverEndsIsFoundAndLeftBehind) {
   }
 }
 
+TEST(Scheduler, AHelperDoesHandedWorkOneAtATimeAndPassesItsErrorsBack) {
+  constexpr int kRequests = 200;
+  int on_helper = 0;  // Not atomic, so that ThreadSanitizer reports any overlap.
+  std::atomic<int> errors = 0;
+  const auto job = std::make_shared<Scripted>([&](std::int64_t /*request*/, std::size_t segment, std::size_t) {
+    if (segment == 1) {
+      Scheduler::run_on(0, [&] { ++on_helper; });
+      errors += fails_with([] { Scheduler::run_on(0, [] { throw Error("raised"); }); }, {"raised"}) ? 1 : 0;
+    } else if (segment == 2) {
+      ++on_helper;
+    }
+  });
+  Scheduler scheduler({{}, {{0}, {1, 2, 3}, false, {0}}, {{1}, {0}}}, 4, no_preparation);
+  for (int request = 0; request < kRequests; ++request) {
+    scheduler.submit(job);
+  }
+  ASSERT_TRUE(scheduler.drain(kLong));
+  EXPECT_EQ(on_helper, 2 * kRequests);
+  EXPECT_EQ(errors, kRequests);
+}
+
+TEST(Scheduler, AStopEndsTheWaitForAHelperUnlessTheWorkHasStarted) {
+  std::latch started(1);
+  std::latch asking(2);
+  std::latch refused(1);
+  std::atomic<int> finished = 0;
+  const auto job = std::make_shared<Scripted>([&](std::int64_t request, std::size_t segment, std::size_t) {
+    if (segment == 1 && request == 0) {
+      asking.count_down();
+      Scheduler::run_on(0, [&] {
+        started.count_down();
+        refused.wait();
+      });
+      ++finished;
+    } else if (segment == 1) {
+      started.wait();
+      asking.count_down();
+      EXPECT_TRUE(fails_with([&] { Scheduler::run_on(0, [&] { ++finished; }); }, {"stopped"}));
+      refused.count_down();
+    }
+  });
+  Scheduler scheduler({{}, {{0}, {1, 2}, false, {0}}}, 2, no_preparation);
+  scheduler.submit(job);
+  scheduler.submit(job);
+  asking.wait();
+  scheduler.stop(std::make_exception_ptr(Error("stopped")));
+  scheduler.join(kLong);
+  EXPECT_EQ(finished, 1);
+}
+
 TEST(Scheduler, AWorkerThatCannotStartFailsTheConstructor) {
   const auto refuse_the_second = [](std::size_t worker) { worker == 1 ? throw Error("no such core") : void(); };
   EXPECT_TRUE(fails_with([&] { Scheduler({{}, {{0}, {0}}, {{1}, {1}}}, 1, refuse_the_second); }, {"no such core"}));
