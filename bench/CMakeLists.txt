@@ -25,10 +25,10 @@ else()
   target_compile_definitions(interpreter_bench PRIVATE CLEAVE_MACHINE=0)
 endif()
 
-add_executable(placement_bench placement_bench.cpp workload.cpp)
+add_executable(placement_bench placement_bench.cpp host_pool.cpp workload.cpp)
 target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_json::nlohmann_json)
 
-foreach(name strategy_bench scale_bench)
+foreach(name strategy_bench scale_bench tight_fit_bench)
   add_executable(${name} ${name}.cpp)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/test")
   target_link_libraries(${name} PRIVATE cleave_partition_objects cleave_views_objects nlohmann_json::nlohmann_json)

@@ -154,17 +154,18 @@ std::vector<std::size_t> topological_order(const File& file, const Rows<std::siz
 }
 
 /// A tensor's `bytes` are the time that it takes to move, so the wires take one second a byte.
-void add_devices(const File& file, Problem& problem) {
+void add_devices(const File& file, std::size_t pool, Problem& problem) {
   const bool pooled = problem.objective == Objective::kLatency;
-  const std::size_t hosts = pooled ? std::min<std::size_t>(file.hosts, 1) : file.hosts;
+  const std::size_t hosts = pooled && file.hosts > 0 ? pool : file.hosts;
   if (file.accelerators + hosts == 0 || file.accelerators + hosts > kMostDevices) {
     fail("the workload has {} devices, and the planner takes 1 to {}", file.accelerators + hosts, kMostDevices);
   }
   for (std::size_t i = 0; i < file.accelerators; ++i) {
-    problem.devices.add({.capacity = static_cast<Bytes>(std::min(file.capacity, 1e18)), .send_per_byte = 1});
+    problem.devices.add(
+        {.capacity = static_cast<Bytes>(std::min(file.capacity, 1e18)), .one_stage = true, .send_per_byte = 1});
   }
   for (std::size_t i = 0; i < hosts; ++i) {
-    problem.devices.add({.column = 1, .pool = pooled});
+    problem.devices.add({.column = 1, .one_stage = !pooled});
   }
   for (std::size_t pair = 0; pair < problem.devices.size() * problem.devices.size(); ++pair) {
     problem.link_costs.push_back({.per_byte = pair % problem.devices.size() < file.accelerators ? 1.0 : 0.0});
@@ -173,7 +174,7 @@ void add_devices(const File& file, Problem& problem) {
 
 }  // namespace
 
-Workload read_workload(std::istream& stream, Objective objective) {
+Workload read_workload(std::istream& stream, Objective objective, std::size_t pool) {
   const File file = parse(stream);
   const Rows<std::size_t, FileEdge> outgoing(file.nodes.size(), [&](const auto& add) {
     for (const FileEdge& edge : file.edges) {
@@ -186,9 +187,8 @@ Workload read_workload(std::istream& stream, Objective objective) {
   workload.accelerators = file.accelerators;
   Problem& problem = workload.problem;
   problem.objective = objective;
-  problem.one_stage_each = true;
   problem.times.resize(2);
-  add_devices(file, problem);
+  add_devices(file, pool, problem);
   const DeviceSet all = ~(DeviceSet().set() << problem.devices.size());
   std::vector<NodeId> id_of(order.size());
   for (const std::size_t at : order) {

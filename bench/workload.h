@@ -14,7 +14,8 @@ struct Workload {
   IdVector<NodeId, std::int64_t> ids;  ///< As in the file.
 };
 
-/// Never holds the whole document, which would take more memory than planning does.
-Workload read_workload(std::istream& file, Objective objective);
+/// Never holds the whole document, which would take more memory than planning does. For latency, `pool` hosts that may
+/// run many stages stand in for the benchmark's hosts; see host_pool.h.
+Workload read_workload(std::istream& file, Objective objective, std::size_t pool);
 
 }  // namespace cleave::bench

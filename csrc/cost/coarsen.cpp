@@ -173,7 +173,6 @@ Coarsening coarsen(const Problem& problem, Clusters cluster) {
   Problem result;
   result.objective = problem.objective;
   result.time_model = problem.time_model;
-  result.one_stage_each = problem.one_stage_each;
   result.caller = problem.caller;
   result.devices = problem.devices;
   result.link_costs = problem.link_costs;

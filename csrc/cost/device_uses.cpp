@@ -7,8 +7,8 @@ constexpr std::size_t kMostStates = 130;
 
 bool is_reusable(const Problem& problem, DeviceId id) {
   const Problem::Processor& device = problem.devices[id];
-  return problem.objective == Objective::kLatency && device.capacity == kUnlimited &&
-         (device.pool || !problem.one_stage_each);
+  return device.capacity == kUnlimited && !device.one_stage &&
+         (problem.objective == Objective::kLatency || problem.limits_stages());
 }
 
 }  // namespace

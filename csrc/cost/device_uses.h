@@ -21,7 +21,8 @@ struct DeviceUses {
   bool in_sequence = false;
 };
 
-/// Each device takes one stage, except that for latency one without a memory limit takes any number, if allowed to.
+/// Each device takes one stage. One without a memory limit takes any number if it may, and if that costs no balance
+/// or the others have only one each.
 DeviceUses device_uses(const Problem& problem, const DeviceKinds& kinds);
 
 }  // namespace cleave

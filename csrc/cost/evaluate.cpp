@@ -49,12 +49,6 @@ Seconds latency(const Problem& problem, const Solution& solution) {
   Schedule schedule(problem.devices.size());
   for (const StageId stage : busy.ids()) {
     const DeviceId device = solution.device[stage];
-    if (problem.devices[device].pool) {
-      for (const NodeId node : members[stage]) {
-        done[node] = schedule.run_on_pool(ready(node), problem.time(node, device));
-      }
-      continue;
-    }
     Seconds inputs = 0;
     for (const NodeId node : members[stage]) {
       inputs = std::max(inputs, ready(node));
@@ -92,13 +86,12 @@ Seconds dataflow_latency(const Problem& problem, const Solution& solution, const
       length = std::max(length, depth[node]);
       for (const TensorId id : problem.touched[node]) {
         const Problem::Tensor& tensor = problem.tensors[id];
-        if (tensor.maker != kNone<NodeId> && solution.stage[tensor.maker] != stage && counted[id] != stage) {
+        if (tensor.maker < node && solution.stage[tensor.maker] != stage && counted[id] != stage) {
           counted[id] = stage;
           const StageId source = solution.stage[tensor.maker];
           const Seconds so_far = sent[source].first == stage ? sent[source].second : 0;
           const DeviceId home = solution.device[source];
-          sent[source] = {stage,
-                          so_far + (home == device ? within : problem.link_cost(home, device)).time(tensor.bytes)};
+          sent[source] = {stage, so_far + tensor.time(home == device ? within : problem.link_cost(home, device))};
           start = std::max(start, done[source] + sent[source].second);
         }
       }
@@ -130,7 +123,7 @@ bool obeys_rules(const Problem& problem, const Solution& solution) {
 bool keeps_to_one_stage(const Problem& problem, const Solution& solution) {
   DeviceSet used;
   for (const DeviceId device : solution.device) {
-    if (problem.one_stage_each && used[index(device)] && !problem.devices[device].pool) {
+    if (problem.devices[device].one_stage && used[index(device)]) {
       return false;
     }
     used.set(index(device));

@@ -17,7 +17,7 @@ Seconds dataflow_latency(const Problem& problem, const Solution& solution, const
 /// Whether the solution keeps to the allowed devices, the groups, and the number of stages that a device may run.
 bool obeys_rules(const Problem& problem, const Solution& solution);
 
-/// Whether the solution obeys `Problem::one_stage_each`.
+/// Whether the solution obeys `Processor::one_stage`.
 bool keeps_to_one_stage(const Problem& problem, const Solution& solution);
 
 /// Whether no device holds more than its room.
@@ -29,6 +29,9 @@ template <class Rank, class Pay>
 void charge(const Problem& problem, const Solution& solution, TensorId id, const Rank& rank, const Pay& pay) {
   const Problem::Tensor& tensor = problem.tensors[id];
   const StageId source = tensor.maker == kNone<NodeId> ? kNone<StageId> : solution.stage[tensor.maker];
+  if (source == kNone<StageId> && tensor.maker != kNone<NodeId>) {
+    return;
+  }
   const DeviceId home = source == kNone<StageId> ? problem.caller : solution.device[source];
   std::array<StageId, kMostDevices> payers;
   std::size_t count = 0;
@@ -50,8 +53,8 @@ void charge(const Problem& problem, const Solution& solution, TensorId id, const
   }
   for (std::size_t at = 0; at < count; ++at) {
     const DeviceId device = solution.device[payers[at]];
-    if (device != home && !problem.devices[device].pool) {
-      pay(payers[at], problem.link_cost(home, device).time(tensor.bytes));
+    if (device != home) {
+      pay(payers[at], tensor.time(problem.link_cost(home, device)));
     }
   }
   if (count > 0 && source != kNone<StageId> && problem.devices[home].send_per_byte > 0) {

@@ -143,34 +143,30 @@ IdVector<DeviceId, Bytes> peaks(const TaskGraph& graph, const Devices& devices, 
 
 IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph) {
   IdVector<TaskId, TaskMemory> needs(graph.tasks.size());
-  for (const Weight& weight : graph.weights) {
-    if (weight.first_user != kNone<TaskId>) {
-      needs[graph.top_of(weight.first_user)].weights += weight.bytes;
-    }
-  }
-  for (const TaskId task : graph.top_level) {
-    TaskMemory most;
-    for (std::size_t at = graph.tasks[task].first_step; at < graph.tasks[task].last_step; ++at) {
-      const Step& step = graph.steps[at];
+  const auto holds = [&](TaskId root, TaskId task) { return root <= task && task < graph.tasks[root].end; };
+  for (const Step& step : graph.steps) {
+    for (TaskId task = step.task; task != kNone<TaskId>; task = graph.tasks[task].parent) {
       TaskMemory here{.workspace = step.workspace};
       for (const Use& use : step.uses | std::views::filter([](const Use& u) { return u.kind == Use::Kind::kRead; })) {
         const WeightId weight = graph.values[use.value].weight;
-        const TaskId owner = weight == kNone<WeightId> ? kNone<TaskId> : graph.weights[weight].first_user;
         if (weight == kNone<WeightId>) {
           here.inputs += graph.values[use.value].bytes;
-        } else if (owner == kNone<TaskId> || graph.top_of(owner) != task) {
+        } else if (!holds(task, graph.weights[weight].first_user)) {
           here.weights += graph.values[use.value].bytes;
         }
       }
       for (const ValueId value : step.makes) {
         here.outputs += std::max(graph.values[value].storage, graph.values[value].other_storage);
       }
-      if (here.total() > most.total()) {
-        most = here;
+      if (here.total() > needs[task].total()) {
+        needs[task] = here;
       }
     }
-    most.weights += needs[task].weights;
-    needs[task] = most;
+  }
+  for (const Weight& weight : graph.weights) {
+    for (TaskId task = weight.first_user; task != kNone<TaskId>; task = graph.tasks[task].parent) {
+      needs[task].weights += weight.bytes;
+    }
   }
   return needs;
 }

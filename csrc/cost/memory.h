@@ -62,6 +62,8 @@ class MemoryTracker {
 
   /// Runs the next task of the order. It and its descendants must be labelled.
   void run(TaskId task, const Labels& labels);
+  /// Runs just the next step of the order, given by its index.
+  void run_one(std::size_t step, const Labels& labels);
 
   /// Makes the copy that `reader` will need of a value now, ahead of that step, if the value exists yet.
   void send_early(ValueId value, const Step& reader, DeviceId device);
@@ -148,7 +150,7 @@ struct TaskMemory {
   [[nodiscard]] Bytes total() const { return weights + activations(); }
 };
 
-/// The memory of each top-level task alone. No placement can put the task on a device that has less.
+/// The memory of each task alone. No placement can put all of the task on a device that has less.
 IdVector<TaskId, TaskMemory> memory_alone(const TaskGraph& graph);
 
 }  // namespace cleave

@@ -5,7 +5,7 @@
 namespace cleave {
 
 MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* which, std::size_t most_levels)
-    : problem_(&problem) {
+    : problem_(&problem), counts_weight_copies_(which == &Problem::Node::load) {
   std::vector<Bytes> sizes;
   for (const Problem::Node& node : problem.nodes) {
     if (sizes.empty() || sizes.back() != (node.*which).working) {
@@ -27,11 +27,14 @@ MemoryEstimate::MemoryEstimate(const Problem& problem, Load Problem::Node::* whi
     tables->entries.add({(node.*which).size, static_cast<std::size_t>(level - tables->sizes.begin())});
   }
 
-  const auto is_held = [](const Problem::Tensor& each) { return each.held_per_reader + each.held_per_device > 0; };
+  const auto is_held = [&](const Problem::Tensor& each) { return each.held_per_reader + held_once(each) > 0; };
   if (std::ranges::any_of(problem.tensors, is_held)) {
     readers_ = IdVector<TensorId, Readers>(problem.tensors.size());
     tables->tensors = {problem.nodes.size(), [&](const auto& add) {
                          for (const TensorId id : problem.tensors.ids()) {
+                           if (!is_held(problem.tensors[id])) {
+                             continue;
+                           }
                            if (problem.tensors[id].maker != kNone<NodeId>) {
                              add(problem.tensors[id].maker, id);
                            }
@@ -70,7 +73,7 @@ void MemoryEstimate::change_held_tensors(NodeId node, int sign) {
     Readers& readers = readers_[id];
     const auto held = [&] {
       const bool is_copied = readers.count > 0 && !readers.has_maker;
-      return is_copied ? tensor.held_per_device + (readers.count * tensor.held_per_reader) : 0;
+      return is_copied ? held_once(tensor) + (readers.count * tensor.held_per_reader) : 0;
     };
     load_.size -= held();
     if (tensor.maker == node) {

@@ -70,10 +70,14 @@ class MemoryEstimate {
     top_ = level;
     load_.working = tables_->sizes[level];
   }
+  [[nodiscard]] Bytes held_once(const Problem::Tensor& tensor) const {
+    return tensor.held_per_device + (counts_weight_copies_ ? tensor.weight_copy : 0);
+  }
   void lower_top();
   void change_held_tensors(NodeId node, int sign);
 
   const Problem* problem_;
+  bool counts_weight_copies_;  ///< A copy may be gone when the working memory peaks, so `least` leaves it out.
   std::shared_ptr<const Tables> tables_;
   std::vector<std::int32_t> counts_;  ///< How many of the set's nodes are at each level.
   std::size_t top_ = 0;               ///< The highest level that has any.

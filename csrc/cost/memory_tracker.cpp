@@ -84,16 +84,19 @@ void MemoryTracker::place_weights(const Homes& homes) {
 
 void MemoryTracker::run(TaskId task, const Labels& labels) {
   for (std::size_t at = graph_.tasks[task].first_step; at < graph_.tasks[task].last_step; ++at) {
-    const Step& step = graph_.steps[at];
-    if (options_.untaken || !step.untaken) {
-      run_step(step, labels[step.task]);
-    }
-    for (const ValueId value : last_reads_[at]) {
-      release_copies(value);
-    }
-    for (const ValueId value : last_uses_[at]) {
-      release(home_[value]);
-    }
+    run_one(at, labels);
+  }
+}
+
+void MemoryTracker::run_one(std::size_t step, const Labels& labels) {
+  if (options_.untaken || !graph_.steps[step].untaken) {
+    run_step(graph_.steps[step], labels[graph_.steps[step].task]);
+  }
+  for (const ValueId value : last_reads_[step]) {
+    release_copies(value);
+  }
+  for (const ValueId value : last_uses_[step]) {
+    release(home_[value]);
   }
 }
 

@@ -23,7 +23,7 @@ void Problem::connect(const std::vector<std::pair<NodeId, NodeId>>& order) {
   before = {nodes.size(), [&](const auto& add) {
               for (const TensorId tensor : tensors.ids()) {
                 for (const NodeId reader : readers[tensor]) {
-                  if (tensors[tensor].maker != kNone<NodeId>) {
+                  if (tensors[tensor].maker < reader) {
                     add(reader, tensors[tensor].maker);
                   }
                 }
@@ -76,7 +76,11 @@ DeviceBytes Problem::capacities() const {
 
 bool Problem::is_serial() const {
   return objective == Objective::kLatency && time_model == TimeModel::kStages &&
-         std::ranges::all_of(devices, [](const Processor& device) { return device.blocking && !device.pool; });
+         std::ranges::all_of(devices, &Processor::blocking);
+}
+
+bool Problem::limits_stages() const {
+  return std::ranges::any_of(devices, &Processor::one_stage);
 }
 
 DeviceId Problem::fastest(NodeId node) const {
@@ -90,7 +94,7 @@ DeviceId Problem::fastest(NodeId node) const {
 }
 
 LinkCost Problem::cheapest_link(DeviceId to) const {
-  if (devices.size() == 1 || devices[to].pool) {
+  if (devices.size() == 1) {
     return {};
   }
   LinkCost least{kForever, kForever};
@@ -101,6 +105,14 @@ LinkCost Problem::cheapest_link(DeviceId to) const {
     }
   }
   return least;
+}
+
+Problem without_overlap(Problem problem) {
+  problem.time_model = TimeModel::kStages;
+  for (Problem::Processor& device : problem.devices) {
+    device.blocking = true;
+  }
+  return problem;
 }
 
 NodeLabels Solution::labels() const {

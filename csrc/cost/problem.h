@@ -36,7 +36,9 @@ enum class TimeModel : std::uint8_t {
 struct LinkCost {
   Seconds latency = 0;
   Seconds per_byte = 0;
-  [[nodiscard]] Seconds time(double bytes) const { return latency + (per_byte * bytes); }
+  [[nodiscard]] Seconds time(double bytes, double tensors = 1) const {
+    return (latency * tensors) + (per_byte * bytes);
+  }
   bool operator==(const LinkCost&) const = default;
 };
 
@@ -61,7 +63,7 @@ struct Problem {
     Bytes capacity = kUnlimited;
     std::size_t column = 0;     ///< Its index in `times`. Devices with equal times share a column.
     bool blocking = false;      ///< No later stage starts, anywhere, before its stage ends.
-    bool pool = false;          ///< Runs any number of nodes at once, and receives tensors for free.
+    bool one_stage = false;     ///< It runs no second stage.
     Seconds send_per_byte = 0;  ///< Paid once for each tensor that leaves it.
     bool operator==(const Processor&) const = default;
   };
@@ -73,16 +75,21 @@ struct Problem {
     GroupId group = kNone<GroupId>;  ///< Nodes of a group share a device.
   };
 
+  /// A tensor, or all those that one node makes for the same readers over the trips of a loop. A reader that comes
+  /// before the maker takes it in the next trip. A loop's nodes form a chain, which follows all that any of them needs.
   struct Tensor {
     NodeId maker = kNone<NodeId>;  ///< None: it is on the caller's device from the start.
-    double bytes = 0;
-    Bytes held_per_reader = 0;  ///< Memory that each reader takes, if it is on another device than the maker.
-    Bytes held_per_device = 0;  ///< Memory that each device with such a reader takes once.
+    double bytes = 0;              ///< Over all trips.
+    Bytes held_per_reader = 0;     ///< Memory that each reader takes, if it is on another device than the maker.
+    Bytes held_per_device = 0;     ///< Memory that each device with such a reader takes once.
+    double count = 1;              ///< How many transfers it takes.
+    Bytes weight_copy = 0;         ///< For a weight or a view of one: what a copy takes while another device reads it.
+
+    [[nodiscard]] Seconds time(const LinkCost& link_cost) const { return link_cost.time(bytes, count); }
   };
 
   Objective objective = Objective::kLatency;
   TimeModel time_model = TimeModel::kStages;
-  bool one_stage_each = false;  ///< No device but a pool runs a second stage.
   DeviceId caller{};
   IdVector<DeviceId, Processor> devices;
   std::vector<LinkCost> link_costs;  ///< By sender, then by receiver.
@@ -98,7 +105,7 @@ struct Problem {
   Rows<NodeId, TensorId> touched;  ///< What a node makes or reads.
   Rows<GroupId, NodeId> groups;
 
-  /// Completes the problem. Readers come after makers, and the second of each pair in `order` after the first.
+  /// Completes the problem. The second of each pair in `order` comes after the first.
   void connect(const std::vector<std::pair<NodeId, NodeId>>& order = {});
 
   [[nodiscard]] Seconds time(NodeId node, DeviceId device) const { return times[devices[device].column][node]; }
@@ -109,11 +116,16 @@ struct Problem {
   [[nodiscard]] DeviceBytes capacities() const;
   /// Whether latency is the plain sum of all times, because stages never overlap.
   [[nodiscard]] bool is_serial() const;
+  /// Whether any device is held to one stage.
+  [[nodiscard]] bool limits_stages() const;
   /// The allowed device on which a node is quickest.
   [[nodiscard]] DeviceId fastest(NodeId node) const;
   /// The lowest latency and the lowest cost per byte among the links into `to`.
   [[nodiscard]] LinkCost cheapest_link(DeviceId to) const;
 };
+
+/// The same problem, with stages that never overlap.
+Problem without_overlap(Problem problem);
 
 /// Each node's stage and each stage's device. Stages are numbered in running order, so no edge leads to a lower one.
 struct Solution {

@@ -31,13 +31,6 @@ class Schedule {
     return end;
   }
 
-  /// The same for one node on a pool, which runs any number at once.
-  Seconds run_on_pool(Seconds ready, Seconds duration) {
-    const Seconds end = std::max(ready, host_) + duration;
-    end_ = std::max(end_, end);
-    return end;
-  }
-
   /// When the last stage ends.
   [[nodiscard]] Seconds end() const { return end_; }
 

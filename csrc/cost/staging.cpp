@@ -68,10 +68,11 @@ Solution stages_for(const Problem& problem, const NodeLabels& labels) {
   }
 
   Solution solution{IdVector<NodeId, StageId>(labels.size(), kNone<StageId>), {}};
+  const bool limits_stages = problem.limits_stages();
   while (true) {
     const auto urgency = [&](DeviceId id) {
-      const bool is_pool = index(id) < problem.devices.size() && problem.devices[id].pool;
-      return std::tuple(queues[id].ready.empty(), queues[id].foreign > 0 && !is_pool, queues[id].first);
+      const bool may_return = limits_stages && index(id) < problem.devices.size() && !problem.devices[id].one_stage;
+      return std::tuple(queues[id].ready.empty(), queues[id].foreign > 0 && !may_return, queues[id].first);
     };
     DeviceId device{};
     for (const DeviceId id : queues.ids()) {

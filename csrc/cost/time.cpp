@@ -9,8 +9,8 @@
 namespace cleave {
 namespace {
 
-constexpr Rates kHost{1e11, 2e10, true};
-constexpr Rates kAccelerator{1e13, 5e11};
+constexpr Rates kHost{1e11, 2e10, 2e-6, true};
+constexpr Rates kAccelerator{1e13, 5e11, 5e-6};
 constexpr LinkCost kNominalLink{1e-5, 1 / 1.2e10};
 constexpr LinkCost kNominalNetwork{1e-4, 1 / 1.2e9};
 
@@ -19,7 +19,8 @@ Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
     return 0;
   }
   const Bytes moved = bytes_moved(graph, step) + (rates.fuses ? 0 : step.unfused_traffic);
-  return std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
+  const Seconds work = std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
+  return work > 0 ? rates.call + work : 0;
 }
 
 /// The devices that one end of a link names. An empty name means all of them.
@@ -66,10 +67,13 @@ bool Costs::knows(const Devices& devices, DeviceId id) const {
 
 Rates rates_of(const Device& device) {
   const Rates nominal = device.device == "cpu" ? kHost : kAccelerator;
-  return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes), nominal.fuses};
+  return {device.flops.value_or(nominal.flops), device.bandwidth.value_or(nominal.bytes), nominal.call, nominal.fuses};
 }
 
 Bytes bytes_moved(const TaskGraph& graph, const Step& step) {
+  if (step.traffic > 0) {
+    return step.traffic;
+  }
   Bytes written = 0;
   for (const ValueId value : step.makes) {
     written += graph.values[value].storage;

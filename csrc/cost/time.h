@@ -22,6 +22,7 @@ struct Costs {
 struct Rates {
   double flops;
   double bytes;
+  Seconds call = 0;    ///< What it costs to start an operator, however small.
   bool fuses = false;  ///< It has kernels for fused groups.
   bool operator==(const Rates&) const = default;
 };
@@ -32,7 +33,7 @@ Rates rates_of(const Device& device);
 /// What an operator reads and writes.
 Bytes bytes_moved(const TaskGraph& graph, const Step& step);
 
-/// Estimates each task's time as that of its arithmetic or of its memory traffic, whichever is longer.
+/// Estimates each task's time as a call, plus its arithmetic or its memory traffic, whichever is longer.
 IdVector<TaskId, Seconds> roofline(const TaskGraph& graph, Rates rates);
 
 /// Each task's time by `costs`, and where they say nothing by the roofline.

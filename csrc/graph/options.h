@@ -74,6 +74,7 @@ void for_each_key(const Visit& visit, Configs&... configs) {
         configs.memory_model...);
   visit(Key{.name = "time_model", .help = "stages (default) or dataflow", .value = "NAME", .syntax = Syntax::kWord},
         configs.time_model...);
+  visit(Key{.name = "one_stage_each", .help = "auto: never return to a device"}, configs.one_stage_each...);
   visit(Key{.name = "saturate_host", .help = "Copy the stages to idle devices"}, configs.saturate_host...);
   visit(Key{.name = "node_to_partition"}, configs.node_to_partition...);
   visit(Key{.name = "partition_to_devices"}, configs.partition_to_devices...);

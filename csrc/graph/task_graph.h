@@ -114,6 +114,7 @@ struct Step {
   Bytes unfused_workspace = 0;
   Bytes unfused_traffic = 0;
   Bytes cuda_workspace = 0;  ///< What CUDA's kernels need on top of `workspace`.
+  Bytes traffic = 0;         ///< If not zero, the bytes that it reads and writes: a lookup touches only some rows.
 };
 
 /// A program as strategies see it. Values and steps are empty until an example has sized it.
@@ -142,6 +143,14 @@ struct TaskGraph {
       task = tasks[task].parent;
     }
     return task;
+  }
+
+  /// The value that owns the storage of `value`, through any views and second names.
+  [[nodiscard]] ValueId owner_of(ValueId value) const {
+    while (values[value].base != kNone<ValueId> || values[value].same_as != kNone<ValueId>) {
+      value = values[value].base == kNone<ValueId> ? values[value].same_as : values[value].base;
+    }
+    return value;
   }
 };
 

@@ -249,7 +249,7 @@ Placement place_by_capability(const TaskGraph& graph, const Devices& devices, co
   if (std::optional<Placement> placement = Capability(graph, devices, options).run()) {
     return *std::move(placement);
   }
-  fail_to_fit(graph, devices,
+  fail_to_fit(Lowering(graph, devices, options.model),
               [&](const Devices& larger) { return Capability(graph, larger, options).run().has_value(); });
 }
 

@@ -22,7 +22,7 @@ DeviceBytes peaks_of(const ExactMemory& used) {
 
 Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& others, const Devices& devices,
                      std::string_view strategy, const StrategyOptions& options) {
-  Placed placed = place(graph, devices, strategy, options);
+  Placed placed = place(graph, devices, strategy, options, others);
   if (others.empty()) {
     return placed;
   }

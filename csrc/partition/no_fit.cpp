@@ -1,5 +1,9 @@
-#include <algorithm>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <ranges>
+
+#include "cost/bounds/obstacle.h"
 #include "cost/memory.h"
 #include "partition/strategy.h"
 #include "support/fail.h"
@@ -49,9 +53,37 @@ void check_confined(const TaskGraph& graph, const Devices& devices, DeviceId dev
   }
 }
 
+std::string describe_obstacle(const Lowering& lowering, const Obstacle& obstacle) {
+  constexpr std::size_t kMostNamed = 4;
+  const auto name = [&](const Obstacle::Item& item) {
+    const std::string& own = lowering.graph.tasks[lowering.task_of[item.node]].name;
+    return item.nodes == 1
+               ? own
+               : fmt::format("{} with the {} that must stay beside it", own, count_of(item.nodes - 1, "node"));
+  };
+  const Obstacle::Item& first = obstacle.items.front();
+  if (obstacle.kind == Obstacle::Kind::kItem) {
+    return fmt::format("{} needs {}, which is more than any device that it may use has", name(first),
+                       format_bytes(first.load.total()));
+  }
+  if (obstacle.kind == Obstacle::Kind::kTotal) {
+    return fmt::format("the {} take {}, and {} needs {} more while it runs",
+                       lowering.devices.memory_model() == MemoryModel::kPeak ? "weights" : "weights and outputs",
+                       format_bytes(obstacle.size), name(first), format_bytes(first.load.working));
+  }
+  std::vector<std::string> named;
+  for (const Obstacle::Item& item : obstacle.items | std::views::take(kMostNamed)) {
+    named.push_back(fmt::format("{} ({})", name(item), format_bytes(item.load.total())));
+  }
+  return fmt::format("the {} largest nodes cannot be shared out among the devices: {}{}", obstacle.items.size(),
+                     fmt::join(named, ", "), named.size() < obstacle.items.size() ? ", and smaller ones" : "");
+}
+
 }  // namespace
 
-void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::function<bool(const Devices&)>& fits) {
+void fail_to_fit(const Lowering& lowering, const std::function<bool(const Devices&)>& fits, bool is_proved) {
+  const TaskGraph& graph = lowering.graph;
+  const Devices& devices = lowering.devices;
   DeviceId largest{};
   Bytes offered = 0;
   Bytes reserved = 0;
@@ -84,8 +116,9 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
   }
 
   const IdVector<TaskId, TaskMemory> needs = memory_alone(graph);
-  const TaskId task = std::ranges::max(
-      graph.top_level, {}, [&](TaskId id) { return graph.tasks[id].kind == TaskKind::kGlue ? -1 : needs[id].total(); });
+  const TaskId task = std::ranges::max(graph.tasks.ids(), {}, [&](TaskId id) {
+    return graph.tasks[id].kind == TaskKind::kCompute ? needs[id].total() : -1;
+  });
   const TaskMemory& need = needs[task];
   const std::string model =
       fmt::format("the model needs {}, and the devices offer {} in all{}", format_bytes(needed), format_bytes(offered),
@@ -99,7 +132,15 @@ void fail_to_fit(const TaskGraph& graph, const Devices& devices, const std::func
     fail_to_place("one node does not fit: {}, and the largest device, {}, has {}\n  {}\n  {}\n  {}", node,
                   devices[largest].name, format_bytes(devices.capacity(largest)), parts, model, remedy);
   }
-  fail_to_place("no placement fits: {}\n  the largest node, {}: {}\n  {}", model, node, parts, remedy);
+  const std::optional<Obstacle> obstacle = find_obstacle(lowering.problem);
+  std::string proof = "it is not proved that none fits, as the weights and each node's own tensors leave room";
+  if (obstacle) {
+    proof = "this is proved: " + describe_obstacle(lowering, *obstacle);
+  } else if (is_proved) {
+    proof = "this is proved: with the weights and each node's own tensors, every placement passes some device's memory";
+  }
+  fail_to_place("no placement fits{}: {}\n  {}\n  the largest node, {}: {}\n  {}",
+                obstacle || is_proved ? "" : " that the search could find", model, proof, node, parts, remedy);
 }
 
 }  // namespace cleave

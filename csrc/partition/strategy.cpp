@@ -59,10 +59,10 @@ void check_strategy(std::string_view name) {
   find_strategy(name);
 }
 
-Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy,
-             const StrategyOptions& options) {
+Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options,
+             std::span<const TaskGraph> others) {
   const Progress progress("searching");
-  const Lowering lowering(graph, devices, options.model);
+  const Lowering lowering(graph, devices, options.model, others);
   Placed placed = find_strategy(strategy)(lowering, options);
   if (options.keys.saturate_host) {
     saturate_host(graph, devices, placed.placement);

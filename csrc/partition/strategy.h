@@ -23,19 +23,26 @@ struct Placed {
   Placement placement;
   Seconds value = 0;
   Seconds lower_bound = 0;
+  std::map<TaskId, std::string> why_not_earlier{};  ///< For some operators: why they are not on an earlier device.
 };
 
 /// Throws, with the names that exist, unless there is such a strategy.
 void check_strategy(std::string_view name);
 
-/// Runs the strategy that a config names. Throws NoPlacement, with the reason, if it finds none.
-Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options);
+/// Runs the strategy that a config names. Throws NoPlacement, with the reason, if it finds none. The strategies that
+/// search also heed the memory of `others`, which are the same tasks, sized on other examples.
+Placed place(const TaskGraph& graph, const Devices& devices, std::string_view strategy, const StrategyOptions& options,
+             std::span<const TaskGraph> others = {});
 
 /// Computes the objective and a lower bound for a given placement.
 Placed evaluate_placement(const Lowering& lowering, Placement placement);
 
 /// `auto`: the best placement that the search finds, starting from the other strategies' placements.
 Placed place_automatically(const Lowering& lowering, const StrategyOptions& options);
+
+/// For the operators that an earlier device may run, tries each layer there, and says what stands against that: the
+/// bytes that are lacking, or the transfer that it would cost. A text is its kind, then a colon and the figures.
+std::map<TaskId, std::string> reasons_against_earlier_devices(const Lowering& lowering, const Solution& solution);
 
 /// `single`: everything on the first device that holds it all.
 Placement place_on_single(const TaskGraph& graph, const Devices& devices, const StrategyOptions& options = {});
@@ -57,8 +64,9 @@ Placed place_for_all(const TaskGraph& graph, const std::vector<TaskGraph>& other
                      std::string_view strategy, const StrategyOptions& options);
 
 /// Throws the error for a model that a strategy cannot place: the bytes needed and offered, the largest node, and
-/// how much more memory would do. `fits` is the strategy, asked about larger devices.
-[[noreturn]] void fail_to_fit(const TaskGraph& graph, const Devices& devices,
-                              const std::function<bool(const Devices&)>& fits);
+/// how much more memory would do, and whether it is proved that nothing fits. `fits` is the strategy, asked about
+/// larger devices. `is_proved` says that its search has ruled out every placement.
+[[noreturn]] void fail_to_fit(const Lowering& lowering, const std::function<bool(const Devices&)>& fits,
+                              bool is_proved = false);
 
 }  // namespace cleave

@@ -37,7 +37,7 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Dev
     }
     const LinkCost& link_cost = link_costs[(index(transfer.from) * devices.size()) + index(labels[transfer.to])];
     result[found->second].bytes += value.bytes;
-    result[found->second].time += link_cost.time(static_cast<double>(value.bytes) * graph.tasks[transfer.to].frequency);
+    result[found->second].time += link_cost.time(static_cast<double>(value.bytes)) * graph.tasks[transfer.to].frequency;
   }
   return result;
 }
@@ -55,7 +55,8 @@ void describe_cache(const TaskGraph& graph, const Devices& devices, const Homes&
   device.waiting_bytes += device.cache_bytes / devices.in_flight();
 }
 
-std::string reason_for(const TaskGraph& graph, const Devices& devices, const Placement& placement, TaskId id) {
+std::string reason_for(const TaskGraph& graph, const Devices& devices, const Decision& decision, TaskId id) {
+  const Placement& placement = decision.placement;
   const Task& task = graph.tasks[id];
   if (task.kind != TaskKind::kCompute) {
     return task.kind == TaskKind::kRegion ? "goes where the operators in its blocks go" : "needs no device";
@@ -68,6 +69,9 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Pla
   if (!had_a_choice) {
     const bool explains = !task.restriction.empty() && (label != DeviceId{} || task.allowed.count() == 1);
     return explains ? task.restriction : "is on the first device, which supports it and has room";
+  }
+  if (const auto found = decision.why_not_earlier.find(id); found != decision.why_not_earlier.end()) {
+    return found->second;
   }
   switch (placement.reason.size() == 0 ? Reason::kNoRoom : placement.reason[id]) {
     case Reason::kSmallGroup:
@@ -156,7 +160,7 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
   plan.transfers = describe_transfers(graph, devices, placement, stage_of, used.transfers, costs);
   plan.reasons = decision.reasons;
   if (plan.reasons.empty() && !stages.empty()) {
-    plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, placement, id); });
+    plan.reasons = group_reasons(graph, [&](TaskId id) { return reason_for(graph, devices, decision, id); });
   }
   plan.nodes = describe_nodes(model, devices, placement, costs);
   plan.links = describe_links(devices, costs);

@@ -3,6 +3,7 @@
 #include <cleave/plan.h>
 
 #include <functional>
+#include <map>
 
 #include "cost/time.h"
 #include "graph/model.h"
@@ -19,7 +20,8 @@ struct Decision {
   std::vector<Stage> stages;
   Seconds value = 0;  ///< The objective's value for this placement.
   Seconds lower_bound = 0;
-  std::vector<Plan::Reason> reasons{};  ///< If empty, they follow from the placement.
+  std::map<TaskId, std::string> why_not_earlier{};  ///< For some operators: why they are not on an earlier device.
+  std::vector<Plan::Reason> reasons{};              ///< If empty, they follow from the placement.
 };
 
 /// Fills every field of a plan but its advice.

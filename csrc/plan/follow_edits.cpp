@@ -71,7 +71,7 @@ class Editor {
       const auto found = old.find(graph_.tasks[id].name);
       return why_.contains(id) ? why_.at(id) : std::string(found == old.end() ? kEdited : found->second);
     };
-    return {std::move(placement_), std::move(stages_), 0, 0, group_reasons(graph_, why)};
+    return {.placement = std::move(placement_), .stages = std::move(stages_), .reasons = group_reasons(graph_, why)};
   }
 
  private:

@@ -139,7 +139,8 @@ TimeModel time_model_of(const PlanOptions& config) {
 
 StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices) {
   const TaskGraph& graph = model.graph;
-  StrategyOptions options{config, {objective_of(config), time_model_of(config), costs_of(config, model, devices)}};
+  StrategyOptions options{
+      config, {objective_of(config), time_model_of(config), costs_of(config, model, devices), config.one_stage_each}};
   for (const auto& [entry, tasks] :
        select_widest_first(graph, config.node_to_partition, "node_to_partition", Idle::kIgnored)) {
     for (const TaskId task : tasks) {

@@ -65,6 +65,9 @@ void check_options(const PlanOptions& config) {
     fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based",
          config.strategy);
   }
+  if (config.one_stage_each && config.strategy != "auto") {
+    fail("one_stage_each means nothing to {}\n  use the strategy auto", config.strategy);
+  }
   if (!is_identifier(config.stage_prefix + "0")) {
     fail("the stage_prefix '{}' cannot start a function's name\n  use letters, digits and _, with no digit first",
          config.stage_prefix);
@@ -92,8 +95,8 @@ Plan plan(const PlanRequest& request) {
   try {
     Placed placed = place_for_all(model.graph, model.other_examples, devices, options.keys.strategy, options);
     std::vector<Stage> stages = cut_into_stages(model.graph, placed.placement, options.keys.stage_prefix);
-    return verify_and_build(request,
-                            {std::move(placed.placement), std::move(stages), placed.value, placed.lower_bound});
+    return verify_and_build(request, {std::move(placed.placement), std::move(stages), placed.value, placed.lower_bound,
+                                      std::move(placed.why_not_earlier)});
   } catch (const NoPlacement& error) {
     fail_to_place("{}{}", error.what(), note_on_bounds(model));
   }

@@ -25,7 +25,16 @@ struct Place {
   std::vector<std::string_view> nodes{};
   Bytes weights = 0;
   Seconds time = 0;
+  Bytes most_weights = -1;
+  std::string_view heaviest{};  ///< If its nodes' reasons differ in their figures, `why` is this one's.
+  bool figures_differ = false;
 };
+
+/// A reason without its figures, if it is one that has them after a colon.
+std::string_view kind_of(std::string_view why) {
+  const bool has_figures = why.starts_with("has no room on ") || why.starts_with("would fit on ");
+  return has_figures ? why.substr(0, why.find(": ")) : why;
+}
 
 bool is_meant(const Leaf& leaf, const std::string& name) {
   return name.empty() || std::ranges::count(leaf.holders, name) > 0 || operator_of(leaf.name()) == name;
@@ -51,7 +60,7 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
     const std::string& device = plan.stages[leaves[i].label].device;
     leaves[i].label = leaves.size();
     if (is_meant(leaves[i], name)) {
-      leaves[i].label = numbers.try_emplace({device, reasons[node.name]}, places.size()).first->second;
+      leaves[i].label = numbers.try_emplace({device, kind_of(reasons[node.name])}, places.size()).first->second;
       if (leaves[i].label == places.size()) {
         places.push_back({device, std::string(reasons[node.name])});
       }
@@ -59,6 +68,12 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
       place.nodes.push_back(node.name);
       place.weights += node.weight_bytes;
       place.time += node.time;
+      place.figures_differ = place.figures_differ || place.why != reasons[node.name];
+      if (node.weight_bytes > place.most_weights) {
+        place.most_weights = node.weight_bytes;
+        place.heaviest = node.name;
+        place.why = reasons[node.name];
+      }
     }
   }
   if (places.empty() && reasons.contains(name)) {
@@ -82,7 +97,11 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
       report.text += wrapped(fmt::format("{}, {} of weights, {}", count_of(place.nodes.size(), "node"),
                                          format_bytes(place.weights), format_seconds(place.time)),
                              2);
-      report.text += wrapped(fmt::format("{} {}", place.nodes.size() == 1 ? "it" : "each", place.why), 2);
+      const std::string_view kind = kind_of(place.why);
+      report.text += wrapped(place.figures_differ
+                                 ? fmt::format("each {}; for {}{}", kind, place.heaviest, place.why.substr(kind.size()))
+                                 : fmt::format("{} {}", place.nodes.size() == 1 ? "it" : "each", place.why),
+                             2);
     }
   }
   if (places.size() > kMostPlaces) {

@@ -68,6 +68,8 @@ struct BasicConfig {
   std::vector<Link> links{};
   std::string memory_model = "peak";
   std::string time_model = "stages";
+  /// For `auto`: no device but the overflow runs a second stage.
+  bool one_stage_each = false;
   /// Copies the stages to idle devices that are large enough.
   bool saturate_host = false;
   /// For `aot_based`: the partition of each node or module path.

@@ -101,6 +101,7 @@ def plan(
     links: Sequence[Mapping[str, object]] = (),
     memory_model: str = "peak",
     time_model: str = "stages",
+    one_stage_each: bool = False,
     saturate_host: bool = False,
     node_to_partition: Mapping[str, int] | None = None,
     partition_to_devices: Mapping[int, Sequence[int]] | None = None,
@@ -141,6 +142,7 @@ def plan(
         links: Each a dict of "bandwidth" in bytes a second, and perhaps "latency", "from" and "to".
         memory_model: "peak", or torch.fx's "additive".
         time_model: "stages", or torch.fx's "dataflow".
+        one_stage_each: For "auto": no device but the overflow runs a second stage.
         saturate_host: Copies the stages to idle devices that are large enough.
         node_to_partition: For "aot_based": the partition of each node or module path.
         partition_to_devices: For "aot_based": each partition's devices, as places in `devices`.

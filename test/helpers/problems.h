@@ -9,43 +9,48 @@
 
 namespace cleave::test {
 
-enum class Rules : std::uint8_t { kPooled, kPipeline, kSerial, kOverlapping, kThroughput, kDataflow };
-inline constexpr std::array kAllRules{Rules::kPooled,      Rules::kPipeline,   Rules::kSerial,
+enum class Rules : std::uint8_t { kOneStage, kPipeline, kSerial, kOverlapping, kThroughput, kDataflow };
+inline constexpr std::array kAllRules{Rules::kOneStage,    Rules::kPipeline,   Rules::kSerial,
                                       Rules::kOverlapping, Rules::kThroughput, Rules::kDataflow};
 
 /// Two limited devices, often unlike, and mostly a third without a limit. The first two rules have one stage each.
 inline void add_random_devices(Problem& problem, Rules rules, std::size_t nodes, std::mt19937& random) {
+  const bool one_stage = rules == Rules::kOneStage || rules == Rules::kPipeline;
   const bool alike = random() % 2 == 0;
   const auto capacity = [&] { return static_cast<Bytes>(8 + (random() % (4 * nodes))); };
-  const Problem::Processor first{
-      .capacity = capacity(), .blocking = rules == Rules::kSerial, .send_per_byte = problem.one_stage_each ? 1.0 : 0.0};
+  const Problem::Processor first{.capacity = capacity(),
+                                 .blocking = rules == Rules::kSerial,
+                                 .one_stage = one_stage,
+                                 .send_per_byte = one_stage ? 1.0 : 0.0};
   problem.devices.add(first);
   Problem::Processor& second = problem.devices[problem.devices.add(first)];
   second.capacity = alike ? first.capacity : capacity();
   second.column = alike ? 0 : 1;
   if (random() % 4 > 0) {
-    problem.devices.add({.column = 2, .blocking = !problem.one_stage_each, .pool = rules == Rules::kPooled});
+    problem.devices.add({.column = 2, .blocking = !one_stage, .one_stage = one_stage});
   }
   for (std::size_t pair = 0; pair < problem.devices.size() * problem.devices.size(); ++pair) {
-    const bool is_free = problem.one_stage_each && pair % problem.devices.size() == 2;
+    const bool is_free = one_stage && pair % problem.devices.size() == 2;
     problem.link_costs.push_back(is_free ? LinkCost()
                                  : alike ? LinkCost{0, 1}
                                          : LinkCost{0.25 * (random() % 3), 0.5 * (1 + (random() % 3))});
   }
 }
 
-/// Has branches, nodes that take no time, nodes that a device lacks, groups, and tensors that take memory.
+/// Has branches, nodes that take no time, nodes that a device lacks, groups, and tensors that take memory. Where a
+/// device may run several stages, some tensors are those of a loop: sent several times, and read in the next trip.
 inline Problem random_problem(Rules rules, std::size_t nodes, unsigned seed) {
   std::mt19937 random(seed);
   Problem problem;
-  problem.one_stage_each = rules == Rules::kPooled || rules == Rules::kPipeline;
   problem.objective =
       rules == Rules::kPipeline || rules == Rules::kThroughput ? Objective::kThroughput : Objective::kLatency;
   problem.time_model = rules == Rules::kDataflow ? TimeModel::kDataflow : TimeModel::kStages;
   add_random_devices(problem, rules, nodes, random);
   problem.times.resize(3);
+  const std::size_t loop = problem.limits_stages() || seed % 3 > 0 ? 0 : random() % nodes;  // Its last node.
+  std::vector<std::pair<NodeId, NodeId>> order;
   for (std::size_t at = 0; at < nodes; ++at) {
-    const Load load{static_cast<Bytes>(random() % 9), problem.one_stage_each ? 0 : static_cast<Bytes>(random() % 4)};
+    const Load load{static_cast<Bytes>(random() % 9), problem.limits_stages() ? 0 : static_cast<Bytes>(random() % 4)};
     const NodeId node = problem.nodes.add({load, load, DeviceSet((1U << problem.devices.size()) - 1)});
     if (random() % 8 == 0) {
       problem.nodes[node].allowed.reset(random() % problem.devices.size());
@@ -62,13 +67,18 @@ inline Problem random_problem(Rules rules, std::size_t nodes, unsigned seed) {
         readers.push_back(static_cast<NodeId>(later));
       }
     }
+    const bool is_in_loop = loop > 0 && at > 0 && at <= loop;
+    if (is_in_loop) {
+      order.emplace_back(static_cast<NodeId>(at - 1), node);
+      readers.insert(readers.begin(), static_cast<NodeId>(random() % at));
+    }
     if (!readers.empty()) {
-      const Bytes held = problem.one_stage_each ? 0 : static_cast<Bytes>(seed % 3);
-      problem.tensors.add({node, static_cast<double>(random() % 6), held % 2, held / 2});
+      const Bytes held = problem.limits_stages() ? 0 : static_cast<Bytes>(seed % 3);
+      problem.tensors.add({node, static_cast<double>(random() % 6), held % 2, held / 2, is_in_loop ? 3.0 : 1.0});
       problem.readers.add_row(readers);
     }
   }
-  problem.connect();
+  problem.connect(order);
   return problem;
 }
 
@@ -105,7 +115,7 @@ inline Seconds brute_force(const Problem& problem) {
     best = is_valid(problem, solution) ? std::min(best, value_of(problem, solution)) : best;
   };
   Solution solution{IdVector<NodeId, StageId>(count), {}};
-  if (problem.one_stage_each || problem.is_serial() || problem.objective == Objective::kThroughput) {
+  if (problem.limits_stages() || problem.is_serial() || problem.objective == Objective::kThroughput) {
     NodeLabels labels(count);
     for_each_choice(labels, problem.devices.size(), [&] {
       solution.device = {};
@@ -113,7 +123,7 @@ inline Seconds brute_force(const Problem& problem) {
         solution.device.add(id);
       }
       for (const NodeId node : labels.ids()) {
-        const bool shares = problem.one_stage_each && !problem.devices[labels[node]].pool;
+        const bool shares = problem.devices[labels[node]].one_stage;
         solution.stage[node] = shares ? static_cast<StageId>(labels[node]) : solution.device.add(labels[node]);
       }
       if (const std::optional<Solution> ordered = in_running_order(problem, solution)) {

@@ -4,6 +4,8 @@
 #include "helpers/errors.h"
 #include "helpers/placing.h"
 #include "helpers/problems.h"
+#include "helpers/tight_models.h"
+#include "support/fail.h"
 
 namespace cleave::test {
 namespace {
@@ -27,8 +29,9 @@ TEST(Auto, CutsWhereLittleCrosses) {
 
 TEST(Auto, GivesTheHostOnlyTheOverflow) {
   const Devices devices = devices_with({35 * kMiB}, /*host=*/true);
+  // The device holds three layers with weights. Among the last three lies one without, which is quicker there too.
   EXPECT_EQ(fill(chain({{10, 1}, {10, 1}, {10, 1}, {10, 1}, {0, 1}, {10, 1}}), devices),
-            (std::vector{0, 0, 0, 1, 1, 1}));
+            (std::vector{1, 1, 0, 0, 0, 0}));
   EXPECT_EQ(fill(chain({{99, 1}, {10, 1}, {10, 1}}), devices), (std::vector{1, 0, 0}));
   EXPECT_EQ(fill(chain({{10, 1}, {99, 1}, {10, 1}}), devices), (std::vector{0, 1, 0}));
 }
@@ -57,6 +60,54 @@ TEST(Auto, SaysWhatIsNeededAndOffered) {
                  {"one node does not fit: op2 needs 33.0 MiB", "needs 38.0 MiB", "offer 40.0 MiB", "13.0 MiB more"}));
   EXPECT_TRUE(fails_with([] { fill(chain({{15, 1}, {16, 1}, {15, 1}}), devices_with({20 * kMiB, 20 * kMiB})); },
                          {"no placement fits", "needs 48.0 MiB", "offer 40.0 MiB", "op2 needs 18.0 MiB"}));
+}
+
+TEST(Auto, ARefusalSaysWhatProvesIt) {
+  // No two of the layers fit one device.
+  EXPECT_TRUE(fails_with([] { fill(chain({{11, 1}, {11, 1}, {11, 1}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                         {"this is proved: the 3 largest nodes cannot be shared out", "op1 (13.0 MiB)"}));
+  EXPECT_TRUE(fails_with([] { fill(chain({{15, 1}, {16, 1}, {15, 1}}), devices_with({20 * kMiB, 20 * kMiB})); },
+                         {"this is proved: the weights take 46.0 MiB", "needs 2.0 MiB more while it runs"}));
+  // Each operator's own tensors fit, but thirty results wait for the end.
+  GraphBuilder builder(kMiB);
+  std::vector<ValueId> results{GraphBuilder::input()};
+  for (int i = 0; i < 30; ++i) {
+    results.push_back(builder.op({results.back()}, kMiB));
+  }
+  const TaskGraph graph = builder.finish(results);
+  EXPECT_TRUE(fails_with([&] { fill(graph, devices_with({10 * kMiB, 10 * kMiB})); },
+                         {"that the search could find", "it is not proved"}));
+}
+
+TEST(Auto, FitsModelsOnDevicesOnePercentLargerThanAKnownPlacement) {
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    const auto [graph, devices] = tight_model(seed);
+    EXPECT_NO_THROW(fill(graph, devices));
+  }
+}
+
+TEST(Auto, WithOneStageEachItSendsATiedWeightRatherThanReturn) {
+  GraphBuilder builder(1);
+  const ValueId embedded = builder.op({GraphBuilder::input()}, kMiB, 50 * kMiB);
+  const ValueId table = builder.last_weight();
+  const TaskGraph graph = builder.finish({builder.op({builder.op({embedded}, kMiB, 60 * kMiB), table}, kMiB)});
+  StrategyOptions options;
+  options.model.one_stage_each = true;
+  EXPECT_EQ(fill(graph, devices_with(std::vector(3, 70 * kMiB)), options), (std::vector{0, 1, 2}));
+  EXPECT_THROW(fill(graph, devices_with(std::vector(2, 70 * kMiB)), options), NoPlacement);
+}
+
+TEST(Auto, SaysWhyALayerIsNotOnAnEarlierDevice) {
+  // Both layers on sim:0 would take 20 MiB of weights and two tensors of 1 MiB.
+  const Placed full = checked(chain({{10, 1}, {10, 1}}), devices_with({15 * kMiB, 15 * kMiB}), "auto", {});
+  EXPECT_EQ(full.why_not_earlier.at(TaskId{2}),
+            "has no room on sim:0: with its layer there, sim:0 would lack 7.0 MiB (7340032 bytes)");
+  // The second layer would fit beside the first, but then its 9 MiB would cross, and not 1 MiB.
+  const Placed cheap = checked(chain({{20, 1}, {1, 9}, {20, 1}}), devices_with({35 * kMiB, 35 * kMiB}), "auto", {});
+  EXPECT_TRUE(cheap.why_not_earlier.at(TaskId{2}).starts_with(
+      "would fit on sim:0, but at the price of a transfer: the result of op2, 9.0 MiB"))
+      << cheap.why_not_earlier.at(TaskId{2});
 }
 
 TEST(Auto, FitsWheneverSomeTwoCutsOfTheProgramDo) {
@@ -211,9 +262,10 @@ TEST(Auto, CutsAcrossTheQuickestLink) {
 }
 
 TEST(Auto, CountsEveryOperatorAndTransferOfASerialPlan) {
-  // Each layer moves 12 MiB at 5e11 bytes a second. The input, the cut and the result each send 1 MiB.
+  // Each layer is a call of 5 us, and moves 12 MiB at 5e11 bytes a second. The input, the cut and the result each send
+  // 1 MiB.
   const Placed found = checked(chain({{10, 1}, {10, 1}}), devices_with({15 * kMiB, 15 * kMiB}), "auto", {});
-  EXPECT_NEAR(found.value, (2 * 12 * kMiB / 5e11) + (3 * (1e-5 + (kMiB / 1.2e10))), 1e-12);
+  EXPECT_NEAR(found.value, (2 * (5e-6 + (12 * kMiB / 5e11))) + (3 * (1e-5 + (kMiB / 1.2e10))), 1e-12);
   EXPECT_EQ(found.lower_bound, found.value);
 }
 

@@ -41,7 +41,7 @@ TEST_P(Search, RefinesSlicesIntoValidSolutionsThatAreNoWorse) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     const Problem whole = larger_problem(GetParam(), seed == 0 ? 7000 : 40, seed);
-    const Coarsening grouped = coarsen_groups(whole, whole.one_stage_each ? SIZE_MAX : 4);
+    const Coarsening grouped = coarsen_groups(whole, whole.limits_stages() ? SIZE_MAX : 4);
     const Problem& problem = grouped.problem;
     for (const Solution& start : slice_orders(problem, problem.capacities(), 0)) {
       const auto found = obeys_rules(problem, start) ? refine(problem, problem.capacities(), start,

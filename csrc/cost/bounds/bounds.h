@@ -19,6 +19,16 @@ Seconds work_bound(const Problem& problem, const DeviceKinds& kinds);
 /// For stages that never overlap: the total time if memory-limited devices hold the nodes that gain most per byte.
 Seconds overflow_bound(const Problem& problem, const DeviceKinds& kinds);
 
+/// For throughput: the most, over the nodes, of the least time for which a device that runs the node is busy.
+Seconds bottleneck_bound(const Problem& problem, const DeviceKinds& kinds, std::size_t steps);
+
+/// For throughput: the time in which the devices can cover all nodes, each with a set whose transfers it pays for.
+Seconds cover_bound(const Problem& problem, const DeviceKinds& kinds, Seconds known, std::size_t steps);
+
+/// For stages that never overlap: the total time, with the transfers to and from the device of the node that reads the
+/// most tensors. That device has room for only some of their makers.
+Seconds hub_bound(const Problem& problem, const DeviceKinds& kinds, Seconds known, std::size_t steps);
+
 /// Paths that are likely to be critical: the longest by time, by memory, and by both with the bytes that pass.
 std::vector<std::vector<NodeId>> long_paths(const Problem& problem, const DeviceKinds& kinds);
 

@@ -31,9 +31,11 @@ class Unavoidable {
       if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
         std::vector<PathPosition> readers;
         for (const NodeId reader : problem.readers[id]) {
-          readers.push_back(positions[reader]);
+          if (reader > tensor.maker) {
+            readers.push_back(positions[reader]);
+          }
         }
-        add_tensor(positions[tensor.maker], std::move(readers), link_cost.time(tensor.bytes),
+        add_tensor(positions[tensor.maker], std::move(readers), tensor.time(link_cost),
                    problem.devices[device].send_per_byte * tensor.bytes);
       }
     }
@@ -80,8 +82,8 @@ class IntervalSearch {
   IntervalSearch(const Problem& problem, const DeviceKinds& kinds, const std::vector<NodeId>& path)
       : problem_(problem), path_(path), positions_(path_positions(problem, path)), rest_(path.size() + 1, kForever) {
     for (const std::vector<DeviceId>& kind : kinds) {
-      if (problem.devices[kind.front()].pool) {
-        pools_.push_back(kind.front());
+      if (!problem.devices[kind.front()].one_stage) {
+        returning_.push_back(kind.front());
       } else {
         staged_.emplace_back(kind.front(), Unavoidable(problem, positions_, path.size(), kind.front()));
       }
@@ -118,7 +120,7 @@ class IntervalSearch {
       reached[way.past] = way.total - rest_[way.past];
       for_each_interval(way.past, [&](std::size_t past, DeviceId device, Seconds cost) {
         if (const Seconds total = reached[way.past] + cost + rest_[past]; total < known) {
-          ways.push({total, way.past, past, problem_.devices[device].pool ? kNone<DeviceId> : device});
+          ways.push({total, way.past, past, problem_.devices[device].one_stage ? device : kNone<DeviceId>});
         }
       });
     }
@@ -136,9 +138,9 @@ class IntervalSearch {
 
   template <class Visit>
   void for_each_interval(std::size_t first, const Visit& visit) const {
-    for (const DeviceId pool : pools_) {
-      if (first < path_.size() && problem_.allows(path_[first], pool)) {
-        visit(first + 1, pool, problem_.time(path_[first], pool));
+    for (const DeviceId device : returning_) {
+      if (first < path_.size() && problem_.allows(path_[first], device)) {
+        visit(first + 1, device, problem_.time(path_[first], device));
       }
     }
     for (const auto& [device, unavoidable] : staged_) {
@@ -151,7 +153,7 @@ class IntervalSearch {
   const Problem& problem_;
   const std::vector<NodeId>& path_;
   IdVector<NodeId, PathPosition> positions_;
-  std::vector<DeviceId> pools_;
+  std::vector<DeviceId> returning_;  ///< The kinds that may run many stages. Each node there counts by itself.
   std::vector<std::pair<DeviceId, Unavoidable>> staged_;
   std::vector<Seconds> rest_;  ///< The unavoidable cost from each position to the end of the path.
 };

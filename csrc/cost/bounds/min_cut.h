@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace cleave {
@@ -18,6 +19,23 @@ class MinCut {
   Vertex add_vertex();
   /// A cut pays `cost`, which may be infinite, if `from` is on the source's side and `to` is not.
   void add_edge(Vertex from, Vertex to, double cost);
+  /// A cut pays `enters` if a reader is on the source's side and the maker is not, and `leaves` if it is the reverse.
+  template <class Vertices>
+  void add_tensor(Vertex maker, const Vertices& readers, double enters, double leaves) {
+    if (readers.size() == 1) {
+      add_edge(readers.front(), maker, enters);
+      add_edge(maker, readers.front(), leaves);
+      return;
+    }
+    const Vertex any_inside = add_vertex();
+    const Vertex all_inside = add_vertex();
+    add_edge(any_inside, maker, enters);
+    add_edge(maker, all_inside, leaves);
+    for (const Vertex reader : readers) {
+      add_edge(reader, any_inside, std::numeric_limits<double>::infinity());
+      add_edge(all_inside, reader, std::numeric_limits<double>::infinity());
+    }
+  }
 
   /// The least that any cut pays, by shortest augmenting paths. Adds its work to `steps`.
   double solve(std::size_t& steps);

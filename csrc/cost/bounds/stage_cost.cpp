@@ -1,6 +1,7 @@
 #include "cost/bounds/stage_cost.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace cleave {
 namespace {
@@ -70,22 +71,8 @@ void StageCost::add_tensor(TensorId id) {
     return;
   }
   const MinCut::Vertex maker = vertex(tensor.maker);
-  const std::span<const NodeId> readers = problem_.readers[id];
-  const Seconds enters = link_cost_.time(tensor.bytes);
-  const Seconds leaves = problem_.devices[device_].send_per_byte * tensor.bytes;
-  if (readers.size() == 1) {
-    network_.add_edge(vertex(readers.front()), maker, enters);
-    network_.add_edge(maker, vertex(readers.front()), leaves);
-    return;
-  }
-  const MinCut::Vertex any_inside = network_.add_vertex();
-  const MinCut::Vertex all_inside = network_.add_vertex();
-  network_.add_edge(any_inside, maker, enters);
-  network_.add_edge(maker, all_inside, leaves);
-  for (const NodeId reader : readers) {
-    network_.add_edge(vertex(reader), any_inside, kForever);
-    network_.add_edge(all_inside, vertex(reader), kForever);
-  }
+  network_.add_tensor(maker, problem_.readers[id] | std::views::transform([&](NodeId node) { return vertex(node); }),
+                      tensor.time(link_cost_), problem_.devices[device_].send_per_byte * tensor.bytes);
 }
 
 /// Whatever lies between a node of the stage and its part of the path is in the stage too.

@@ -70,9 +70,7 @@ Seconds work_bound(const Problem& problem, const DeviceKinds& kinds) {
   if (slowest == kForever) {
     return slowest;
   }
-  const bool runs_side_by_side =
-      problem.objective == Objective::kLatency &&
-      (problem.time_model == TimeModel::kDataflow || std::ranges::any_of(problem.devices, &Problem::Processor::pool));
+  const bool runs_side_by_side = problem.objective == Objective::kLatency && problem.time_model == TimeModel::kDataflow;
   return runs_side_by_side || problem.nodes.size() == 0 ? slowest : std::max(slowest, spread_work(problem, kinds));
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "alias/operators.h"
+#include "cost/lookups.h"
 #include "frontend/sizing/shape_rules.h"
 
 namespace cleave {
@@ -188,7 +189,9 @@ bool LeafRunner::compute(jit::Node* node, const Effect& effect, Stack& stack) {
   if (may_copy) {  // If the input comes from another device, the stage reshapes it.
     stack[0] = stack[0].toTensor().clone();
   }
-  context_.sized.signatures[task].emplace(std::move(inputs), tensors_in(stack));
+  std::vector<TensorInfo> outputs = tensors_in(stack);
+  recorder_.step().traffic = indexed_traffic(node->kind().toQualString(), inputs, outputs);
+  context_.sized.signatures[task].emplace(std::move(inputs), std::move(outputs));
   Bytes fresh = 0;
   for (const c10::IValue& result : stack) {
     fresh += recorder_.make(result);

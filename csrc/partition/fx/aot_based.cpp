@@ -13,27 +13,18 @@ namespace {
 
 using Partition = std::int64_t;
 
-/// The partition that the user gave a node's operators, or nothing if it has none.
+/// The partition that the user gave a node, or nothing if it is no operator.
 std::optional<Partition> partition_of(const Lowering& lowering, const StrategyOptions& options, NodeId node) {
-  const TaskGraph& graph = lowering.graph;
-  std::optional<Partition> result;
-  for (const TaskId id : graph.subtree(lowering.task_of[node])) {
-    if (graph.tasks[id].kind != TaskKind::kCompute) {
-      continue;
-    }
-    const auto found = options.node_to_partition.find(id);
-    if (found == options.node_to_partition.end()) {
-      fail_to_place(
-          "node_to_partition lacks {}\n  give it, or a module that holds it, a partition; \"\" is the whole model",
-          graph.tasks[id].name);
-    }
-    if (result && *result != found->second) {
-      fail_to_place("node_to_partition parts {} between {} and {}\n  an If or a Loop stays in one partition",
-                    graph.tasks[lowering.task_of[node]].name, *result, found->second);
-    }
-    result = found->second;
+  if (!lowering.has_operators(node)) {
+    return std::nullopt;
   }
-  return result;
+  const auto found = options.node_to_partition.find(lowering.task_of[node]);
+  if (found == options.node_to_partition.end()) {
+    fail_to_place(
+        "node_to_partition lacks {}\n  give it, or a module that holds it, a partition; \"\" is the whole model",
+        lowering.graph.tasks[lowering.task_of[node]].name);
+  }
+  return found->second;
 }
 
 const std::vector<std::int64_t>& devices_of(const Devices& devices, const StrategyOptions& options,
@@ -135,7 +126,8 @@ Placement place_ahead_of_time(const Lowering& lowering, const StrategyOptions& o
     }
     for (const NodeId node : given.ids()) {
       const Task& task = lowering.graph.tasks[lowering.task_of[node]];
-      if (task.kind == TaskKind::kCompute && !task.on_caller &&
+      // Inside a region, an operator that the device lacks falls back by itself.
+      if (task.kind == TaskKind::kCompute && !task.on_caller && task.parent == kNone<TaskId> &&
           !task.allows(solution.device_of(node), problem.caller)) {
         fail_to_place(
             "{} is in partition {}, on {}, but it {}\n  move it to another partition, or change partition_to_devices",

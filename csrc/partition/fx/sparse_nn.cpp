@@ -32,7 +32,8 @@ IdVector<NodeId, NodeId> tables_served(const FxJob& job, const TaskGraph& graph)
       served[node] = node;
       // In a scripted bag, a check before the lookup may be the table's first user, which decides the table's home.
       for (const TensorId id : problem.touched[node]) {
-        const auto [maker, bytes, per_reader, per_device] = problem.tensors[id];
+        const NodeId maker = problem.tensors[id].maker;
+        const double bytes = problem.tensors[id].bytes;
         if (maker != kNone<NodeId> && problem.nodes[node].load.size < static_cast<Bytes>(bytes) &&
             static_cast<Bytes>(bytes) <= problem.nodes[maker].least.size &&
             problem.nodes[maker].allowed == problem.nodes[node].allowed) {
@@ -211,7 +212,7 @@ void copy_dense_stages(const Lowering& lowering, Placement& placement) {
   DeviceSet with_tables;
   for (const TaskId task : lowering.task_of) {
     if (looks_up_a_table(graph, task)) {
-      has_table[placement.partition[task]] = true;
+      has_table[placement.partition[graph.top_of(task)]] = true;
       with_tables.set(index(placement.device[task]));
     }
   }

@@ -161,7 +161,7 @@ class Annealer {
     const StageId stage = stage_of(first);
     const DeviceId device = spare_device();
     if (device == kNone<DeviceId> || device == device_of(stage) || !problem_.allows(first, device) ||
-        (problem_.one_stage_each && !problem_.devices[device_of(stage)].pool)) {
+        problem_.devices[device_of(stage)].one_stage) {
       return false;
     }
     const auto split_off = [&](NodeId node, DeviceId target) {
@@ -219,7 +219,7 @@ class Annealer {
   }
 
   [[nodiscard]] bool is_spare(DeviceId device) const {
-    return !problem_.one_stage_each || problem_.devices[device].pool || evaluator_.nodes_on(device) == 0;
+    return !problem_.devices[device].one_stage || evaluator_.nodes_on(device) == 0;
   }
 
   /// Walks a few random edges into the node's stage, so that one move can carry a border past costly cuts.
@@ -393,7 +393,7 @@ class Annealer {
 // The price is higher for throughput: a pipeline that returns to a device has idle gaps that the objective omits.
 Seconds stage_price(const Problem& problem, const Solution& solution, Seconds value) {
   const double share = problem.objective == Objective::kThroughput ? 0.05 : 1e-4;
-  return problem.one_stage_each ? 0 : share * value / static_cast<double>(solution.device.size());
+  return problem.limits_stages() ? 0 : share * value / static_cast<double>(solution.device.size());
 }
 
 std::optional<Solution> anneal(const Problem& problem, const DeviceBytes& room, const Solution& start,

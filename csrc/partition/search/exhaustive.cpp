@@ -33,7 +33,7 @@ class BranchAndBound {
   }
 
   ExactResult run() && {
-    if (problem_.one_stage_each || problem_.is_serial() || problem_.objective == Objective::kThroughput) {
+    if (problem_.is_serial() || problem_.objective == Objective::kThroughput) {
       for (const DeviceId id : problem_.devices.ids()) {
         partial_.device.add(id);
       }
@@ -51,7 +51,7 @@ class BranchAndBound {
   /// Branches on devices only, for problems whose objective does not depend on how nodes are grouped into stages.
   void choose_devices(std::size_t placed) {
     if (placed == problem_.nodes.size()) {
-      if (!consider(stages_for(problem_, labels_)) && !problem_.one_stage_each) {
+      if (!consider(stages_for(problem_, labels_)) && !problem_.limits_stages()) {
         consider(stages_along(topological_order(problem_, 0), labels_));
       }
       return;
@@ -59,8 +59,8 @@ class BranchAndBound {
     const auto node = static_cast<NodeId>(placed);
     for_each_device(node, [&](DeviceId device) {
       partial_.stage[node] = static_cast<StageId>(device);
-      if (problem_.one_stage_each ? is_promising(stages_for(problem_, labels_), 0)
-                                  : is_promising(partial_, rest_[placed + 1])) {
+      if (problem_.limits_stages() ? is_promising(stages_for(problem_, labels_), 0)
+                                   : is_promising(partial_, rest_[placed + 1])) {
         choose_devices(placed + 1);
       }
     });

@@ -211,9 +211,8 @@ class IdealProgram {
     }
     for (const TensorId id : ideals_.leaving(from)) {
       const auto inside = [&](NodeId node) { return has(after, node) && !has(before, node); };
-      time += time < known_ && std::ranges::any_of(problem_.readers[id], inside)
-                  ? link_cost.time(problem_.tensors[id].bytes)
-                  : 0;
+      time +=
+          time < known_ && std::ranges::any_of(problem_.readers[id], inside) ? problem_.tensors[id].time(link_cost) : 0;
     }
     steps_ += ideals_.leaving(to).size() + (2 * ideals_.leaving(from).size());
     return time;

@@ -23,7 +23,6 @@ IncrementalEvaluator::IncrementalEvaluator(const Problem& problem, const DeviceB
       stages_(start.device.size()),
       devices_(problem.devices.size(), {.memory = MemoryEstimate(problem, &Problem::Node::load, kMemoryLevels)}),
       schedule_(problem.devices.size()),
-      single_done_(problem.nodes.size()),
       marked_(problem.tensors.size(), false) {
   for (const StageId stage : stages_.ids()) {
     order_.push_back(stage);
@@ -68,18 +67,10 @@ void IncrementalEvaluator::count_node(NodeId node, int sign) {
   } else {
     device.memory.remove(node);
   }
-  if (problem_.devices[id].pool) {
-    const auto place = std::ranges::lower_bound(stage.singles, node);
-    if (sign > 0) {
-      stage.singles.insert(place, node);
-    } else {
-      stage.singles.erase(place);
-    }
-  }
 }
 
 void IncrementalEvaluator::count_edge(StageId from, StageId to, int sign) {
-  if (from == to || !overlaps_ || is_pool(from) || is_pool(to)) {
+  if (from == to || !overlaps_) {
     return;
   }
   std::vector<std::pair<StageId, int>>& sources = stages_[to].sources;
@@ -152,16 +143,9 @@ void IncrementalEvaluator::move(std::span<const NodeId> nodes, StageId to) {
 bool IncrementalEvaluator::swap_stages(std::size_t rank) {
   const StageId first = order_[rank];
   const StageId second = order_[rank + 1];
-  const auto leads_to = [&](StageId pool, const Rows<NodeId, NodeId>& edges, StageId other) {
-    steps_ += stages_[pool].singles.size();
-    return std::ranges::any_of(stages_[pool].singles, [&](NodeId node) {
-      return std::ranges::any_of(edges[node], [&](NodeId next) { return solution_.stage[next] == other; });
-    });
-  };
   // On one device, the order decides which of the two pays for a tensor.
-  if (!overlaps_ || (solution_.device[first] == solution_.device[second] && !is_pool(first)) ||
-      std::ranges::count(stages_[second].sources, first, &std::pair<StageId, int>::first) > 0 ||
-      leads_to(first, problem_.after, second) || leads_to(second, problem_.before, first)) {
+  if (!overlaps_ || solution_.device[first] == solution_.device[second] ||
+      std::ranges::count(stages_[second].sources, first, &std::pair<StageId, int>::first) > 0) {
     return false;
   }
   std::swap(order_[rank], order_[rank + 1]);
@@ -169,33 +153,11 @@ bool IncrementalEvaluator::swap_stages(std::size_t rank) {
   return true;
 }
 
-void IncrementalEvaluator::run_singles(StageId stage) {
-  for (const NodeId node : stages_[stage].singles) {
-    Seconds start = 0;
-    for (const NodeId earlier : problem_.before[node]) {
-      const StageId source = solution_.stage[earlier];
-      start = std::max(start, is_pool(source) ? single_done_[earlier] : stages_[source].done);
-    }
-    single_done_[node] = schedule_.run_on_pool(start, problem_.time(node, solution_.device[stage]));
-    for (const NodeId later : problem_.after[node]) {
-      Seconds& ready = stages_[solution_.stage[later]].done;  // Until that stage runs, this is when it may start.
-      ready = std::max(ready, single_done_[node]);
-    }
-    steps_ += 1 + problem_.before[node].size() + problem_.after[node].size();
-  }
-}
-
 Seconds IncrementalEvaluator::latency() {
-  for (const StageId stage : order_) {
-    stages_[stage].done = 0;
-  }
   schedule_.clear();
   for (const StageId id : order_) {
-    Stage& stage = stages_[id];
-    if (is_pool(id)) {
-      run_singles(id);
-    } else if (stage.nodes > 0) {
-      Seconds ready = stage.done;
+    if (Stage& stage = stages_[id]; stage.nodes > 0) {
+      Seconds ready = 0;
       for (const auto& [source, edges] : stage.sources) {
         ready = std::max(ready, stages_[source].done);
       }
@@ -214,7 +176,7 @@ IncrementalEvaluator::Score IncrementalEvaluator::score() {
   for (const DeviceId id : devices_.ids()) {
     const Device& device = devices_[id];
     score.excess += std::max<Bytes>(0, device.memory.bytes() - room_[id]);
-    all += problem_.devices[id].pool ? 0 : device.busy;
+    all += device.busy;
     most = std::max(most, device.busy);
   }
   steps_ += 4 + (devices_.size() / 2);

@@ -24,6 +24,7 @@ class IncrementalEvaluator {
   [[nodiscard]] const std::vector<StageId>& order() const { return order_; }
   [[nodiscard]] std::size_t rank(StageId stage) const { return stages_[stage].rank; }
   [[nodiscard]] std::size_t nodes_on(DeviceId device) const { return devices_[device].nodes; }
+  [[nodiscard]] Bytes memory_on(DeviceId device) const { return devices_[device].memory.bytes(); }
   [[nodiscard]] std::size_t filled_stages() const { return filled_; }
   /// The effort spent so far, which counts against the search's step budget.
   [[nodiscard]] std::size_t steps() const { return steps_; }
@@ -45,8 +46,7 @@ class IncrementalEvaluator {
     std::size_t nodes = 0;
     Seconds busy = 0;
     Seconds done = 0;
-    std::vector<std::pair<StageId, int>> sources{};  ///< Stages that feed it, with edge counts; no pools.
-    std::vector<NodeId> singles{};                   ///< A pool's nodes, sorted.
+    std::vector<std::pair<StageId, int>> sources{};  ///< Stages that feed it, with edge counts.
   };
 
   struct Device {
@@ -61,9 +61,7 @@ class IncrementalEvaluator {
   void relabel(NodeId node, StageId to);
   void drop_empty_stages();
   void renumber();
-  [[nodiscard]] bool is_pool(StageId stage) const { return problem_.devices[solution_.device[stage]].pool; }
   Seconds latency();
-  void run_singles(StageId stage);
 
   const Problem& problem_;
   const DeviceBytes& room_;
@@ -78,7 +76,6 @@ class IncrementalEvaluator {
   std::size_t steps_ = 0;
 
   Schedule schedule_;
-  IdVector<NodeId, Seconds> single_done_;
   IdVector<TensorId, bool> marked_;
   std::vector<TensorId> affected_;
   std::vector<std::pair<NodeId, StageId>> moved_;  ///< For `undo`: each node that moved, with its former stage.

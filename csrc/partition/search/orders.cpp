@@ -56,4 +56,24 @@ std::vector<NodeId> topological_order(const Problem& problem, std::size_t number
   return order;
 }
 
+std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeId>& order) {
+  IdVector<NodeId, std::uint32_t> position(order.size());
+  for (std::uint32_t at = 0; at < order.size(); ++at) {
+    position[order[at]] = at;
+  }
+  std::vector<double> across(order.size() + 1);
+  for (const TensorId id : problem.tensors.ids()) {
+    if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
+      std::uint32_t last = position[tensor.maker];
+      for (const NodeId reader : problem.readers[id]) {
+        last = std::max(last, position[reader]);
+      }
+      across[position[tensor.maker] + 1] += tensor.bytes;
+      across[last + 1] -= tensor.bytes;
+    }
+  }
+  std::partial_sum(across.begin(), across.end(), across.begin());
+  return across;
+}
+
 }  // namespace cleave

@@ -11,6 +11,9 @@ namespace cleave {
 /// first, breadth first or a mix, from the inputs or from the outputs, with ties broken at random.
 std::vector<NodeId> topological_order(const Problem& problem, std::size_t number);
 
+/// For each position in the order, and for its end, the bytes that would cross a cut just before it.
+std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeId>& order);
+
 /// Cuts each of several topological orders into its best consecutive slices, one for each device, by dynamic
 /// programming. For latency, slices are assumed not to overlap in time. A result may exceed `room`: a group follows its
 /// first node, and where devices may run several stages, a node that its slice's device cannot run goes to another.

@@ -12,27 +12,6 @@ namespace {
 constexpr std::size_t kMostBlocks = 768;
 constexpr std::size_t kMostOrders = 48;
 
-/// For each position in the order, the bytes that would cross a cut just before it.
-std::vector<double> bytes_across(const Problem& problem, const std::vector<NodeId>& order) {
-  IdVector<NodeId, std::uint32_t> position(order.size());
-  for (std::uint32_t at = 0; at < order.size(); ++at) {
-    position[order[at]] = at;
-  }
-  std::vector<double> across(order.size() + 1);
-  for (const TensorId id : problem.tensors.ids()) {
-    if (const Problem::Tensor& tensor = problem.tensors[id]; tensor.maker != kNone<NodeId>) {
-      std::uint32_t last = position[tensor.maker];
-      for (const NodeId reader : problem.readers[id]) {
-        last = std::max(last, position[reader]);
-      }
-      across[position[tensor.maker] + 1] += tensor.bytes;
-      across[last + 1] -= tensor.bytes;
-    }
-  }
-  std::partial_sum(across.begin(), across.end(), across.begin());
-  return across;
-}
-
 /// The positions where a slice may start, then the end; the nodes between two are a block. A long order is divided into
 /// stretches balanced by node count, time and size, and only the cheapest cut in each is a candidate.
 std::vector<std::size_t> block_starts(const Problem& problem, const std::vector<NodeId>& order) {
@@ -84,15 +63,18 @@ struct Traffic {
       }
       std::ranges::sort(readers);
       const std::size_t past_maker = tensor.maker == kNone<NodeId> ? 0 : block[tensor.maker] + 1;
-      std::size_t past = past_maker;
-      for (const std::size_t reader : readers) {  // Charge the slices in which this is the first reader.
-        bytes_in.add(past, reader + 1, reader, blocks, tensor.bytes);
-        tensors_in.add(past, reader + 1, reader, blocks, 1);
-        held.add(past, reader + 1, reader, blocks, static_cast<double>(tensor.held_per_device));
+      std::size_t past = 0;
+      for (const std::size_t reader : readers) {  // Charge the slices without the maker whose first reader this is.
+        const bool is_carried = reader + 1 < past_maker;
+        const std::size_t first = is_carried ? past : std::max(past, past_maker);
+        const std::size_t end = is_carried ? past_maker - 1 : blocks;
+        bytes_in.add(first, reader + 1, reader, end, tensor.bytes);
+        tensors_in.add(first, reader + 1, reader, end, tensor.count);
+        held.add(first, reader + 1, reader, end, static_cast<double>(tensor.held_per_device + tensor.weight_copy));
         held.add(past_maker, reader + 1, reader, blocks, static_cast<double>(tensor.held_per_reader));
         past = reader + 1;
       }
-      if (past_maker > 0) {
+      if (past_maker > 0 && past > 0) {
         bytes_out.add(0, past_maker, past_maker - 1, past - 1, tensor.bytes);
       }
     }
@@ -171,12 +153,12 @@ class Slicer {
       if (problem_.allows(node, device)) {
         block.time += problem_.time(node, device);
         block.load.add(problem_.nodes[node].load);
-      } else if (const DeviceId other = problem_.fastest(node); problem_.one_stage_each || other == kNone<DeviceId>) {
+      } else if (const DeviceId other = problem_.fastest(node); problem_.limits_stages() || other == kNone<DeviceId>) {
         block.barred = true;
       } else {
         block.time += problem_.time(node, other);
         for (const TensorId tensor : problem_.touched[node]) {
-          block.time += problem_.link_cost(device, other).time(problem_.tensors[tensor].bytes);
+          block.time += problem_.tensors[tensor].time(problem_.link_cost(device, other));
         }
       }
     }
@@ -198,7 +180,7 @@ class Slicer {
     std::size_t last = first;
     for (; last < blocks_ && !blocks[last].barred && !open_.empty(); ++last) {
       sum.load.add(blocks[last].load);
-      sum.time = processor.pool ? std::max(sum.time, pool_time(first, last, device)) : sum.time + blocks[last].time;
+      sum.time += blocks[last].time;
       if (sum.load.total() + static_cast<Bytes>(traffic_.held(first, last)) > room_[device]) {
         break;
       }
@@ -215,28 +197,6 @@ class Slicer {
       }
     }
     return (last - first) * (open_.size() + 4);
-  }
-
-  /// When the nodes of block `last` end on a pool whose slice starts at `first`. Blocks must be asked in order.
-  Seconds pool_time(std::size_t first, std::size_t last, DeviceId pool) {
-    if (depth_.size() == 0) {
-      depth_ = IdVector<NodeId, Seconds>(order_.size());
-    }
-    if (order_.size() > kMostBlocks && last > first) {  // Longer slices would cost a pass over the graph each.
-      return kForever;
-    }
-    Seconds end = 0;
-    for (std::size_t at = starts_[last]; at < starts_[last + 1]; ++at) {
-      Seconds start = 0;
-      for (const NodeId earlier : problem_.before[order_[at]]) {
-        if (block_[earlier] >= first) {
-          start = std::max(start, depth_[earlier]);
-        }
-      }
-      depth_[order_[at]] = start + problem_.time(order_[at], pool);
-      end = std::max(end, depth_[order_[at]]);
-    }
-    return end;
   }
 
   Solution trace_back(const Cell& end) {
@@ -267,7 +227,6 @@ class Slicer {
   Traffic traffic_;
   std::vector<Cell> best_;
   std::vector<const DeviceUses::Transition*> open_;
-  IdVector<NodeId, Seconds> depth_;
 };
 
 }  // namespace

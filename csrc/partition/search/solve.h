@@ -3,14 +3,16 @@
 #include <functional>
 
 #include "cost/problem.h"
+#include "partition/search/relabel.h"
 
 namespace cleave {
 
 struct SolveOptions {
   /// Starting points from other strategies. The result is no worse than any of them that fits; ties go to the first.
   std::vector<Solution> starts{};
-  /// Gives each device's exact memory for a solution. If it is empty, the nodes' loads are taken to be exact.
-  std::function<DeviceBytes(const Solution&)> true_memory{};
+  /// If it is empty, the nodes' loads are taken to be exact.
+  TrueMemory true_memory{};
+  MoveUnits units{};
   /// The times are noisy measurements, so even an exact optimum must gain `stage_price` for each stage that it adds.
   bool is_noisy = false;
 };
