@@ -48,6 +48,8 @@ Devices devices_for(const TaskGraph& graph, const std::string& kind) {
   for (int i = 0; i < kDevices; ++i) {
     const Bytes share = weights / kDevices * (unlike ? 85 + (2 * i) : 100) / (kind == "overflow" ? 125 : 80);
     devices.push_back(device(fmt::format("cuda:{}", i), share + (32 << 20)));
+    devices.back().reserve = 0;  // The share is room for tensors.
+    devices.back().segments = false;
     devices.back().flops = unlike ? 1e13 * (1 + (i % 4)) : 1e13;
   }
   if (kind == "overflow") {

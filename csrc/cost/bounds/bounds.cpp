@@ -8,7 +8,7 @@ namespace cleave {
 namespace {
 
 constexpr std::size_t kIntervalSteps = 24'000'000;
-constexpr std::size_t kCoverSteps = 200'000'000;
+constexpr std::size_t kCoverSteps = 120'000'000;
 constexpr std::size_t kCutSteps = 30'000'000;
 constexpr std::size_t kMostNodesToBound = 20'000;
 
