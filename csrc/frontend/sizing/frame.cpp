@@ -69,7 +69,8 @@ ValueId Frame::name_to_send(const jit::Value* value) {
   return binding.sent;
 }
 
-Frame::Bindings Frame::swap_for_shapes(const std::vector<jit::Value*>& values) {
+Frame::Bindings Frame::swap_for_shapes(const std::vector<jit::Value*>& values,
+                                       const std::unordered_set<const jit::Value*>& at_risk) {
   DeepCopy copy([&](const at::Tensor& tensor) {
     const bool keeps_data = !is_plain(tensor) || (tensor.dim() == 0 && !tensor.is_meta());
     at::Tensor result = keeps_data ? tensor.clone() : to_meta(tensor);
@@ -81,7 +82,9 @@ Frame::Bindings Frame::swap_for_shapes(const std::vector<jit::Value*>& values) {
     if (holds_mutables(value->type()) || is_module(value->type())) {
       Binding& binding = (*this)[value];
       saved.emplace_back(value, binding);
-      binding.value = copy(binding.value);
+      if (at_risk.contains(value)) {
+        binding.value = copy(binding.value);
+      }
     }
   }
   return saved;

@@ -35,8 +35,10 @@ class Frame {
   void note_write(const jit::Value* value) { ++writes_[method_.aliases.alias_set(value)]; }
   void outdate_all_copies() { ++autograd_events_; }
 
-  /// Rebinds `values` to copies without data, which an untaken branch may change. Returns the bindings to `restore`.
-  Bindings swap_for_shapes(const std::vector<jit::Value*>& values);
+  /// Rebinds those of `values` that are `at_risk` to copies without data, which an untaken branch may change. Returns
+  /// the bindings to `restore`.
+  Bindings swap_for_shapes(const std::vector<jit::Value*>& values,
+                           const std::unordered_set<const jit::Value*>& at_risk);
   void restore(Bindings bindings);
 
  private:

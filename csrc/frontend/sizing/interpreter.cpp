@@ -54,7 +54,8 @@ class Interpreter {
         frame_(context.frame),
         tape_(recorder_),
         cache_(analysis_.options, method_, graph_, recorder_),
-        leaves_(context, tape_) {}
+        holds_(recorder_),
+        leaves_(context, tape_, holds_) {}
 
   void run(const Inputs& inputs) && {
     jit::Graph& code = *method_.program.graph;
@@ -146,6 +147,7 @@ class Interpreter {
     current_ = task;
     try {
       body();
+      holds_.release_all();
     } catch (const std::exception& error) {
       throw RunFailure(current_, root_cause(error.what()));
     }
@@ -169,6 +171,7 @@ class Interpreter {
         frame_.drop(value);
       }
     }
+    holds_.release_dropped();
   }
 
   /// Runs a block, and returns its outputs.
@@ -181,7 +184,7 @@ class Interpreter {
     recorder_.begin(analysis_.task_of.at(block->owningNode()));
     std::vector<Frame::Binding> outputs;
     for (const jit::Value* output : block->outputs()) {
-      recorder_.hold(outputs.emplace_back(frame_[output]).value);
+      holds_.hold(outputs.emplace_back(frame_[output]).value);
     }
     for (const jit::Value* output : block->outputs()) {
       if (output->node()->owningBlock() == block) {
@@ -215,7 +218,7 @@ class Interpreter {
     }
     for (const jit::Value* value : region.free) {
       if (holds_tensors(value->type())) {
-        recorder_.hold(frame_[value].value);
+        holds_.hold(frame_[value].value);
       }
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -236,7 +239,8 @@ class Interpreter {
 
   /// Sizes a branch that the example does not take, on shapes alone, up to the first node that fails.
   void try_untaken(jit::Block* block, const Liveness::Region& region) {
-    Frame::Bindings saved = frame_.swap_for_shapes(region.free);
+    Frame::Bindings saved = frame_.swap_for_shapes(region.free, liveness_.at_risk.at(block));
+    const std::size_t edits = leaves_.edit_count();
     const bool was_on_shapes = std::exchange(leaves_.on_shapes, true);
     const bool was_untaken = recorder_.untaken();
     const at::AutoGradMode grad_mode(at::GradMode::is_enabled());
@@ -250,6 +254,7 @@ class Interpreter {
       run_block(block);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the branch is not for inputs like these.
     }
+    leaves_.undo_edits(edits);
     recorder_.set_untaken(was_untaken);
     leaves_.on_shapes = was_on_shapes;
     leaves_.outer_grad_modes.resize(open_blocks);
@@ -298,6 +303,7 @@ class Interpreter {
   Frame& frame_;
   Tape tape_;
   CacheRecorder cache_;
+  ContainerHolds holds_;
   LeafRunner leaves_;
   TaskId current_{};
   std::size_t untaken_nodes_ = 0;

@@ -76,14 +76,7 @@ void LeafRunner::run(jit::Node* node, const Effect& effect) {
   if (effect.kind == TaskKind::kCompute && !stores_in_argument(effect)) {
     bounded = compute(node, effect, stack) || bounded;
   } else {
-    if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
-      stack = {context_.on_caller};
-    }
-    if (node->kind() == prim::grad && on_shapes) {
-      stack = {blank_gradient(stack[0].toTensor())};
-    } else {
-      runner_.run(node, stack);
-    }
+    run_on_host(node, effect, stack);
   }
   for (const Operand& operand : effect.operands) {
     if (operand.is_written()) {
@@ -95,6 +88,37 @@ void LeafRunner::run(jit::Node* node, const Effect& effect) {
   }
   for (std::size_t i = 0; i < node->outputs().size(); ++i) {
     frame_.bind(node->output(i), std::move(stack[i]), bounded);
+  }
+}
+
+/// Runs a node that computes on no tensor, and notes what it does to containers.
+void LeafRunner::run_on_host(jit::Node* node, const Effect& effect, Stack& stack) {
+  for (const Operand& operand : effect.operands) {
+    if (operand.is_written() && operand.holder == node) {
+      ContainerEdit edit(node, stack, operand.offset, /*will_be_undone=*/recorder_.untaken());
+      holds_.hold_removed(edit.container(), edit.displaced());
+      if (recorder_.untaken()) {
+        edits_.push_back(std::move(edit));
+      }
+    }
+  }
+  if (asks_for_device(node) && !method_.effects.host_tensors.contains(node->input())) {
+    stack = {context_.on_caller};
+  }
+  if (node->kind() == prim::grad && on_shapes) {
+    stack = {blank_gradient(stack[0].toTensor())};
+    return;
+  }
+  const Stack parts = joins_lists(node) && holds_tensors(node->output()->type()) ? stack : Stack();
+  runner_.run(node, stack);
+  for (const c10::IValue& part : parts) {
+    holds_.hand_over(part, stack[0]);
+  }
+}
+
+void LeafRunner::undo_edits(std::size_t kept) {
+  for (; edits_.size() > kept; edits_.pop_back()) {
+    holds_.hold_removed(edits_.back().container(), edits_.back().undo());
   }
 }
 
@@ -261,23 +285,28 @@ c10::IValue LeafRunner::take(const jit::Node* node, const Effect& effect, const 
       return given;
     })(content);
   }
-  if (effect.kind == TaskKind::kCompute) {
+  if (effect.kind == TaskKind::kCompute && !stores_in_argument(effect)) {
     for_each_tensor(content, [&](const at::Tensor& tensor) {
       if (operand.access == Access::kHost && tensor.is_meta()) {
         throw NeedsData();
       }
       recorder_.give(tensor, recorder_.value_of(tensor));
     });
-  }
-  // Listing a long list's contents at each append, or at each trip of a loop, would take quadratic time. A later
-  // use, or the end of the region, holds them anyway.
-  const bool held_later =
-      !content.isTensor() && effect.kind == TaskKind::kHost && !is_last_use(node, value) &&
-      (node->kind() == aten::append || (!operand.is_written() && node->owningBlock()->owningNode() != nullptr));
-  if (!held_later) {
     recorder_.hold(content);
+  } else if (!is_held_later(node, operand)) {
+    holds_.hold(content);
   }
   return content;
+}
+
+/// Whether the operand is a list that a top-level node adds to, and that a later node is sure to hold. Each top-level
+/// task lists all that it holds, which for a long run of such nodes would take quadratic time.
+bool LeafRunner::is_held_later(const jit::Node* node, const Operand& operand) const {
+  if (!only_grows(node) || !operand.is_written() || node->owningBlock()->owningNode() != nullptr) {
+    return false;
+  }
+  const bool passes_it_on = !node->outputs().empty() && !is_last_use(node, node->output());  // As `+=` does.
+  return passes_it_on || !is_last_use(node, operand.value());
 }
 
 bool LeafRunner::is_last_use(const jit::Node* node, const jit::Value* value) const {

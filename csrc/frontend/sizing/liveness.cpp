@@ -1,5 +1,9 @@
 #include "frontend/sizing/liveness.h"
 
+#include <algorithm>
+
+#include "ir/values.h"
+
 namespace cleave {
 namespace {
 
@@ -23,6 +27,37 @@ void find_last_uses(const Effects& effects, jit::Block* block, Liveness& livenes
       find_last_uses(effects, inner, liveness);
     }
   }
+}
+
+/// Whether a value of this type may hold state that changes without a write that the analysis sees.
+bool has_hidden_state(const c10::TypePtr& type) {
+  const c10::TypeKind kind = type->kind();
+  return is_module(type) || is_native_class(type) || kind == c10::TypeKind::AnyType ||
+         kind == c10::TypeKind::InterfaceType || kind == c10::TypeKind::GeneratorType ||
+         std::ranges::any_of(type->containedTypes(), has_hidden_state);
+}
+
+std::unordered_set<const jit::Value*> find_at_risk(const MethodAnalysis& method, const jit::Block* block,
+                                                   const std::vector<jit::Value*>& free) {
+  // Such a value may hold any of the other containers, and a copy of it would no longer share them.
+  if (std::ranges::any_of(free, has_hidden_state, &jit::Value::type)) {
+    return {free.begin(), free.end()};
+  }
+  std::size_t first = SIZE_MAX;
+  std::size_t last = 0;
+  for (const jit::Node* node : block->nodes()) {
+    if (const auto effect = method.effects.of.find(node); effect != method.effects.of.end()) {
+      first = std::min(first, effect->second.position);
+      last = effect->second.end;
+    }
+  }
+  std::unordered_set<const jit::Value*> at_risk;
+  for (const jit::Value* value : free) {
+    if (is_one_tensor(value->type()) || method.aliases.is_written_between(value, first, last)) {
+      at_risk.insert(value);
+    }
+  }
+  return at_risk;
 }
 
 }  // namespace
@@ -49,6 +84,11 @@ Liveness find_liveness(const MethodAnalysis& method) {
       if (point != node) {
         liveness.regions[point].sent_ahead.emplace_back(operand.value(), node);
       }
+    }
+  }
+  for (const jit::Block* block : liveness.computing) {
+    if (const jit::Node* owner = block->owningNode(); owner->kind() == prim::If) {
+      liveness.at_risk[block] = find_at_risk(method, block, liveness.regions.at(owner).free);
     }
   }
   return liveness;

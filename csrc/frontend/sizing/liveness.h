@@ -19,6 +19,9 @@ struct Liveness {
   /// For each node, the values defined in its block that are dead once it has run.
   std::unordered_map<const jit::Node*, std::vector<const jit::Value*>> dead_after;
   std::unordered_map<const jit::Node*, Region> regions;
+  /// For each side of an `If`, the region's free values that must be copied before that side is tried though not
+  /// taken. The others are containers whose tensors it does not write to, and which it can so use as they are.
+  std::unordered_map<const jit::Block*, std::unordered_set<const jit::Value*>> at_risk;
   std::unordered_set<const jit::Block*> computing;  ///< The blocks that compute on tensors, at any depth.
 };
 

@@ -42,16 +42,16 @@ ValueId Recorder::rename(const at::Tensor& tensor) {
                             .strided = is_plain(tensor) && !tensor.is_non_overlapping_and_dense()});
 }
 
-void Recorder::use(ValueId value, Use::Kind kind) {
-  std::vector<Use>& uses = step().uses;
+void Recorder::use_at(std::size_t step, ValueId value, Use::Kind kind) {
+  std::vector<Use>& uses = graph_.steps[step].uses;
   const bool repeated = !uses.empty() && uses.back().value == value && uses.back().kind == kind;
   if (!repeated && (kind != Use::Kind::kHold || graph_.values[value].maker != kNone<TaskId>)) {
     uses.push_back({value, kind});
   }
 }
 
-void Recorder::hold(const c10::IValue& value) {
-  for_each_tensor(value, [&](const at::Tensor& tensor) { use(value_of(tensor), Use::Kind::kHold); });
+void Recorder::hold_at(std::size_t step, const c10::IValue& value) {
+  for_each_tensor(value, [&](const at::Tensor& tensor) { use_at(step, value_of(tensor), Use::Kind::kHold); });
 }
 
 void Recorder::give(const at::Tensor& given, ValueId value) {

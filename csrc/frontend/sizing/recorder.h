@@ -17,6 +17,7 @@ class Recorder {
   /// Starts a step, which is one execution of a task. Later calls record into this step.
   Step& begin(TaskId task);
   [[nodiscard]] Step& step() { return graph_.steps.back(); }
+  [[nodiscard]] std::size_t step_index() const { return graph_.steps.size() - 1; }
   void set_untaken(bool untaken) { untaken_ = untaken; }
   [[nodiscard]] bool untaken() const { return untaken_; }
 
@@ -28,8 +29,10 @@ class Recorder {
   /// Adds a second value for the same tensor. Copies of the first do not count for it, so it is transferred anew.
   ValueId rename(const at::Tensor& tensor);
 
-  void use(ValueId value, Use::Kind kind);
-  void hold(const c10::IValue& value);
+  void use(ValueId value, Use::Kind kind) { use_at(step_index(), value, kind); }
+  /// Keeps the tensors in a value alive until the present step, or until an earlier one.
+  void hold(const c10::IValue& value) { hold_at(step_index(), value); }
+  void hold_at(std::size_t step, const c10::IValue& value);
 
   /// Records that the step's operator got the tensor `given` for `value`. A result on that storage is a view of it.
   void give(const at::Tensor& given, ValueId value);
@@ -63,6 +66,8 @@ class Recorder {
     ValueId value;
     std::size_t bytes;
   };
+
+  void use_at(std::size_t step, ValueId value, Use::Kind kind);
 
   TaskGraph& graph_;
   bool untaken_ = false;
