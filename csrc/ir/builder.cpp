@@ -143,7 +143,14 @@ jit::Value* emit_map(jit::Value* value, const std::function<jit::Value*(jit::Val
 }
 
 jit::Value* emit_move(jit::Value* value, jit::Value* device) {
-  return emit_map(value, [&](jit::Value* tensor) { return tensor->owningGraph()->insert(aten::to, {tensor, device}); });
+  Graph& graph = *value->owningGraph();
+  return emit_map(value, [&](jit::Value* tensor) {
+    // `Graph::insert` would try each overload of `to`, and leave the default arguments of all behind as constants.
+    jit::Value* same_dtype = graph.insertConstant(c10::IValue());
+    jit::Value* no = graph.insertConstant(false);
+    Node* move = graph.create(aten::to, {tensor, device, same_dtype, /*non_blocking=*/no, /*copy=*/no});
+    return graph.insertNode(move)->output()->setType(c10::TensorType::get());
+  });
 }
 
 jit::Value* emit_copy(jit::Value* value) {

@@ -1,15 +1,16 @@
 #include "ir/outline.h"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <algorithm>
-#include <unordered_set>
 
 namespace cleave {
 
 std::vector<jit::Value*> results_of(const std::vector<jit::Node*>& nodes) {
-  const std::unordered_set<const jit::Node*> members(nodes.begin(), nodes.end());
+  const ska::flat_hash_set<const jit::Node*> members(nodes.begin(), nodes.end(), 2 * nodes.size());
   const auto is_outside = [&](const jit::Use& use) {
     const jit::Node* user = use.user;
-    while (user != nullptr && !members.contains(user)) {
+    while (user != nullptr && members.count(user) == 0) {
       user = user->owningBlock()->owningNode();
     }
     return user == nullptr;
@@ -28,7 +29,7 @@ std::vector<jit::Value*> results_of(const std::vector<jit::Node*>& nodes) {
 Outline copy_out(const std::vector<jit::Node*>& nodes, const std::vector<jit::Value*>& results) {
   Outline outline{std::make_shared<jit::Graph>(), {}};
   jit::Graph& graph = *outline.graph;
-  std::unordered_map<jit::Value*, jit::Value*> inner;
+  ska::flat_hash_map<jit::Value*, jit::Value*> inner(2 * nodes.size());
   const std::function<jit::Value*(jit::Value*)> resolve = [&](jit::Value* outer) {
     jit::Value*& own = inner[outer];
     if (own == nullptr && is_literal(outer->node())) {

@@ -1,6 +1,6 @@
 #include <map>
-#include <ranges>
 
+#include "ir/insertions.h"
 #include "ir/passes.h"
 
 namespace cleave {
@@ -64,9 +64,12 @@ void put_back(jit::Graph& graph, std::vector<jit::Node*> reads, jit::Graph& apar
       stand_ins[i]->destroy();
     }
   }
-  for (jit::Node* node : std::views::reverse(nodes)) {
-    graph.prependNode(node);
+  Insertions insertions;
+  jit::Node* const top = graph.nodes().front();
+  for (jit::Node* node : nodes) {
+    node->insertBefore(insertions.before(top));
   }
+  insertions.finish();
 }
 
 }  // namespace

@@ -28,6 +28,29 @@ Config one_layer_each() {
   return on_sims(3, kLayerBytes * 3 / 2);
 }
 
+TEST(Rewrite, AWideCutGivesTheOriginalsResultsWithinItsPeaks) {
+  constexpr int kBranches = 100;
+  std::string source = "def forward(self, x: Tensor):\n";
+  std::string all;
+  for (int branch = 0; branch < kBranches; ++branch) {
+    source += fmt::format("  a{0} = torch.tanh(x + {0})\n", branch);
+    all += fmt::format("a{}, ", branch);
+  }
+  // The first cut is before an operator, and the second before a loop.
+  source += fmt::format(
+      "  y = torch.stack([{0}])\n  for i in range(x.size(0)):\n    y = y + torch.vstack([{0}])\n  return y\n", all);
+  const Module module = script(source);
+  Config config = on_sims(3);
+  config.devices[0].unsupported_ops = {"stack", "vstack"};
+  config.devices[1].unsupported_ops = {"tanh", "vstack"};
+  config.devices[2].unsupported_ops = {"tanh", "stack"};
+  const Inputs example{normal({3})};
+  const Plan result = plan(module, example, config);
+  EXPECT_GE(result.transfers.size(), 2 * kBranches);
+  EXPECT_TRUE(behaves_alike(module, cleave::apply(module, result), {example, example, example}));
+  EXPECT_TRUE(stays_within(module, result, example));
+}
+
 /// The nodes of a kind in `forward` and in its stages.
 std::vector<jit::Node*> nodes_of(const Module& module, c10::Symbol kind) {
   std::vector<jit::Node*> nodes;

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "ir/clone_module.h"
+#include "ir/insertions.h"
 #include "ir/passes.h"
 #include "support/fail.h"
 #include "transform/split/stages.h"
@@ -155,16 +156,19 @@ class Rewriter {
       }
     });
     std::vector<std::pair<jit::Value*, jit::Value*>> hoisted;
+    Insertions insertions;
+    jit::Node* const top = graph.nodes().front();
     for (jit::Value* constant : constants) {
       const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
       const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
       clone_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
-      // Prepended, because many insertions in the middle of a block make LibTorch renumber its nodes again and again.
-      hoisted.emplace_back(constant, graph.prependNode(graph.createGetAttr(graph.inputs()[0], name))->output());
+      jit::Node* read = graph.createGetAttr(graph.inputs()[0], name)->insertBefore(insertions.before(top));
+      hoisted.emplace_back(constant, read->output());
       if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !device_anchors_[device].registered) {
         anchors.settle(constant, device);
       }
     }
+    insertions.finish();
     return hoisted;
   }
 

@@ -1,6 +1,7 @@
 #include <ATen/ops/empty.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "ir/insertions.h"
 #include "transform/split/rewrite.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
@@ -35,11 +36,13 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
   }
   const Trailers trailers =
       insert_transfers(consumed, method, layout.placement.device, layout.placement.early, anchors);
+  Insertions insertions;
   for (const auto& [weight, device] : weights) {
-    const jit::WithInsertPoint guard(anchors.prologue_end());
+    const jit::WithInsertPoint guard(insertions.before(anchors.prologue_end()));
     jit::Value* copy = emit_cached_weight(weight, layout.devices[device]);
     weight->replaceAllUsesAfterNodeWith(copy->node(), copy);
   }
+  insertions.finish();
 
   outline_stages(consumed, method, layout.stages, anchors.prologue_end(), trailers, unit);
   jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.

@@ -63,10 +63,8 @@ void cut_into_parts(jit::Block* block, const std::string& stage, std::size_t& pa
         cut_into_parts(inner, stage, parts, unit);
       }
     }
-    if (!is_literal(node)) {
+    if (!is_literal(node)) {  // Literals stay where they are, and each function gets copies of its own.
       part.push_back(node);
-    } else if (!part.empty()) {  // Literals stay, and each function gets copies of its own.
-      node->moveBefore(part.front());
     }
     regions += own;
     if (regions >= kRegionsInAPart) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "alias/operators.h"
 #include "ir/builder.h"
+#include "ir/insertions.h"
 #include "ir/values.h"
 
 namespace cleave {
@@ -23,6 +24,7 @@ class TransferInserter {
 
   Trailers run() && {
     visit(graph_.block());
+    insertions_.finish();
     bypass_casts_of_none();
     move_results();
     return std::move(trailers_);
@@ -186,7 +188,7 @@ class TransferInserter {
         last = copies.back().value->node();
       } else {
         jit::Node* point = transfer_point(method_, value, user);
-        const jit::WithInsertPoint guard(start_of(point));
+        const jit::WithInsertPoint guard(insertions_.before(start_of(point)));
         copies.push_back({move(value, anchor), point});
       }
     }
@@ -313,10 +315,13 @@ class TransferInserter {
   }
 
   /// The first of a node's argument lists, or else the node.
-  jit::Node* start_of(jit::Node* node) const {
-    const std::vector<Operand>& operands = method_.effects.of.at(node).operands;
-    jit::Node* start = node;
-    for (const Operand& operand : operands) {
+  jit::Node* start_of(jit::Node* node) {
+    jit::Node*& start = starts_[node];
+    if (start != nullptr) {
+      return start;
+    }
+    start = node;
+    for (const Operand& operand : method_.effects.of.at(node).operands) {
       if (operand.holder->isBefore(start)) {
         start = operand.holder;
       }
@@ -333,6 +338,8 @@ class TransferInserter {
   std::unordered_map<const jit::Value*, jit::Value*> places_;
   std::map<std::pair<const jit::Value*, const jit::Value*>, std::vector<Copy>> copies_;
   std::unordered_map<const jit::Value*, jit::Value*> results_;
+  std::unordered_map<const jit::Node*, jit::Node*> starts_;
+  Insertions insertions_;
   Trailers trailers_;
 };
 
