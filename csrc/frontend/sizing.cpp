@@ -32,8 +32,11 @@ void merge_findings(Model& other, Model& model) {
 class Sizer {
  public:
   Sizer(const Analysis& analysis, const std::vector<Inputs>& examples)
-      : analysis_(analysis), examples_(examples), caller_(caller_device(examples)), model_(unsized()) {
-    add_packed_weights(analysis, model_.graph);
+      : analysis_(analysis),
+        examples_(examples),
+        caller_(caller_device(examples)),
+        model_(unsized()),
+        packed_(add_packed_weights(analysis, model_.graph)) {
     for (std::size_t at = 0; at < examples.size(); ++at) {
       firsts_.push_back(run_example(analysis.methods[at], examples[at]));
     }
@@ -56,7 +59,10 @@ class Sizer {
     }
   }
 
-  Model finish() && { return std::move(model_); }
+  Model finish() && {
+    add_packed_reads(packed_, model_.graph);
+    return std::move(model_);
+  }
 
  private:
   struct FirstRun {
@@ -182,6 +188,7 @@ class Sizer {
   const std::vector<Inputs>& examples_;
   c10::Device caller_;
   Model model_;
+  PackedWeights packed_;
   std::vector<FirstRun> firsts_;
 };
 

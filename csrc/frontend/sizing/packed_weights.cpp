@@ -43,8 +43,10 @@ class PackedBytes {
 
 }  // namespace
 
-void add_packed_weights(const Analysis& analysis, TaskGraph& graph) {
+PackedWeights add_packed_weights(const Analysis& analysis, TaskGraph& graph) {
   PackedBytes packed;
+  std::unordered_map<const void*, WeightId> known;
+  PackedWeights taken;
   for (const MethodAnalysis& method : analysis.methods) {
     for (const jit::Node* node : method.effects.order) {
       const Effect& effect = method.effects.of.at(node);
@@ -58,10 +60,35 @@ void add_packed_weights(const Analysis& analysis, TaskGraph& graph) {
                                      ? attribute->second
                                      : Attribute{"constant of " + graph.tasks[task].name,
                                                  jit::toIValue(operand.value()).value_or(c10::IValue())};
+        if (!source.value.isPtrType()) {
+          continue;
+        }
+        const void* const identity = source.value.internalToPointer();
         if (const Bytes bytes = packed.count(source.value); bytes > 0) {
-          graph.weights.add({.name = source.path, .bytes = bytes, .first_user = task, .needs_original = true});
+          known[identity] =
+              graph.weights.add({.name = source.path, .bytes = bytes, .first_user = task, .needs_original = true});
+        }
+        if (const auto weight = known.find(identity); weight != known.end()) {
+          taken.emplace(task, weight->second);
         }
       }
+    }
+  }
+  return taken;
+}
+
+void add_packed_reads(const PackedWeights& packed, TaskGraph& graph) {
+  std::multimap<TaskId, ValueId> values;
+  for (const auto& [task, weight] : packed) {
+    values.emplace(task, graph.values.add({.bytes = graph.weights[weight].bytes, .weight = weight}));
+  }
+  for (Step& step : graph.steps) {
+    if (step.flops == 0) {  // Such as a lookup, which reads only some rows.
+      continue;
+    }
+    const auto [first, last] = values.equal_range(step.task);
+    for (auto each = first; each != last; ++each) {
+      step.uses.push_back({each->second, Use::Kind::kRead});
     }
   }
 }

@@ -14,6 +14,7 @@
 #include "cuda/kernels.h"
 #include "frontend/sizing/cuda_equivalents.h"
 #include "frontend/sizing/kernel_costs.h"
+#include "frontend/sizing/packed_flops.h"
 #include "frontend/sizing/shape_rules.h"
 #include "frontend/sizing/trial.h"
 #include "ir/values.h"
@@ -143,7 +144,7 @@ void run_kernel(const c10::OperatorHandle& op, Stack& stack, Probe& probe) {
   const KernelCost cost = all_plain ? kernel_cost(op, arguments, stack) : KernelCost();
   const Bytes hidden = probe.resolved + cost.hidden + (trial ? trial->temporaries(stack) : 0);
   probe.seen.most_allocated = std::max(probe.seen.most_allocated, hidden + live_bytes(probe.seen.allocations));
-  probe.seen.flops += cost.flops;
+  probe.seen.flops += cost.flops + packed_flops(op, arguments, stack);
 }
 
 void run_composite(const c10::OperatorHandle& op, DispatchKey key, Stack& stack, Probe& probe) {
