@@ -4,6 +4,7 @@
 #include "support/json.h"
 #include "support/text.h"
 #include "views/overview.h"
+#include "views/short_names.h"
 #include "views/views.h"
 
 namespace cleave {
@@ -26,8 +27,21 @@ Json device_rows(const Plan& plan) {
   return devices;
 }
 
+/// The first and the last of some names, each in all its lengths, of which the page takes the longest that fits.
+Json ends_of(const std::vector<std::string_view>& names) {
+  Json ends = Json::array();
+  if (!names.empty()) {
+    ends.push_back(shorter_forms(one_line(names.front())));
+  }
+  if (names.size() > 1) {
+    ends.push_back(shorter_forms(one_line(names.back())));
+  }
+  return ends;
+}
+
 Json stage_rows(const Plan& plan, const Located& located) {
   std::unordered_map<std::size_t, std::string> modules = summaries(located.leaves, kPageModulesWidth);
+  std::unordered_map<std::size_t, std::vector<std::string_view>> names = main_names(located.leaves);
   Json stages = Json::array();
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     const Plan::Stage& stage = plan.stages[i];
@@ -35,7 +49,8 @@ Json stage_rows(const Plan& plan, const Located& located) {
                       {"device", device_of(plan, i)},
                       {"start", stage.start},
                       {"time", stage.time},
-                      {"modules", modules[i]}});
+                      {"modules", modules[i]},
+                      {"ends", ends_of(names[i])}});
   }
   return stages;
 }

@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
 #include "plan/edits.h"
 #include "support/text.h"
+#include "views/bottleneck.h"
 #include "views/table.h"
 
 namespace cleave {
@@ -26,37 +26,13 @@ std::string abridged(const std::vector<std::string_view>& names, std::size_t wid
     text = longer;
   }
   if (names.size() == 1) {
-    return elided(text, width);
+    return shortened(text, width);
   }
   const std::string_view joint = shown + 1 == names.size() ? ", " : " ... ";
   const std::size_t room = width - joint.size();
-  text = elided(text, room - std::min(width_of(last), room / 2));
-  return fmt::format("{}{}{}", text, joint, elided(last, room - width_of(text)));
-}
-
-double percent(double part, double whole) {
-  return whole > 0 ? 100 * part / whole : 0;
-}
-
-std::string bottleneck(const Plan& plan) {
-  std::vector<Seconds> busy(plan.devices.size() + 1);
-  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
-    busy[device_of(plan, stage)] += plan.stages[stage].time;
-  }
-  const std::size_t busiest = std::ranges::max_element(busy) - busy.begin();
-  const Located located = locate(plan);
-  std::pair<Seconds, std::string> slowest;
-  for (std::size_t i = 0; i < located.nodes.size(); ++i) {
-    if (device_of(plan, located.leaves[i].label) == busiest && located.nodes[i]->time > slowest.first) {
-      slowest = {located.nodes[i]->time, located.nodes[i]->name};
-    }
-  }
-  if (busiest == plan.devices.size() || slowest.second.empty()) {
-    return "";
-  }
-  return fmt::format("bottleneck: {}, with {:.0f}% of the work; its slowest node is {}, at {}",
-                     plan.devices[busiest].name, percent(busy[busiest], std::accumulate(busy.begin(), busy.end(), 0.0)),
-                     slowest.second, format_seconds(slowest.first));
+  // Each end may take half of the room, and what the other leaves of its half.
+  text = shortened(text, room - width_of(shortened(last, std::max(room / 2, room - std::min(room, width_of(text))))));
+  return fmt::format("{}{}{}", text, joint, shortened(last, room - width_of(text)));
 }
 
 std::string distance(const Plan& plan) {
@@ -82,7 +58,7 @@ std::string_view colour_of(std::size_t device) {
   return kColours[device % kColours.size()];
 }
 
-std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width) {
+std::unordered_map<std::size_t, std::vector<std::string_view>> main_names(const std::vector<Leaf>& leaves) {
   std::unordered_set<std::string_view> is_leaf;
   std::unordered_map<std::size_t, std::size_t> counts;
   for (const Leaf& leaf : leaves) {
@@ -97,12 +73,35 @@ std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& 
       modules[label].push_back(name);
     }
   }
-  std::unordered_map<std::size_t, std::string> result;
-  for (const auto& [label, names] : all) {
+  for (auto& [label, names] : all) {
     const bool modules_hold_most = 2 * (names.size() - modules[label].size()) < counts[label];
-    result[label] = abridged(modules_hold_most ? modules[label] : names, width);
+    if (modules_hold_most) {
+      names = std::move(modules[label]);
+    }
+  }
+  return all;
+}
+
+std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width) {
+  std::unordered_map<std::size_t, std::string> result;
+  for (const auto& [label, names] : main_names(leaves)) {
+    result[label] = abridged(names, width);
   }
   return result;
+}
+
+std::vector<std::string> summary_lines(const std::vector<std::string_view>& names, std::size_t width) {
+  if (names.empty()) {
+    return {""};
+  }
+  const std::string first = one_line(names.front());
+  const std::string last = one_line(names.back());
+  const std::string_view joint = names.size() == 2 ? ", " : " ... ";
+  if (names.size() == 1 || width_of(first) + joint.size() + width_of(last) <= width) {
+    return {abridged(names, width)};
+  }
+  const std::string_view ending = joint.substr(0, joint.size() - 1);
+  return {shortened(first, width - ending.size()) + std::string(ending), shortened(last, width)};
 }
 
 namespace {

@@ -16,8 +16,14 @@ std::string_view colour_of(std::size_t device);
 /// "gpu0 (cuda:0)", or just the name where that says it.
 std::string label_of(const Plan::Device& device);
 
-/// For each label, its `cover` abridged to `width`: "conv1, bn1 ... layer3". Omits single nodes if modules hold most.
+/// For each label, the names in its `cover`. Omits single nodes if modules hold most.
+std::unordered_map<std::size_t, std::vector<std::string_view>> main_names(const std::vector<Leaf>& leaves);
+
+/// For each label, its `main_names` abridged to `width`: "conv1, bn1 ... layer3".
 std::unordered_map<std::size_t, std::string> summaries(const std::vector<Leaf>& leaves, std::size_t width);
+
+/// The same for one label's names. It takes a second line for the last name where one line would shorten them.
+std::vector<std::string> summary_lines(const std::vector<std::string_view>& names, std::size_t width);
 
 /// "latency" or "time of the busiest device".
 std::string_view objective_label(const Plan& plan);

@@ -17,7 +17,7 @@ constexpr std::size_t kWidestName = 14;
 constexpr std::size_t kBesideTheBar = 32;
 constexpr std::size_t kMostStages = 24;
 constexpr std::size_t kMostTransfers = 5;
-constexpr std::size_t kBesideModules = 36;
+constexpr std::size_t kLeastForModules = 30;
 
 std::string memory_bars(const Plan& plan, bool in_colour) {
   std::size_t indent = 0;
@@ -84,16 +84,27 @@ std::vector<std::size_t> largest(const std::vector<T>& items, std::size_t count,
 
 std::string stage_table(const Plan& plan) {
   const std::vector<Leaf> leaves = locate(plan).leaves;
-  std::unordered_map<std::size_t, std::string> modules = summaries(leaves, kColumns - kBesideModules);
-  std::vector<std::vector<std::string>> rows{{"stage", "device", "nodes", "time", "modules"}};
-  for (const std::size_t at : largest(plan.stages, kMostStages, &Plan::Stage::time)) {
+  const std::vector<std::size_t> shown = largest(plan.stages, kMostStages, &Plan::Stage::time);
+  std::vector<std::vector<std::string>> figures{{"stage", "device", "nodes", "time"}};
+  for (const std::size_t at : shown) {
     const Plan::Stage& stage = plan.stages[at];
     const std::size_t ways = stage.logical_device_ids.size();
-    rows.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device,
-                    std::to_string(std::ranges::count(leaves, at, &Leaf::label)), format_seconds(stage.time),
-                    modules[at]});
+    figures.push_back({stage.name, ways > 1 ? fmt::format("{} +{}", stage.device, ways - 1) : stage.device,
+                       std::to_string(std::ranges::count(leaves, at, &Leaf::label)), format_seconds(stage.time)});
   }
-  const std::size_t rest = plan.stages.size() + 1 - rows.size();
+  const std::size_t room = std::max(room_beside(figures), kLeastForModules);
+  std::unordered_map<std::size_t, std::vector<std::string_view>> names = main_names(leaves);
+  std::vector<std::vector<std::string>> rows{figures[0]};
+  rows[0].emplace_back("modules");
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    std::vector<std::string> beside = figures[i + 1];
+    for (const std::string& line : summary_lines(names[shown[i]], room)) {
+      rows.push_back(beside);
+      rows.back().push_back(line);
+      beside.assign(beside.size(), "");
+    }
+  }
+  const std::size_t rest = plan.stages.size() - shown.size();
   return format_table("llrrl", rows) + (rest > 0 ? fmt::format("and {}\n", count_of(rest, "quicker stage")) : "");
 }
 

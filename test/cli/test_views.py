@@ -161,6 +161,54 @@ def test_the_page_folds_searches_and_colours_by_device(cleave, plan, tmp_path):
     }
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(64, 64), nn.Linear(64, 64)
+
+    def forward(self, x):
+        return self.second(self.first(x.sin()).cos()).tanh()
+
+
+def test_the_page_opens_on_modules_with_loose_operators_in_one_row(tmp_path):
+    x = torch.ones(1, 64)
+    model = torchscript.trace(nn.Sequential(OrderedDict(block=Block())), x)
+    devices = [{"device": "sim:0", "unsupported_ops": ["cos"]}, {"device": "sim:1", "unsupported_ops": ["sin"]}]
+    (tmp_path / "plan.html").write_text(torch_cleave.plan(model, x, devices=devices).to_html())
+    script = """
+        const rows = () => [...document.querySelectorAll("#tree td:first-child")].map((cell) => cell.textContent);
+        const seen = { opened: rows() };
+        document.querySelector("#tree .loose").click();
+        seen.unfolded = rows();
+        document.getElementById("fold").click();
+        document.getElementById("cuts").click();
+        seen.cuts = rows();
+        document.getElementById("search").value = "block";
+        document.getElementById("search").dispatchEvent(new Event("input"));
+        return { ...seen, count: document.getElementById("count").textContent };
+    """
+    modules = ["block", "first", "second", "3 operators"]
+    whole = [*modules, "aten::sin", "aten::cos", "aten::tanh"]
+    seen = in_browser(tmp_path / "plan.html", script)
+    assert seen == {"opened": modules, "unfolded": whole, "cuts": whole, "count": "1 found"}
+
+
+def test_long_names_lose_only_whole_parts_in_the_table_and_on_the_page(tmp_path):
+    model = nn.Sequential(*(Block() for _ in range(4)))
+    words = ["feed_forward_network", "transformer_blocks", "language_decoder", "pretrained_backbone"]
+    for word in words:
+        model = nn.Sequential(OrderedDict({word: model}))
+    x, devices = torch.ones(1, 64), [f"sim:{at}=20KiB" for at in range(8)]
+    plan = torch_cleave.plan(torchscript.trace(model, x), x, devices=devices)
+    (tmp_path / "plan.html").write_text(plan.to_html())
+    script = 'return [...document.querySelectorAll("#graph .stage text")].map((each) => each.textContent).join(" ")'
+    known = {*words, "first", "second", "aten", "linear", "sin", "cos", "tanh"}
+    for text in [str(plan), in_browser(tmp_path / "plan.html", script)]:
+        short = [word for word in text.split() if ".." in word and word != "..."]
+        assert short and all(re.search(r"\d", name) for name in short)
+        assert set(re.findall("[a-z_]+", " ".join(short))) <= known
+
+
 def test_the_page_of_10000_nodes_holds_only_what_is_in_view(cleave, tmp_path):
     torchscript.trace(lambda x: sum([x] * 10000, x), torch.ones(2), check_trace=False).save(str(tmp_path / "long.pt"))
     cleave("plan", "long.pt", "--input", "2", "--device", "sim:0", "--report", "plan.html")

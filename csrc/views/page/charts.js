@@ -61,8 +61,8 @@ const laneOf = (stage) => Math.max(used.indexOf(deviceOf(stage)), 0);
 const LEFT = 20 + 7.5 * most(used, (device) => Math.max(Math.min(device.name.length, 14), 9));
 const laneName = (device, y) => svg("text", { x: 0, y, "font-weight": "bold" }, clipped(device.name, 14));
 
-/** The end of a path is what tells it from others. */
-const tail = (path, length) => (path.length > length ? "\u2026" + path.slice(2 - length) : path);
+/** The longest of a name's forms that fits. They come with the plan, longest first. */
+const fitting = (forms, length) => forms.find((form) => form.length <= length) ?? clipped(forms.at(-1), length);
 
 /** A column for each device, and a row for each stage. Arrows run in the gaps between the columns. */
 function drawGraph() {
@@ -101,13 +101,10 @@ function drawGraph() {
     const { x, y } = boxes[at];
     const line = (number, text, style = {}) => svg("text", { x: x + 8, y: y + 16 + 16 * number, ...style }, text);
     const title = `${stage.name} on ${deviceOf(stage).name}`;
-    const parts = stage.modules.split(/, | \.\.\. /);
-    const both = (length) => [parts[0], ...parts.slice(1).slice(-1)].map((part) => tail(part, length));
-    const isRoomy = letters > 30;
-    const lines = isRoomy ? both(letters - 3).map((text, number) => (number ? `to ${text}` : text))
-      : [both(parts.length > 1 ? (letters >> 1) - 2 : letters).join(" to "), seconds(stage.time)];
+    const heading = fitting([`${title}, ${seconds(stage.time)}`, title, stage.name], letters);
+    const lines = stage.ends.map((forms, number) => (number ? `to ${fitting(forms, letters - 3)}` : fitting(forms, letters)));
     picture.append(choosable(stage, svg("rect", { x, y, width: wide, height: high, rx: 6, fill: deviceOf(stage).colour }),
-      line(0, clipped(isRoomy ? `${title}, ${seconds(stage.time)}` : title, letters), { "font-weight": "bold" }),
+      line(0, heading, { "font-weight": "bold" }),
       ...lines.map((text, number) => line(number + 1, text))));
   });
   plan.terminals.forEach((name, at) => {
