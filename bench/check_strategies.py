@@ -22,7 +22,8 @@ import torchvision  # noqa: F401  Its operators.
 
 SHARE = 0.6
 DEVICES = 3
-ROUNDS = 3
+ROUNDS = 5
+SECONDS_OF_CALLS = 0.1
 STRATEGIES = ("auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based", "aot_based")
 
 
@@ -76,6 +77,16 @@ def check_results(name: str, model: torch.jit.ScriptModule, example: tuple[Any, 
     return outcomes
 
 
+def time_calls(split: torch.jit.ScriptModule, example: tuple[Any, ...]) -> float:
+    """The median of three calls or more. A quick model needs many before its code and data are in the caches."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < SECONDS_OF_CALLS:
+        start = time.perf_counter()
+        split(*example)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def predicted_and_measured(
     model: torch.jit.ScriptModule, example: tuple[Any, ...], devices: list[Any]
 ) -> tuple[float, float]:
@@ -89,12 +100,8 @@ def predicted_and_measured(
         if plan.stages != running:
             running = plan.stages
             split = torch_cleave.apply(model, plan)
-            for _ in range(3):
-                split(*example)
-        for _ in range(3):
-            start = time.perf_counter()
-            split(*example)
-            measured.append(time.perf_counter() - start)
+            time_calls(split, example)  # The executor optimises during the first calls.
+        measured.append(time_calls(split, example))
     return statistics.median(predicted), statistics.median(measured)
 
 

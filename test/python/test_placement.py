@@ -9,6 +9,7 @@ from torch.fx.experimental.accelerator_partitioner import Partitioner
 from torch.fx.experimental.partitioner_utils import Device, PartitionerConfig
 from torch.fx.passes.graph_manipulation import get_size_of_all_nodes
 from torch.testing import assert_close
+from torch_cleave import sim
 
 EXAMPLE = (torch.ones(4, 64),)
 TWO_SIMS = ["sim:0=40KiB", "sim:1=40KiB"]
@@ -165,6 +166,26 @@ def test_profiling_leaves_the_state_the_example_and_the_generator():
     assert model.calls == 0
     assert torch.equal(example, torch.ones(3))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+class Counting(nn.Module):
+    def forward(self, x):
+        y = x + 1
+        y.add_(1)
+        y.unsqueeze_(0).squeeze_(0).t_()
+        assert y.shape == (3, 2) and bool((y == 3).all())
+        return y
+
+
+def test_profiling_repeats_a_write_only_on_a_copy():
+    profile = torch_cleave.profile(torchscript.script(Counting()), torch.ones(2, 3), devices=["sim:0", "cpu"])
+    assert all({"aten::add_", "aten::t_"} <= times.keys() for times in profile.times.values())
+
+
+def test_a_device_that_holds_one_layer_gets_a_time_for_each():
+    sim.set_memory(0, 20 << 10)  # A layer's weights take 16.25 KiB.
+    profile = torch_cleave.profile(scripted(), EXAMPLE, devices=["sim:0"])
+    assert list(profile.times["sim:0"]) == [f"{at}/aten::linear" for at in range(4)]
 
 
 def test_a_profile_of_other_devices_is_refused():
