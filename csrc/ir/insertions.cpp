@@ -1,6 +1,7 @@
 #include "ir/insertions.h"
 
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 namespace cleave {
@@ -28,6 +29,7 @@ void Insertions::finish() {
     }
   }
   const auto nodes_of = [](jit::Block* block) { return std::vector(block->nodes().begin(), block->nodes().end()); };
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): no block's order depends on another's.
   for (jit::Block* block : blocks) {
     for (jit::Node* node : nodes_of(block)) {
       if (!holders.contains(node)) {

@@ -1,6 +1,7 @@
 #include "views/short_names.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <numeric>
 #include <ranges>
 

@@ -70,6 +70,7 @@ void ContainerHolds::release_dropped() {
 
 void ContainerHolds::release_all() {
   std::vector<Pending> all;
+  all.reserve(pending_.size());
   for (auto& [number, each] : pending_) {
     all.push_back(std::move(each));
   }
