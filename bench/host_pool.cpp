@@ -11,9 +11,35 @@
 namespace cleave::bench {
 namespace {
 
-constexpr std::size_t kPoolTrials = 30'000;
+constexpr std::size_t kPoolTrials = 10'000;
 constexpr double kPoolHeat = 0.002;
 constexpr std::size_t kPoolBoundSteps = 8'000'000;
+
+/// Frees each accelerator in turn, and gives it the chain of the pool's nodes that gains most, if any does.
+NodeLabels move_accelerators(const Workload& workload, NodeLabels best) {
+  const Problem& problem = workload.problem;
+  const auto host = static_cast<DeviceId>(workload.accelerators);
+  const auto is_alone = [&](NodeId node) {
+    return problem.nodes[node].group == kNone<GroupId> || problem.groups[problem.nodes[node].group].size() == 1;
+  };
+  Seconds least = pooled_latency(workload, best);
+  for (const DeviceId device : IdRange(DeviceId{}, host)) {
+    NodeLabels freed = best;
+    std::ranges::replace(freed, device, host);
+    for (const NodeId first : freed.ids()) {
+      NodeLabels labels = freed;
+      for (NodeId node = first; labels[node] == host && is_alone(node);) {
+        labels[node] = device;
+        if (const Seconds latency = pooled_latency(workload, labels); is_better(latency, least)) {
+          least = latency;
+          best = labels;
+        }
+        node = problem.after[node].size() == 1 ? problem.after[node].front() : node;
+      }
+    }
+  }
+  return best;
+}
 
 }  // namespace
 
@@ -97,7 +123,7 @@ NodeLabels anneal_with_pool(const Workload& workload, NodeLabels labels) {
       }
     }
   }
-  return best.second;
+  return move_accelerators(workload, best.second);
 }
 
 Seconds pooled_bound(const Workload& workload, Seconds known) {
