@@ -20,7 +20,8 @@ Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
   }
   const Bytes moved = bytes_moved(graph, step) + (rates.fuses ? 0 : step.unfused_traffic);
   const Seconds work = std::max(step.flops / rates.flops, static_cast<double>(moved) / rates.bytes);
-  return work > 0 ? rates.call + work : 0;
+  const double calls = 1 + (rates.fuses ? 0 : step.unfused_calls);
+  return work > 0 ? (calls * rates.call) + work : 0;
 }
 
 /// The devices that one end of a link names. An empty name means all of them.

@@ -110,9 +110,10 @@ struct Step {
   Bytes workspace = 0;
   double flops = 0;
   bool untaken = false;  ///< In a branch that the example did not take, but other inputs may.
-  /// Off the host, a fused group runs its original operators, which need this much more memory and memory traffic.
+  /// Off the host, a fused group runs its original operators, which need this much more memory, traffic and calls.
   Bytes unfused_workspace = 0;
   Bytes unfused_traffic = 0;
+  std::uint32_t unfused_calls = 0;
   Bytes cuda_workspace = 0;  ///< What CUDA's kernels need on top of `workspace`.
   Bytes traffic = 0;         ///< If not zero, the bytes that it reads and writes: a lookup touches only some rows.
 };

@@ -37,7 +37,8 @@ TEST(FusedSplit, OnTheHostAGroupIsOneNodeWithLessMemoryAndTime) {
   EXPECT_EQ(plain.devices[0].peak_bytes, 6 * kTensor);
   EXPECT_EQ(fused.devices[0].peak_bytes, 4 * kTensor);
   // exp, add, mul and sub move 2, 2, 3 and 3 tensors, and the group moves 2, at the nominal 2e10 bytes a second.
-  EXPECT_NEAR(plain.objective.value - fused.objective.value, 8 * kTensor / 2e10, 1e-12);
+  // Three calls of 2 us are saved too.
+  EXPECT_NEAR(plain.objective.value - fused.objective.value, (8 * kTensor / 2e10) + 6e-6, 1e-12);
 
   const Module result = reloaded(cleave::apply(fusable_chain(), Plan::from_json(fused.to_json())));
   EXPECT_EQ(groups_of(result), fused.groups);
@@ -72,7 +73,9 @@ TEST(FusedSplit, AConfigSpeaksOfTheOriginalNodes) {
   config = fusing({device("cpu")});
   config.devices[0].times = {{"aten::mm", 1},  {"aten::mm#2", 1}, {"aten::exp", 2},
                              {"aten::add", 2}, {"aten::mul", 3},  {"aten::sub", 3}};
-  EXPECT_NEAR(plan(fusable_chain(), example(), config).objective.value, 1 + 1 + (10 * 2.0 / 10), 1e-9);
+  // The group gets the share of its operators' 10 s that the roofline gives it.
+  const double share = (2e-6 + (2 * kTensor / 2e10)) / (8e-6 + (10 * kTensor / 2e10));
+  EXPECT_NEAR(plan(fusable_chain(), example(), config).objective.value, 1 + 1 + (10 * share), 1e-9);
 }
 
 TEST(FusedSplit, AModelThatFitsOnlyWithFewerGroupsGetsFewer) {

@@ -26,7 +26,8 @@ graph(%x : Float(64, 64, strides=[64, 1], device=cpu), %a : Float(64, 64, stride
 TEST(SplitGraph, SizesABareGraphFromItsTypes) {
   std::shared_ptr<jit::Graph> graph = two_products();
   jit::CompilationUnit unit;
-  const Plan made = split_graph(graph, {}, {.devices = {device("sim:0", "48KiB"), device("cpu")}}, unit);
+  const Config config{.devices = {device("sim:0", "48KiB"), device("cpu")}, .pin = {{"aten::mm", "sim:0"}}};
+  const Plan made = split_graph(graph, {}, config, unit);
   EXPECT_EQ(made.devices[0].peak_bytes, 3 * 64 * 64 * 4);
   jit::testing::FileCheck().check_count("prim::CallFunction", 2, true)->check_not("aten::mm")->run(*graph);
 

@@ -95,8 +95,10 @@ def test_explain_names_the_fallback_and_its_advice_holds(cleave, net):
     best = cleave("explain", *request)["advice"][0]
     request[4] = f"sim:0={150 * 1024 + best['more_bytes']}"
     assert cleave("plan", *request)["objective"]["value"] == pytest.approx(best["value"])
+    request[4] = "sim:0=1MiB"
     (help_,) = [each for each in cleave("explain", *request, *lacking)["advice"] if each["op"]]
-    assert (help_["op"], help_["value"]) == ("aten::sigmoid", pytest.approx(best["value"]))
+    assert help_["op"] == "aten::sigmoid"
+    assert help_["value"] == pytest.approx(cleave("plan", *request)["objective"]["value"])
 
 
 def test_one_plan_fits_examples_that_peak_in_different_places(cleave, tmp_path):

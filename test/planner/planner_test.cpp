@@ -119,8 +119,8 @@ TEST(Rewrites, PiecesOfATaskKeepItsPinAndShareItsTime) {
   ASSERT_EQ(made.nodes.size(), 3);
   EXPECT_EQ(made.stages.back().device, "sim:1");
   EXPECT_GE(made.stages.back().nodes.size(), 2);
-  EXPECT_NEAR(made.nodes[1].time, 2, 1e-3);  // The pieces' calls cost the same.
-  EXPECT_NEAR(made.nodes[1].time + made.nodes[2].time, 8, 1e-9);
+  EXPECT_NEAR(made.nodes[1].time, 2, 1e-3);  // Each piece also pays for a call of its own.
+  EXPECT_NEAR(made.nodes[2].time, 6, 1e-3);
 }
 
 }  // namespace

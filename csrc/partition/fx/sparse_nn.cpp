@@ -33,9 +33,9 @@ IdVector<NodeId, NodeId> tables_served(const FxJob& job, const TaskGraph& graph)
       // In a scripted bag, a check before the lookup may be the table's first user, which decides the table's home.
       for (const TensorId id : problem.touched[node]) {
         const NodeId maker = problem.tensors[id].maker;
-        const double bytes = problem.tensors[id].bytes;
-        if (maker != kNone<NodeId> && problem.nodes[node].load.size < static_cast<Bytes>(bytes) &&
-            static_cast<Bytes>(bytes) <= problem.nodes[maker].least.size &&
+        const Bytes size = maker == kNone<NodeId> ? 0 : problem.nodes[maker].least.size;
+        // All that an operator in a branch hands the lookup is one tensor, which may so be larger than the table.
+        if (problem.nodes[node].load.size < std::min(size, static_cast<Bytes>(problem.tensors[id].bytes)) &&
             problem.nodes[maker].allowed == problem.nodes[node].allowed) {
           served[maker] = node;
         }

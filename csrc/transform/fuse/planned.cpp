@@ -29,12 +29,15 @@ void add_unfused_costs(const TaskGraph& before, const std::vector<AppliedGroup>&
     }
     Bytes most_workspace = 0;
     Bytes traffic = 0;
+    std::uint32_t calls = 0;
     for (const TaskId member : members) {
       most_workspace = std::max(most_workspace, workspace[member]);
       traffic += moved[member];
+      calls += moved[member] > 0 ? 1 : 0;
     }
     step.unfused_workspace = std::max<Bytes>(inner_bytes.at(members.front()) + most_workspace - step.workspace, 0);
     step.unfused_traffic = std::max<Bytes>(traffic - bytes_moved(fused.model.graph, step), 0);
+    step.unfused_calls = std::max(calls, 1U) - 1;
   }
 }
 
