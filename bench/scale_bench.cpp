@@ -75,6 +75,7 @@ int main(int argc, char** argv) try {
   const Devices devices = devices_for(graph, argument(3, "like"));
   const long before = peak_mib();
   StrategyOptions options;
+  options.overflow = argument(4, "compute") == "stream" ? Overflow::kStream : Overflow::kCompute;
   options.model.objective = argument(1, "latency") == "latency" ? Objective::kLatency : Objective::kThroughput;
 
   const auto start = std::chrono::steady_clock::now();

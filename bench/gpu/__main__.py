@@ -47,11 +47,18 @@ def models(options: argparse.Namespace) -> dict[str, Any]:
     return splitting.check(options.model or list(MODELS), options.device, options.batch, options.reserve * 2**20)
 
 
+def streaming(options: argparse.Namespace) -> dict[str, Any]:
+    from gpu import streaming
+
+    return streaming.check(options.device)
+
+
 STEPS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "build": build,
     "tests": tests,
     "points": points,
     "models": models,
+    "streaming": streaming,
 }
 
 

@@ -39,7 +39,7 @@ def write_split(name: str, device: str, batch: int, reserve: int, folder: Path) 
     capped: torch_cleave.Device = {"device": device, "memory": cap, "reserve": reserve, "segments": True}
     # By a profile, a simulated device is slower than the host, and would get next to nothing.
     profile = torch_cleave.profile(traced, example, devices=[device, "cpu"]) if device.startswith("cuda") else None
-    plan = torch_cleave.plan(traced, example, devices=[capped, "cpu"], profile=profile)
+    plan = torch_cleave.plan(traced, example, devices=[capped, "cpu"], overflow="compute", profile=profile)
     torch_cleave.save(traced, folder / "split.pt", plan)
     return {
         "cap_bytes": cap,

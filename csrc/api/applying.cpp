@@ -3,6 +3,7 @@
 #include "api/planning.h"
 #include "support/guard.h"
 #include "transform/fuse/planned.h"
+#include "transform/stream/fetches.h"
 
 namespace cleave {
 namespace {
@@ -44,6 +45,9 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
   }
   jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
   result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());
+  if (relocation != Relocation::kLabel) {
+    run_fetches_ahead(result);
+  }
   return result;
 }
 

@@ -5,8 +5,11 @@
 #include "api/planning.h"
 #include "frontend/machine.h"
 #include "graph/devices.h"
+#include "partition/stream/stream.h"
 #include "planner/planner.h"
+#include "planner/resolve.h"
 #include "support/guard.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -33,7 +36,7 @@ Homes present_homes(const jit::Module& module, const Analysis& analysis, const T
     parameters.insert(parameter.storage().unsafeGetStorageImpl());
   }
   for (const auto& [storage, id] : analysis.weight_of) {
-    if (!storage->device().is_cpu() || parameters.contains(storage)) {
+    if (!storage->device().is_cpu() || parameters.contains(storage) || file_range_of(*storage) != nullptr) {
       homes[id] = devices.find(storage->device().str());
     }
   }
@@ -47,24 +50,47 @@ Homes present_homes(const jit::Module& module, const Analysis& analysis, const T
 }
 
 /// A weight's home is the device of its first user, so this pins that user. A weight for which that is not possible
-/// loses its user: it stays where it is, and is copied on each call. Returns the bytes that the plan will count.
+/// loses its user: it stays where it is, and is copied on each call. A weight that is marked as offloaded needs
+/// neither. Returns the bytes that the plan will count.
 IdVector<DeviceId, Bytes> pin_users(const Homes& homes, const Devices& devices, TaskGraph& graph,
                                     PlanOptions& options) {
   IdVector<DeviceId, Bytes> counted(devices.size());
   for (const WeightId id : graph.weights.ids()) {
     Weight& weight = graph.weights[id];
-    if (weight.first_user == kNone<TaskId> || (weight.is_cache && homes[id] == kNone<DeviceId>)) {
+    if (weight.first_user == kNone<TaskId> || (weight.is_cache && homes[id] == kNone<DeviceId>) ||
+        weight.offload == Offload::kToFile) {
       continue;
     }
     const Task& user = graph.tasks[weight.first_user];
-    if (devices.is_offered(homes[id]) && !user.on_caller &&
-        options.pin.try_emplace(user.name, devices[homes[id]].name).first->second == devices[homes[id]].name) {
+    if (weight.offload == Offload::kToHost ||
+        (devices.is_offered(homes[id]) && !user.on_caller &&
+         options.pin.try_emplace(user.name, devices[homes[id]].name).first->second == devices[homes[id]].name)) {
       counted[homes[id]] += devices.block(homes[id], weight.bytes);
     } else {
       weight.first_user = kNone<TaskId>;
     }
   }
   return counted;
+}
+
+/// Marks the weights that are on the host or in a file as offloaded, if they may be, and all others as staying.
+void mark_offloaded(const Analysis& analysis, const Homes& homes, const Devices& devices, const PlanOptions& options,
+                    TaskGraph& graph) {
+  const bool may_offload = objection_to_offloading(devices, options).empty();
+  IdVector<WeightId, bool> in_file(graph.weights.size(), false);
+  for (const auto& [storage, id] : analysis.weight_of) {
+    in_file[id] = file_range_of(*storage) != nullptr;
+  }
+  for (const WeightId id : graph.weights.ids()) {
+    Weight& weight = graph.weights[id];
+    if (!may_offload || !weight.can_be_offloaded() || homes[id] != devices.host()) {
+      weight.offload = Offload::kNever;
+    } else if (in_file[id]) {
+      weight.offload = Offload::kToFile;
+    } else {
+      weight.offload = overflow_of(options) == Overflow::kCompute ? Offload::kNever : Offload::kToHost;
+    }
+  }
 }
 
 }  // namespace
@@ -80,6 +106,7 @@ jit::Module split_in_place(const jit::Module& module, Config config, const Plan&
 
     const Devices devices(options.devices, model.source.caller);
     const Homes homes = present_homes(module, analysis, model.graph, devices, first);
+    mark_offloaded(analysis, homes, devices, options, model.graph);
     const IdVector<DeviceId, Bytes> counted = pin_users(homes, devices, model.graph, options);
     for (const WeightId id : analysis.graph.weights.ids()) {
       analysis.graph.weights[id].first_user = model.graph.weights[id].first_user;

@@ -78,7 +78,7 @@ class WatchedBytes final : public caffe2::serialize::ReadAdapterInterface {
 
 }  // namespace
 
-jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
+jit::Module map_archive(const std::filesystem::path& path, Mapping mapping, std::optional<c10::Device> location) {
   MappedArchive archive(path);
   Skeleton skeleton = skeleton_of(archive.reader());
   using Storages = std::vector<std::pair<std::string, c10::Storage>>;
@@ -114,7 +114,7 @@ jit::Module map_archive(const std::filesystem::path& path, Mapping mapping) {
   const auto bytes = std::make_shared<WatchedBytes>(std::move(skeleton.bytes));
   const auto package = std::make_shared<PyTorchStreamReader>(bytes);
   bytes->watch(package->getRecordOffset(in_package("data.pkl")), [&] { offer(attributes); });
-  return jit::import_ir_module(std::make_shared<jit::CompilationUnit>(), package, context, c10::kCPU, kModule);
+  return jit::import_ir_module(std::make_shared<jit::CompilationUnit>(), package, context, location, kModule);
 }
 
 }  // namespace cleave

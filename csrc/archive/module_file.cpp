@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "archive/exported_file.h"
 #include "archive/extra_files.h"
@@ -12,6 +13,9 @@
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "transform/split/rewrite.h"
+#include "transform/stream/fetches.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -21,6 +25,9 @@ using caffe2::serialize::PyTorchStreamReader;
 
 constexpr std::string_view kExport =
     "load the model in PyTorch, export it with torch.export.export, and write that with torch.export.save";
+
+/// How a split's plan shows in its file, if it leaves a weight there.
+constexpr std::string_view kDiskHome = "\"file_bytes\":";
 
 enum class Format : std::uint8_t { kTorchScript, kExported };
 
@@ -121,6 +128,34 @@ bool has_text(const fs::path& path, const char* record, const std::vector<std::s
   }
 }
 
+/// Loads a split that offloads weights. Those that its plan leaves in a file stay in this one.
+jit::Module read_offloading_split(const fs::path& path, std::optional<c10::Device> location) {
+  const jit::Module mapped = map_archive(path, Mapping::kAttributes, location);
+  const c10::IValue listed = mapped.attr(kInFileAttribute, c10::List<std::string>());
+  std::set<std::string> paths;
+  for (const c10::IValue& each : listed.toListRef()) {
+    paths.insert(each.toStringRef());
+  }
+  std::set<const c10::StorageImpl*> in_file;
+  for (const jit::NameValue& attribute : mapped.named_attributes()) {
+    for_each_tensor(paths.contains(attribute.name) ? attribute.value : c10::IValue(), [&](const at::Tensor& tensor) {
+      in_file.insert(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
+    });
+  }
+  Relocator relocator(Relocation::kCopy, /*spares_pages=*/true);
+  jit::Module module =
+      DeepCopy([&](const at::Tensor& tensor) {
+        return tensor.is_cpu() && is_plain(tensor)
+                   ? relocator(tensor, c10::kCPU, in_file.contains(tensor.storage().unsafeGetStorageImpl()))
+                   : tensor;
+      })(mapped._ivalue())
+          .toModule();
+  if (const c10::IValue plan = module.attr(kPlanAttribute, c10::IValue()); plan.isString()) {
+    check_room_without_file(relocator, spare_on_host(Plan::from_json(plan.toStringRef())));
+  }
+  return module;
+}
+
 /// The start of a short string in a pickle. Its 4-byte length comes first, and so ends in three zeros.
 std::string pickled_start(std::string_view start) {
   return std::string(3, '\0').append(start);
@@ -137,9 +172,15 @@ torch::jit::Module read_module(const fs::path& path, std::optional<c10::Device> 
     return import_file(path, {.location = map_location});
   }
   try {
-    torch::jit::Module module = torch::jit::load(path.string(), map_location);
+    const bool may_map =
+        map_location.value_or(c10::kCPU).is_cpu() && has_text(path, "data.pkl", {std::string(kDiskHome)});
+    torch::jit::Module module =
+        may_map ? read_offloading_split(path, map_location) : torch::jit::load(path.string(), map_location);
     attach_extra_files(module, path);
+    run_fetches_ahead(module);
     return module;
+  } catch (const Error&) {
+    throw;
   } catch (const std::exception& error) {
     explain_load_failure(path, error.what());
   }

@@ -11,6 +11,7 @@
 #include "archive/mapped_file.h"
 #include "support/progress.h"
 #include "transform/split/relocate.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -67,6 +68,7 @@ void rename_locations(const AtomicFile& draft, const std::set<c10::DeviceIndex>&
 }  // namespace
 
 std::unique_ptr<AtomicFile> draft_module(const torch::jit::Module& module, const std::filesystem::path& path) {
+  check_files(module);
   Relocator label(Relocation::kLabel);
   std::set<c10::DeviceIndex> simulated;
   Bytes bytes = 0;

@@ -27,8 +27,12 @@ bool holds_operators(const TaskGraph& graph, TaskId root) {
 }  // namespace
 
 Lowering::Lowering(const TaskGraph& graph, const Devices& devices, const CostModel& model,
-                   std::span<const TaskGraph> others)
-    : graph(graph), others(others), devices(devices), node_of(graph.tasks.size(), kNone<NodeId>) {
+                   std::span<const TaskGraph> others, Offloaded offloaded)
+    : graph(graph),
+      others(others),
+      devices(devices),
+      offloaded(std::move(offloaded)),
+      node_of(graph.tasks.size(), kNone<NodeId>) {
   problem.objective = model.objective;
   problem.time_model = model.time_model;
   problem.caller = devices.caller();

@@ -21,11 +21,12 @@ struct CostModel {
 class Lowering {
  public:
   Lowering(const TaskGraph& graph, const Devices& devices, const CostModel& model,
-           std::span<const TaskGraph> others = {});
+           std::span<const TaskGraph> others = {}, Offloaded offloaded = {});
 
   const TaskGraph& graph;
   std::span<const TaskGraph> others;  ///< The same tasks, sized on other examples that must fit too.
   const Devices& devices;
+  Offloaded offloaded;  ///< The problem leaves these weights out: they take no room, and are never sent.
   Problem problem;
   IdVector<NodeId, TaskId> task_of;
   IdVector<TaskId, NodeId> node_of;  ///< A top-level region has its last operator's. None for a task that is no node.

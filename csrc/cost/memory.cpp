@@ -17,7 +17,7 @@ struct Tracked {
 Tracked track(const TaskGraph& graph, const Devices& devices, const Placement& placement,
               MemoryTracker::Options options) {
   MemoryTracker tracker(graph, devices, placement.order, options);
-  tracker.place_weights(placement.home);
+  tracker.place_weights(placement);
   std::multimap<TaskId, std::pair<ValueId, const Step*>> early_reads;  // By the value's maker.
   for (std::size_t at = 0; !placement.early.empty() && at < graph.steps.size(); ++at) {
     const Step& step = graph.steps[at];

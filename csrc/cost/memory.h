@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "graph/placement.h"
@@ -23,6 +24,7 @@ class MemoryTracker {
   struct Options {
     bool workspace = true;
     bool untaken = true;
+    bool lockstep = false;  ///< The requests of a pipeline go through each operator together, to share its fetches.
   };
 
   struct Totals {
@@ -33,6 +35,7 @@ class MemoryTracker {
     Bytes waiting = 0;  ///< The most that was live at a moment when execution moved to another device.
     Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
     Bytes sent_early = 0;
+    Bytes fetched = 0;  ///< The part of `live` that is copies of offloaded weights.
     bool has_segments = false;
 
     [[nodiscard]] Bytes changing() const { return retained + most_live + queued; }
@@ -58,7 +61,7 @@ class MemoryTracker {
 
   /// Counts a weight on its home. Until then, it counts as being on the device of whichever task reads it.
   void place_weight(WeightId weight, DeviceId home);
-  void place_weights(const Homes& homes);
+  void place_weights(const Placement& placement);
 
   /// Runs the next task of the order. It and its descendants must be labelled.
   void run(TaskId task, const Labels& labels);
@@ -79,6 +82,7 @@ class MemoryTracker {
  private:
   using BufferId = std::int32_t;
   static constexpr BufferId kNoBuffer = -1;
+  static constexpr auto kFile = static_cast<DeviceId>(kMostDevices + 1);  ///< The device of a weight in a file.
 
   struct Buffer {
     DeviceId device;
@@ -86,6 +90,7 @@ class MemoryTracker {
     std::int32_t references;
     BufferId next_copy;
     BufferId also_holds = kNoBuffer;  ///< For a value that may be a copy or a view: the buffer that it may view.
+    bool is_fetched = false;          ///< It is an offloaded weight, or a copy of one.
   };
 
   struct Change {
@@ -99,6 +104,8 @@ class MemoryTracker {
   void need_workspace(DeviceId device, Bytes bytes);
   void make(ValueId id, const Step& step, DeviceId device);
   void read(ValueId value, const Step& step, DeviceId device);
+  void schedule_fetches(const Placement& placement);
+  void fetch_for(const Step& reader, const Labels& labels);
   void release_copies(ValueId value);
   [[nodiscard]] ValueId root(ValueId value) const;
   [[nodiscard]] BufferId home_of(ValueId value) const;
@@ -111,8 +118,10 @@ class MemoryTracker {
   const TaskGraph& graph_;
   const Devices& devices_;
   Options options_;
-  Rows<std::size_t, ValueId> last_uses_;   ///< For each step, the values that end with it.
-  Rows<std::size_t, ValueId> last_reads_;  ///< For each step, the values whose copies end with it.
+  Rows<std::size_t, ValueId> last_uses_;             ///< For each step, the values that end with it.
+  Rows<std::size_t, ValueId> last_reads_;            ///< For each step, the values whose copies end with it.
+  std::multimap<std::size_t, std::size_t> fetches_;  ///< For a step, the later steps whose fetches start before it.
+  DeviceId file_reader_ = kNone<DeviceId>;           ///< The host, if it has weights in a file.
 
   IdVector<DeviceId, Totals> totals_;
   std::vector<Buffer> buffers_;  ///< One for each weight, then one for host scalars, then the rest.

@@ -74,10 +74,50 @@ void MemoryTracker::place_weight(WeightId weight, DeviceId home) {
   totals_[home].weights += devices_.allocation(home, graph_.weights[weight].bytes);
 }
 
-void MemoryTracker::place_weights(const Homes& homes) {
-  for (const WeightId id : homes.ids()) {
-    if (homes[id] != kNone<DeviceId>) {
-      place_weight(id, homes[id]);
+void MemoryTracker::place_weights(const Placement& placement) {
+  for (const WeightId id : placement.home.ids()) {
+    if (placement.in_file.contains(id)) {
+      buffers_[index(id)].device = kFile;
+      file_reader_ = placement.home[id];
+    } else if (placement.home[id] != kNone<DeviceId>) {
+      place_weight(id, placement.home[id]);
+    }
+  }
+  if (placement.offloaded.empty()) {
+    return;
+  }
+  options_.lockstep = true;
+  for (const WeightId id : placement.offloaded) {
+    buffers_[index(id)].is_fetched = true;
+  }
+  schedule_fetches(placement);
+}
+
+void MemoryTracker::schedule_fetches(const Placement& placement) {
+  IdVector<TaskId, std::size_t> first_step(graph_.tasks.size(), kNever);
+  for (std::size_t at = graph_.steps.size(); at-- > 0;) {
+    first_step[graph_.steps[at].task] = at;
+  }
+  DeviceSet targets;
+  for (const auto& [reader, fetch] : placement.fetches) {
+    targets.set(index(placement.device[reader]));
+    if (fetch.start != reader && first_step[reader] != kNever) {
+      // A view that runs beside its base has no step of its own.
+      const std::size_t start = first_step[fetch.start] == kNever ? graph_.tasks[graph_.top_of(fetch.start)].first_step
+                                                                  : first_step[fetch.start];
+      fetches_.emplace(start, first_step[reader]);
+    }
+  }
+  if (file_reader_ != kNone<DeviceId>) {
+    totals_[file_reader_].retained += kStagingBytes * static_cast<Bytes>(targets.reset(index(file_reader_)).count());
+  }
+}
+
+void MemoryTracker::fetch_for(const Step& reader, const Labels& labels) {
+  for (const Use& use : reader.uses) {
+    const WeightId weight = graph_.values[use.value].weight;
+    if (use.kind == Use::Kind::kRead && weight != kNone<WeightId> && buffers_[index(weight)].is_fetched) {
+      read(use.value, reader, labels[reader.task]);
     }
   }
 }
@@ -90,6 +130,9 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
 
 void MemoryTracker::run_one(std::size_t step, const Labels& labels) {
   if (options_.untaken || !graph_.steps[step].untaken) {
+    for (auto [fetch, end] = fetches_.equal_range(step); fetch != end; ++fetch) {
+      fetch_for(graph_.steps[fetch->second], labels);
+    }
     run_step(graph_.steps[step], labels[graph_.steps[step].task]);
   }
   for (const ValueId value : last_reads_[step]) {
@@ -97,6 +140,11 @@ void MemoryTracker::run_one(std::size_t step, const Labels& labels) {
   }
   for (const ValueId value : last_uses_[step]) {
     release(home_[value]);
+  }
+  if (const TaskId task = graph_.steps[step].task; options_.lockstep && graph_.tasks[task].kind == TaskKind::kCompute) {
+    Totals& totals = totals_[labels[task]];
+    totals.waiting = std::max(totals.waiting, totals.live - totals.fetched);
+    totals.queued = totals.waiting * (devices_.in_flight() - 1);
   }
 }
 
@@ -165,8 +213,12 @@ void MemoryTracker::read(ValueId value, const Step& step, DeviceId device) {
     return;
   }
   const Value& sent = graph_.values[value];
-  const DeviceId source = buffers_[home_of(value)].device;
+  const DeviceId source = buffers_[home_of(value)].device == kFile ? file_reader_ : buffers_[home_of(value)].device;
   set_copies(value, allocate(device, sent.bytes, copies_[value]));
+  if (sent.weight != kNone<WeightId> && buffers_[index(sent.weight)].is_fetched) {
+    buffers_.back().is_fetched = true;
+    totals_[device].fetched += buffers_.back().bytes;
+  }
   transfers_.push_back({value, source, step.task});
   need_workspace(device, sent.strided && devices_.is_like_cuda(device) ? sent.bytes : 0);
   if (sent.lazy || (sent.strided && devices_.is_like_cuda(source))) {
@@ -224,7 +276,9 @@ void MemoryTracker::release(BufferId buffer) {
     if (--buffers_[buffer].references > 0) {
       return;
     }
-    totals_[buffers_[buffer].device].live -= buffers_[buffer].bytes;
+    Totals& totals = totals_[buffers_[buffer].device];
+    totals.live -= buffers_[buffer].bytes;
+    totals.fetched -= buffers_[buffer].is_fetched ? buffers_[buffer].bytes : 0;
   }
 }
 

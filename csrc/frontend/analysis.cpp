@@ -40,7 +40,7 @@ class GraphBuilder {
       }
     }
     for (const CopyRules::Source& source : method.copies.sources) {
-      add_weights(source);
+      add_weights(source, method.effects.takes_gradients);
     }
   }
 
@@ -167,7 +167,7 @@ class GraphBuilder {
     }
   }
 
-  void add_weights(const CopyRules::Source& source) {
+  void add_weights(const CopyRules::Source& source, bool takes_gradients) {
     const bool stays = source.first_reader == nullptr || (analysis_.options.weights_stay && source.copyable == nullptr);
     const TaskId reader = stays ? kNone<TaskId> : analysis_.task_of.at(source.first_reader);
     for_each_tensor(source.value, [&](const at::Tensor& tensor) {
@@ -181,8 +181,11 @@ class GraphBuilder {
         graph().weights.add({named ? source.name : "constant of " + graph().tasks[reader].name,
                              static_cast<Bytes>(tensor.storage().nbytes())});
       }
-      TaskId& owner = graph().weights[found->second].first_user;
-      owner = std::min(owner, reader);
+      Weight& weight = graph().weights[found->second];
+      weight.first_user = std::min(weight.first_user, reader);
+      if (takes_gradients) {  // Autograd would keep each copy until the end.
+        weight.offload = Offload::kNever;
+      }
     });
   }
 

@@ -38,7 +38,7 @@ std::vector<Device> expand_auto(const Device& entry) {
 /// Translates a device name of accelerate's. A bare number means the type of the first listed accelerator, or cuda.
 std::string from_accelerate(const std::vector<Device>& devices, const std::string& text) {
   if (lower_case(trimmed(text)) == "disk") {
-    fail("accelerate's disk is no device that a stage can run on\n  put those modules on cpu, or leave them out");
+    return std::string(kDisk);
   }
   if (!parse_integer(trimmed(text))) {
     return text;
@@ -83,6 +83,9 @@ Config with_devices_listed(Config config) {
   const std::size_t given = devices.size();
   for (const auto& [key, bytes] : std::exchange(config.max_memory, {})) {
     const std::string name = from_accelerate(devices, key);
+    if (name == kDisk) {  // The model's file takes no further room.
+      continue;
+    }
     if (find_listed(devices, name) == devices.end()) {
       add_device(devices, name, given);
     }
@@ -95,8 +98,9 @@ Config with_devices_listed(Config config) {
   const bool lists_none = devices.empty();
   for (auto& [path, name] : config.device_map) {
     name = from_accelerate(devices, name);
-    if ((lists_none || lower_case(name) == "cpu") && find_listed(devices, name) == devices.end()) {
-      add_device(devices, name, given);
+    const std::string needed = name == kDisk ? "cpu" : name;
+    if ((lists_none || lower_case(needed) == "cpu") && find_listed(devices, needed) == devices.end()) {
+      add_device(devices, needed, given);
     }
   }
   config.devices = std::move(devices);

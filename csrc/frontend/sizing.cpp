@@ -8,6 +8,7 @@
 #include "frontend/sizing/packed_weights.h"
 #include "graph/devices.h"
 #include "support/fail.h"
+#include "support/mapped_ranges.h"
 
 namespace cleave {
 namespace {
@@ -223,6 +224,13 @@ Model build_model(const Analysis& analysis, const Examples& examples) {
     std::ranges::move(other.other_examples, std::back_inserter(model.other_examples));
   }
   share_cache(model.graph, model.other_examples);
+  MappedRanges ranges;
+  for (const auto& [storage, weight] : analysis.weight_of) {  // Weights without data will be loaded from a file.
+    model.graph.weights[weight].is_mapped =
+        !analysis.options.weights_stay &&
+        (storage->device().is_meta() ||
+         (storage->device().is_cpu() && ranges.find(storage->data(), storage->nbytes())));
+  }
   for (const jit::Node* node : analysis.nodes) {
     model.nodes.add(node);
   }

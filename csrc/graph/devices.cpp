@@ -160,11 +160,15 @@ std::vector<std::string> Devices::offered_names() const {
   return names;
 }
 
-DeviceId Devices::overflow() const {
+DeviceId Devices::host() const {
   const auto last = static_cast<DeviceId>(index(offered_end_) - 1);
   const Device& device = devices_[last];
-  const bool is_whole_host = device.device == "cpu" && !device.memory && device.cores.empty() && device.rank == 0;
-  return last != DeviceId{} && is_whole_host ? last : kNone<DeviceId>;
+  return device.device == "cpu" && device.cores.empty() && device.rank == 0 ? last : kNone<DeviceId>;
+}
+
+DeviceId Devices::overflow() const {
+  const DeviceId id = host();
+  return id != kNone<DeviceId> && id != DeviceId{} && !devices_[id].memory ? id : kNone<DeviceId>;
 }
 
 Bytes Devices::reserve(DeviceId id) const {

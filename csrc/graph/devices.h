@@ -14,6 +14,9 @@ namespace cleave {
 
 inline constexpr std::int64_t kMostInFlight = 4096;
 
+/// In a `device_map` and among a plan's homes, this stands for the model's file.
+inline constexpr std::string_view kDisk = "disk";
+
 inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
 /// No cost may reach this, so that sums of costs stay finite.
 inline constexpr Seconds kLongestTime = 1e18;
@@ -47,6 +50,9 @@ class Devices {
 
   /// The device that takes only what the others cannot, or kNone: a last `cpu` of rank 0 with no limit and no cores.
   [[nodiscard]] DeviceId overflow() const;
+
+  /// The device that keeps offloaded weights, or kNone: a last `cpu` of rank 0 with no cores. It may have a limit.
+  [[nodiscard]] DeviceId host() const;
 
   /// The bytes of its memory that a plan leaves free: those given, or else the default.
   [[nodiscard]] Bytes reserve(DeviceId id) const;

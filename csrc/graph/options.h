@@ -38,6 +38,11 @@ void for_each_key(const Visit& visit, Configs&... configs) {
         configs.strategy...);
   visit(Key{.name = "objective", .help = "latency (default) or throughput", .value = "NAME", .syntax = Syntax::kWord},
         configs.objective...);
+  visit(Key{.name = "overflow",
+            .help = "For weights that stay on the host: auto (default), stream or compute",
+            .value = "NAME",
+            .syntax = Syntax::kWord},
+        configs.overflow...);
   visit(Key{.name = "move_random_ops", .help = "Let random operators use any device's generator"},
         configs.move_random_ops...);
   visit(Key{.name = "pin"}, configs.pin...);

@@ -51,6 +51,16 @@ Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels) {
   return homes;
 }
 
+IdVector<WeightId, std::string> weight_names(const TaskGraph& graph) {
+  IdVector<WeightId, std::string> names;
+  std::map<std::string_view, int> counts;
+  for (const Weight& weight : graph.weights) {
+    const int count = ++counts[weight.name];
+    names.add(count == 1 ? weight.name : fmt::format("{}#{}", weight.name, count));
+  }
+  return names;
+}
+
 Placement make_placement(const TaskGraph& graph, Labels labels, std::vector<TaskId> order) {
   Homes homes = homes_with_first_users(graph, labels);
   return {std::move(labels), std::move(order), std::move(homes)};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,6 +24,20 @@ enum class Reason : std::uint8_t { kFirstChoice, kNoRoom, kSmallGroup, kBookend,
 /// A top-level task whose results go to a device as soon as they are made.
 using EarlySend = std::pair<TaskId, DeviceId>;
 
+/// Weights that are kept apart from their operators.
+using Offloaded = std::set<WeightId>;
+
+/// The copies of offloaded weights that one operator is the first to read. Bytes and times add up over a loop's trips.
+struct Fetch {
+  TaskId start{};  ///< They start just before this task, which is the reader or an earlier operator of its block.
+  Bytes bytes = 0;
+  Seconds time = 0;  ///< On the link.
+  Seconds wait = 0;  ///< How long the reader is held up.
+};
+
+/// The host memory through which one device's fetches pass, in two halves.
+inline constexpr Bytes kStagingBytes = Bytes{16} << 20;
+
 /// What a strategy returns.
 struct Placement {
   Labels device;              ///< Only the labels of compute tasks mean anything.
@@ -34,10 +49,16 @@ struct Placement {
   /// Replicas: each is another set of labels that runs the same stages, some of them on other devices.
   std::vector<Labels> copies{};
   std::set<EarlySend> early{};  ///< All other tensors are sent when they are first needed. Strategies leave it empty.
+  Offloaded offloaded{};        ///< The weights whose homes do not follow their first users.
+  Offloaded in_file{};          ///< Those that stay in the model's file. They have the host as their home.
+  std::map<TaskId, Fetch> fetches{};  ///< By reader.
 };
 
 /// Puts each weight on the device of its first user, as every strategy does.
 Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels);
+
+/// Each weight's name, with a number from the second of a name on, as the tensors of a list share one.
+IdVector<WeightId, std::string> weight_names(const TaskGraph& graph);
 
 /// A placement whose homes are those of `homes_with_first_users`.
 Placement make_placement(const TaskGraph& graph, Labels labels, std::vector<TaskId> order);

@@ -50,6 +50,14 @@ struct Task {
   }
 };
 
+/// Whether a weight may be offloaded: kept apart from its operators, which then fetch a copy on every call.
+enum class Offload : std::uint8_t {
+  kIfBest,
+  kNever,
+  kToHost,  ///< A `device_map` or an earlier plan has put it there.
+  kToFile,  ///< The same, for the model's file.
+};
+
 /// One storage of the module, however many tensors view it. A placement gives it a home.
 struct Weight {
   std::string name{};
@@ -57,6 +65,12 @@ struct Weight {
   TaskId first_user = kNone<TaskId>;  ///< None: no task uses it, and it stays where it is.
   bool needs_original = false;        ///< Its first user cannot do with a copy, as when it writes to it.
   bool is_cache = false;              ///< It is no tensor of the module, but one that calls hand from one to the next.
+  bool is_mapped = false;             ///< Its bytes are in a file, and can stay there.
+  Offload offload = Offload::kIfBest;
+
+  [[nodiscard]] bool can_be_offloaded() const {
+    return first_user != kNone<TaskId> && !needs_original && !is_cache && offload != Offload::kNever;
+  }
 };
 
 /// A view that is returned with its base, and a task that may make the base. The view must run on the base's device.

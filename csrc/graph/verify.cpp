@@ -128,6 +128,10 @@ void verify_homes(const TaskGraph& graph, const Devices& devices, const Placemen
       fail("{} is on {}, but {} works in place on it, on {}\n  put the weight there too", weight.name,
            devices[placement.home[id]].name, graph.tasks[weight.first_user].name, devices[needed].name);
     }
+    if (placement.offloaded.contains(id) && !weight.can_be_offloaded()) {
+      fail("{} must stay with {}, as {}\n  take it out of homes", weight.name, graph.tasks[weight.first_user].name,
+           weight.offload == Offload::kNever ? "the method takes gradients" : "a call may write to it");
+    }
   }
 }
 

@@ -59,6 +59,8 @@ std::optional<c10::IValue> answer_of(const jit::Node* node) {
 
 class Inliner {
  public:
+  explicit Inliner(const CallReplacer& replace) : replace_(replace) {}
+
   Inlined run(jit::Graph& source, const c10::IValue& self) {
     std::vector<jit::Value*> inputs;
     for (jit::Value* input : source.inputs()) {
@@ -212,6 +214,9 @@ class Inliner {
   /// Inlines a function. If it is a forward hook that returns a value, that becomes the result of its module's `Call`.
   std::vector<jit::Value*> call_function(jit::Function& function, const std::vector<jit::Value*>& arguments,
                                          const jit::ScopePtr& scope) {
+    if (jit::Value* const replaced = replace_ ? replace_(function, arguments) : nullptr) {
+      return {replaced};
+    }
     std::vector<jit::Value*> results = call(*jit::toGraphFunction(function).graph(), arguments, scope);
     const auto module = modules_.find(arguments.empty() ? nullptr : arguments[0]);
     if (module != modules_.end() && !results.front()->mustBeNone() &&
@@ -264,6 +269,7 @@ class Inliner {
     return c10::fmap(values, [&](jit::Value* value) { return frame.values.at(value); });
   }
 
+  const CallReplacer& replace_;
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
   Attributes modules_;
   std::vector<Call> calls_;
@@ -272,8 +278,8 @@ class Inliner {
 
 }  // namespace
 
-Inlined inline_calls(jit::Graph& graph, const c10::IValue& self) {
-  return Inliner().run(graph, self);
+Inlined inline_calls(jit::Graph& graph, const c10::IValue& self, const CallReplacer& replace) {
+  return Inliner(replace).run(graph, self);
 }
 
 jit::ScopePtr push_flat_call(const jit::ScopePtr& caller, const std::string& path) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/program.h"
 
 namespace cleave {
@@ -25,6 +27,9 @@ struct Inlined {
   std::vector<Call> calls;  ///< In the order in which they end.
 };
 
+/// May emit code that stands for a call of a function, and return its result. Null has the function inlined.
+using CallReplacer = std::function<jit::Value*(const jit::Function& callee, const std::vector<jit::Value*>& arguments)>;
+
 /// A copy of `graph` with every call and forked task inlined. Each call of a module has a scope of its own, inside
 /// its caller's, that is named by the module's path. The executor's profiling nodes are left out, and so are branches
 /// that constants rule out. Two copies number their values alike.
@@ -32,7 +37,7 @@ struct Inlined {
 ///
 /// LibTorch's own inliner takes each callee's optimised graph, which differs with the executor's settings, and it
 /// leaves calls through module interfaces in place.
-Inlined inline_calls(jit::Graph& graph, const c10::IValue& self);
+Inlined inline_calls(jit::Graph& graph, const c10::IValue& self, const CallReplacer& replace = {});
 
 /// A graph that has no calls, as an imported one, can still tell `inline_calls` of them. The nodes of each call have a
 /// scope from `push_flat_call`, and are followed by a node from `create_end_of_flat_call`, which nothing uses.

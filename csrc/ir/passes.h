@@ -23,6 +23,9 @@ void hoist_weight_views(jit::Graph& graph, const Attributes& attributes);
 /// different generators. An unseeded generator stays a constant, as its state carries over from call to call.
 void unfold_generators(jit::Graph& graph);
 
+/// Removes tuples that are built only to be unpacked, as a stage's results are. They would look like aliases.
+void bypass_tuples(jit::Graph& graph);
+
 /// Makes `graph` a function of `unit`. Its inputs keep their names, and its other values get names that LibTorch saves
 /// in linear time.
 jit::Function* define_function(jit::CompilationUnit& unit, const c10::QualifiedName& name,

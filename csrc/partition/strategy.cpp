@@ -9,6 +9,7 @@
 #include "cost/bounds/bounds.h"
 #include "cost/evaluate.h"
 #include "partition/fx/fx.h"
+#include "partition/stream/stream.h"
 #include "support/fail.h"
 #include "support/progress.h"
 
@@ -31,7 +32,7 @@ Placed fx_strategy(const Lowering& lowering, const StrategyOptions& options) {
 
 Strategy find_strategy(std::string_view name) {
   constexpr std::array<std::pair<std::string_view, Strategy>, 8> kStrategies{{
-      {"auto", place_automatically},
+      {"auto", place_with_offloading},
       {"single", on_tasks<place_on_single>},
       {"capability", on_tasks<place_by_capability>},
       {"size_based", fx_strategy<place_by_size>},

@@ -11,11 +11,15 @@
 
 namespace cleave {
 
+/// What happens to the weights that the devices have no room for.
+enum class Overflow : std::uint8_t { kAuto, kStream, kCompute };
+
 /// A config as a strategy needs it: with the keys that name nodes and costs resolved against one graph.
 struct StrategyOptions {
   PlanOptions keys{};
   CostModel model{};
   std::map<TaskId, std::int64_t> node_to_partition{};
+  Overflow overflow = Overflow::kAuto;
 };
 
 /// A placement, with the objective's value for it and a value that no placement beats.
@@ -37,7 +41,8 @@ Placed place(const TaskGraph& graph, const Devices& devices, std::string_view st
 /// Computes the objective and a lower bound for a given placement.
 Placed evaluate_placement(const Lowering& lowering, Placement placement);
 
-/// `auto`: the best placement that the search finds, starting from the other strategies' placements.
+/// The best placement that the search finds with each weight beside its first user. It starts from the other
+/// strategies'.
 Placed place_automatically(const Lowering& lowering, const StrategyOptions& options);
 
 /// For the operators that an earlier device may run, tries each layer there, and says what stands against that: the

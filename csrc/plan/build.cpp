@@ -22,6 +22,9 @@ std::vector<Plan::Transfer> describe_transfers(const TaskGraph& graph, const Dev
   std::map<std::tuple<std::string, std::string, std::string>, std::size_t> seen;
   for (const Transfer& transfer : transfers) {
     const Value& value = graph.values[transfer.value];
+    if (placement.offloaded.contains(value.weight) && graph.tasks[transfer.to].kind == TaskKind::kCompute) {
+      continue;  // It is a fetch.
+    }
     Plan::Transfer entry{"scalar", "input", stage_of[transfer.to].empty() ? "output" : stage_of[transfer.to], 0};
     if (value.weight != kNone<WeightId>) {
       entry.value = graph.weights[value.weight].name;
@@ -55,6 +58,31 @@ void describe_cache(const TaskGraph& graph, const Devices& devices, const Homes&
   device.waiting_bytes += device.cache_bytes / devices.in_flight();
 }
 
+/// Adds the homes and the fetches, to a plan that has its devices.
+void describe_offloading(const TaskGraph& graph, const Devices& devices, const Placement& placement, Plan& plan) {
+  if (placement.offloaded.empty()) {
+    return;
+  }
+  const auto planned = [&](DeviceId id) {
+    return std::ranges::find(plan.devices, devices[id].name, &Plan::Device::name);
+  };
+  const IdVector<WeightId, std::string> names = weight_names(graph);
+  for (const WeightId id : placement.offloaded) {
+    const bool in_file = placement.in_file.contains(id);
+    plan.homes[names[id]] = in_file ? std::string(kDisk) : devices[placement.home[id]].name;
+    planned(placement.home[id])->file_bytes += in_file ? graph.weights[id].bytes : 0;
+  }
+  for (const TaskId top : placement.order) {
+    for (const TaskId id : graph.subtree(top)) {
+      if (const auto found = placement.fetches.find(id); found != placement.fetches.end()) {
+        const Fetch& fetch = found->second;
+        plan.fetches.push_back({graph.tasks[id].name, graph.tasks[fetch.start].name, fetch.bytes, fetch.time});
+        planned(placement.device[id])->streamed_bytes += fetch.bytes;
+      }
+    }
+  }
+}
+
 std::string reason_for(const TaskGraph& graph, const Devices& devices, const Decision& decision, TaskId id) {
   const Placement& placement = decision.placement;
   const Task& task = graph.tasks[id];
@@ -62,6 +90,10 @@ std::string reason_for(const TaskGraph& graph, const Devices& devices, const Dec
     return task.kind == TaskKind::kRegion ? "goes where the operators in its blocks go" : "needs no device";
   }
   const DeviceId label = placement.device[id];
+  if (placement.fetches.contains(id) && task.restriction.empty()) {
+    return label == devices.host() ? "reads its weights from the model's file, as the host has no room for them"
+                                   : "fetches its weights on each call, as its device has no room to keep them";
+  }
   bool had_a_choice = false;  // Whether an earlier device could have taken it.
   for (const DeviceId earlier : IdRange(DeviceId{}, label)) {
     had_a_choice = had_a_choice || task.allows(earlier, devices.caller());
@@ -140,6 +172,7 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
     }
   }
 
+  describe_offloading(graph, devices, placement, plan);
   plan.stages = describe_stages(graph, devices, placement, stages);
   IdVector<TaskId, std::string> stage_of(graph.tasks.size());
   for (const Stage& stage : stages) {

@@ -56,6 +56,12 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
   for (const auto& [method, frequency] : plan.frequency) {
     rest.add(fmt::format("{} {:.9e}", method, frequency));
   }
+  for (const auto& [weight, home] : plan.homes) {
+    rest.add(fmt::format("{} {}", weight, lower_case(home)));
+  }
+  for (const Plan::Fetch& fetch : plan.fetches) {
+    rest.add(fmt::format("{} {}", fetch.node, fetch.starts_before));
+  }
   return {stages.text(), modules.text(), rest.text()};
 }
 

@@ -9,7 +9,7 @@ namespace {
 /// For each compute task, the most that its device holds while the top-level task around it runs.
 IdVector<TaskId, Bytes> memory_during(const TaskGraph& graph, const Devices& devices, const Placement& placement) {
   MemoryTracker tracker(graph, devices, placement.order, {});
-  tracker.place_weights(placement.home);
+  tracker.place_weights(placement);
   IdVector<TaskId, Bytes> memory(graph.tasks.size());
   const auto for_operators = [&](TaskId top, const auto& visit) {
     for (const TaskId id : graph.subtree(top)) {
@@ -67,6 +67,9 @@ std::vector<Plan::Node> describe_nodes(const Model& model, const Devices& device
         continue;
       }
       nodes.push_back({graph.tasks[id].name, time_on(placement.device[id], id), weights[id], outputs[id], memory[id]});
+      if (const auto fetch = placement.fetches.find(id); fetch != placement.fetches.end()) {
+        nodes.back().wait = fetch->second.wait;
+      }
       if (const auto bound = model.bounds.find(id); bound != model.bounds.end()) {
         nodes.back().bound = bound->second;
       }

@@ -57,8 +57,8 @@ class Editor {
       follow_modules();
     }
     label_the_rest();
-    placement_.home = homes_with_first_users(graph_, placement_.device);
-    if (!edits.stages && why_.empty()) {
+    restore_homes(plan_, graph_, devices_, placement_);
+    if (!edits.stages && why_.empty() && plan_.homes.empty()) {
       restore_copies();
     }
     std::unordered_map<std::string_view, std::string_view> old;
@@ -198,7 +198,9 @@ Plan with_caller_offered(Plan plan) {
   const auto is_caller = [&](const std::string& name) { return devices.find(name) == devices.caller(); };
   if (!devices.is_offered(devices.caller()) &&
       (std::ranges::any_of(plan.stages, is_caller, &Plan::Stage::device) ||
-       std::ranges::any_of(plan.modules, [&](const auto& entry) { return is_caller(entry.second); }))) {
+       std::ranges::any_of(plan.modules, [&](const auto& entry) { return is_caller(entry.second); }) ||
+       std::ranges::any_of(
+           plan.homes, [&](const auto& entry) { return is_caller(entry.second == kDisk ? "cpu" : entry.second); }))) {
     plan.devices.push_back({devices[devices.caller()].name, plan.caller, std::nullopt});
   }
   return plan;

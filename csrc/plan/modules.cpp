@@ -26,6 +26,16 @@ std::string_view operator_of(std::string_view node) {
   return node.substr(0, node.find('#'));
 }
 
+const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
+                                                           std::string path) {
+  while (!map.contains(path) && !path.empty()) {
+    const std::size_t dot = path.rfind('.');
+    path.resize(dot == std::string::npos ? 0 : dot);
+  }
+  const auto found = map.find(path);
+  return found == map.end() ? nullptr : &*found;
+}
+
 Leaf::Leaf(std::string_view module, std::string_view name, std::size_t label) : label(label) {
   for (std::size_t end = 0; end != std::string_view::npos && !module.empty();) {
     end = module.find('.', end + 1);

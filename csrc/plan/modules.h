@@ -16,6 +16,10 @@ std::string_view module_of(std::string_view node, const std::vector<std::string>
 /// A node's operator: "aten::add" for "encode:layer1.0/aten::add#2".
 std::string_view operator_of(std::string_view node);
 
+/// A map's entry for the path itself, or else for the nearest module around it. Null if there is none.
+const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
+                                                           std::string path);
+
 /// A node as a leaf of the tree of modules. Its label is what to group by, such as the index of its device or stage.
 struct Leaf {
   /// The path of each module around it, outermost first and without the root, and then its own name.

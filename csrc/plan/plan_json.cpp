@@ -47,6 +47,8 @@ Plan::Device read_planned_device(const JsonView& json) {
   fields.read("segments", device.segments, &JsonView::flag);
   fields.read("segment_bytes", device.segment_bytes, &JsonView::count);
   fields.read("weight_bytes", device.weight_bytes, &JsonView::count);
+  fields.read("streamed_bytes", device.streamed_bytes, &JsonView::count);
+  fields.read("file_bytes", device.file_bytes, &JsonView::count);
   fields.read("workspace_bytes", device.workspace_bytes, &JsonView::count);
   fields.read("cache_bytes", device.cache_bytes, &JsonView::count);
   fields.read("branch_bytes", device.branch_bytes, &JsonView::count);
@@ -92,6 +94,11 @@ Plan::Transfer read_transfer(const JsonView& json) {
           json["bytes"].count(), json["time"].number(), early};
 }
 
+Plan::Fetch read_fetch(const JsonView& json) {
+  json.allow_only({"node", "starts_before", "bytes", "time"});
+  return {json["node"].text(), json["starts_before"].text(), json["bytes"].count(), json["time"].number()};
+}
+
 Plan::Reason read_reason(const JsonView& json) {
   json.allow_only({"why", "nodes"});
   return {json["why"].text(), json["nodes"].texts()};
@@ -117,6 +124,7 @@ Plan::Node read_node(const JsonView& json) {
   Fields fields(json);
   fields.require("name", node.name, &JsonView::text);
   fields.read("time", node.time, &JsonView::number);
+  fields.read("wait", node.wait, &JsonView::number);
   fields.read("weight_bytes", node.weight_bytes, &JsonView::count);
   fields.read("output_bytes", node.output_bytes, &JsonView::count);
   fields.read("memory_bytes", node.memory_bytes, &JsonView::count);
@@ -157,11 +165,12 @@ Json write_device(const Plan::Device& device) {
             {"branch_bytes", device.branch_bytes},
             {"waiting_bytes", device.waiting_bytes},
             {"peak_bytes", device.peak_bytes}};
-  if (device.cache_bytes > 0) {
-    json["cache_bytes"] = device.cache_bytes;
-  }
-  if (device.segment_bytes > 0) {
-    json["segment_bytes"] = device.segment_bytes;
+  for (const auto& [key, bytes] :
+       {std::pair("cache_bytes", device.cache_bytes), std::pair("segment_bytes", device.segment_bytes),
+        std::pair("streamed_bytes", device.streamed_bytes), std::pair("file_bytes", device.file_bytes)}) {
+    if (bytes > 0) {
+      json[key] = bytes;
+    }
   }
   const auto add = [&](const char* key, const auto& value) {
     if (value) {
@@ -215,6 +224,9 @@ Json write_node(const Plan::Node& node) {
             {"weight_bytes", node.weight_bytes},
             {"output_bytes", node.output_bytes},
             {"memory_bytes", node.memory_bytes}};
+  if (node.wait > 0) {
+    json["wait"] = node.wait;
+  }
   if (node.bound) {
     json["bound"] = *node.bound;
   }
@@ -242,6 +254,9 @@ std::string Plan::to_json() const {
   add("objective", {{"name", objective.name}, {"value", objective.value}, {"lower_bound", objective.lower_bound}});
   add("devices", array_of(devices, write_device));
   add("modules", object_of({modules.begin(), modules.end()}));
+  if (!homes.empty()) {
+    add("homes", object_of({homes.begin(), homes.end()}));
+  }
   add("memory_model", memory_model);
   add("time_model", time_model);
   add("methods", methods);
@@ -273,6 +288,12 @@ std::string Plan::to_json() const {
       }));
   add("stages", array_of(stages, write_stage));
   add("transfers", array_of(transfers, write_transfer));
+  if (!fetches.empty()) {
+    add("fetches", array_of(fetches, [](const Fetch& each) -> Json {
+          return {
+              {"node", each.node}, {"starts_before", each.starts_before}, {"bytes", each.bytes}, {"time", each.time}};
+        }));
+  }
   add("links", array_of(links, json_of));
   add("regions",
       array_of(regions, [](const Region& each) -> Json { return {{"node", each.node}, {"blocks", each.blocks}}; }));
@@ -283,7 +304,7 @@ std::string Plan::to_json() const {
       }));
   add("nodes", array_of(nodes, write_node));
   return format_json(object_of(std::move(keys)),
-                     {"cache_tensors", "examples", "advice", "transfers", "links", "regions", "nodes"});
+                     {"cache_tensors", "examples", "advice", "transfers", "fetches", "links", "regions", "nodes"});
 }
 
 Plan Plan::from_json(std::string_view text) {
@@ -304,6 +325,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.require("objective", plan.objective, read_objective);
   fields.require("devices", plan.devices, list_of(read_planned_device));
   fields.read("modules", plan.modules, [](const JsonView& entries) { return entries.pairs(&JsonView::text); });
+  fields.read("homes", plan.homes, [](const JsonView& entries) { return entries.entries(&JsonView::text); });
   fields.read("memory_model", plan.memory_model, &JsonView::word);
   fields.read("time_model", plan.time_model, &JsonView::word);
   fields.require("methods", plan.methods, &JsonView::texts);
@@ -322,6 +344,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.read("advice", plan.advice, list_of(read_advice));
   fields.require("stages", plan.stages, list_of(read_stage));
   fields.read("transfers", plan.transfers, list_of(read_transfer));
+  fields.read("fetches", plan.fetches, list_of(read_fetch));
   fields.read("links", plan.links, list_of(read_link));
   fields.read("regions", plan.regions, list_of(read_region));
   fields.read("reasons", plan.reasons, list_of(read_reason));
@@ -332,6 +355,10 @@ Plan Plan::from_json(std::string_view text) {
     respell(plan.devices, stage.device);
   }
   for (auto& entry : plan.modules) {
+    respell(plan.devices, entry.second);
+  }
+  for (auto& entry : plan.homes) {
+    entry.second = lower_case(trimmed(entry.second)) == kDisk ? std::string(kDisk) : entry.second;
     respell(plan.devices, entry.second);
   }
   return plan;

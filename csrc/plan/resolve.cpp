@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "plan/modules.h"
 #include "support/fail.h"
 #include "support/text.h"
 
@@ -60,6 +61,66 @@ std::vector<Stage> stages_of(const Plan& plan, const TaskGraph& graph, const Dev
     }
   }
   return stages;
+}
+
+void restore_homes(const Plan& plan, const TaskGraph& graph, const Devices& devices, Placement& placement) {
+  placement.home = homes_with_first_users(graph, placement.device);
+  if (plan.homes.empty()) {
+    return;
+  }
+  if (devices.memory_model() != MemoryModel::kPeak || plan.time_model != "stages" ||
+      std::ranges::any_of(plan.devices, std::identity(), &Plan::Device::rank)) {
+    fail("the plan has homes, which work on one rank, and not with torch.fx's models\n  remove the key homes");
+  }
+  const IdVector<WeightId, std::string> names = weight_names(graph);
+  for (const WeightId id : graph.weights.ids()) {
+    const auto* entry = entry_for(plan.homes, names[id]);
+    entry = entry == nullptr ? entry_for(plan.homes, graph.weights[id].name) : entry;
+    if (entry == nullptr) {
+      continue;
+    }
+    const DeviceId home = devices.find(entry->second == kDisk ? "cpu" : entry->second);
+    if (home == kNone<DeviceId>) {
+      fail("homes puts '{}' on '{}', which is not among the plan's devices\n  they are: {}, and {}", entry->first,
+           entry->second, fmt::join(devices.offered_names(), ", "), kDisk);
+    }
+    const Weight& weight = graph.weights[id];
+    // A module's entry leaves out what cannot move, such as a norm's statistics.
+    if (weight.first_user == kNone<TaskId> ||
+        (!weight.can_be_offloaded() &&
+         (entry->first != names[id] || (home == placement.home[id] && entry->second != kDisk)))) {
+      continue;
+    }
+    placement.home[id] = home;
+    placement.offloaded.insert(id);
+    if (entry->second == kDisk) {
+      placement.in_file.insert(id);
+    }
+  }
+  std::set<std::string> paths{""};
+  for (std::string path : names) {
+    while (paths.insert(path).second && path.find('.') != std::string::npos) {
+      path.resize(path.rfind('.'));
+    }
+  }
+  for (const auto& entry : plan.homes) {
+    if (!paths.contains(entry.first)) {
+      fail("homes has '{}', which is no weight of the model, and no module with one\n  the nearest are: {}",
+           entry.first, fmt::join(nearest(entry.first, {std::next(paths.begin()), paths.end()}), ", "));
+    }
+  }
+}
+
+void restore_fetches(const Plan& plan, const TaskGraph& graph, Placement& placement) {
+  std::unordered_map<std::string_view, TaskId> tasks;
+  for (const TaskId id : plan.fetches.empty() ? IdRange(TaskId{}, TaskId{}) : graph.tasks.ids()) {
+    tasks[graph.tasks[id].name] = id;
+  }
+  for (const Plan::Fetch& fetch : plan.fetches) {
+    if (tasks.contains(fetch.node) && tasks.contains(fetch.starts_before)) {
+      placement.fetches[tasks.at(fetch.node)] = {tasks.at(fetch.starts_before)};
+    }
+  }
 }
 
 }  // namespace cleave

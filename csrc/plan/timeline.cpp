@@ -11,7 +11,7 @@ namespace {
 void add_durations(Plan& plan) {
   const Located located = locate(plan);
   for (std::size_t i = 0; i < located.nodes.size(); ++i) {
-    plan.stages[located.leaves[i].label].time += located.nodes[i]->time;
+    plan.stages[located.leaves[i].label].time += located.nodes[i]->wait + located.nodes[i]->time;
   }
   std::unordered_map<std::string_view, Seconds> transferring;
   for (const Plan::Transfer& transfer : plan.transfers) {
@@ -52,7 +52,8 @@ void schedule_stages(const TaskGraph& graph, const Devices& devices, const Place
       }
     }
     plan.stages[number].start = schedule.start(stage.device, ready);
-    const Seconds end = schedule.run(stage.device, devices.blocks(stage.device), ready, plan.stages[number].time);
+    const bool blocks = devices.blocks(stage.device) || !placement.offloaded.empty();
+    const Seconds end = schedule.run(stage.device, blocks, ready, plan.stages[number].time);
     for (const TaskId task : stage.tasks) {
       if (computes(task)) {
         done[graph.top_of(task)] = end;

@@ -137,10 +137,15 @@ TimeModel time_model_of(const PlanOptions& config) {
   return choose<TimeModel>("time_model", config.time_model, {"stages", "dataflow"});
 }
 
+Overflow overflow_of(const PlanOptions& config) {
+  return choose<Overflow>("overflow", config.overflow, {"auto", "stream", "compute"});
+}
+
 StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices) {
   const TaskGraph& graph = model.graph;
   StrategyOptions options{
       config, {objective_of(config), time_model_of(config), costs_of(config, model, devices), config.one_stage_each}};
+  options.overflow = overflow_of(config);
   for (const auto& [entry, tasks] :
        select_widest_first(graph, config.node_to_partition, "node_to_partition", Idle::kIgnored)) {
     for (const TaskId task : tasks) {

@@ -5,6 +5,7 @@
 
 #include "graph/placement.h"
 #include "partition/strategy.h"
+#include "partition/stream/stream.h"
 #include "plan/build.h"
 #include "plan/edits.h"
 #include "plan/follow_edits.h"
@@ -79,7 +80,11 @@ void check_options(const PlanOptions& config) {
       (config.saturate_host || std::ranges::any_of(config.devices, std::identity(), &Device::rank))) {
     fail("a cache stays on one device of this process\n  plan it without saturate_host, and on one rank");
   }
-  static_cast<void>(Devices(config.devices, "cpu", memory_model_of(config), config.in_flight));
+  const Devices devices(config.devices, "cpu", memory_model_of(config), config.in_flight);
+  if (const std::string_view objection = objection_to_offloading(devices, config);
+      overflow_of(config) == Overflow::kStream && !objection.empty()) {
+    fail("overflow is stream, which {}", objection);
+  }
 }
 
 PlanRequest resolve(Model model, const PlanOptions& options) {
@@ -125,9 +130,12 @@ Plan revise(Model model, const Plan& edited, bool same_inputs) {
   }
 
   Decision decision = follow_edits(old, model.graph, devices);
-  const Placed placed = evaluate_placement(Lowering(model.graph, devices, costs), decision.placement);
+  const bool offloads = !decision.placement.offloaded.empty();
+  Placed placed = offloads ? schedule_fetches(model.graph, model.other_examples, devices, costs, decision.placement)
+                           : evaluate_placement(Lowering(model.graph, devices, costs), decision.placement);
+  decision.placement = std::move(placed.placement);
   decision.value = placed.value;
-  decision.lower_bound = placed.lower_bound;
+  decision.lower_bound = offloads ? offloading_bound(model.graph, devices, costs, placed.value) : placed.lower_bound;
   Plan revised = verify_and_build({std::move(model), devices, {keys, costs}}, decision);
   revised.limits = old.limits;
   return revised;

@@ -21,18 +21,20 @@ void for_each_node_info(const Model& model, const std::function<void(TaskId, con
 /// that means nothing, for constraints that conflict, and for what `require_full_support` forbids.
 void apply_restrictions(const Devices& devices, const PlanOptions& config, Model& model);
 
-/// A map's entry for the path itself, or else for the nearest module around it. Null if there is none.
-const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
-                                                           std::string path);
-
 /// Confines each operator to the device that accelerate's map gives its weights, or else its module, unless existing
 /// constraints forbid that device. Operators without an entry stay free. Throws for a path that the model lacks.
-void follow_device_map(const Devices& devices, const std::map<std::string, std::string>& map, Model& model);
+///
+/// As in accelerate, `cpu` and `disk` offload weights, and the map's first accelerator runs their operators.
+void follow_device_map(const Devices& devices, const PlanOptions& config, Model& model);
+
+/// The part of `follow_device_map` that says which weights are offloaded.
+void offload_as_mapped(const Devices& devices, const PlanOptions& config, TaskGraph& graph);
 
 /// Each parses one key of the config, and throws with the valid choices if its value is unknown.
 Objective objective_of(const PlanOptions& config);
 MemoryModel memory_model_of(const PlanOptions& config);
 TimeModel time_model_of(const PlanOptions& config);
+Overflow overflow_of(const PlanOptions& config);
 
 /// Throws for a name that means nothing, and for a profile of another model or of other inputs.
 StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices);

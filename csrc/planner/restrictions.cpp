@@ -204,7 +204,7 @@ void apply_restrictions(const Devices& devices, const PlanOptions& config, Model
   fall_back_to_the_caller(model.graph, devices);
   keep_regions_on_one_rank(model.graph, devices, restrictions);
   restrict_tasks(model.graph, devices, std::move(restrictions));
-  follow_device_map(devices, config.device_map, model);
+  follow_device_map(devices, config, model);
 }
 
 }  // namespace cleave

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "graph/constraints.h"
+#include "planner/resolve.h"
 #include "planner/selector.h"
 
 namespace cleave {
@@ -86,8 +87,9 @@ PlanRequest carry_over(const PlanRequest& original, Rewritten rewritten) {
     }
   });
   carry_constraints(original.model.graph, successors, original.devices, rewritten.model.graph);
+  offload_as_mapped(original.devices, original.options.keys, rewritten.model.graph);
 
-  StrategyOptions options{original.options.keys, original.options.model};
+  StrategyOptions options{original.options.keys, original.options.model, {}, original.options.overflow};
   for (const DeviceId device : original.devices.ids()) {
     if (options.model.costs.has_times(device)) {
       options.model.costs.times[device] = carry_times(original, rewritten, device);

@@ -14,13 +14,15 @@ namespace {
 struct Load {
   Seconds computing = 0;
   Seconds transferring = 0;
+  Seconds waiting = 0;  ///< For fetches.
   const Plan::Node* slowest_node = nullptr;
   const Plan::Transfer* slowest_transfer = nullptr;
 
-  [[nodiscard]] Seconds total() const { return computing + transferring; }
+  [[nodiscard]] Seconds total() const { return computing + transferring + waiting; }
 
   void add(const Plan::Node& node) {
     computing += node.time;
+    waiting += node.wait;
     if (node.time > (slowest_node == nullptr ? 0 : slowest_node->time)) {
       slowest_node = &node;
     }
@@ -65,6 +67,7 @@ std::string bottleneck(const Plan& plan) {
   Load all;
   for (const Load& load : loads) {
     all.computing += load.computing;
+    all.waiting += load.waiting;
   }
   for (const Plan::Transfer& transfer : plan.transfers) {
     all.add(transfer);
@@ -75,6 +78,11 @@ std::string bottleneck(const Plan& plan) {
   const auto busiest = std::ranges::max_element(loads, {}, &Load::total);
   const std::string& device = plan.devices[busiest - loads.begin()].name;
 
+  if (busiest->waiting > std::max(busiest->computing, busiest->transferring)) {
+    return fmt::format("bottleneck: the {} {}, which waits for weights {:.0f}% of its time",
+                       plan.devices[busiest - loads.begin()].device == "cpu" ? "file's reads for" : "link to", device,
+                       100 * busiest->waiting / busiest->total());
+  }
   // Only the busiest device limits the throughput, while each transfer adds to the latency.
   if (plan.objective.name == "throughput") {
     if (busiest->slowest_transfer != nullptr && busiest->transferring > busiest->computing) {

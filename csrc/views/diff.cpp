@@ -61,6 +61,9 @@ void add_figures(const Plan& before, const Plan& after, Report& report) {
     return bytes;
   };
   add("transferred", sent, format_bytes);
+  if (!before.homes.empty() || !after.homes.empty()) {
+    add("offloaded weights", [](const Plan& plan) { return plan.homes.size(); }, number);
+  }
   std::vector<std::string> names;
   for (const Plan* plan : {&before, &after}) {
     for (const Plan::Device& device : plan->devices) {

@@ -7,6 +7,7 @@
 #include "support/fail.h"
 #include "support/text.h"
 #include "views/overview.h"
+#include "views/streaming.h"
 #include "views/table.h"
 #include "views/views.h"
 
@@ -25,6 +26,8 @@ struct Place {
   std::vector<std::string_view> nodes{};
   Bytes weights = 0;
   Seconds time = 0;
+  Bytes streamed = 0;
+  Seconds wait = 0;
   Bytes most_weights = -1;
   std::string_view heaviest{};  ///< If its nodes' reasons differ in their figures, `why` is this one's.
   bool figures_differ = false;
@@ -55,6 +58,10 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
   std::vector<Place> places;
   std::map<std::pair<std::string_view, std::string_view>, std::size_t> numbers;
   std::vector<Leaf> leaves = located.leaves;
+  std::vector<Bytes> streamed(leaves.size());
+  for (const TimedFetch& fetch : timed_fetches(plan, located)) {
+    streamed[fetch.node] = fetch.bytes;
+  }
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     const Plan::Node& node = *located.nodes[i];
     const std::string& device = plan.stages[leaves[i].label].device;
@@ -68,6 +75,8 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
       place.nodes.push_back(node.name);
       place.weights += node.weight_bytes;
       place.time += node.time;
+      place.streamed += streamed[i];
+      place.wait += node.wait;
       place.figures_differ = place.figures_differ || place.why != reasons[node.name];
       if (node.weight_bytes > place.most_weights) {
         place.most_weights = node.weight_bytes;
@@ -80,7 +89,7 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
     report.json["places"].push_back(
         {{"name", name}, {"device", nullptr}, {"why", reasons[name]}, {"nodes", Json::array({name})}});
     report.text += wrapped(fmt::format("{} {}", name, reasons[name]));
-  } else if (places.empty() && !name.empty()) {
+  } else if (places.empty() && !name.empty() && homes_under(plan, name).empty()) {
     fail_for_name(located, name);
   }
   std::unordered_map<std::size_t, std::string> modules = summaries(leaves, kModulesWidth);
@@ -91,12 +100,18 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
                                      {"why", place.why},
                                      {"weight_bytes", place.weights},
                                      {"time", place.time},
+                                     {"streamed_bytes", place.streamed},
+                                     {"wait", place.wait},
                                      {"nodes", place.nodes}});
     if (i < kMostPlaces) {
       report.text += wrapped(fmt::format("on {}: {}", place.device, modules[i]));
       report.text += wrapped(fmt::format("{}, {} of weights, {}", count_of(place.nodes.size(), "node"),
                                          format_bytes(place.weights), format_seconds(place.time)),
                              2);
+      if (place.streamed > 0) {
+        report.text += wrapped(
+            fmt::format("{} streamed, with {} of waits", format_bytes(place.streamed), format_seconds(place.wait)), 2);
+      }
       const std::string_view kind = kind_of(place.why);
       report.text += wrapped(place.figures_differ
                                  ? fmt::format("each {}; for {}{}", kind, place.heaviest, place.why.substr(kind.size()))
@@ -107,6 +122,21 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
   if (places.size() > kMostPlaces) {
     report.text +=
         fmt::format("and {}; name a module to see its own\n", count_of(places.size() - kMostPlaces, "more reason"));
+  }
+}
+
+void add_homes(const Plan& plan, const std::string& name, Report& report) {
+  constexpr std::size_t kMostNamed = 4;
+  std::map<std::string, std::vector<std::string>> by_home;
+  for (const auto& [weight, home] : homes_under(plan, name)) {
+    report.json["homes"][weight] = home;
+    by_home[home].push_back(weight);
+  }
+  for (auto& [home, weights] : by_home) {
+    const std::size_t rest = weights.size() - std::min(weights.size(), kMostNamed);
+    weights.resize(weights.size() - rest);
+    report.text += wrapped(fmt::format("offloaded to {}: {}{}", home, fmt::join(weights, ", "),
+                                       rest > 0 ? fmt::format(" and {} more", rest) : ""));
   }
 }
 
@@ -160,9 +190,11 @@ Report explain(const Plan& plan, const std::vector<std::string>& names) {
   Report report{{{"places", Json::array()}, {"fallbacks", Json::array()}, {"advice", Json::array()}}, {}};
   for (const std::string& name : names) {
     add_places(plan, located, reasons, name, report);
+    add_homes(plan, name, report);
   }
   if (names.empty()) {
     add_places(plan, located, reasons, "", report);
+    add_homes(plan, "", report);
     add_fallbacks(plan, located, report);
     add_advice(plan, report);
   }

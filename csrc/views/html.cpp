@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <set>
 
 #include "page.h"
 #include "support/json.h"
 #include "support/text.h"
 #include "views/overview.h"
 #include "views/short_names.h"
+#include "views/streaming.h"
 #include "views/views.h"
 
 namespace cleave {
@@ -21,6 +23,8 @@ Json device_rows(const Plan& plan) {
                        {"capacity", capacity_of(device).value_or(0)},
                        {"weights", device.weight_bytes},
                        {"cache", device.cache_bytes},
+                       {"streamed", device.streamed_bytes},
+                       {"in_file", device.file_bytes},
                        {"workspace", device.workspace_bytes + device.segment_bytes},
                        {"peak", device.peak_bytes}});
   }
@@ -73,6 +77,16 @@ void add_nodes(const Plan& plan, const Located& located, Json& data) {
         Json::array({one_line(node.name), one_line(module_of(node.name, plan.methods)), located.leaves[i].label,
                      starts[i], node.time, node.weight_bytes, node.memory_bytes, reason_of[node.name]}));
   }
+  Json fetches = Json::array();
+  for (const TimedFetch& fetch : timed_fetches(plan, located)) {
+    std::set<std::string> homes;
+    for (const auto& entry : homes_under(plan, located.nodes[fetch.node]->name)) {
+      homes.insert(one_line(entry.second));
+    }
+    fetches.push_back(
+        Json::array({fetch.node, fetch.bytes, fetch.start, fetch.end, located.nodes[fetch.node]->wait, homes}));
+  }
+  data["fetches"] = std::move(fetches);
   data["reasons"] = std::move(reasons);
   data["nodes"] = std::move(nodes);
 }

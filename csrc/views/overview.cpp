@@ -8,6 +8,7 @@
 #include "plan/edits.h"
 #include "support/text.h"
 #include "views/bottleneck.h"
+#include "views/streaming.h"
 #include "views/table.h"
 
 namespace cleave {
@@ -150,7 +151,7 @@ std::vector<std::string> findings(const Plan& plan) {
   std::vector<std::string> lines{
       fmt::format("{}, {} of {} and {} in all", count_of(plan.stages.size(), "stage"),
                   count_of(plan.transfers.size(), "transfer"), format_bytes(sent), format_seconds(sending)),
-      bottleneck(plan), distance(plan)};
+      describe_streaming(plan), bottleneck(plan), distance(plan)};
   if (!plan.limits.empty()) {
     std::vector<std::string> limits;
     limits.reserve(plan.limits.size());
@@ -196,6 +197,10 @@ Edges edges_of(const Plan& plan) {
   for (const Plan::Transfer& each : plan.transfers) {
     add(each.from, each.to, each.bytes);
   }
+  const Located located = plan.fetches.empty() ? Located() : locate(plan);
+  for (const TimedFetch& each : timed_fetches(plan, located)) {
+    add("weights", plan.stages[located.leaves[each.node].label].name, each.bytes);
+  }
   for (const Plan::Stage& stage : plan.stages) {
     for (const std::string& earlier : stage.after) {
       add(earlier, stage.name, 0);
@@ -217,6 +222,7 @@ std::vector<Seconds> starts_of(const Plan& plan, const Located& located) {
   std::vector<Seconds> starts;
   for (std::size_t i = 0; i < located.nodes.size(); ++i) {
     const std::size_t stage = located.leaves[i].label;
+    next[stage] += located.nodes[i]->wait;
     starts.push_back(std::min(next[stage], plan.stages[stage].start + plan.stages[stage].time));
     next[stage] += located.nodes[i]->time;
   }

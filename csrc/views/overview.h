@@ -39,7 +39,7 @@ inline constexpr std::array<std::string_view, 3> kTerminals{"input", "output", "
 
 Edges edges_of(const Plan& plan);
 
-/// When each located node starts. A stage first receives its transfers.
+/// When each located node starts. A stage first receives its transfers, and a node first waits for its fetch.
 std::vector<Seconds> starts_of(const Plan& plan, const Located& located);
 
 }  // namespace cleave

@@ -44,7 +44,7 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
     std::size_t filled = 0;
     double share = 0;
     std::vector<Part> parts{{'#', 34, "weights", device.weight_bytes},
-                            {'=', 32, "activations", activations},
+                            {'=', 32, device.streamed_bytes > 0 ? "in use" : "activations", activations},
                             {'+', 33, "workspace", device.workspace_bytes}};
     if (device.cache_bytes > 0) {
       parts.insert(parts.begin() + 1, {'%', 35, "cache", device.cache_bytes});
@@ -67,6 +67,12 @@ std::string memory_bars(const Plan& plan, bool in_colour) {
                         capacity ? ']' : ' ', format_bytes(device.peak_bytes),
                         capacity ? fmt::format(" of {} {:.0f}%", format_bytes(*capacity), 100 * share) : ", no limit");
     text += fmt::format("{:<{}}{}\n", "", std::min<std::size_t>(indent, 8), legend);
+    if (device.streamed_bytes > 0 || device.file_bytes > 0) {
+      text +=
+          fmt::format("{:<{}}{}{}\n", "", std::min<std::size_t>(indent, 8),
+                      device.streamed_bytes > 0 ? "  streams " + format_bytes(device.streamed_bytes) + " a call" : "",
+                      device.file_bytes > 0 ? "  leaves " + format_bytes(device.file_bytes) + " in the file" : "");
+    }
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include "support/json.h"
 #include "support/text.h"
 #include "views/overview.h"
+#include "views/streaming.h"
 #include "views/views.h"
 
 namespace cleave {
@@ -20,6 +21,17 @@ class Process {
                         {"tid", thread_of(device)},
                         {"args", {{"name", one_line(label_of(plan.devices[device]))}}}});
     }
+  }
+
+  /// Adds a row for the link to a device. Returns the number under which `add` takes it.
+  std::size_t add_link(const Plan& plan, std::size_t device) {
+    const std::size_t row = plan.devices.size() + 1 + device;
+    events_.push_back({{"ph", "M"},
+                       {"name", "thread_name"},
+                       {"pid", id_},
+                       {"tid", thread_of(row)},
+                       {"args", {{"name", "fetches for " + one_line(plan.devices[device].name)}}}});
+    return row;
   }
 
   /// Rounds both ends to nanoseconds, as the trace viewer will, so that slices nest and do not overlap.
@@ -60,10 +72,22 @@ void add_prediction(const Plan& plan, Process process) {
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const Plan::Node& node = *located.nodes[i];
     const std::size_t stage = located.leaves[i].label;
-    first[stage] = std::min(first[stage], starts[i]);
+    const Seconds waiting =
+        std::max(starts[i] - node.wait, first[stage] <= starts[i] ? last[stage] : plan.stages[stage].start);
+    process.add("wait", "wait", device_of(plan, stage), node.wait > 0 ? waiting : starts[i], starts[i],
+                {{"node", node.name}});
+    first[stage] = std::min(first[stage], waiting);
     last[stage] = std::min(starts[i] + node.time, ends[stage]);
     process.add(node.name, "node", device_of(plan, stage), starts[i], last[stage],
                 {{"weight_bytes", node.weight_bytes}, {"memory_bytes", node.memory_bytes}});
+  }
+  std::map<std::size_t, std::size_t> links;
+  for (const TimedFetch& fetch : timed_fetches(plan, located)) {
+    const std::size_t device = device_of(plan, located.leaves[fetch.node].label);
+    if (device < plan.devices.size()) {
+      const std::size_t row = links.contains(device) ? links[device] : links[device] = process.add_link(plan, device);
+      process.add(located.nodes[fetch.node]->name, "fetch", row, fetch.start, fetch.end, {{"bytes", fetch.bytes}});
+    }
   }
   std::unordered_map<std::string_view, Bytes> received;
   std::unordered_map<std::string_view, Bytes> returned;

@@ -70,6 +70,9 @@ struct BasicConfig {
   std::string time_model = "stages";
   /// For `auto`: no device but the overflow runs a second stage.
   bool one_stage_each = false;
+  /// What happens to weights that the devices have no room for: "stream" copies them to a device on each call,
+  /// "compute" runs their operators on the host, and "auto" chooses by cost. docs/streaming.md describes it.
+  std::string overflow = "auto";
   /// Copies the stages to idle devices that are large enough.
   bool saturate_host = false;
   /// For `aot_based`: the partition of each node or module path.

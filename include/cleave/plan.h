@@ -58,6 +58,8 @@ struct CLEAVE_API Plan {
     std::int64_t segment_bytes = 0;  ///< The part that is unused room in the segments of CUDA's allocator.
     std::optional<bool> like_cuda{};
     std::optional<bool> segments{};
+    std::int64_t streamed_bytes = 0;  ///< The weights that it fetches in one call of each method.
+    std::int64_t file_bytes = 0;      ///< For the host: the weights that stay in the model's file.
     bool operator==(const Device&) const = default;
   };
 
@@ -71,7 +73,7 @@ struct CLEAVE_API Plan {
     std::vector<std::string> outputs{};  ///< Its nodes whose tensors are read elsewhere.
     std::vector<std::string> after{};    ///< The stages that make its inputs.
     double start = 0;
-    double time = 0;  ///< Of its nodes, the transfers that it receives, and the results that it sends to the caller.
+    double time = 0;  ///< Of its nodes, their waits, the transfers that it receives, and the results for the caller.
     bool operator==(const Stage&) const = default;
   };
 
@@ -85,6 +87,7 @@ struct CLEAVE_API Plan {
     std::vector<std::string> unsupported_on{};
     std::map<std::string, double> measured{};  ///< Its time on each device that has a profile or times.
     std::optional<std::int64_t> bound{};       ///< If its count depends on data: the most that the plan has room for.
+    double wait = 0;                           ///< For the weights that it fetches, before it starts.
     bool operator==(const Node&) const = default;
   };
 
@@ -103,6 +106,15 @@ struct CLEAVE_API Plan {
     double time = 0;
     bool early = false;  ///< It is sent as soon as it is made, and not when it is first needed.
     bool operator==(const Transfer&) const = default;
+  };
+
+  /// The copies of offloaded weights that one node is the first to read.
+  struct Fetch {
+    std::string node;
+    std::string starts_before;  ///< The node itself, or an earlier one.
+    std::int64_t bytes = 0;
+    double time = 0;  ///< On the link.
+    bool operator==(const Fetch&) const = default;
   };
 
   /// A tensor that stays on its device between calls.
@@ -167,6 +179,10 @@ struct CLEAVE_API Plan {
   std::map<std::string, std::int64_t> limits{};
   std::map<std::string, std::int64_t> bounds{};  ///< The config's.
   std::string constants{};  ///< A hash of the model's settings that `fingerprint` leaves out. Empty in an older plan.
+  /// The weights that are kept apart from their operators, each with a device's name or "disk". To move one, change,
+  /// add or remove an entry. A module's path stands for all its weights.
+  std::map<std::string, std::string> homes{};
+  std::vector<Fetch> fetches{};  ///< As they are needed.
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

@@ -76,6 +76,7 @@ def plan(
     examples: Sequence[Example] = (),
     strategy: str = "auto",
     objective: str = "latency",
+    overflow: str = "auto",
     methods: Mapping[str, Example] | None = None,
     dynamic_shapes: object = None,
     move_random_ops: bool = False,
@@ -117,6 +118,8 @@ def plan(
         examples: More examples for `forward`. The plan fits them all, and its times are for the largest.
         strategy: "auto", "single", "capability", "size_based", "sparse_nn", "cost_aware", "kl_based" or "aot_based".
         objective: "latency" or "throughput".
+        overflow: For weights that stay on the host: "stream" copies them to a device on each call, "compute" runs
+            their operators on the host, and "auto" chooses by cost.
         methods: More methods to split over the same placement of the weights, each with its example.
         dynamic_shapes: For an nn.Module, as torch.export takes them. By default, each size that can vary does.
         move_random_ops: Lets random operators run on any device, where they draw other numbers.

@@ -1,9 +1,12 @@
 """From what users pass as a model and as examples, to a ScriptModule and positional arguments."""
 
 import dataclasses
+import functools
 import json
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,7 +24,19 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 def wrap(compiled: Any) -> torch.jit.ScriptModule:
     module: torch.jit.ScriptModule = wrap_cpp_module(compiled)
+    if compiled.hasattr("_cleave_in_file") and compiled.getattr("_cleave_in_file"):
+        module.__dict__["save"] = functools.partial(_save_beside, compiled)
     return module
+
+
+def _save_beside(compiled: Any, f: str | os.PathLike[str], **options: Any) -> None:
+    """PyTorch's `save` empties a file before it reads the weights, which may be in that very file."""
+    target = Path(f).resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        call("_check_files", compiled)
+        draft = Path(folder, target.name)
+        compiled.save(str(draft), **options)
+        draft.replace(target)
 
 
 def mapped(model: Model, *, outlives_the_call: bool = False) -> Model:

@@ -51,9 +51,16 @@ class Plan:
         """The figures of both plans, and the modules that have moved."""
         return str(call("_diff", self._text, later._text)).rstrip()
 
-    def moved(self, modules: Mapping[str, str]) -> "Plan":
-        """The plan with these entries in its `modules`. Its figures are stale until it is revised or applied."""
-        return self._edited(json.dumps(json.loads(self._text) | {"modules": self.modules | dict(modules)}))
+    def moved(self, modules: Mapping[str, str] | None = None, *, homes: Mapping[str, str] | None = None) -> "Plan":
+        """The plan with these entries in its `modules` and `homes`. Its figures are stale until it is revised.
+
+        An entry of `homes` for a module replaces those of the weights in it.
+        """
+        homes = dict(homes or {})
+        inside = tuple(f"{path}." if path else "" for path in homes)
+        kept = {weight: home for weight, home in self.homes.items() if not weight.startswith(inside)}
+        edits = {"modules": self.modules | dict(modules or {}), "homes": kept | homes}
+        return self._edited(json.dumps(json.loads(self._text) | edits))
 
     def _edited(self, text: str) -> "Plan":
         plan = Plan.from_json(text)
@@ -64,6 +71,11 @@ class Plan:
     def modules(self) -> dict[str, str]:
         """The device of each module that is on one, and of the nodes outside those."""
         return dict(json.loads(self._text)["modules"])
+
+    @property
+    def homes(self) -> dict[str, str]:
+        """For each weight that is kept apart from its operators: the name of its device, or "disk"."""
+        return dict(json.loads(self._text).get("homes", {}))
 
     @property
     def objective(self) -> dict[str, Any]:

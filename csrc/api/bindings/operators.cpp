@@ -20,6 +20,7 @@
 #include "support/json.h"
 #include "support/progress.h"
 #include "support/text.h"
+#include "transform/stream/file_weights.h"
 #include "views/views.h"
 
 namespace cleave {
@@ -116,6 +117,7 @@ void define_private(torch::Library& library) {
   library.def("_load_mapped(str path, bool with_constants) -> Any", [](const std::string& path, bool with_constants) {
     return IValue(load_mapped(path, with_constants ? Mapping::kAll : Mapping::kAttributes)._ivalue());
   });
+  library.def("_check_files(Any module) -> ()", [](const IValue& module) { check_files(to_module(module)); });
   library.def("_save(Any module, str path, str? plan) -> ()",
               [](const IValue& module, const std::string& path, const std::optional<std::string>& plan) {
                 if (plan) {

@@ -56,7 +56,7 @@ class TwoSidedSearch {
   /// Bounds a branch by the best price, where the tangents of the concave Lagrangian meet, and queues its two parts.
   void explore(Restraints restraints, Seconds bound = 0, double price = 0) {
     restrain(restraints);
-    const Bytes room = sides_.room - restraints.least_working;
+    const Bytes room = std::min(sides_.room - restraints.least_working, sides_.most_size);
     Choice large;  // The latest choices that pass the room, and that do not.
     Choice small;
     const auto line = [&](const Choice& choice) {
@@ -69,7 +69,7 @@ class TwoSidedSearch {
       }
       const bool is_new = large.kept.empty() || small.kept.empty() || line(choice) < line(small) * (1 - 1e-4);
       bound = price < kLongestTime ? std::max(bound, line(choice)) : bound;
-      if (choice.load.total() <= sides_.room && choice.time < best_.time) {
+      if (choice.load.total() <= sides_.room && choice.load.size <= sides_.most_size && choice.time < best_.time) {
         best_ = choice;
       }
       if (choice.load.size > room && price >= kLongestTime) {
@@ -90,6 +90,7 @@ class TwoSidedSearch {
   /// Sets `items_` to the items with these restraints, and raises the least working memory to what they imply.
   void restrain(Restraints& restraints) {
     items_ = sides_.items;
+    most_working_ = restraints.most_working;
     for (const auto& [item, is_kept] : restraints.kept) {
       (is_kept ? items_[item].elsewhere : items_[item].kept) = kForever;
     }
@@ -135,9 +136,6 @@ class TwoSidedSearch {
         }
       }
     };
-    const auto is_open = [&](std::size_t item) {
-      return std::max(items_[item].kept, items_[item].elsewhere) < kForever;
-    };
     for (std::size_t item = 0; item < items_.size(); ++item) {
       if (large.kept[item]) {
         consider(small.kept[item] ? 0 : items_[item].load.size, item, 0);
@@ -145,10 +143,9 @@ class TwoSidedSearch {
       }
     }
     for (const TwoSides::WeightCopy& copy : sides_.copies) {
-      const std::size_t item = is_open(copy.reader) ? copy.reader : copy.maker;
       const auto needs = [&](const Choice& choice) { return choice.kept[copy.reader] && !choice.kept[copy.maker]; };
-      if (is_open(item) && (needs(large) || needs(small))) {
-        consider(copy.working - restraints.least_working, item, 0);
+      if (needs(large) || needs(small)) {
+        consider(copy.working - restraints.least_working, copy.reader, copy.working);
       }
     }
     if (most > 0) {
@@ -182,8 +179,15 @@ class TwoSidedSearch {
                           crossing.readers | std::views::transform([&](std::size_t item) { return vertices[item]; }),
                           crossing.enters, crossing.leaves);
     }
+    for (const TwoSides::WeightCopy& copy : sides_.copies) {
+      if (copy.working > most_working_) {
+        network_.add_edge(vertices[copy.reader], vertices[copy.maker], kForever);
+      }
+    }
     steps_ += 10 * (items_.size() + sides_.crossings.size());
-    network_.solve(steps_);
+    if (network_.solve(steps_) == kForever) {
+      return {};
+    }
     std::vector<bool> kept;
     for (const MinCut::Vertex vertex : vertices) {
       kept.push_back(network_.is_with_source(vertex));
@@ -211,6 +215,7 @@ class TwoSidedSearch {
 
   const TwoSides& sides_;
   std::vector<TwoSides::Item> items_;
+  Bytes most_working_ = kUnlimited;
   MinCut network_;
   std::priority_queue<Branch> open_;
   Seconds settled_ = kForever;  ///< The least bound among the branches that have no parts.

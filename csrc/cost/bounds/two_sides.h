@@ -37,7 +37,8 @@ struct TwoSides {
   std::vector<Crossing> crossings;
   std::vector<WeightCopy> copies;
   Bytes room = 0;
-  Bytes largest_room = 0;  ///< Of any one of the chosen devices.
+  Bytes largest_room = 0;        ///< Of any one of the chosen devices.
+  Bytes most_size = kUnlimited;  ///< A further limit on the sizes that are kept.
 };
 
 struct TwoSidedCut {

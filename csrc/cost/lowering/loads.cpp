@@ -112,8 +112,10 @@ void add_additive_loads(Lowering& lowering) {
 void add_loads(Lowering& lowering) {
   const bool is_additive = lowering.devices.memory_model() == MemoryModel::kAdditive;
   const DeviceId first{};
-  for (const Weight& weight : lowering.graph.weights) {
-    if (const NodeId id = lowering.operator_node(weight.first_user); id != kNone<NodeId>) {
+  for (const WeightId weight_id : lowering.graph.weights.ids()) {
+    const Weight& weight = lowering.graph.weights[weight_id];
+    if (const NodeId id = lowering.operator_node(weight.first_user);
+        id != kNone<NodeId> && !lowering.offloaded.contains(weight_id)) {
       Problem::Node& node = lowering.problem.nodes[id];
       node.load.size += is_additive ? weight.bytes : lowering.devices.allocation(first, weight.bytes);
       node.least.size += weight.bytes;

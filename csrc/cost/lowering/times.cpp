@@ -42,10 +42,10 @@ std::vector<CallerTransfer> add_tensors(Lowering& lowering) {
   std::map<std::pair<NodeId, std::vector<NodeId>>, TensorId> earlier_trips;  // By maker and readers.
   std::vector<NodeId> readers;
   for (const ValueId id : graph.values.ids()) {
-    if (all[id].empty()) {
+    const Value& value = graph.values[id];
+    if (all[id].empty() || lowering.offloaded.contains(value.weight)) {
       continue;
     }
-    const Value& value = graph.values[id];
     const NodeId maker =
         lowering.operator_node(value.weight == kNone<WeightId> ? value.maker : graph.weights[value.weight].first_user);
     // A value belongs to one method, as do all its readers.

@@ -39,16 +39,22 @@ void check_options(const PipelineOptions& options, std::int64_t ranks) {
   }
 }
 
-/// The default limit on requests in flight: enough to keep all devices busy, as far as their spare memory allows.
-std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
-  const std::set<std::size_t> used = execution.used_devices();
-  std::int64_t count = requests_to_fill(plan, std::ssize(used));
+/// How many requests in flight the devices have room for.
+std::int64_t room_in_requests(const Plan& plan) {
+  std::int64_t count = kMostInFlight;
   for (const Plan::Device& device : plan.devices) {
     if (device.memory && device.waiting_bytes > 0) {
       const Bytes spare = std::max<Bytes>(*device.memory - device.reserve - device.peak_bytes, 0);
       count = std::min(count, plan.in_flight + (spare / device.waiting_bytes));
     }
   }
+  return count;
+}
+
+/// The default limit on requests in flight: enough to keep all devices busy, as far as their spare memory allows.
+std::int64_t in_flight_for(const Plan& plan, const ExecutionPlan& execution) {
+  const std::set<std::size_t> used = execution.used_devices();
+  const std::int64_t count = std::min(requests_to_fill(plan, std::ssize(used)), room_in_requests(plan));
   if (count < std::ssize(used)) {
     TORCH_WARN("the plan has room for ", count_of(count, "request"), " in flight, so not all of its ", used.size(),
                " devices can work at once\n  plan with in_flight set to ", used.size(), " or more");
@@ -186,6 +192,9 @@ void Engine::start_workers() {
     }
     for (const auto& [stage, device] : segment.inner_stages) {
       rule.helpers.push_back(device);
+    }
+    if (!loaded_->replicas[number].empty() && loaded_->replicas[number].front().lockstep) {
+      rule.together = room_in_requests(plan_);
     }
   }
   const bool has_cores =

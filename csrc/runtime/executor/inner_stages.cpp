@@ -3,16 +3,19 @@
 #include <ATen/ThreadLocalState.h>
 #include <ATen/core/builtin_function.h>
 #include <c10/core/StreamGuard.h>
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "ir/program.h"
 #include "ir/values.h"
 #include "runtime/executor/scheduler.h"
+#include "transform/stream/fetches.h"
 
 namespace cleave {
 namespace {
 
 /// Replaces `stack`, the stage's arguments, with its result. The work is ordered within the calling thread's streams.
-void run_inner_stage(jit::Function& stage, std::size_t worker, const Streams& streams, jit::Stack& stack) {
+void run_inner_stage(jit::GraphExecutor& stage, std::size_t worker, const Streams& streams, jit::Stack& stack) {
   const Streams own = Streams::current(c10::fmap(streams.all(), [](c10::Stream stream) { return stream.device(); }));
   const at::ThreadLocalState settings;
   const Events ready = own.record();
@@ -42,12 +45,15 @@ void run_inner_stage(jit::Function& stage, std::size_t worker, const Streams& st
 }  // namespace
 
 std::unique_ptr<jit::Function> handed_to_worker(jit::Function& stage, std::size_t worker, Streams streams) {
+  const std::shared_ptr<jit::Graph> code = inline_stages(*jit::toGraphFunction(stage).graph());
+  overlap_fetches(*code);
+  const auto executor = std::make_shared<jit::GraphExecutor>(code, stage.name());
   return std::make_unique<jit::BuiltinOpFunction>(
-      stage.qualname(), stage.getSchema(), [&stage, worker, streams = std::move(streams)](jit::Stack& stack) {
+      stage.qualname(), stage.getSchema(), [&stage, executor, worker, streams = std::move(streams)](jit::Stack& stack) {
         const auto first = stack.end() - static_cast<std::ptrdiff_t>(stage.num_inputs());
         jit::Stack own(std::make_move_iterator(first), std::make_move_iterator(stack.end()));
         stack.erase(first, stack.end());
-        run_inner_stage(stage, worker, streams, own);
+        run_inner_stage(*executor, worker, streams, own);
         stack.push_back(std::move(own.back()));
       });
 }

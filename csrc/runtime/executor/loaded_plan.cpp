@@ -5,6 +5,7 @@
 #include "frontend/machine.h"
 #include "runtime/executor/inner_stages.h"
 #include "transform/split/relocate.h"
+#include "transform/stream/fetches.h"
 
 namespace cleave {
 namespace {
@@ -107,7 +108,15 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
     }
     const jit::Stack fixed = c10::fmap(
         segment.inputs, [&](std::size_t slot) { return execution.slots[slot].fixed.value_or(c10::IValue()); });
-    replicas.push_back({std::make_shared<jit::GraphExecutor>(segment.graph, segment.stage), fixed, {}});
+    const std::shared_ptr<jit::Graph> code = plan.homes.empty() ? segment.graph : segment.graph->copy();
+    const bool fetches = !plan.homes.empty() && overlap_fetches(*code);
+    replicas.push_back({std::make_shared<jit::GraphExecutor>(code, segment.stage), fixed, {}});
+    if (fetches && segment.devices.size() == 1 && !segment.in_turn) {
+      std::vector<bool> is_fixed;
+      std::ranges::transform(segment.inputs, std::back_inserter(is_fixed),
+                             [&](std::size_t slot) { return execution.slots[slot].fixed.has_value(); });
+      replicas.back().lockstep = Lockstep::of(*code, is_fixed);
+    }
     for (std::size_t copy = 1; copy < segment.devices.size(); ++copy) {
       const c10::Device from = devices[segment.devices[0]];
       const c10::Device to = devices[segment.devices[copy]];

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
+#include "runtime/executor/lockstep.h"
 #include "runtime/executor/streams.h"
 #include "transform/pipeline/execution_plan.h"
 
@@ -14,6 +15,7 @@ struct LoadedPlan {
     std::shared_ptr<jit::GraphExecutor> executor;
     jit::Stack fixed;  ///< The segment's inputs: module attributes, with None for each per-request value.
     Streams streams;
+    std::shared_ptr<const Lockstep> lockstep{};  ///< If set, requests can run together and share the fetches.
   };
 
   /// What a segment sends to another rank whose segments wait for it.

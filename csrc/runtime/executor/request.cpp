@@ -63,20 +63,20 @@ Failure Request::gather(std::size_t segment, const Streams& streams, jit::Stack&
   return first;
 }
 
-void Request::execute(std::size_t segment, const LoadedPlan::Replica& replica, jit::Stack& stack) {
+void Request::execute(std::size_t segment, const Streams& streams, const std::function<void()>& code) {
   std::optional<at::ThreadLocalStateGuard> settings;
   if (settings_) {
     settings.emplace(*settings_);
   }
   const bool takes_gradients = loaded_->execution.takes_gradients;
   const at::AutoGradMode grad_mode(takes_gradients && grad_mode_);
-  const c10::MultiStreamGuard streams(replica.streams.all());
-  replica.executor->run(stack);
+  const c10::MultiStreamGuard current(streams.all());
+  code();
   if (takes_gradients) {
     grad_mode_ = at::GradMode::is_enabled();
   }
   if (loaded_->execution.segments[segment].in_turn) {
-    replica.streams.finish();  // The next request cannot wait on this one's events, so wait here.
+    streams.finish();  // The next request cannot wait on this one's events, so wait here.
   }
 }
 
@@ -105,16 +105,57 @@ std::map<std::int64_t, Message> Request::messages_of(std::size_t segment, const 
 }
 
 void Request::run(std::int64_t request, std::size_t segment, std::size_t replica) {
+  if (segment == 0) {
+    conclude(request, segment, callers_, std::move(arguments_), {}, nullptr);
+    return;
+  }
+  const LoadedPlan::Replica& own = loaded_->replicas[segment][replica];
+  jit::Stack stack = own.fixed;
+  Failure inherited;
+  std::exception_ptr error;
+  try {
+    inherited = gather(segment, own.streams, stack);
+    if (!inherited.error) {
+      execute(segment, own.streams, [&] { own.executor->run(stack); });
+    }
+  } catch (...) {
+    error = std::current_exception();
+  }
+  conclude(request, segment, own.streams, std::move(stack), inherited, error);
+}
+
+void Request::run_together(std::span<const std::pair<std::int64_t, Job*>> jobs, std::size_t segment) {
+  const LoadedPlan::Replica& own = loaded_->replicas[segment].front();
+  std::vector<jit::Stack> stacks(jobs.size(), own.fixed);
+  std::vector<Failure> inherited(jobs.size());
+  std::vector<Lockstep::Member> members;
+  for (std::size_t at = 0; at < jobs.size(); ++at) {
+    auto* const each = dynamic_cast<Request*>(jobs[at].second);
+    Lockstep::Member& member = members.emplace_back(Lockstep::Member{
+        &stacks[at], [&, each](const std::function<void()>& code) { each->execute(segment, own.streams, code); }});
+    try {
+      inherited[at] = each->gather(segment, own.streams, stacks[at]);
+      member.error = inherited[at].error;
+    } catch (...) {
+      member.error = std::current_exception();
+    }
+  }
+  own.lockstep->run(members);
+  for (std::size_t at = 0; at < jobs.size(); ++at) {
+    dynamic_cast<Request&>(*jobs[at].second)
+        .conclude(jobs[at].first, segment, own.streams, std::move(stacks[at]), inherited[at],
+                  inherited[at].error ? nullptr : members[at].error);
+  }
+}
+
+void Request::conclude(std::int64_t request, std::size_t segment, const Streams& streams, jit::Stack stack,
+                       Failure inherited, const std::exception_ptr& error) {
   const bool is_exit = segment + 1 == outcomes_.size();
-  const LoadedPlan::Replica* const own = segment == 0 ? nullptr : &loaded_->replicas[segment][replica];
-  const Streams& streams = own == nullptr ? callers_ : own->streams;
-  jit::Stack stack = own == nullptr ? std::move(arguments_) : jit::Stack(own->fixed);
-  Outcome outcome;
+  Outcome outcome{std::move(inherited)};
   std::map<std::int64_t, Message> messages;
   try {
-    outcome.failure = own == nullptr ? Failure() : gather(segment, streams, stack);
-    if (own != nullptr && !outcome.failure.error) {
-      execute(segment, *own, stack);
+    if (error) {
+      std::rethrow_exception(error);
     }
     if (!outcome.failure.error && (is_exit || !loaded_->deliveries[segment].empty())) {
       const c10::MultiStreamGuard current(streams.all());

@@ -29,6 +29,7 @@ class Request final : public Job {
   Request(std::shared_ptr<const LoadedPlan> loaded, Send post);
 
   void run(std::int64_t request, std::size_t segment, std::size_t replica) override;
+  void run_together(std::span<const std::pair<std::int64_t, Job*>> jobs, std::size_t segment) override;
   void cancel(const std::exception_ptr& error) override;
   [[nodiscard]] std::exception_ptr fatal_error() override;
 
@@ -43,7 +44,11 @@ class Request final : public Job {
 
   /// Puts the segment's inputs on `stack`; `streams` wait for its predecessors. Returns their earliest failure, if any.
   Failure gather(std::size_t segment, const Streams& streams, jit::Stack& stack);
-  void execute(std::size_t segment, const LoadedPlan::Replica& replica, jit::Stack& stack);
+  /// Runs some of a segment's code under this request's settings.
+  void execute(std::size_t segment, const Streams& streams, const std::function<void()>& code);
+  /// Hands on the outputs of a segment, which are on `stack`, or else the failure that it inherited or its `error`.
+  void conclude(std::int64_t request, std::size_t segment, const Streams& streams, jit::Stack stack, Failure inherited,
+                const std::exception_ptr& error);
   [[nodiscard]] std::map<std::int64_t, Message> messages_of(std::size_t segment, const jit::Stack& outputs) const;
   void keep(std::size_t slot, c10::IValue& value);
   void answer(c10::IValue result, const std::exception_ptr& error);

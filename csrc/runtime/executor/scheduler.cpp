@@ -20,6 +20,9 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kBetweenInterrupts{50};
 constexpr std::size_t kMostLaps = 4096;
 constexpr int kLooksInATimeout = 10;
+/// A worker waits for further requests to run together for this share of the segment's last run, or at first this long.
+constexpr double kShareSpentGathering = 1.0 / 32;
+constexpr Duration kFirstGathering{0.002};
 
 std::exception_ptr closed() {
   return std::make_exception_ptr(Error("the pipeline is closed\n  make a new one"));
@@ -52,6 +55,7 @@ struct Scheduler::State {
     std::condition_variable wake;
     std::optional<std::size_t> running;
     Clock::time_point since;
+    Duration gathering = kFirstGathering;
   };
 
   /// What this thread runs, if it is a worker.
@@ -175,6 +179,71 @@ struct Scheduler::State {
     }
   }
 
+  /// The requests that join `first` in a segment, with `first` itself. They leave the worker's queue.
+  std::vector<std::int64_t> gather(Worker& worker, Turn first, std::unique_lock<std::mutex>& lock) {
+    std::vector<std::int64_t> numbers{first.first};
+    const std::size_t most = std::min<std::size_t>(rules[first.second].together, in_flight);
+    if (most > 1) {
+      worker.wake.wait_for(lock, worker.gathering, [&] {
+        for (auto each = worker.ready.begin(); each != worker.ready.end() && numbers.size() < most;) {
+          const bool joins = each->first.second == first.second && each->second == nullptr;
+          if (joins) {
+            numbers.push_back(each->first.first);
+          }
+          each = joins ? worker.ready.erase(each) : std::next(each);
+        }
+        return stopped || numbers.size() == most;
+      });
+    }
+    return stopped ? std::vector<std::int64_t>() : numbers;
+  }
+
+  void run_segment(Worker& worker, Turn first, std::unique_lock<std::mutex>& lock) {
+    const std::size_t segment = first.second;
+    const std::size_t replica = replica_of(first.first, segment);
+    std::vector<std::shared_ptr<Job>> held;
+    std::vector<std::pair<std::int64_t, Job*>> jobs;
+    Counters& own = counters[segment][replica];
+    for (const std::int64_t request : gather(worker, first, lock)) {
+      jobs.emplace_back(request, held.emplace_back(requests.at(request).job).get());
+      --own.queued;
+    }
+    current = {this, &worker, first};
+    worker.since = Clock::now();
+    lock.unlock();
+    if (jobs.size() == 1) {
+      held.front()->run(first.first, segment, replica);
+    } else if (!jobs.empty()) {
+      held.front()->run_together(jobs, segment);
+    }
+    for (const std::shared_ptr<Job>& job : held) {
+      if (const std::exception_ptr error = job->fatal_error()) {
+        stop(error, /*is_fault=*/true);
+      }
+    }
+    lock.lock();
+    const Clock::time_point now = Clock::now();
+    own.busy += now - worker.since;
+    if (rules[segment].together > 1) {
+      worker.gathering = (now - worker.since) * kShareSpentGathering;
+    }
+    worker.running.reset();
+    for (const auto& [request, job] : jobs) {
+      latest_runs.push_back({request, segment, replica, worker.since - started, now - started});
+      if (latest_runs.size() > kMostLaps) {
+        latest_runs.pop_front();
+      }
+      ++own.requests;
+      complete(request, segment);
+    }
+    if (stopped) {
+      changed.notify_all();
+    }
+    lock.unlock();
+    held.clear();
+    lock.lock();
+  }
+
   void work(Worker& worker) {
     std::unique_lock lock(mutex);
     while (true) {
@@ -183,39 +252,14 @@ struct Scheduler::State {
         return;
       }
       const auto [next_turn, errand] = *worker.ready.begin();
-      const auto [request, segment] = next_turn;
       worker.ready.erase(worker.ready.begin());
-      worker.running = segment;
+      worker.running = next_turn.second;
       worker.since = Clock::now();
-      if (errand != nullptr) {
+      if (errand == nullptr) {
+        run_segment(worker, next_turn, lock);
+      } else {
         run_errand(worker, *errand, lock);
-        continue;
       }
-      current = {this, &worker, next_turn};
-      std::shared_ptr<Job> job = requests.at(request).job;
-      Counters& own = counters[segment][replica_of(request, segment)];
-      --own.queued;
-      lock.unlock();
-      job->run(request, segment, replica_of(request, segment));
-      if (const std::exception_ptr error = job->fatal_error()) {
-        stop(error, /*is_fault=*/true);
-      }
-      lock.lock();
-      const Clock::time_point now = Clock::now();
-      own.busy += now - worker.since;
-      latest_runs.push_back({request, segment, replica_of(request, segment), worker.since - started, now - started});
-      if (latest_runs.size() > kMostLaps) {
-        latest_runs.pop_front();
-      }
-      ++own.requests;
-      worker.running.reset();
-      complete(request, segment);
-      if (stopped) {
-        changed.notify_all();
-      }
-      lock.unlock();
-      job.reset();
-      lock.lock();
     }
   }
 

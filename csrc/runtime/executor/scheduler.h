@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct SegmentRule {
   /// If set, the segment waits until the previous request has run all its `in_turn` segments. These must form a chain.
   bool in_turn = false;
   std::vector<std::size_t> helpers{};  ///< The workers that it may hand work to, with `Scheduler::run_on`.
+  /// The most requests that its one worker takes at once, for `Job::run_together`. It waits a moment for that many.
+  std::size_t together = 1;
 };
 
 /// One request's work. Segments that do not follow one another may run at once, and `cancel` may come at any time.
@@ -32,6 +35,12 @@ class Job : Immovable {
 
   /// Runs one segment, and must not throw. `replica` is the worker's index in the segment's `SegmentRule::workers`.
   virtual void run(std::int64_t request, std::size_t segment, std::size_t replica) = 0;
+  /// Runs one segment for several jobs, each with its request's number. The first of them gets this call.
+  virtual void run_together(std::span<const std::pair<std::int64_t, Job*>> jobs, std::size_t segment) {
+    for (const auto& [request, job] : jobs) {
+      job->run(request, segment, 0);
+    }
+  }
   virtual void cancel(const std::exception_ptr& error) = 0;
 
   /// An error after which no request can succeed, or null. The scheduler asks after each segment, and stops if need be.

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "ir/values.h"
-#include "planner/resolve.h"
+#include "plan/modules.h"
 #include "support/fail.h"
 #include "transform/accelerate/accelerate.h"
 

@@ -19,18 +19,30 @@ Json name_for(const Plan::Device& device) {
                                 : Json(parse_integer(device.device.substr(device.device.find(':') + 1)).value_or(0));
 }
 
-/// Each tensor's path, with its device's index in the plan. An unused tensor goes with the tensor before it.
+std::string_view module_around(std::string_view path) {
+  const std::size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string::npos ? 0 : dot);
+}
+
+/// Each tensor's path, with its device's index in the plan, or the number of devices for the model's file. An unused
+/// tensor goes with the tensor before it. accelerate offloads whole modules, so the rest of one follows any such
+/// tensor.
 std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Module& module, const Plan& plan,
                                                                   const Analysis& analysis) {
-  const Homes weight_homes = layout_of(plan, analysis, /*needs_devices=*/false).placement.home;
+  const Placement placement = layout_of(plan, analysis, /*needs_devices=*/false).placement;
+  std::map<std::string, std::size_t, std::less<>> offloaded;  // By module.
   std::vector<std::pair<std::string, std::size_t>> homes;
   std::size_t first = kUnused;
   for (const jit::NameValue& attribute : module.named_attributes()) {
     if (attribute.value.isTensor() && attribute.value.toTensor().defined() && is_plain(attribute.value.toTensor())) {
       const auto weight = analysis.weight_of.find(attribute.value.toTensor().storage().unsafeGetStorageImpl());
-      const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : weight_homes[weight->second];
+      const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : placement.home[weight->second];
       const std::size_t previous = homes.empty() ? kUnused : homes.back().second;
       homes.emplace_back(attribute.name, index(home) < plan.devices.size() ? index(home) : previous);
+      if (home != kNone<DeviceId> && placement.offloaded.contains(weight->second)) {
+        std::size_t& farthest = offloaded[std::string(module_around(attribute.name))];
+        farthest = std::max(farthest, placement.in_file.contains(weight->second) ? plan.devices.size() : index(home));
+      }
       if (first == kUnused) {
         first = homes.back().second;
       }
@@ -42,7 +54,9 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
         "freezing");
   }
   for (auto& home : homes) {
-    if (home.second == kUnused) {
+    if (const auto found = offloaded.find(module_around(home.first)); found != offloaded.end()) {
+      home.second = found->second;
+    } else if (home.second == kUnused) {
       home.second = first;
     }
   }
@@ -68,15 +82,15 @@ std::string export_to_accelerate(const jit::Module& module, const Plan& plan, co
   const std::vector<std::pair<std::string, std::size_t>> homes = homes_of_tensors(module, plan, planned);
   std::vector<Leaf> leaves;
   for (const auto& [path, device] : homes) {
-    const std::size_t dot = path.rfind('.');
-    leaves.emplace_back(std::string_view(path).substr(0, dot == std::string::npos ? 0 : dot), path, device);
+    leaves.emplace_back(module_around(path), path, device);
   }
   const bool is_whole = std::ranges::count(leaves, leaves.front().label, &Leaf::label) == std::ssize(leaves);
   std::vector<std::pair<std::string, Json>> entries;
   std::vector<std::pair<std::string, std::string>> texts;
   for (const auto& [path, device] : is_whole ? Cover{{"", leaves.front().label}} : cover(leaves)) {
-    entries.emplace_back(path, name_for(plan.devices[device]));
-    texts.emplace_back(path, plan.devices[device].device);
+    const bool in_file = device == plan.devices.size();
+    entries.emplace_back(path, in_file ? Json(kDisk) : name_for(plan.devices[device]));
+    texts.emplace_back(path, in_file ? "cpu" : plan.devices[device].device);
   }
   check_accelerate_can_run(original, texts);
   return format_json({{"device_map", object_of(std::move(entries))}, {"max_memory", limits}});

@@ -8,31 +8,15 @@
 #include <set>
 
 #include "alias/operators.h"
-#include "ir/inline_calls.h"
 #include "ir/outline.h"
 #include "ir/values.h"
 #include "support/fail.h"
+#include "transform/stream/fetches.h"
 
 namespace cleave {
 namespace {
 
 using Nodes = std::vector<jit::Node*>;
-
-/// Removes tuples that are built only to be unpacked: they would make a stage's results look like aliases.
-void bypass_tuples(jit::Graph& graph) {
-  for (jit::Node* node : all_nodes(graph)) {
-    if (node->kind() == prim::TupleUnpack && node->input()->node()->kind() == prim::TupleConstruct) {
-      jit::Node* tuple = node->input()->node();
-      for (std::size_t i = 0; i < node->outputs().size(); ++i) {
-        node->output(i)->replaceAllUsesWith(tuple->input(i));
-      }
-      node->destroy();
-      if (!tuple->hasUses()) {
-        tuple->destroy();
-      }
-    }
-  }
-}
 
 class Cutter {
  public:
@@ -126,8 +110,7 @@ class Cutter {
 
   void add_segment(const Nodes& nodes, const std::vector<jit::Value*>& results) {
     const Outline outline = copy_out(nodes, results);
-    jit::Graph& body = *execution_.bodies.emplace_back(inline_calls(*outline.graph, {}).graph);
-    bypass_tuples(body);
+    jit::Graph& body = *execution_.bodies.emplace_back(inline_stages(*outline.graph));
     std::vector<std::size_t> argument_slots;
     for (std::size_t i = 0; i < outline.arguments.size(); ++i) {
       jit::Value* const argument = outline.arguments[i];

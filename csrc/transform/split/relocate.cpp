@@ -2,6 +2,7 @@
 
 #include "support/fail.h"
 #include "support/interrupt.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -18,13 +19,28 @@ class LabelledTensor final : public c10::TensorImpl {
 
 }  // namespace
 
-Relocator::Relocator(Relocation how)
-    : how_(how), mover_([this](const at::Tensor& bytes) {
-        return how_ == Relocation::kLabel ? bytes.cpu()
-                                          : bytes.to(target_, at::kByte, false, /*copy=*/how_ == Relocation::kCopy);
-      }) {}
+Relocator::Relocator(Relocation how, bool spares_pages)
+    : how_(how), mover_([this](const at::Tensor& bytes) { return move(bytes); }) {
+  if (spares_pages) {
+    ranges_.emplace();
+  }
+}
 
-at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
+at::Tensor Relocator::move(const at::Tensor& bytes) {
+  if (how_ == Relocation::kLabel) {
+    return bytes.cpu();
+  }
+  if (how_ == Relocation::kShare && target_.is_cpu() && file_range_of(bytes) != nullptr) {
+    return bytes;
+  }
+  if (const std::optional<at::Tensor> mapped = ranges_ ? map_again(bytes, *ranges_) : std::nullopt) {
+    return in_file_ ? *mapped : mapped->to(target_, at::kByte, /*non_blocking=*/false, /*copy=*/true);
+  }
+  without_file_ += in_file_ ? bytes.numel() : 0;
+  return bytes.to(target_, at::kByte, /*non_blocking=*/false, /*copy=*/how_ == Relocation::kCopy);
+}
+
+at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device, bool in_file) {
   check_interrupt();
   if (how_ == Relocation::kLabel || !device.is_meta()) {
     require_data(tensor);
@@ -33,6 +49,7 @@ at::Tensor Relocator::operator()(const at::Tensor& tensor, c10::Device device) {
     return how_ == Relocation::kLabel ? tensor : tensor.detach().clone().set_requires_grad(tensor.requires_grad());
   }
   target_ = device;
+  in_file_ = in_file;
   const at::Tensor moved = mover_(tensor);
   const at::Tensor result = how_ == Relocation::kLabel ? claim_device(moved, label_of(device)) : moved;
   return result.set_requires_grad(tensor.requires_grad());

@@ -4,6 +4,7 @@
 
 #include "ir/values.h"
 #include "support/immovable.h"
+#include "support/mapped_ranges.h"
 
 namespace cleave {
 
@@ -19,14 +20,23 @@ enum class Relocation : std::uint8_t {
 /// Puts tensors on devices storage by storage, so that views and tied weights stay so.
 class Relocator : Immovable {
  public:
-  explicit Relocator(Relocation how);
+  /// With `spares_pages`, a tensor in a mapped file is read without making that mapping resident.
+  explicit Relocator(Relocation how, bool spares_pages = false);
 
-  /// All tensors of one storage must be given the same device.
-  at::Tensor operator()(const at::Tensor& tensor, c10::Device device);
+  /// All tensors of one storage must be given the same device. One that is to stay `in_file` needs `spares_pages`.
+  at::Tensor operator()(const at::Tensor& tensor, c10::Device device, bool in_file = false);
+
+  /// The bytes of the tensors that were to stay in a file, and have none.
+  [[nodiscard]] Bytes bytes_without_file() const { return without_file_; }
 
  private:
+  at::Tensor move(const at::Tensor& bytes);
+
   Relocation how_;
+  std::optional<MappedRanges> ranges_;
   c10::Device target_ = c10::kCPU;
+  bool in_file_ = false;
+  Bytes without_file_ = 0;
   StorageMover mover_;
 };
 

@@ -13,6 +13,8 @@
 #include "support/fail.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
+#include "transform/stream/fetches.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -26,11 +28,13 @@ class Rewriter {
  public:
   Rewriter(const jit::Module& module, const Analysis& analysis, const Layout& layout, Relocation relocation)
       : module_(module),
+        planned_(analysis),
         layout_(layout),
-        relocator_(relocation),
+        relocator_(relocation, /*spares_pages=*/!layout.placement.in_file.empty()),
         copy_([this](const at::Tensor& tensor) {
           const DeviceId device = device_of(tensor);
-          return relocator_(tensor, device == kNone<DeviceId> ? tensor.device() : layout_.devices[device]);
+          return relocator_(tensor, device == kNone<DeviceId> ? tensor.device() : layout_.devices[device],
+                            is_in_file(tensor));
         }),
         rebound_(rebound_attributes(module)),
         device_anchors_(layout.devices.size()) {
@@ -39,6 +43,9 @@ class Rewriter {
     }
     clone_ = clone_module_type(module, copy_);
     find_anchors(module, {});
+    if (!layout.placement.offloaded.empty()) {
+      fetch_ = &define_fetch(*clone_._ivalue()->compilation_unit());
+    }
   }
 
   jit::Module run(const Analysis& analysis) && {
@@ -48,7 +55,7 @@ class Rewriter {
       if (planned != analysis.methods.end()) {
         reorder(analysis, *planned, layout_.placement.order);
         const auto [prologue_end, trailers] =
-            place(analysis, *planned, layout_.placement.device, layout_.placement.early);
+            place(analysis, *planned, {layout_.placement.device, layout_.placement.early, layout_.placement.fetches});
         outline_stages(analysis, *planned, layout_.stages, prologue_end, trailers,
                        *clone_._ivalue()->compilation_unit());
         finish(*function, *planned);
@@ -56,15 +63,42 @@ class Rewriter {
       }
       const Analysis other = analyze({prepare(module_, *function)}, {});
       reorder(other, other.methods[0], other.graph.top_level);
-      place(other, other.methods[0], follow_weights(other), {});
+      const Labels labels = follow_weights(other);
+      place(other, other.methods[0], {labels});
       finish(*function, other.methods[0]);
     }
     add_properties(clone_, module_);
     mark_as_split(clone_);
+    check_room_without_file(relocator_, layout_.spare_on_host);
+    if (fetch_ != nullptr) {
+      list_weights_in_file();
+    }
     return clone_;
   }
 
  private:
+  [[nodiscard]] bool is_in_file(const c10::IValue& value) const {
+    return !layout_.placement.in_file.empty() && holds_any(value, planned_, layout_.placement.in_file);
+  }
+
+  /// Tells `load` which weights to leave in the split's own file.
+  void list_weights_in_file() {
+    c10::List<std::string> paths;
+    for (const jit::NameValue& attribute : module_.named_attributes()) {
+      if (!attribute.value.isModule() && is_in_file(attribute.value)) {
+        paths.push_back(attribute.name);
+      }
+    }
+    for (std::size_t number = 0; number < constants_.size(); ++number) {
+      if (is_in_file(constants_[number])) {
+        paths.push_back(name_of_constant(number));
+      }
+    }
+    clone_.register_attribute(kInFileAttribute, c10::ListType::ofStrings(), paths);
+  }
+
+  static std::string name_of_constant(std::size_t number) { return fmt::format("_cleave_constant_{}", number); }
+
   [[nodiscard]] DeviceId device_of(const at::Tensor& tensor) const {
     const auto found = homes_.find(is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr);
     return found == homes_.end() ? kNone<DeviceId> : found->second;
@@ -118,8 +152,7 @@ class Rewriter {
   }
 
   /// Inserts a method's transfers. Returns the end of the prologue that defines its device anchors, and the trailers.
-  std::pair<const jit::Node*, Trailers> place(const Analysis& analysis, const MethodAnalysis& method,
-                                              const Labels& labels, const std::set<EarlySend>& early) {
+  std::pair<const jit::Node*, Trailers> place(const Analysis& analysis, const MethodAnalysis& method, Moves moves) {
     jit::Graph& graph = *method.program.graph;
     graph.inputs()[0]->setType(clone_.type());
     DeviceAnchors anchors(analysis, method, [&](DeviceId device) {
@@ -130,12 +163,21 @@ class Rewriter {
       return anchor;
     });
     for (const auto& [value, attribute] : method.program.attributes) {
-      if (registered_.contains(attribute.path) && device_of(attribute.value) != kNone<DeviceId>) {
+      if (registered_.contains(attribute.path) && device_of(attribute.value) != kNone<DeviceId> &&
+          !is_in_file(attribute.value)) {
         anchors.settle(value, device_of(attribute.value));
       }
     }
     const std::vector<std::pair<jit::Value*, jit::Value*>> hoisted = hoist_constants(method, anchors);
-    Trailers trailers = insert_transfers(analysis, method, labels, early, anchors);
+    if (fetch_ != nullptr) {
+      moves.is_offloaded = [&](const c10::IValue& value) {
+        return holds_any(value, planned_, layout_.placement.offloaded);
+      };
+      moves.emit_fetch = [&](jit::Value* weight, jit::Value* device) {
+        return emit_fetch_call(*fetch_, weight, device);
+      };
+    }
+    Trailers trailers = insert_transfers(analysis, method, moves, anchors);
     for (const auto& [constant, attribute] : hoisted) {
       constant->replaceAllUsesWith(attribute);
     }
@@ -160,11 +202,12 @@ class Rewriter {
     jit::Node* const top = graph.nodes().front();
     for (jit::Value* constant : constants) {
       const c10::IValue value = constants_.emplace_back(jit::toIValue(constant).value_or(c10::IValue()));
-      const std::string name = fmt::format("_cleave_constant_{}", constants_.size() - 1);
+      const std::string name = name_of_constant(constants_.size() - 1);
       clone_.register_attribute(name, c10::unshapedType(constant->type()), copy_(value));
       jit::Node* read = graph.createGetAttr(graph.inputs()[0], name)->insertBefore(insertions.before(top));
       hoisted.emplace_back(constant, read->output());
-      if (const DeviceId device = device_of(value); device != kNone<DeviceId> && !device_anchors_[device].registered) {
+      if (const DeviceId device = device_of(value);
+          device != kNone<DeviceId> && !device_anchors_[device].registered && !is_in_file(value)) {
         anchors.settle(constant, device);
       }
     }
@@ -194,6 +237,7 @@ class Rewriter {
   };
 
   const jit::Module& module_;
+  const Analysis& planned_;
   const Layout& layout_;
   Relocator relocator_;
   DeepCopy copy_;
@@ -203,6 +247,7 @@ class Rewriter {
   IdVector<DeviceId, Anchor> device_anchors_;
   std::vector<c10::IValue> constants_;  ///< Kept alive, as `copy_` and `relocator_` remember them by address.
   jit::Module clone_;
+  jit::Function* fetch_ = nullptr;  ///< Null if no weight is offloaded.
 };
 
 }  // namespace

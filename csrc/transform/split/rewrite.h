@@ -15,10 +15,20 @@ struct Layout {
   Placement placement;
   std::vector<Stage> stages;
   IdVector<DeviceId, c10::Device> devices;
+  Bytes spare_on_host = kUnlimited;  ///< For weights that were to stay in the model's file, and have none.
 };
 
 /// Resolves a plan's names, and verifies it. With `needs_devices`, its devices must be present.
 Layout layout_of(const Plan& plan, const Analysis& analysis, bool needs_devices);
+
+/// What the host of a plan with weights in a file has to spare.
+Bytes spare_on_host(const Plan& plan);
+
+/// Throws if the weights that could not stay in a file need more than `spare` of the host.
+void check_room_without_file(const Relocator& relocator, Bytes spare);
+
+/// Whether a value holds any of these weights.
+bool holds_any(const c10::IValue& value, const Analysis& analysis, const Offloaded& weights);
 
 /// The attribute in which a split module carries its plan, so that every way of saving keeps it.
 inline constexpr const char* kPlanAttribute = "_cleave_plan";

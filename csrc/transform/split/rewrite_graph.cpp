@@ -6,6 +6,7 @@
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
 #include "transform/split/weight_cache.h"
+#include "transform/stream/fetches.h"
 
 namespace cleave {
 
@@ -34,8 +35,13 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
       weights.emplace_back(source.copyable, device);
     }
   }
-  const Trailers trailers =
-      insert_transfers(consumed, method, layout.placement.device, layout.placement.early, anchors);
+  Moves moves{layout.placement.device, layout.placement.early, layout.placement.fetches, {}, emit_inlined_fetch};
+  if (!layout.placement.offloaded.empty()) {
+    moves.is_offloaded = [&](const c10::IValue& value) {
+      return holds_any(value, consumed, layout.placement.offloaded);
+    };
+  }
+  const Trailers trailers = insert_transfers(consumed, method, moves, anchors);
   Insertions insertions;
   for (const auto& [weight, device] : weights) {
     const jit::WithInsertPoint guard(insertions.before(anchors.prologue_end()));
@@ -43,6 +49,7 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
     weight->replaceAllUsesAfterNodeWith(copy->node(), copy);
   }
   insertions.finish();
+  overlap_fetches(graph);
 
   outline_stages(consumed, method, layout.stages, anchors.prologue_end(), trailers, unit);
   jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.

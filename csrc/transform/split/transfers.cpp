@@ -11,14 +11,8 @@ namespace {
 
 class TransferInserter {
  public:
-  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                   const std::set<EarlySend>& early, DeviceAnchors& anchors)
-      : analysis_(analysis),
-        method_(method),
-        labels_(labels),
-        early_(early),
-        anchors_(anchors),
-        graph_(*method.program.graph) {
+  TransferInserter(const Analysis& analysis, const MethodAnalysis& method, const Moves& moves, DeviceAnchors& anchors)
+      : analysis_(analysis), method_(method), moves_(moves), anchors_(anchors), graph_(*method.program.graph) {
     places_[anchors.caller()] = anchors.caller();
   }
 
@@ -113,7 +107,7 @@ class TransferInserter {
   void place_operator(jit::Node* node, const Effect& effect) {
     const TaskId task = analysis_.task_of.at(node);
     const bool on_caller = analysis_.graph.tasks[task].on_caller;
-    jit::Value* const planned = on_caller ? anchors_.caller() : anchors_.anchor(labels_[task]);
+    jit::Value* const planned = on_caller ? anchors_.caller() : anchors_.anchor(moves_.labels[task]);
     const jit::WithInsertPoint guard(start_of(node));
     jit::Value* const anchor = anchor_for(effect, planned);
     bool on_anchor = returns_on_its_device(node) && !effect.on_caller;
@@ -155,7 +149,44 @@ class TransferInserter {
     }
   }
 
+  /// The contents of an attribute or a constant.
+  [[nodiscard]] std::optional<c10::IValue> fixed_contents(const jit::Value* value) const {
+    const auto attribute = method_.program.attributes.find(value);
+    return attribute == method_.program.attributes.end() ? jit::toIValue(value)
+                                                         : std::optional(attribute->second.value);
+  }
+
+  /// Whether a value holds an offloaded weight, or may get one from a container or a branch.
+  [[nodiscard]] bool may_be_offloaded(const jit::Value* value) const {
+    if (!moves_.is_offloaded || method_.aliases.has_data_writers(value)) {
+      return false;
+    }
+    if (const std::optional<c10::IValue> contents = fixed_contents(value)) {
+      return moves_.is_offloaded(*contents);
+    }
+    const auto maker = method_.effects.of.find(value->node());
+    return value->node() != graph_.param_node() && method_.aliases.is_external(value) &&
+           (maker == method_.effects.of.end() || maker->second.kind != TaskKind::kCompute);
+  }
+
+  /// The node before which a value is sent to `user`. For a weight, the plan may name an earlier one.
+  jit::Node* point_for(jit::Value* value, jit::Node* user) const {
+    const auto fetch = moves_.fetches.find(analysis_.task_of.at(user));
+    if (fetch != moves_.fetches.end() && fixed_contents(value) && may_be_offloaded(value)) {
+      jit::Node* const start = analysis_.nodes[fetch->second.start];
+      if (start != nullptr && start->owningBlock() == user->owningBlock() && start->isBefore(user) &&
+          value->node()->isBefore(start) && copy_holds(method_, value, start, user)) {
+        return start;
+      }
+    }
+    return transfer_point(method_, value, user);
+  }
+
   jit::Value* move(jit::Value* value, jit::Value* anchor) const {
+    if (may_be_offloaded(value)) {
+      jit::Value* const device = emit_device_of(anchor);
+      return emit_map(value, [&](jit::Value* weight) { return moves_.emit_fetch(weight, device); });
+    }
     const bool must_be_fresh = (method_.aliases.is_loop_carried(value) && method_.aliases.has_data_writers(value)) ||
                                !method_.copies.autograd_events.empty();
     jit::Value* moved = (must_be_fresh ? emit_fresh_move : emit_move)(value, emit_device_of(anchor));
@@ -187,7 +218,7 @@ class TransferInserter {
         copies.push_back({move(value, anchor), value->node()});
         last = copies.back().value->node();
       } else {
-        jit::Node* point = transfer_point(method_, value, user);
+        jit::Node* point = point_for(value, user);
         const jit::WithInsertPoint guard(insertions_.before(start_of(point)));
         copies.push_back({move(value, anchor), point});
       }
@@ -198,7 +229,8 @@ class TransferInserter {
   /// Whether the plan sends a value to `user` as soon as it is made, and that copy is sure to stay up to date.
   [[nodiscard]] bool is_sent_early(const jit::Value* value, const jit::Node* user) const {
     const auto maker = analysis_.task_of.find(value->node());
-    if (maker == analysis_.task_of.end() || !early_.contains({maker->second, labels_[analysis_.task_of.at(user)]})) {
+    if (maker == analysis_.task_of.end() ||
+        !moves_.early.contains({maker->second, moves_.labels[analysis_.task_of.at(user)]})) {
       return false;
     }
     const Effect& effect = method_.effects.of.at(value->node());
@@ -331,8 +363,7 @@ class TransferInserter {
 
   const Analysis& analysis_;
   const MethodAnalysis& method_;
-  const Labels& labels_;
-  const std::set<EarlySend>& early_;
+  const Moves& moves_;
   DeviceAnchors& anchors_;
   jit::Graph& graph_;
   std::unordered_map<const jit::Value*, jit::Value*> places_;
@@ -376,9 +407,9 @@ jit::Value* DeviceAnchors::anchor_of(const jit::Value* weight) {
   return found == weights_.end() ? nullptr : anchor(found->second);
 }
 
-Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                          const std::set<EarlySend>& early, DeviceAnchors& anchors) {
-  return TransferInserter(analysis, method, labels, early, anchors).run();
+Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Moves& moves,
+                          DeviceAnchors& anchors) {
+  return TransferInserter(analysis, method, moves, anchors).run();
 }
 
 }  // namespace cleave

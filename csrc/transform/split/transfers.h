@@ -38,15 +38,25 @@ class DeviceAnchors {
   std::unordered_map<const jit::Value*, DeviceId> weights_;
 };
 
+/// What `insert_transfers` needs of a placement.
+struct Moves {
+  const Labels& labels;
+  std::set<EarlySend> early{};
+  std::map<TaskId, Fetch> fetches{};
+  /// Whether an attribute or a constant holds an offloaded weight. Empty if none does.
+  std::function<bool(const c10::IValue&)> is_offloaded{};
+  std::function<jit::Value*(jit::Value* weight, jit::Value* device)> emit_fetch{};
+};
+
 /// Makes each operator of a method run on its device, by moving its inputs there and replacing its device arguments,
 /// and moves the results to the caller. A value is sent to a device once, unless it is written to in between.
 ///
 /// An operator that needs a tensor's own storage runs wherever that tensor is. So any labels give the original's
 /// results; the planner's constraints only make that place the planned one.
 ///
-/// Transfers stand before their readers, except those in `early`, which follow their makers.
-Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Labels& labels,
-                          const std::set<EarlySend>& early, DeviceAnchors& anchors);
+/// Transfers stand before their readers, except those in `early`, which follow their makers, and fetches.
+Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Moves& moves,
+                          DeviceAnchors& anchors);
 
 /// Like `emit_move`, but tensors of `value` that share a storage also share one on `device`. The code is plain
 /// TorchScript, so the split still loads without Cleave.

@@ -7,6 +7,9 @@ const deviceOf = (stage) => plan.devices[stage.device] ?? UNKNOWN;
 const nodes = plan.nodes.map(([name, module, stage, start, time, weights, memory, reason]) => (
   { name, module, stage: plan.stages[stage], start, time, weights, memory, why: plan.reasons[reason] }));
 
+const fetches = plan.fetches.map(([node, size, start, end, wait, homes]) => (
+  { node: nodes[node], size, start, end, wait, homes }));
+
 function fill(element, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) {
     key.startsWith("on") ? element.addEventListener(key.slice(2), value) : element.setAttribute(key, value);
@@ -44,7 +47,9 @@ function drawBars() {
       html("span", {}, html("i", { class: "key", style: `background:${device.colour}` }), device.label),
       html("div", { class: device.capacity ? "bar" : "bar open" }, ...Object.entries(parts).map(([kind, size]) =>
         html("div", { class: kind, style: `width:${(100 * size) / whole}%`, title: `${kind} ${bytes(size)}` }))),
-      html("span", {}, bytes(device.peak) + (device.capacity ? ` of ${bytes(whole)}, ${share}` : ", no limit")));
+      html("span", {}, bytes(device.peak) + (device.capacity ? ` of ${bytes(whole)}, ${share}` : ", no limit")
+        + (device.streamed ? `; streams ${bytes(device.streamed)}` : "")
+        + (device.in_file ? `; ${bytes(device.in_file)} in the file` : "")));
   }
 }
 
@@ -137,15 +142,25 @@ function timeChart(id, row) {
 }
 
 function drawSchedule() {
-  const [picture, x] = timeChart("schedule", 30);
+  const row = fetches.length ? 42 : 30;
+  const [picture, x] = timeChart("schedule", row);
   const working = new Map();
   nodes.forEach((node) => working.has(node.stage) || working.set(node.stage, node.start));
   for (const stage of plan.stages) {
-    const [y, colour, end] = [30 * laneOf(stage) + 2, deviceOf(stage).colour, x(stage.start + stage.time)];
+    const [y, colour, end] = [row * laneOf(stage) + 2, deviceOf(stage).colour, x(stage.start + stage.time)];
     const from = (start, opacity) => svg("rect", { x: start, y, width: Math.max(end - start, 1), height: 24, fill: colour, opacity });
     const fits = end - x(stage.start) > 8 * stage.name.length;
     picture.append(choosable(stage, from(x(stage.start), 0.4), from(x(working.get(stage) ?? stage.start), 1),
       svg("text", { x: x(stage.start) + 5, y: y + 16 }, fits ? stage.name : "")));
+  }
+  for (const { node, size, start, end, wait, homes } of fetches) {
+    const y = row * laneOf(node.stage) + 2;
+    const from = homes.length ? ` from ${homes.join(" and ")}` : "";
+    const bar = (left, right, more) => svg("rect", { x: x(left), width: Math.max(x(right) - x(left) - 0.5, 0.5), ...more });
+    picture.append(svg("g", { class: "fetch" },
+      svg("title", {}, `${node.name} fetches ${bytes(size)}${from}, and waits ${seconds(wait)}`),
+      bar(start, end, { y: y + 27, height: 8, fill: "#566170" }),
+      ...(wait > 0 ? [bar(node.start - wait, node.start, { y: y + 19, height: 5, fill: "#ffffff", opacity: 0.7 })] : [])));
   }
 }
 

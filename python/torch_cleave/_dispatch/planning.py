@@ -161,7 +161,7 @@ class Planner:
 
 
 def _weights_on_host(plan: Plan) -> int:
-    return sum(device["weight_bytes"] for device in plan.devices if device["device"] == "cpu")
+    return sum(each["weight_bytes"] + each.get("file_bytes", 0) for each in plan.devices if each["device"] == "cpu")
 
 
 def _lengths_that_fit(plan: Plan, length: int) -> tuple[float, float]:

@@ -31,6 +31,7 @@ _LATER_KEYS = (
     "devices",
     "max_memory",
     "objective",
+    "overflow",
     "move_random_ops",
     "require_full_support",
     "in_flight",

@@ -55,6 +55,27 @@ def assert_within_plan(dispatched):
         assert torch_cleave.sim.peak_bytes(index) <= device["peak_bytes"]
 
 
+@pytest.mark.parametrize("overflow", ["stream", "auto"])
+def test_a_decoder_that_fits_no_device_streams_from_its_checkpoint(overflow, tmp_path):
+    config = transformers.AutoConfig.for_model("llama", **SMALL | {"intermediate_size": 4096}, **HEADS)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="auto")
+    devices = ["sim:0=1800KiB", f"cpu={2**24 + 2**20}"]
+    dispatched = torch_cleave.dispatch(model, devices=devices, max_length=12, overflow=overflow)
+    plan = torch_cleave.plan_of(dispatched)
+    torch_cleave.sim.set_memory(0, "1800KiB")
+    assert_generates_alike(dispatched, model, prompt(1, 6), max_new_tokens=4)
+    inputs = prompt(1, 4)  # This call needs a further graph.
+    assert_close(
+        dispatched(**inputs, labels=inputs["input_ids"]).loss, model(**inputs, labels=inputs["input_ids"]).loss
+    )
+    if overflow == "stream":
+        assert "disk" in plan.homes.values() and {stage["device"] for stage in plan.stages} == {"sim:0"}
+        (tmp_path / "model.safetensors").write_bytes(b"")
+        with pytest.raises(RuntimeError, match="safetensors has changed"):
+            dispatched.generate(**prompt(1, 6), max_new_tokens=2)
+
+
 def test_the_ways_of_generating_give_eager_modes_tokens_with_the_cache_beside_its_layers():
     model = decoder()
     dispatched = torch_cleave.dispatch(model, max_batch=4, max_length=24, **PINS)

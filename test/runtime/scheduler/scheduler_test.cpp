@@ -220,5 +220,42 @@ TEST(Scheduler, AWorkerThatCannotStartFailsTheConstructor) {
   EXPECT_TRUE(fails_with([&] { Scheduler({{}, {{0}, {0}}, {{1}, {1}}}, 1, refuse_the_second); }, {"no such core"}));
 }
 
+/// Notes the size of each group of requests that runs together.
+class Gathered final : public Job {
+ public:
+  Gathered(std::vector<std::size_t>& sizes, std::latch& all_submitted) : sizes_(sizes), all_submitted_(all_submitted) {}
+  void run(std::int64_t /*request*/, std::size_t segment, std::size_t /*replica*/) override {
+    if (segment == 1) {
+      all_submitted_.wait();
+    } else if (segment == 2) {
+      sizes_.push_back(1);
+    }
+  }
+  void run_together(std::span<const std::pair<std::int64_t, Job*>> jobs, std::size_t /*segment*/) override {
+    all_submitted_.wait();
+    sizes_.push_back(jobs.size());
+  }
+  void cancel(const std::exception_ptr& /*error*/) override {}
+
+ private:
+  std::vector<std::size_t>& sizes_;
+  std::latch& all_submitted_;
+};
+
+TEST(Scheduler, TakesWaitingRequestsTogetherUpToTheRulesLimit) {
+  // One worker has both segments. It is held up in the first request's first one until all seven wait.
+  std::vector<std::size_t> sizes;
+  std::latch all_submitted(1);
+  Scheduler scheduler({{}, {.after = {0}, .workers = {0}}, {.after = {0}, .workers = {0}, .together = 3}}, 7,
+                      no_preparation);
+  for (int request = 0; request < 7; ++request) {
+    scheduler.submit(std::make_shared<Gathered>(sizes, all_submitted));
+  }
+  all_submitted.count_down();
+  ASSERT_TRUE(scheduler.drain(kLong));
+  EXPECT_EQ(sizes, (std::vector<std::size_t>{3, 3, 1}));
+  EXPECT_EQ(scheduler.counters()[2][0].requests, 7);
+}
+
 }  // namespace
 }  // namespace cleave::test
