@@ -1,6 +1,7 @@
 """Times a model whose weights are four times its device's memory, streamed by Cleave and offloaded by accelerate."""
 
 import copy
+import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -56,11 +57,12 @@ def offloaded_by_accelerate(model: nn.Module, example: Sequence[Tensor], device:
     """As many of the first layers stay on the device as fit under the cap, as in the maps that accelerate infers."""
     import accelerate
 
-    layers = [name for name, each in model.named_modules() if not list(each.children()) and each.state_dict()]
-    loose = [name for name in model.state_dict() if name.rpartition(".")[0] not in layers]
+    logging.getLogger("accelerate").setLevel(logging.ERROR)  # It warns of each offload.
+    owners = list(dict.fromkeys(name.rpartition(".")[0] for name in model.state_dict()))
+    layers = [name for name in owners if not any(name.startswith(f"{outer}.") for outer in owners)]
 
     def dispatched(resident: int) -> Callable[[], Any]:
-        device_map = dict.fromkeys([*loose, *layers[:resident]], device) | dict.fromkeys(layers[resident:], "cpu")
+        device_map = dict.fromkeys(layers[:resident], device) | dict.fromkeys(layers[resident:], "cpu")
         own = accelerate.dispatch_model(copy.deepcopy(model), device_map, main_device=device)
         return lambda: own(*(each.to(device) for each in example)).cpu()
 
@@ -84,8 +86,8 @@ def on_link(call: Callable[[], Any], device: str, bandwidth: float | None) -> Ca
     return timed if device.startswith("sim") else call
 
 
-def compare(name: str, device: str, ratios: Sequence[float], turns: int = 5) -> Iterator[dict[str, Any]]:
-    """Each ratio is the time to copy three quarters of the weights, over that of the work.
+def compare(name: str, device: str, ratios: Sequence[float], turns: int = 9) -> Iterator[dict[str, Any]]:
+    """Each ratio is the time of the copies over that of the work.
 
     A simulated device gets the link for it. A GPU's link is what it is, so there the batch changes the work instead, as
     far as the activations fit.
@@ -110,6 +112,9 @@ def compare(name: str, device: str, ratios: Sequence[float], turns: int = 5) -> 
                 break
             example, work = larger, work_on(larger)
         profile = torch_cleave.profile(traced, example, devices=[device, "cpu"])
+        if device.startswith("sim"):  # More than three quarters are streamed, as the activations need room too.
+            first = torch_cleave.plan(traced, example, profile=profile, links=[{"bandwidth": bandwidth}], **keys)
+            bandwidth = first.devices[0]["streamed_bytes"] / (ratio * work)
         split = torch_cleave.split(traced, example, profile=profile, links=[{"bandwidth": bandwidth}], **keys)
         plan = torch_cleave.plan_of(split)
         assert plan is not None

@@ -16,15 +16,16 @@ import statistics
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import make_models
 import offload
 import torch
 import torch_cleave
 import torchscript
 import whole_path
-from gpu import models
 from timing import models_in, turns_of
 from torch import nn
 from torch_cleave import sim
@@ -104,23 +105,18 @@ def speed(*names: str) -> None:
 def choice() -> None:
     """By a profile a simulated device is as slow as the host, so it is also planned as 50 times quicker."""
     torch.set_num_threads(1)
-    model, _ = models.make("smollm2-135m", 1)
-    model.model = model.model.model  # type: ignore[union-attr]  # The logits of 2,048 tokens would not fit.
+    model: Any = make_models.ZOO["llama"]().model.eval()
+    model.model = model.model.model  # Without its head, whose logits would not fit for 2,048 tokens.
     print("| tokens | measured: auto over the better | it | planned for a quick device: the same | it |")
     for tokens in (1, 8, 64, 512, 2048):
         example = (torch.randint(1000, (1, tokens)),)
         traced = torchscript.trace(model, example, check_trace=False)
         sim.set_link(4e9, 1e-5)
         profile = torch_cleave.profile(traced, example, devices=["sim:0", "cpu"])
-        keys: dict[str, Any] = {"devices": ["sim:0=200MiB", "cpu"]}
+        keys: dict[str, Any] = {"devices": ["sim:0=64MiB", "cpu"]}
         ways = ("auto", "stream", "compute")
         splits = [torch_cleave.split(traced, example, overflow=way, profile=profile, **keys) for way in ways]
-        turns = turns_of(
-            [lambda split=split, example=example: split(*example) for split in splits],
-            5 if tokens < 2000 else 1,
-            0.3,
-            2,
-        )  # type: ignore[misc]
+        turns = turns_of([partial(split, *example) for split in splits], 7 if tokens < 500 else 3, 0.1, warm_ups=2)
         measured = [statistics.median(each) for each in turns]
         quick = json.loads(profile.to_json())
         for device in quick["devices"]:

@@ -157,7 +157,8 @@ std::vector<Overlap> likely_intervals(const Lowering& lowering, const DeviceSet&
   Best from_node;
   Seconds lag = 0;  // How far the link is behind the work.
   for (const NodeId node : problem.nodes.ids()) {
-    const Seconds on_host = problem.time(node, lowering.devices.host());
+    const DeviceId host = lowering.devices.host();
+    const Seconds on_host = problem.allows(node, host) ? problem.time(node, host) : kForever;
     const Seconds on_device = problem.time(node, problem.fastest(node));
     lag += std::min(sending[node], on_host);
     const bool is_top_level = lowering.graph.tasks[lowering.task_of[node]].parent == kNone<TaskId>;
