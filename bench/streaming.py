@@ -74,14 +74,18 @@ def plan_of(module: nn.Module) -> torch_cleave.Plan:
 
 
 def pretrained() -> None:
+    """A dispatched decoder rounds its attention in its own way, so the logits are held against one that fits."""
     import transformers
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     inputs = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is", return_tensors="pt")
     options = {"max_new_tokens": 16, "do_sample": False, "return_dict_in_generate": True, "output_logits": True}
-    expected = model.generate(**inputs, **options)
-    whole = plan_of(torch_cleave.dispatch(model, devices=["sim:0"], max_length=64))
+    resident = torch_cleave.dispatch(model, devices=["sim:0"], max_length=64)
+    expected, whole = resident.generate(**inputs, **options), plan_of(resident)
+    assert torch.equal(expected.sequences, model.generate(**inputs, **options).sequences)
+    del resident
+    expected = expected.sequences, expected.logits  # Without its cache, which is on the device.
     device = whole.devices[0]
     cap = least_cap(whole)
     dispatched = torch_cleave.dispatch(model, devices=[f"sim:0={cap}", "cpu"], max_length=64, overflow="stream")
@@ -89,7 +93,7 @@ def pretrained() -> None:
     sim.set_memory(0, cap)
     sim.reset_peaks()
     output = dispatched.generate(**inputs, **options)
-    torch.testing.assert_close((output.sequences, output.logits), (expected.sequences, expected.logits), rtol=0, atol=0)
+    torch.testing.assert_close((output.sequences, output.logits), expected, rtol=0, atol=0)
     print_header()
     report(name, plan_of(dispatched), device["weight_bytes"], cap)
 

@@ -46,7 +46,7 @@ class FetchTimeline {
     Seconds link_time = 0;
   };
 
-  /// The candidates are the lowering's offloaded weights. Of `placement`, only their homes do not matter.
+  /// The candidates are the lowering's offloaded weights. `placement` gives all but their homes and fetches.
   FetchTimeline(const Lowering& lowering, const Placement& placement, const Costs& costs);
 
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
@@ -58,6 +58,8 @@ class FetchTimeline {
   /// Leaves a device less room from now on, for what only the exact memory shows.
   void withhold(DeviceId device, Bytes bytes) { room_[device] -= bytes; }
 
+  /// Whether the homes fit, if no fetch starts ahead.
+  bool fits(const Homes& homes);
   /// Starts each fetch as early as there is room, if all fits.
   const Outcome& schedule(const Homes& homes);
   /// The waits of the latest schedule, if the links were slower by this factor.
@@ -83,6 +85,7 @@ class FetchTimeline {
     double count;  ///< How often it is made for each call of the plan. Zero in a branch that is not taken.
     std::size_t first;
     std::size_t last;
+    std::size_t earliest = 0;  ///< If it is fetched anew: the slot after that of the copy before.
   };
 
   /// The copies that one slot waits for.
@@ -104,7 +107,6 @@ class FetchTimeline {
   void add_groups();
   void add_needs(const Placement& placement, const std::vector<std::size_t>& slot_of);
   [[nodiscard]] Seconds time_of(const Copy& copy, const Home& home) const;
-  bool find_free_room(const Homes& homes);
   void start_early(const Homes& homes);
 
   const Lowering& lowering_;

@@ -122,6 +122,7 @@ class MemoryTracker {
   Rows<std::size_t, ValueId> last_reads_;            ///< For each step, the values whose copies end with it.
   std::multimap<std::size_t, std::size_t> fetches_;  ///< For a step, the later steps whose fetches start before it.
   DeviceId file_reader_ = kNone<DeviceId>;           ///< The host, if it has weights in a file.
+  bool refetch_ = false;
 
   IdVector<DeviceId, Totals> totals_;
   std::vector<Buffer> buffers_;  ///< One for each weight, then one for host scalars, then the rest.

@@ -87,6 +87,7 @@ void MemoryTracker::place_weights(const Placement& placement) {
     return;
   }
   options_.lockstep = true;
+  refetch_ = placement.refetch;
   for (const WeightId id : placement.offloaded) {
     buffers_[index(id)].is_fetched = true;
   }
@@ -130,10 +131,23 @@ void MemoryTracker::run(TaskId task, const Labels& labels) {
 
 void MemoryTracker::run_one(std::size_t step, const Labels& labels) {
   if (options_.untaken || !graph_.steps[step].untaken) {
+    const Step& own = graph_.steps[step];
+    const Task& task = graph_.tasks[own.task];
+    // A result waits on its device for the method's exit, which is glue that has no operator and makes nothing.
+    const bool is_exit = task.kind == TaskKind::kGlue && task.op.empty() && own.makes.empty();
+    if (labels[own.task] != working_ && (task.kind == TaskKind::kCompute || is_exit)) {
+      hand_over(labels[own.task]);
+    }
     for (auto [fetch, end] = fetches_.equal_range(step); fetch != end; ++fetch) {
       fetch_for(graph_.steps[fetch->second], labels);
     }
-    run_step(graph_.steps[step], labels[graph_.steps[step].task]);
+    run_step(own, labels[own.task]);
+    for (const Use& use : refetch_ ? std::span(own.uses) : std::span<const Use>()) {
+      const Value& value = graph_.values[use.value];
+      if (use.kind == Use::Kind::kRead && value.is_attribute && buffers_[index(value.weight)].is_fetched) {
+        release_copies(use.value);
+      }
+    }
   }
   for (const ValueId value : last_reads_[step]) {
     release_copies(value);
@@ -156,12 +170,6 @@ void MemoryTracker::send_early(ValueId value, const Step& reader, DeviceId devic
 }
 
 void MemoryTracker::run_step(const Step& step, DeviceId device) {
-  const Task& task = graph_.tasks[step.task];
-  // A result waits on its device for the method's exit, which is glue that has no operator and makes nothing.
-  const bool is_exit = task.kind == TaskKind::kGlue && task.op.empty() && step.makes.empty();
-  if (device != working_ && (task.kind == TaskKind::kCompute || is_exit)) {
-    hand_over(device);
-  }
   for (const Use& use : step.uses) {
     if (use.kind == Use::Kind::kRead) {
       read(use.value, step, device);

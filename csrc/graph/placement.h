@@ -52,6 +52,8 @@ struct Placement {
   Offloaded offloaded{};        ///< The weights whose homes do not follow their first users.
   Offloaded in_file{};          ///< Those that stay in the model's file. They have the host as their home.
   std::map<TaskId, Fetch> fetches{};  ///< By reader.
+  /// Each operator fetches a weight anew, also in each trip of a loop. Otherwise a copy serves until its last reader.
+  bool refetch = false;
 };
 
 /// Puts each weight on the device of its first user, as every strategy does.

@@ -103,6 +103,8 @@ struct Value {
   /// has room for both forms.
   Bytes other_storage = 0;
   ValueId other_base = kNone<ValueId>;
+  bool is_attribute =
+      false;  ///< It names a weight that no call writes to, as read straight from the module or the code.
 };
 
 struct Use {

@@ -66,18 +66,24 @@ void describe_offloading(const TaskGraph& graph, const Devices& devices, const P
   const auto planned = [&](DeviceId id) {
     return std::ranges::find(plan.devices, devices[id].name, &Plan::Device::name);
   };
+  plan.refetch = placement.refetch;
   const IdVector<WeightId, std::string> names = weight_names(graph);
   for (const WeightId id : placement.offloaded) {
     const bool in_file = placement.in_file.contains(id);
     plan.homes[names[id]] = in_file ? std::string(kDisk) : devices[placement.home[id]].name;
     planned(placement.home[id])->file_bytes += in_file ? graph.weights[id].bytes : 0;
   }
+  std::map<DeviceId, Bytes> in_method;
   for (const TaskId top : placement.order) {
+    if (graph.tasks[top].op.empty()) {  // A method's entry or exit.
+      in_method.clear();
+    }
     for (const TaskId id : graph.subtree(top)) {
       if (const auto found = placement.fetches.find(id); found != placement.fetches.end()) {
         const Fetch& fetch = found->second;
         plan.fetches.push_back({graph.tasks[id].name, graph.tasks[fetch.start].name, fetch.bytes, fetch.time});
-        planned(placement.device[id])->streamed_bytes += fetch.bytes;
+        Bytes& most = planned(placement.device[id])->streamed_bytes;
+        most = std::max(most, in_method[placement.device[id]] += fetch.bytes);
       }
     }
   }

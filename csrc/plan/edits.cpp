@@ -57,7 +57,7 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
     rest.add(fmt::format("{} {:.9e}", method, frequency));
   }
   for (const auto& [weight, home] : plan.homes) {
-    rest.add(fmt::format("{} {}", weight, lower_case(home)));
+    rest.add(fmt::format("{} {} {}", weight, lower_case(home), plan.refetch));
   }
   for (const Plan::Fetch& fetch : plan.fetches) {
     rest.add(fmt::format("{} {}", fetch.node, fetch.starts_before));

@@ -256,6 +256,7 @@ std::string Plan::to_json() const {
   add("modules", object_of({modules.begin(), modules.end()}));
   if (!homes.empty()) {
     add("homes", object_of({homes.begin(), homes.end()}));
+    add("refetch", refetch);
   }
   add("memory_model", memory_model);
   add("time_model", time_model);
@@ -326,6 +327,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.require("devices", plan.devices, list_of(read_planned_device));
   fields.read("modules", plan.modules, [](const JsonView& entries) { return entries.pairs(&JsonView::text); });
   fields.read("homes", plan.homes, [](const JsonView& entries) { return entries.entries(&JsonView::text); });
+  fields.read("refetch", plan.refetch, &JsonView::flag);
   fields.read("memory_model", plan.memory_model, &JsonView::word);
   fields.read("time_model", plan.time_model, &JsonView::word);
   fields.require("methods", plan.methods, &JsonView::texts);

@@ -72,6 +72,7 @@ void restore_homes(const Plan& plan, const TaskGraph& graph, const Devices& devi
       std::ranges::any_of(plan.devices, std::identity(), &Plan::Device::rank)) {
     fail("the plan has homes, which work on one rank, and not with torch.fx's models\n  remove the key homes");
   }
+  placement.refetch = plan.refetch;
   const IdVector<WeightId, std::string> names = weight_names(graph);
   for (const WeightId id : graph.weights.ids()) {
     const auto* entry = entry_for(plan.homes, names[id]);

@@ -30,8 +30,12 @@ void WatchedFile::fail_as_changed() const {
 
 void WatchedFile::check() const {
   struct stat now = {};
-  if (::fstat(descriptor_, &now) != 0 || now.st_size != opened_.st_size ||
-      now.st_mtim.tv_sec != opened_.st_mtim.tv_sec || now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+  const auto differ = [](const timespec& a, const timespec& b) {
+    return a.tv_sec != b.tv_sec || a.tv_nsec != b.tv_nsec;
+  };
+  // A writer can set the time of modification back, but not that of the last change. Losing a name changes that too.
+  if (::fstat(descriptor_, &now) != 0 || now.st_size != opened_.st_size || differ(now.st_mtim, opened_.st_mtim) ||
+      (now.st_nlink == opened_.st_nlink && differ(now.st_ctim, opened_.st_ctim))) {
     fail_as_changed();
   }
 }

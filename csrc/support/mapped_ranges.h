@@ -23,7 +23,7 @@ class WatchedFile : Immovable {
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const struct stat& status() const { return opened_; }
 
-  /// Throws if the file has been written to, or cut short. One that was only renamed or unlinked is still good.
+  /// Throws if the file may have been written to, or cut short. One that was only unlinked is still good.
   void check() const;
   /// Throws as `check` does, also for a change during the read.
   void read(std::size_t offset, void* data, std::size_t size) const;

@@ -58,7 +58,7 @@ struct CLEAVE_API Plan {
     std::int64_t segment_bytes = 0;  ///< The part that is unused room in the segments of CUDA's allocator.
     std::optional<bool> like_cuda{};
     std::optional<bool> segments{};
-    std::int64_t streamed_bytes = 0;  ///< The weights that it fetches in one call of each method.
+    std::int64_t streamed_bytes = 0;  ///< The most that it fetches in one call.
     std::int64_t file_bytes = 0;      ///< For the host: the weights that stay in the model's file.
     bool operator==(const Device&) const = default;
   };
@@ -183,6 +183,7 @@ struct CLEAVE_API Plan {
   /// add or remove an entry. A module's path stands for all its weights.
   std::map<std::string, std::string> homes{};
   std::vector<Fetch> fetches{};  ///< As they are needed.
+  bool refetch = false;          ///< Each node fetches a weight anew. Otherwise a copy serves until its last reader.
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

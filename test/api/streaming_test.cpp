@@ -13,6 +13,7 @@ namespace {
 Plan offloading_plan(const RandomProgram& program, unsigned seed) {
   Plan plan = scattered_plan(program.module(), program.calls[0], 3, seed);
   plan.homes[""] = seed % 2 == 0 ? "cpu" : "disk";
+  plan.refetch = seed % 3 == 0;
   return revise(program.module(), plan, program.calls[0]);
 }
 

@@ -168,3 +168,35 @@ def test_a_fork_a_stage_that_never_ends_and_ctrl_c_leave_no_one_waiting(tmp_path
     )
     for words in ["child 0 parent True", "stage_0 has not ended after", "was cancelled"]:
         assert words in done.stdout, done.stderr
+
+
+class Collects(nn.Module):
+    """One stage makes a list, and stages on two devices then fill it."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        rows: list[torch.Tensor] = []
+        marks = [1]
+        x = self.first(x)
+        for _ in range(x.size(0)):
+            x = self.second(self.first(x))
+            rows.append(x[:1])
+            marks.append(len(rows))
+        return torch.cat(rows), marks
+
+
+@pytest.mark.parametrize("way", ["pipeline", "pass"])
+def test_each_call_fills_a_list_of_its_own(way):
+    model, x = torchscript.script(Collects().eval()), torch.randn(2, 8)
+    keys = {"devices": ["sim:0", "sim:1"], "pin": {"first": "sim:0", "second": "sim:1"}}
+    expected = Collects.forward(model, x)
+    if way == "pass":
+        with torch_cleave.register_pass(**keys, strict=True):
+            results = [model(x) for _ in range(5)]
+    else:
+        with torch_cleave.Pipeline(torch_cleave.split(model, x, **keys)) as pipeline:
+            results = [pipeline.submit(x).result() for _ in range(5)]
+    assert_close(results, [expected] * 5)

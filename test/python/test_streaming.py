@@ -77,6 +77,42 @@ def test_all_work_is_on_the_device_within_its_cap(model, form, mode):
     assert 5 * LAYER <= plan.devices[0]["streamed_bytes"] and sim.peak_bytes(0) <= plan.devices[0]["peak_bytes"] <= CAP
 
 
+class Guarded(nn.Module):
+    """Runs its layers behind an early return, once or several times."""
+
+    def __init__(self, trips):
+        super().__init__()
+        self.body, self.trips = nn.Sequential(*Net().layers), trips
+
+    def forward(self, x):
+        if x.size(0) == 0:
+            return x
+        for _ in range(self.trips):
+            x = self.body(x)
+        return x
+
+
+class Twice(Guarded):
+    def forward(self, x):
+        if x.size(0) == 0:
+            return x
+        return self.body(self.body(x)) if self.trips == 2 else self.body(x)
+
+
+@pytest.mark.parametrize(("kind", "trips"), [(Twice, 1), (Twice, 2), (Guarded, 3)])
+def test_layers_stream_inside_a_branch_and_again_when_they_are_used_again(kind, trips):
+    model = torchscript.script(kind(trips).eval())
+    split = torch_cleave.split(model, X, **STREAM)
+    assert_equal(split, model)
+    device = torch_cleave.plan_of(split).devices[0]
+    assert sim.peak_bytes(0) <= device["peak_bytes"] <= CAP and device["streamed_bytes"] >= trips * 5 * LAYER
+
+
+def test_room_for_requests_in_flight_does_not_keep_weights_off_the_device(model):
+    plan = torch_cleave.plan(model, X, devices=[f"sim:0={6 * LAYER}", "cpu"], overflow="stream", in_flight=4)
+    assert plan.devices[0]["weight_bytes"] >= 3 * LAYER
+
+
 def test_auto_streams_a_long_input_and_computes_a_short_one_on_the_host():
     model = torchscript.script(Net(16).eval())
     devices = [f"sim:0={8 * LAYER}", "cpu"]
@@ -168,9 +204,9 @@ def test_weights_that_the_host_has_no_room_for_stay_in_the_file(model, path, rou
 
 
 def test_a_file_that_changes_gives_an_error_and_one_that_is_renamed_over_the_old_results(model, path):
-    split = torch_cleave.split(path, X, **FROM_FILE)
     kept = path.with_name("kept.pt")
     os.link(path, kept)
+    split = torch_cleave.split(path, X, **FROM_FILE)
     torchscript.script(Net().eval()).save(path.with_name("new.pt"))
     path.with_name("new.pt").replace(path)
     assert_equal(split, model)
@@ -179,6 +215,14 @@ def test_a_file_that_changes_gives_an_error_and_one_that_is_renamed_over_the_old
         for use in (lambda: split(X), lambda: torch_cleave.save(split, path), lambda: split.save(path)):
             with pytest.raises((RuntimeError, torch_cleave.Error), match=r"model\.pt has changed"):
                 use()
+
+
+def test_a_file_that_is_overwritten_with_its_old_time_gives_an_error(path):
+    split, before = torch_cleave.split(path, X, **FROM_FILE), path.stat()
+    path.write_bytes(path.read_bytes()[::-1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(RuntimeError, match="has changed"):
+        split(X)
 
 
 def test_the_host_alone_runs_a_model_from_its_file(model, path):
@@ -233,6 +277,8 @@ def test_a_device_map_offloads_as_in_accelerate(model, path):
     assert (plan.homes["layers.1.weight"], plan.homes["layers.7.bias"]) == ("disk", "cpu")
     assert_equal(split, model)
     assert torch_cleave.to_accelerate(model, plan)["device_map"] == device_map
+    everything = torch_cleave.revise(model, plan.moved(homes={"": "cpu"}))
+    assert 0 in torch_cleave.to_accelerate(model, everything)["device_map"].values()  # Or the host would compute.
     del device_map["layers.1"]
     computed = torch_cleave.plan(model, X, devices=["sim:0"], device_map=device_map, overflow="compute")
     assert not computed.homes and computed.modules["layers.7"] == "cpu"

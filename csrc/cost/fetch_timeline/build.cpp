@@ -98,31 +98,46 @@ std::vector<std::size_t> FetchTimeline::add_slots(const Placement& placement, co
 
 void FetchTimeline::add_copies(const Placement& placement, const std::vector<std::size_t>& slot_of) {
   const TaskGraph& graph = lowering_.graph;
-  std::map<ValueId, std::vector<std::size_t>> copies_of;
+  std::map<ValueId, std::vector<std::size_t>> copies_of;  // For a weight, and for a view, which keeps its copy alive.
+  const auto add_copy = [&](ValueId id, const Step& step, std::size_t slot) {
+    const Value& value = graph.values[id];
+    const DeviceId device = placement.device[step.task];
+    std::vector<std::size_t>& own = copies_of[id];
+    const bool is_anew = placement.refetch && value.is_attribute && !own.empty() && copies_[own.back()].first < slot;
+    const std::size_t earliest = is_anew ? copies_[own.back()].first + 1 : 0;
+    if (is_anew) {
+      own.clear();
+    }
+    if (std::ranges::none_of(own, [&](std::size_t copy) { return copies_[copy].to == device; })) {
+      const auto candidate = std::ranges::lower_bound(candidates_, value.weight, {}, &Candidate::weight);
+      const double count = step.untaken ? 0 : graph.tasks[step.task].frequency / sharers_of(lowering_);
+      own.push_back(copies_.size());
+      copies_.push_back({static_cast<std::size_t>(candidate - candidates_.begin()), device, value.bytes, count, slot,
+                         slot, earliest});
+    }
+  };
   for_each_step(graph, placement, [&](std::size_t at) {
     const Step& step = graph.steps[at];
-    const DeviceId device = placement.device[step.task];
-    for (const Use& use : step.uses) {
-      ValueId id = use.value;  // A view keeps the copy that it was made from.
-      while (graph.values[id].weight == kNone<WeightId> &&
-             std::min(graph.values[id].base, graph.values[id].same_as) != kNone<ValueId>) {
-        id = std::min(graph.values[id].base, graph.values[id].same_as);
-      }
+    const auto held_by = [&](ValueId id) {
       const Value& value = graph.values[id];
-      if (!lowering_.offloaded.contains(value.weight)) {
-        continue;
+      return copies_of.find(value.weight == kNone<WeightId> && value.same_as != kNone<ValueId> ? value.same_as : id);
+    };
+    for (const Use& use : step.uses) {
+      const Value& value = graph.values[use.value];
+      if (use.kind == Use::Kind::kRead && lowering_.offloaded.contains(value.weight) &&
+          graph.tasks[step.task].kind == TaskKind::kCompute) {
+        add_copy(use.value, step, slot_of[at]);
       }
-      std::vector<std::size_t>& own = copies_of[id];
-      if (id == use.value && use.kind == Use::Kind::kRead && graph.tasks[step.task].kind == TaskKind::kCompute &&
-          std::ranges::none_of(own, [&](std::size_t copy) { return copies_[copy].to == device; })) {
-        const auto candidate = std::ranges::lower_bound(candidates_, value.weight, {}, &Candidate::weight);
-        own.push_back(copies_.size());
-        copies_.push_back({static_cast<std::size_t>(candidate - candidates_.begin()), device, value.bytes,
-                           step.untaken ? 0 : graph.tasks[step.task].frequency / sharers_of(lowering_), slot_of[at],
-                           0});
+      if (const auto held = held_by(use.value); held != copies_of.end() && !(placement.refetch && value.is_attribute)) {
+        for (const std::size_t copy : held->second) {
+          copies_[copy].last = slot_of[at];
+        }
       }
-      for (const std::size_t copy : own) {
-        copies_[copy].last = slot_of[at];
+    }
+    for (const ValueId made : step.makes) {
+      const ValueId base = graph.values[made].base;
+      if (const auto held = base == kNone<ValueId> ? copies_of.end() : held_by(base); held != copies_of.end()) {
+        copies_of[made] = held->second;
       }
     }
   });
@@ -149,10 +164,11 @@ void FetchTimeline::add_groups() {
   for (std::size_t slot = 1; slot < slots_.size(); ++slot) {
     first_of_stage = stays_in_stage && slots_[slot].device != slots_[slot - 1].device ? slot : first_of_stage;
     const std::size_t first = first_of_block.try_emplace(slots_[slot].block, slot).first->second;
-    const std::size_t earliest =
+    std::size_t earliest =
         slots_[slot].may_start ? std::max({first, first_of_stage, slot - std::min(slot, kMostSlotsAhead)}) : slot;
     const std::size_t first_copy = copy;
     for (; copy < copies_.size() && copies_[copy].first == slot; ++copy) {
+      earliest = std::max(earliest, copies_[copy].earliest);
       Candidate& candidate = candidates_[copies_[copy].candidate];
       candidate.is_awaited = candidate.is_awaited || earliest == slot;
     }

@@ -13,15 +13,15 @@ Seconds FetchTimeline::time_of(const Copy& copy, const Home& home) const {
 }
 
 const FetchTimeline::Outcome& FetchTimeline::schedule(const Homes& homes) {
-  if (find_free_room(homes)) {
+  if (fits(homes)) {
     start_early(homes);
     waits_with(1);
   }
   return outcome_;
 }
 
-/// Fills `free_` with the room that is left if no fetch starts ahead. Returns whether there is none too little.
-bool FetchTimeline::find_free_room(const Homes& homes) {
+// Also fills `free_` with the room that is left.
+bool FetchTimeline::fits(const Homes& homes) {
   const Devices& devices = lowering_.devices;
   DeviceBytes& spare = outcome_.spare = room_;
   DeviceId file_reader = kNone<DeviceId>;
@@ -151,7 +151,7 @@ void FetchTimeline::apply(const Homes& homes, Placement& placement) {
       placement.in_file.insert(weight);
     }
   }
-  if (!find_free_room(homes)) {  // Then nothing starts ahead, which shows the least that the homes need.
+  if (!fits(homes)) {  // Then nothing starts ahead, which shows the least that the homes need.
     for (std::vector<Bytes>& free : free_) {
       std::ranges::fill(free, 0);
     }

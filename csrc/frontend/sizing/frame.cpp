@@ -62,7 +62,8 @@ ValueId Frame::name_to_send(const jit::Value* value) {
   const ValueId root = recorder_.value_of(binding.value.toTensor());
   const std::size_t writes = writes_[method_.aliases.alias_set(value)] + autograd_events_;
   if (binding.sent_root != root || binding.sent_after != writes) {
-    binding.sent = recorder_.rename(binding.value.toTensor());
+    const bool is_fixed = method_.program.attributes.contains(value) || value->node()->kind() == prim::Constant;
+    binding.sent = recorder_.rename(binding.value.toTensor(), is_fixed && !method_.aliases.has_data_writers(value));
     binding.sent_root = root;
     binding.sent_after = writes;
   }

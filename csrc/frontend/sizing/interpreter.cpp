@@ -201,16 +201,17 @@ class Interpreter {
       leaves_.send(value);
     }
     std::vector<ValueId> lingering;
-    const auto note_copies = [&] {
+    const auto note_copies = [&](bool of_weights_too) {
       for (const jit::Value* value : region.free) {
-        if (region.copied.contains(value) && frame_[value].sent != kNone<ValueId>) {
+        if (region.copied.contains(value) && frame_[value].sent != kNone<ValueId> &&
+            (of_weights_too || !graph_.values[frame_[value].sent].is_attribute)) {
           lingering.push_back(frame_[value].sent);
         }
       }
     };
-    note_copies();  // A write inside the region makes new copies, but frees none of these.
+    note_copies(true);  // A write inside the region makes new copies, but frees none of these.
     std::vector<Frame::Binding> outputs = node->kind() == prim::If ? run_branches(node, region) : run_loop(node);
-    note_copies();
+    note_copies(node->kind() != prim::If);  // A weight that a branch is the first to read is copied inside it.
 
     recorder_.begin(analysis_.task_of.at(node));
     for (const ValueId copy : lingering) {

@@ -31,7 +31,7 @@ void Recorder::identify_weight(const at::Tensor& tensor, WeightId weight) {
   identify(tensor, graph_.values.add({.bytes = dense_bytes(tensor), .weight = weight}));
 }
 
-ValueId Recorder::rename(const at::Tensor& tensor) {
+ValueId Recorder::rename(const at::Tensor& tensor, bool is_attribute) {
   const ValueId root = value_of(tensor);
   const Value known = graph_.values[root];
   return graph_.values.add({.maker = known.maker,
@@ -39,7 +39,8 @@ ValueId Recorder::rename(const at::Tensor& tensor) {
                             .weight = known.weight,
                             .same_as = root,
                             .lazy = tensor.is_conj() || tensor.is_neg(),
-                            .strided = is_plain(tensor) && !tensor.is_non_overlapping_and_dense()});
+                            .strided = is_plain(tensor) && !tensor.is_non_overlapping_and_dense(),
+                            .is_attribute = is_attribute && known.weight != kNone<WeightId>});
 }
 
 void Recorder::use_at(std::size_t step, ValueId value, Use::Kind kind) {

@@ -27,7 +27,7 @@ class Recorder {
   void identify_weight(const at::Tensor& tensor, WeightId weight);
 
   /// Adds a second value for the same tensor. Copies of the first do not count for it, so it is transferred anew.
-  ValueId rename(const at::Tensor& tensor);
+  ValueId rename(const at::Tensor& tensor, bool is_attribute = false);
 
   void use(ValueId value, Use::Kind kind) { use_at(step_index(), value, kind); }
   /// Keeps the tensors in a value alive until the present step, or until an earlier one.

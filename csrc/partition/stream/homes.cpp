@@ -17,6 +17,8 @@ using Order = std::vector<std::size_t>;
 
 /// A start fills a device until this many weights in a row have found no room.
 constexpr int kMostSkipped = 6;
+/// A timeline of more steps gets one start, which skips nothing and tries few amounts of free room.
+constexpr std::size_t kMostStepsForAllStarts = 200'000;
 /// At first, the annealing accepts a step that loses this share of the time.
 constexpr double kFirstThreshold = 0.004;
 
@@ -58,7 +60,7 @@ class HomeSearch {
   FetchTimeline::Homes run(std::size_t steps) && {
     // The host is filled before the search, which should know what is slow to fetch, and again with what that leaves.
     const FetchTimeline::Homes emptiest = offloaded_;
-    if (!fits(emptiest)) {
+    if (!timeline_.fits(emptiest)) {
       return emptiest;
     }
     fill_host(offloaded_);
@@ -71,9 +73,8 @@ class HomeSearch {
 
  private:
   [[nodiscard]] const Weight& weight(std::size_t at) const { return lowering_.graph.weights[candidates_[at].weight]; }
+  [[nodiscard]] bool is_large() const { return timeline_.steps() > kMostStepsForAllStarts; }
   [[nodiscard]] Home resident(std::size_t at) const { return {candidates_[at].reader}; }
-
-  bool fits(const FetchTimeline::Homes& homes) { return std::ranges::min(timeline_.schedule(homes).spare) >= 0; }
 
   /// The time that the devices work and wait. Forever, if the homes do not fit.
   Seconds cost_of(const FetchTimeline::Homes& homes) {
@@ -105,7 +106,7 @@ class HomeSearch {
   template <class Wanted>
   Order fill(FetchTimeline::Homes& homes, std::span<const std::size_t> order, const Wanted& wanted) {
     Order taken;
-    for (int skipped = 0; !order.empty() && skipped < kMostSkipped; ++skipped) {
+    for (int skipped = 0; !order.empty() && skipped < (is_large() ? 1 : kMostSkipped); ++skipped) {
       const auto with_first = [&](std::size_t count) {
         FetchTimeline::Homes trial = homes;
         for (const std::size_t at : order.first(count)) {
@@ -116,7 +117,11 @@ class HomeSearch {
       std::size_t most = 0;
       for (std::size_t too_many = order.size() + 1; most + 1 < too_many;) {
         const std::size_t middle = std::midpoint(most, too_many);
-        (fits(with_first(middle)) ? most : too_many) = middle;
+        if (timeline_.fits(with_first(middle))) {
+          most = middle;
+        } else {
+          too_many = middle;
+        }
       }
       homes = with_first(most);
       taken.insert(taken.end(), order.begin(), order.begin() + static_cast<std::ptrdiff_t>(most));
@@ -181,12 +186,15 @@ class HomeSearch {
       }
       std::ranges::sort(taken, {}, [&](std::size_t at) { return place[at]; });
       keep_if_best(homes, cost_of(homes));
-      for (double stride = 1; !taken.empty(); stride *= 1.2) {
+      for (double stride = 1; !taken.empty(); stride *= is_large() ? 8 : 1.2) {
         for (std::size_t count = static_cast<std::size_t>(stride); count > 0 && !taken.empty(); --count) {
           homes[taken.back()] = offloaded_[taken.back()];
           taken.pop_back();
         }
         keep_if_best(homes, cost_of(homes));
+      }
+      if (is_large()) {
+        return;
       }
     }
   }

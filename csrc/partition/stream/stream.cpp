@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cost/bounds/bounds.h"
 #include "cost/bounds/streaming.h"
 #include "cost/evaluate.h"
 #include "cost/staging.h"
@@ -32,6 +33,18 @@ Offloaded offloadable(const TaskGraph& graph) {
   return weights;
 }
 
+/// Whether the copy of some weight would serve several operators, or several trips of a loop.
+bool reads_a_weight_again(const Lowering& lowering) {
+  std::set<ValueId> seen;
+  return std::ranges::any_of(lowering.graph.steps, [&](const Step& step) {
+    return std::ranges::any_of(step.uses, [&](const Use& use) {
+      const Value& value = lowering.graph.values[use.value];
+      return use.kind == Use::Kind::kRead && value.is_attribute && lowering.offloaded.contains(value.weight) &&
+             !seen.insert(use.value).second;
+    });
+  });
+}
+
 /// The objective's value, with the waits as part of their readers' times. Stages that stream count as not overlapping.
 Seconds value_with_waits(const Lowering& lowering, const Placement& placement) {
   Problem problem = placement.offloaded.empty() ? lowering.problem : without_overlap(lowering.problem);
@@ -50,7 +63,7 @@ DeviceBytes fit_fetches(const Lowering& lowering, const Costs& costs, Placement&
   DeviceBytes spare;
   for (int round = 0; round < kMostFittingRounds; ++round) {
     const FetchTimeline::Homes homes = choose(timeline);
-    const bool may_fit = std::ranges::min(timeline.schedule(homes).spare) >= 0;
+    const bool may_fit = timeline.fits(homes);
     timeline.apply(homes, placement);
     spare = devices.capacities();
     const auto measure = [&](const TaskGraph& graph) {
@@ -93,12 +106,15 @@ class Streamer {
   /// The best plan that fits. `must_offload` rules out those that need no fetch.
   std::optional<Placed> run(bool must_offload) {
     std::vector<Placed> found;
+    const std::vector<bool> ways = reads_a_weight_again(lowering_) ? std::vector{false, true} : std::vector{false};
     for (const NodeLabels& labels : streaming_labels(lowering_, costs_, may_compute_on_host_)) {
       const std::vector<NodeId> program_order(labels.ids().begin(), labels.ids().end());
-      std::optional<Placed> placed = complete(stages_for(lowering_.problem, labels), 0);
-      placed = placed ? placed : complete(stages_along(program_order, labels), 0);
-      if (placed && !(must_offload && placed->placement.offloaded.empty())) {
-        found.push_back(*std::move(placed));
+      for (const bool refetch : ways) {
+        std::optional<Placed> placed = complete(stages_for(lowering_.problem, labels), refetch, 0);
+        placed = placed ? placed : complete(stages_along(program_order, labels), refetch, 0);
+        if (placed && !(must_offload && placed->placement.offloaded.empty())) {
+          found.push_back(*std::move(placed));
+        }
       }
     }
     if (found.empty()) {
@@ -108,7 +124,8 @@ class Streamer {
     std::optional<Placed> best;
     const std::size_t count = found.size() > 1 && found[1].value < 1.1 * found[0].value ? 2 : 1;
     for (const Placed& start : std::span(found).first(count)) {
-      const Placed own = complete(lowering_.lower(start.placement), kHomeSteps / count).value_or(start);
+      const Placed own =
+          complete(lowering_.lower(start.placement), start.placement.refetch, kHomeSteps / count).value_or(start);
       best = best && best->value <= own.value ? best : own;
     }
     return best;
@@ -149,11 +166,12 @@ class Streamer {
 
  private:
   /// A solution with its homes and fetches, if it fits.
-  std::optional<Placed> complete(const Solution& solution, std::size_t steps) {
+  std::optional<Placed> complete(const Solution& solution, bool refetch, std::size_t steps) {
     if (!obeys_rules(lowering_.problem, solution)) {
       return std::nullopt;
     }
     Placement placement = lowering_.raise(solution);
+    placement.refetch = refetch;
     const DeviceBytes spare = fit_fetches(lowering_, costs_, placement, [&](FetchTimeline& timeline) {
       return choose_homes(lowering_, timeline, std::exchange(steps, steps / 2), doubt_);
     });
@@ -259,7 +277,11 @@ Placed schedule_fetches(const TaskGraph& graph, std::span<const TaskGraph> other
 }
 
 Seconds offloading_bound(const TaskGraph& graph, const Devices& devices, const CostModel& model, Seconds known) {
-  return std::min(known, streaming_bound(Lowering(graph, devices, model, {}, offloadable(graph)), model.costs, known));
+  const Lowering lowering(graph, devices, model, {}, offloadable(graph));
+  // The stages of a plan that offloads nothing may overlap, which the streaming bound does not allow for.
+  const Seconds other =
+      lowering.problem.is_serial() ? known : std::min(known, quick_bound(Lowering(graph, devices, model).problem));
+  return std::min(other, streaming_bound(lowering, model.costs, other));
 }
 
 }  // namespace cleave

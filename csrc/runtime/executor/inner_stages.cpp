@@ -9,6 +9,7 @@
 #include "ir/program.h"
 #include "ir/values.h"
 #include "runtime/executor/scheduler.h"
+#include "transform/split/executor.h"
 #include "transform/stream/fetches.h"
 
 namespace cleave {
@@ -47,7 +48,7 @@ void run_inner_stage(jit::GraphExecutor& stage, std::size_t worker, const Stream
 std::unique_ptr<jit::Function> handed_to_worker(jit::Function& stage, std::size_t worker, Streams streams) {
   const std::shared_ptr<jit::Graph> code = inline_stages(*jit::toGraphFunction(stage).graph());
   overlap_fetches(*code);
-  const auto executor = std::make_shared<jit::GraphExecutor>(code, stage.name());
+  const auto executor = executor_for_piece(code, stage.name());
   return std::make_unique<jit::BuiltinOpFunction>(
       stage.qualname(), stage.getSchema(), [&stage, executor, worker, streams = std::move(streams)](jit::Stack& stack) {
         const auto first = stack.end() - static_cast<std::ptrdiff_t>(stage.num_inputs());

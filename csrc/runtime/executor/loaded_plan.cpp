@@ -4,6 +4,7 @@
 
 #include "frontend/machine.h"
 #include "runtime/executor/inner_stages.h"
+#include "transform/split/executor.h"
 #include "transform/split/relocate.h"
 #include "transform/stream/fetches.h"
 
@@ -57,9 +58,7 @@ void assign_workers(const Plan& plan, LoadedPlan& loaded) {
         loaded.inner_stages.try_emplace(stage, handed_to_worker(*stage, device, streams_of(device)));
       }
       const LoadedPlan::Replica each{
-          std::make_shared<jit::GraphExecutor>(with_stand_ins(*segment.with_calls, loaded.inner_stages), ""),
-          replicas.front().fixed,
-          {}};
+          executor_for_piece(with_stand_ins(*segment.with_calls, loaded.inner_stages), ""), replicas.front().fixed, {}};
       replicas.assign(steering, each);
     }
     for (std::size_t copy = 0; copy < replicas.size(); ++copy) {
@@ -110,7 +109,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
         segment.inputs, [&](std::size_t slot) { return execution.slots[slot].fixed.value_or(c10::IValue()); });
     const std::shared_ptr<jit::Graph> code = plan.homes.empty() ? segment.graph : segment.graph->copy();
     const bool fetches = !plan.homes.empty() && overlap_fetches(*code);
-    replicas.push_back({std::make_shared<jit::GraphExecutor>(code, segment.stage), fixed, {}});
+    replicas.push_back({executor_for_piece(code, segment.stage), fixed, {}});
     if (fetches && segment.devices.size() == 1 && !segment.in_turn) {
       std::vector<bool> is_fixed;
       std::ranges::transform(segment.inputs, std::back_inserter(is_fixed),
@@ -126,7 +125,7 @@ LoadedPlan load_plan(const jit::Module& split, const Plan& plan, const std::stri
         note(own.device());
         return own;
       });
-      replicas.push_back({std::make_shared<jit::GraphExecutor>(segment.graph, segment.stage),
+      replicas.push_back({executor_for_piece(segment.graph, segment.stage),
                           c10::fmap(fixed, [&](const c10::IValue& each) { return move(each); }),
                           {}});
     }

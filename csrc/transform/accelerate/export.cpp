@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "ir/values.h"
 #include "plan/modules.h"
@@ -31,6 +32,7 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
                                                                   const Analysis& analysis) {
   const Placement placement = layout_of(plan, analysis, /*needs_devices=*/false).placement;
   std::map<std::string, std::size_t, std::less<>> offloaded;  // By module.
+  std::map<std::string, std::size_t> bytes_of;
   std::vector<std::pair<std::string, std::size_t>> homes;
   std::size_t first = kUnused;
   for (const jit::NameValue& attribute : module.named_attributes()) {
@@ -39,6 +41,7 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
       const DeviceId home = weight == analysis.weight_of.end() ? kNone<DeviceId> : placement.home[weight->second];
       const std::size_t previous = homes.empty() ? kUnused : homes.back().second;
       homes.emplace_back(attribute.name, index(home) < plan.devices.size() ? index(home) : previous);
+      bytes_of[std::string(module_around(attribute.name))] += attribute.value.toTensor().nbytes();
       if (home != kNone<DeviceId> && placement.offloaded.contains(weight->second)) {
         std::size_t& farthest = offloaded[std::string(module_around(attribute.name))];
         farthest = std::max(farthest, placement.in_file.contains(weight->second) ? plan.devices.size() : index(home));
@@ -58,6 +61,18 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
       home.second = found->second;
     } else if (home.second == kUnused) {
       home.second = first;
+    }
+  }
+  const auto is_accelerator = [&](std::size_t at) {
+    return at < plan.devices.size() && plan.devices[at].device != "cpu";
+  };
+  const auto streaming = std::ranges::find_if(plan.devices, std::identity(), &Plan::Device::streamed_bytes);
+  if (const std::size_t main = streaming - plan.devices.begin();
+      is_accelerator(main) && std::ranges::none_of(std::views::values(homes), is_accelerator)) {
+    // accelerate computes on the host unless the map names an accelerator, so the smallest module stays on it.
+    const std::string smallest = std::ranges::min(bytes_of, {}, [](const auto& each) { return each.second; }).first;
+    for (auto& [path, device] : homes) {
+      device = module_around(path) == smallest ? main : device;
     }
   }
   return homes;

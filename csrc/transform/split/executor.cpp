@@ -1,5 +1,7 @@
 #include "transform/split/executor.h"
+#include "ir/values.h"
 
+#include <algorithm>
 #include <limits>
 
 namespace cleave {
@@ -34,7 +36,33 @@ void make_while_loop(jit::Node* loop) {
   body->registerOutput(next);
 }
 
+bool holds_a_container(const c10::TypePtr& type) {
+  const bool only_wraps = type->kind() == c10::TypeKind::TupleType || type->kind() == c10::TypeKind::OptionalType;
+  return only_wraps ? std::ranges::any_of(type->containedTypes(), holds_a_container)
+                    : holds_mutables(type) && !is_tensor(type);
+}
+
+/// Whether a node makes a tensor from no other, and not on the device of one.
+bool makes_a_tensor_from_nothing(const jit::Node* node) {
+  const auto has_tensors = [](const jit::Value* value) { return holds_tensors(value->type()); };
+  return node->kind().is_aten() && std::ranges::any_of(node->outputs(), has_tensors) &&
+         std::ranges::all_of(node->inputs(), [&](const jit::Value* input) {
+           return is_literal(input->node()) || !(has_tensors(input) || input->node()->kind() == prim::device);
+         });
+}
+
 }  // namespace
+
+bool may_fold_into_results(jit::Graph& graph) {
+  return std::ranges::any_of(graph.outputs(), holds_a_container, &jit::Value::type) ||
+         std::ranges::any_of(all_nodes(graph), makes_a_tensor_from_nothing);
+}
+
+std::shared_ptr<jit::GraphExecutor> executor_for_piece(const std::shared_ptr<jit::Graph>& graph,
+                                                       const std::string& name) {
+  return may_fold_into_results(*graph) ? std::make_shared<jit::GraphExecutor>(graph, name, jit::SIMPLE)
+                                       : std::make_shared<jit::GraphExecutor>(graph, name);
+}
 
 void keep_loops_rolled(const MethodAnalysis& method) {
   std::unordered_set<const jit::Node*> computing;

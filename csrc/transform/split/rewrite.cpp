@@ -54,8 +54,9 @@ class Rewriter {
                                              [](const MethodAnalysis& method) { return method.program.method; });
       if (planned != analysis.methods.end()) {
         reorder(analysis, *planned, layout_.placement.order);
-        const auto [prologue_end, trailers] =
-            place(analysis, *planned, {layout_.placement.device, layout_.placement.early, layout_.placement.fetches});
+        const auto [prologue_end, trailers] = place(
+            analysis, *planned,
+            {layout_.placement.device, layout_.placement.early, layout_.placement.fetches, layout_.placement.refetch});
         outline_stages(analysis, *planned, layout_.stages, prologue_end, trailers,
                        *clone_._ivalue()->compilation_unit());
         finish(*function, *planned);
@@ -64,7 +65,7 @@ class Rewriter {
       const Analysis other = analyze({prepare(module_, *function)}, {});
       reorder(other, other.methods[0], other.graph.top_level);
       const Labels labels = follow_weights(other);
-      place(other, other.methods[0], {labels});
+      place(other, other.methods[0], {.labels = labels, .refetch = layout_.placement.refetch});
       finish(*function, other.methods[0]);
     }
     add_properties(clone_, module_);

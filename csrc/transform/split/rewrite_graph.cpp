@@ -1,7 +1,9 @@
 #include <ATen/ops/empty.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include "ir/insertions.h"
+#include "transform/split/executor.h"
 #include "transform/split/rewrite.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
@@ -9,6 +11,22 @@
 #include "transform/stream/fetches.h"
 
 namespace cleave {
+namespace {
+
+/// The pass runs a graph without inlining its calls, so each function is a piece with an executor of its own.
+void keep_results_fresh(jit::Graph& graph) {
+  for (const jit::Node* node : all_nodes(graph)) {
+    if (node->kind() == prim::CallFunction) {
+      jit::GraphFunction& callee =
+          jit::toGraphFunction(*node->input(0)->type()->expectRef<c10::FunctionType>().function());
+      if (may_fold_into_results(*inline_stages(*callee.graph()))) {
+        callee._set_initial_executor_execution_mode(jit::SIMPLE);
+      }
+    }
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layout, jit::CompilationUnit& unit) {
   const Analysis consumed = std::move(analysis);
@@ -35,7 +53,8 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
       weights.emplace_back(source.copyable, device);
     }
   }
-  Moves moves{layout.placement.device, layout.placement.early, layout.placement.fetches, {}, emit_inlined_fetch};
+  Moves moves{layout.placement.device, layout.placement.early, layout.placement.fetches, layout.placement.refetch, {},
+              emit_inlined_fetch};
   if (!layout.placement.offloaded.empty()) {
     moves.is_offloaded = [&](const c10::IValue& value) {
       return holds_any(value, consumed, layout.placement.offloaded);
@@ -53,6 +72,7 @@ std::shared_ptr<jit::Graph> rewrite_graph(Analysis analysis, const Layout& layou
 
   outline_stages(consumed, method, layout.stages, anchors.prologue_end(), trailers, unit);
   jit::EliminateDeadCode(graph.block());  // Without an AliasDb, as for a module.
+  keep_results_fresh(graph);
   graph.lint();
   return method.program.graph;
 }

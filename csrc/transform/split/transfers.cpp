@@ -28,6 +28,7 @@ class TransferInserter {
   struct Copy {
     jit::Value* value;
     const jit::Node* made_before;
+    const jit::Node* first_user = nullptr;
   };
 
   void move_results() {
@@ -169,6 +170,10 @@ class TransferInserter {
            (maker == method_.effects.of.end() || maker->second.kind != TaskKind::kCompute);
   }
 
+  [[nodiscard]] bool is_fetched_anew(const jit::Value* value) const {
+    return moves_.refetch && fixed_contents(value) && may_be_offloaded(value);
+  }
+
   /// The node before which a value is sent to `user`. For a weight, the plan may name an earlier one.
   jit::Node* point_for(jit::Value* value, jit::Node* user) const {
     const auto fetch = moves_.fetches.find(analysis_.task_of.at(user));
@@ -179,7 +184,7 @@ class TransferInserter {
         return start;
       }
     }
-    return transfer_point(method_, value, user);
+    return is_fetched_anew(value) ? user : transfer_point(method_, value, user);
   }
 
   jit::Value* move(jit::Value* value, jit::Value* anchor) const {
@@ -211,7 +216,8 @@ class TransferInserter {
     std::vector<Copy>& copies = copies_[{value, anchor}];
     std::erase_if(copies,
                   [&](const Copy& copy) { return ancestor_in(user, copy.made_before->owningBlock()) == nullptr; });
-    if (copies.empty() || !copy_holds(method_, value, copies.back().made_before, user)) {
+    if (copies.empty() || (copies.back().first_user != user && is_fetched_anew(value)) ||
+        !copy_holds(method_, value, copies.back().made_before, user)) {
       if (is_sent_early(value, user)) {
         jit::Node*& last = trailers_.try_emplace(value->node(), value->node()).first->second;
         const jit::WithInsertPoint guard(last->next());
@@ -220,7 +226,7 @@ class TransferInserter {
       } else {
         jit::Node* point = point_for(value, user);
         const jit::WithInsertPoint guard(insertions_.before(start_of(point)));
-        copies.push_back({move(value, anchor), point});
+        copies.push_back({move(value, anchor), point, user});
       }
     }
     return copies.back().value;

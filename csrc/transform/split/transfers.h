@@ -43,6 +43,7 @@ struct Moves {
   const Labels& labels;
   std::set<EarlySend> early{};
   std::map<TaskId, Fetch> fetches{};
+  bool refetch = false;
   /// Whether an attribute or a constant holds an offloaded weight. Empty if none does.
   std::function<bool(const c10::IValue&)> is_offloaded{};
   std::function<jit::Value*(jit::Value* weight, jit::Value* device)> emit_fetch{};

@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <c10/util/ScopeExit.h>
 #include <array>
 #include <condition_variable>
 #include <deque>
@@ -128,9 +127,13 @@ class Copier {
       }
       const c10::StreamGuard guard(*stream_);
       fetch.room_->block(*stream_);
-      // The end is marked even after an error, as some pieces may be on their way.
-      const auto mark = c10::make_scope_exit([&] { fetch.arrival_->record(guard.current_stream()); });
-      copy_in_pieces(fetch, in_file, guard.current_stream());
+      try {
+        copy_in_pieces(fetch, in_file, *stream_);
+      } catch (...) {
+        stream_->synchronize();  // Some pieces may be on their way to memory that is about to be freed.
+        throw;
+      }
+      fetch.arrival_->record(*stream_);
     } else if (!in_file) {
       fetch.target_.copy_(fetch.source_);
     } else if (device.is_cpu()) {
@@ -183,6 +186,11 @@ PendingFetch::PendingFetch(at::Tensor weight, c10::Device device) : source_(std:
   const FileRange* const range = file_range_of(source_);
   if (range != nullptr) {
     range->file->check();
+  }
+  if (source_.requires_grad() && at::GradMode::is_enabled() && source_.device() != device) {
+    TORCH_WARN_ONCE(
+        "gradients are on, so autograd keeps each streamed weight on its device, where the plan has no room "
+        "for them\n  call the model under torch.no_grad() or torch.inference_mode()");
   }
   const bool is_direct = !suits_a_copier(source_, device);
   {
