@@ -58,8 +58,8 @@ class FetchTimeline {
   /// Leaves a device less room from now on, for what only the exact memory shows.
   void withhold(DeviceId device, Bytes bytes) { room_[device] -= bytes; }
 
-  /// Whether the homes fit, if no fetch starts ahead.
-  bool fits(const Homes& homes);
+  /// Whether the homes fit, if no fetch starts ahead. With `only`, it looks at just that device.
+  bool fits(const Homes& homes, DeviceId only = kNone<DeviceId>);
   /// Starts each fetch as early as there is room, if all fits.
   const Outcome& schedule(const Homes& homes);
   /// The waits of the latest schedule, if the links were slower by this factor.

@@ -96,7 +96,8 @@ def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
         validator(name).validate(document)
         assert not validator(name).is_valid(document | {"device": []})
     optional = {"limits": {"max_batch": 1}, "frequency": {"forward": 2}, "cache": {"x": 1}, "donate": True}
-    optional["bounds"] = {"x": 1}
+    optional |= {"bounds": {"x": 1}, "homes": {"0.0.weight": "disk"}}
+    optional["fetches"] = [{"node": "b", "starts_before": "a", "bytes": 1, "time": 1}]
     whole = json.loads(torch_cleave.Plan.from_json(json.dumps(plan | optional)).to_json())
     validator("plan").validate(whole)
     assert set(validator("plan").schema["properties"]) == {"$schema", *whole}

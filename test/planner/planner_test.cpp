@@ -73,6 +73,7 @@ TEST(Planner, RevisesAnEditedPlanAndKeepsItsSupport) {
 TEST(Planner, TellsARefusalFromAWrongOption) {
   PlanOptions options = with_pin_and_support();
   options.devices[1].memory = 150;
+  options.overflow = "compute";
   EXPECT_THROW(plan(four_layers(), options), NoPlacement);
   options.pin = {{"encodr", "sim:1"}};
   try {

@@ -191,10 +191,13 @@ class Collects(nn.Module):
 @pytest.mark.parametrize("way", ["pipeline", "pass"])
 def test_each_call_fills_a_list_of_its_own(way):
     model, x = torchscript.script(Collects().eval()), torch.randn(2, 8)
-    keys = {"devices": ["sim:0", "sim:1"], "pin": {"first": "sim:0", "second": "sim:1"}}
+    layers = (
+        ["first", "second"] if way == "pipeline" else ["aten::linear#2", "aten::linear#3"]
+    )  # The pass has no paths.
+    keys = {"devices": ["sim:0", "sim:1"], "pin": dict(zip(layers, ["sim:0", "sim:1"], strict=True))}
     expected = Collects.forward(model, x)
     if way == "pass":
-        with torch_cleave.register_pass(**keys, strict=True):
+        with torch_cleave.enabled(**keys, strict=True):
             results = [model(x) for _ in range(5)]
     else:
         with torch_cleave.Pipeline(torch_cleave.split(model, x, **keys)) as pipeline:

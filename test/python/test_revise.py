@@ -77,9 +77,7 @@ def test_a_device_map_from_accelerate_splits_a_model_and_goes_back(tied):
         assert str(weight.device).removeprefix("sim:") == str(home(name, device_map))
 
 
-@pytest.mark.parametrize(
-    ("device_map", "words"), [({"0": "disk"}, "disk is no device"), ({"7": 0}, "nearest"), ({"0": 5}, "sim:5")]
-)
+@pytest.mark.parametrize(("device_map", "words"), [({"7": 0}, "nearest"), ({"0": 5}, "sim:5")])
 def test_a_device_map_that_cannot_be_followed_says_why(device_map, words):
     with pytest.raises(torch_cleave.Error, match=words):
         torch_cleave.plan(layers(), torch.randn(4, 128), devices=SIMS, device_map=device_map)

@@ -139,6 +139,7 @@ def test_a_changed_weight_shows_in_the_next_call(model):
     assert_equal(split, other)
 
 
+@pytest.mark.filterwarnings("ignore:gradients are on")
 def test_gradients_reach_the_weights_on_the_host(model):
     split = torch_cleave.split(model, X, **STREAM)
     with torch.enable_grad():
@@ -287,6 +288,8 @@ def test_a_device_map_offloads_as_in_accelerate(model, path):
 def test_stream_says_what_it_needs(model):
     with pytest.raises(torch_cleave.Error, match="list cpu as the last device"):
         torch_cleave.plan(model, X, devices=["sim:0"], overflow="stream")
+    with pytest.raises(torch_cleave.Error, match="on disk, which is planned only by auto"):
+        torch_cleave.plan(model, X, devices=["sim:0"], device_map={"": "disk"}, strategy="size_based")
     with pytest.raises(torch_cleave.Error, match="auto, stream, compute"):
         torch_cleave.plan(model, X, devices=["sim:0"], overflow="offload")
 

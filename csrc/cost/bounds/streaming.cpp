@@ -285,6 +285,7 @@ Seconds streaming_bound(const Lowering& lowering, const Costs& costs, Seconds kn
     }
     return work_bound(unlimited, device_kinds(unlimited, unlimited.capacities()));
   }
+  const bool is_large = problem.nodes.size() > kMostNodesWithTransfers;
   std::vector<Overlap> overlaps;
   if (problem.objective == Objective::kThroughput) {
     for (const double share : {1.0, 0.97, 0.9, 0.7, 0.5, 0.2}) {
@@ -293,13 +294,13 @@ Seconds streaming_bound(const Lowering& lowering, const Costs& costs, Seconds kn
       }
     }
   } else {
-    overlaps = has_one_method(lowering.graph) ? likely_intervals(lowering, targets) : std::vector<Overlap>();
+    overlaps =
+        has_one_method(lowering.graph) && !is_large ? likely_intervals(lowering, targets) : std::vector<Overlap>();
     for (const double work : {1.0, 0.0, 0.5}) {
       overlaps.push_back(uniform_overlap(problem, work, 1 - work));
     }
   }
-  const std::size_t steps =
-      problem.nodes.size() > kMostNodesWithTransfers ? 0 : kStreamingCutSteps * 5 / overlaps.size();
+  const std::size_t steps = is_large ? 0 : kStreamingCutSteps * 5 / overlaps.size();
   const Bytes resident = most_resident(lowering, targets, known);
   Seconds bound = 0;
   for (const Overlap& overlap : overlaps) {

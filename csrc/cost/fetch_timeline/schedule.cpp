@@ -1,6 +1,7 @@
 // Schedules the fetches of a FetchTimeline, for one choice of homes.
 
 #include <algorithm>
+#include <ranges>
 
 #include "cost/fetch_timeline.h"
 
@@ -21,7 +22,7 @@ const FetchTimeline::Outcome& FetchTimeline::schedule(const Homes& homes) {
 }
 
 // Also fills `free_` with the room that is left.
-bool FetchTimeline::fits(const Homes& homes) {
+bool FetchTimeline::fits(const Homes& homes, DeviceId only) {
   const Devices& devices = lowering_.devices;
   DeviceBytes& spare = outcome_.spare = room_;
   DeviceId file_reader = kNone<DeviceId>;
@@ -36,17 +37,18 @@ bool FetchTimeline::fits(const Homes& homes) {
   if (file_reader != kNone<DeviceId>) {
     spare[file_reader] -= kStagingBytes * (std::ssize(targets_) - std::ranges::count(targets_, file_reader));
   }
-  for (const DeviceId device : targets_) {
+  const auto counts = [&](DeviceId device) { return only == kNone<DeviceId> || device == only; };
+  for (const DeviceId device : targets_ | std::views::filter(counts)) {
     free_[device].assign(slots_.size() + 1, 0);  // First, the change in the copies' bytes at each slot.
   }
   for (const Copy& copy : copies_) {
-    if (homes[copy.candidate] != Home{copy.to}) {
+    if (counts(copy.to) && homes[copy.candidate] != Home{copy.to}) {
       const Bytes bytes = devices.allocation(copy.to, copy.bytes);
       free_[copy.to][copy.first] += bytes;
       free_[copy.to][copy.last + 1] -= bytes;
     }
   }
-  for (const DeviceId device : targets_) {
+  for (const DeviceId device : targets_ | std::views::filter(counts)) {
     Bytes left = spare[device];
     for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
       left -= free_[device][slot];
@@ -54,7 +56,7 @@ bool FetchTimeline::fits(const Homes& homes) {
       spare[device] = std::min(spare[device], free_[device][slot]);
     }
   }
-  return std::ranges::min(spare) >= 0;
+  return (only == kNone<DeviceId> ? std::ranges::min(spare) : spare[only]) >= 0;
 }
 
 void FetchTimeline::start_early(const Homes& homes) {

@@ -102,22 +102,21 @@ class HomeSearch {
     }
   }
 
-  /// Gives the weights of `order` their `wanted` homes, as far as they fit. Returns those that got them.
-  template <class Wanted>
-  Order fill(FetchTimeline::Homes& homes, std::span<const std::size_t> order, const Wanted& wanted) {
+  /// Puts the weights of `order` on a device, as far as they fit. Returns those that it has put there.
+  Order fill(FetchTimeline::Homes& homes, std::span<const std::size_t> order, DeviceId device) {
     Order taken;
     for (int skipped = 0; !order.empty() && skipped < (is_large() ? 1 : kMostSkipped); ++skipped) {
       const auto with_first = [&](std::size_t count) {
         FetchTimeline::Homes trial = homes;
         for (const std::size_t at : order.first(count)) {
-          trial[at] = wanted(at);
+          trial[at] = {device};
         }
         return trial;
       };
       std::size_t most = 0;
       for (std::size_t too_many = order.size() + 1; most + 1 < too_many;) {
         const std::size_t middle = std::midpoint(most, too_many);
-        if (timeline_.fits(with_first(middle))) {
+        if (timeline_.fits(with_first(middle), device)) {
           most = middle;
         } else {
           too_many = middle;
@@ -157,7 +156,7 @@ class HomeSearch {
     Order waiting;
     std::ranges::copy_if(for_the_host_, std::back_inserter(waiting), [&](std::size_t at) { return homes[at].in_file; });
     const auto rank = [&](std::size_t at) { return candidates_[at].is_read_on_host ? 0 : 1; };
-    fill(homes, spread_by(waiting, rank), [&](std::size_t /*at*/) { return Home{host_}; });
+    fill(homes, spread_by(waiting, rank), host_);
   }
 
   /// Fills the devices in several orders, each to the brim and with more and more room left for fetches.
@@ -178,7 +177,7 @@ class HomeSearch {
         Order own;
         std::ranges::copy_if(order, std::back_inserter(own),
                              [&](std::size_t at) { return candidates_[at].reader == device; });
-        std::ranges::copy(fill(homes, own, [&](std::size_t at) { return resident(at); }), std::back_inserter(taken));
+        std::ranges::copy(fill(homes, own, device), std::back_inserter(taken));
       }
       std::vector<std::size_t> place(candidates_.size());
       for (std::size_t at = 0; at < order.size(); ++at) {

@@ -13,6 +13,7 @@ namespace cleave {
 namespace {
 
 constexpr std::size_t kHomeSteps = 60'000'000;
+constexpr std::size_t kMostTasksToAnneal = 50'000;
 constexpr int kMostFittingRounds = 12;
 /// The `doubt` of `choose_homes`, for costs that were measured or given, and for nominal ones.
 constexpr double kLittleDoubt = 0.02;
@@ -121,6 +122,9 @@ class Streamer {
       return std::nullopt;
     }
     std::ranges::stable_sort(found, {}, &Placed::value);
+    if (lowering_.graph.tasks.size() > kMostTasksToAnneal) {
+      return std::move(found.front());
+    }
     std::optional<Placed> best;
     const std::size_t count = found.size() > 1 && found[1].value < 1.1 * found[0].value ? 2 : 1;
     for (const Placed& start : std::span(found).first(count)) {

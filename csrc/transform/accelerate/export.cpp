@@ -70,7 +70,8 @@ std::vector<std::pair<std::string, std::size_t>> homes_of_tensors(const jit::Mod
   if (const std::size_t main = streaming - plan.devices.begin();
       is_accelerator(main) && std::ranges::none_of(std::views::values(homes), is_accelerator)) {
     // accelerate computes on the host unless the map names an accelerator, so the smallest module stays on it.
-    const std::string smallest = std::ranges::min(bytes_of, {}, [](const auto& each) { return each.second; }).first;
+    const std::string smallest =
+        std::ranges::min_element(bytes_of, {}, [](const auto& each) { return each.second; })->first;
     for (auto& [path, device] : homes) {
       device = module_around(path) == smallest ? main : device;
     }
