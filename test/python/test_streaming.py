@@ -74,7 +74,7 @@ def test_all_work_is_on_the_device_within_its_cap(model, form, mode):
         assert_equal(split, model)
     plan = torch_cleave.plan_of(split)
     assert {stage["device"] for stage in plan.stages} == {"sim:0"}
-    assert 5 * LAYER <= plan.devices[0]["streamed_bytes"] and sim.peak_bytes(0) <= plan.devices[0]["peak_bytes"] <= CAP
+    assert plan.devices[0]["streamed_bytes"] >= 5 * LAYER and sim.peak_bytes(0) <= plan.devices[0]["peak_bytes"] <= CAP
 
 
 class Guarded(nn.Module):
