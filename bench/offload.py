@@ -77,13 +77,17 @@ def offloaded_by_accelerate(model: nn.Module, example: Sequence[Tensor], device:
 def on_link(call: Callable[[], Any], device: str, bandwidth: float | None) -> Callable[[], Any]:
     """Gives a simulated device that bandwidth for the call."""
 
+    sim = Allocator(device).sim
+    if sim is None:
+        return call
+
     def timed() -> Any:
-        torch_cleave.sim.set_link(bandwidth)
+        sim.set_link(bandwidth)
         result = call()
-        torch_cleave.sim.set_link(None)
+        sim.set_link(None)
         return result
 
-    return timed if device.startswith("sim") else call
+    return timed
 
 
 def compare(name: str, device: str, ratios: Sequence[float], turns: int = 9) -> Iterator[dict[str, Any]]:
@@ -120,7 +124,7 @@ def compare(name: str, device: str, ratios: Sequence[float], turns: int = 9) -> 
         assert plan is not None
         torch.testing.assert_close(split(*example), whole(*example), rtol=0, atol=0)
         peer = offloaded_by_accelerate(model, example, device, weights // 4)
-        calls = [
+        calls: list[Callable[[], object]] = [
             partial(whole, *example),
             *(on_link(each, device, bandwidth) for each in (partial(split, *example), peer)),
         ]

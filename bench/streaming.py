@@ -78,7 +78,7 @@ def pretrained() -> None:
     import transformers
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     inputs = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is", return_tensors="pt")
     options = {"max_new_tokens": 16, "do_sample": False, "return_dict_in_generate": True, "output_logits": True}
     resident = torch_cleave.dispatch(model, devices=["sim:0"], max_length=64)
