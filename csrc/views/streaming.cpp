@@ -1,5 +1,7 @@
 #include "views/streaming.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "support/text.h"

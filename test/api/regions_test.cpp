@@ -26,7 +26,7 @@ Module small_program(std::mt19937& random) {
     }
     const std::string product = fmt::format("x = torch.mm(x, self.w{})", random() % 3);
     source += indent + std::array<std::string, 5>{product, product, product, "x = x + y", "y = x.relu()"}[random() % 5];
-    source += "\n";
+    source += '\n';
     if (indent.size() > 2 && random() % 3 == 0) {
       indent.resize(indent.size() - 2);
     }

@@ -6,7 +6,7 @@
 namespace cleave::test {
 namespace {
 
-constexpr std::int64_t kWidth = 64;
+constexpr std::int64_t kRowWidth = 64;
 
 /// The body of a loop over `i`, in which `y` is a new tensor. The method has the list `out` and the dict `table`.
 constexpr std::array kBodies{
@@ -51,7 +51,7 @@ def forward(self, x: Tensor):
 /// The values and the uses that sizing records.
 std::size_t records_for(const Module& module, std::int64_t trips) {
   const Analysis analysis = analyze_methods(module, {"forward"});
-  const TaskGraph graph = size_values(analysis, {{module._ivalue(), normal({trips, kWidth})}}).graph;
+  const TaskGraph graph = size_values(analysis, {{module._ivalue(), normal({trips, kRowWidth})}}).graph;
   std::size_t records = graph.values.size();
   for (const Step& step : graph.steps) {
     records += step.uses.size();
@@ -67,13 +67,13 @@ TEST(LongLoops, AreRecordedInSpaceLinearInTheirTrips) {
 }
 
 TEST(LongLoops, PlanThePeakThatTheSimulatorMeasures) {
-  constexpr std::int64_t kRowBytes = kWidth * 4;
+  constexpr std::int64_t kRowBytes = kRowWidth * 4;
   for (const std::string body : kBodies) {
     // The peak comes after the loop, or in the middle of it.
     for (const char* spike : {"", "\n    z = y.repeat(1000 if i == 21 else 1).sum()\n    pair = (pair[0], y + z)"}) {
       SCOPED_TRACE(body + spike);
       const Module module = loop_with(body + spike);
-      const Inputs example{normal({40, kWidth})};
+      const Inputs example{normal({40, kRowWidth})};
       const Plan result = plan(module, example, on_sims(1));
       const std::int64_t before = sim::allocated_bytes(0);
       EXPECT_TRUE(stays_within(module, result, example));

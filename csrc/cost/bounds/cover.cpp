@@ -85,6 +85,7 @@ class CoverBound {
   Seconds try_prizes(double rate) {
     round_shares();
     std::vector<std::span<const float>> costs;
+    costs.reserve(diagrams_.size());
     for (SubsetDiagram& diagram : diagrams_) {
       costs.push_back(diagram.collect(prizes_, most_));
     }

@@ -189,6 +189,7 @@ class TwoSidedSearch {
       return {};
     }
     std::vector<bool> kept;
+    kept.reserve(vertices.size());
     for (const MinCut::Vertex vertex : vertices) {
       kept.push_back(network_.is_with_source(vertex));
     }

@@ -280,9 +280,13 @@ class Solver {
   /// Takes more runs while the value is far from the bound.
   void relabel_exactly() {
     for (unsigned run = 0; run < kRelabellings.size() && best_.value > kRelabellings[run] * best_.lower_bound; ++run) {
-      offer(relabel(problem_, *best_.solution, relabelling(kRelabelSteps, run)));
+      if (best_.solution) {
+        offer(relabel(problem_, *best_.solution, relabelling(kRelabelSteps, run)));
+      }
     }
-    offer(descend(problem_, *best_.solution, relabelling(kRepairSteps, 0)));
+    if (best_.solution) {
+      offer(descend(problem_, *best_.solution, relabelling(kRepairSteps, 0)));
+    }
   }
 
   const Problem& problem_;

@@ -58,11 +58,10 @@ class HomeSearch {
   }
 
   FetchTimeline::Homes run(std::size_t steps) && {
-    // The host is filled before the search, which should know what is slow to fetch, and again with what that leaves.
-    const FetchTimeline::Homes emptiest = offloaded_;
-    if (!timeline_.fits(emptiest)) {
-      return emptiest;
+    if (!timeline_.fits(offloaded_)) {
+      return std::move(offloaded_);
     }
+    // The host is filled before the search, which should know what is slow to fetch, and again with what that leaves.
     fill_host(offloaded_);
     keep_if_best(offloaded_, cost_of(offloaded_));
     start();

@@ -97,6 +97,7 @@ std::string export_to_accelerate(const jit::Module& module, const Plan& plan, co
   }
   const std::vector<std::pair<std::string, std::size_t>> homes = homes_of_tensors(module, plan, planned);
   std::vector<Leaf> leaves;
+  leaves.reserve(homes.size());
   for (const auto& [path, device] : homes) {
     leaves.emplace_back(module_around(path), path, device);
   }

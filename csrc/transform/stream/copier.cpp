@@ -122,18 +122,7 @@ class Copier {
     const std::optional<FileRange> in_file = place_in_file(fetch.source_);
     const c10::Device device = fetch.target_.device();
     if (fetch.room_ && fetch.arrival_) {
-      if (!stream_) {
-        stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true);
-      }
-      const c10::StreamGuard guard(*stream_);
-      fetch.room_->block(*stream_);
-      try {
-        copy_in_pieces(fetch, in_file, *stream_);
-      } catch (...) {
-        stream_->synchronize();  // Some pieces may be on their way to memory that is about to be freed.
-        throw;
-      }
-      fetch.arrival_->record(*stream_);
+      copy_on_stream(fetch, in_file, *fetch.room_, *fetch.arrival_);
     } else if (!in_file) {
       fetch.target_.copy_(fetch.source_);
     } else if (device.is_cpu()) {
@@ -141,6 +130,24 @@ class Copier {
     } else {
       copy_in_pieces(fetch, in_file, std::nullopt);
     }
+  }
+
+  void copy_on_stream(const PendingFetch& fetch, const std::optional<FileRange>& in_file, const c10::Event& room,
+                      c10::Event& arrival) {
+    const c10::Device device = fetch.target_.device();
+    const c10::Stream stream =
+        stream_ ? *stream_
+                : c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true);
+    stream_ = stream;
+    const c10::StreamGuard guard(stream);
+    room.block(stream);
+    try {
+      copy_in_pieces(fetch, in_file, stream);
+    } catch (...) {
+      stream.synchronize();  // Some pieces may be on their way to memory that is about to be freed.
+      throw;
+    }
+    arrival.record(stream);
   }
 
   void copy_in_pieces(const PendingFetch& fetch, const std::optional<FileRange>& in_file,
