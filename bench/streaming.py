@@ -61,6 +61,7 @@ def fits(folder: str, *patterns: str) -> None:
             sim.set_memory(0, cap)
             sim.reset_peaks()
             split = torch_cleave.split(model, example, devices=[f"sim:0={cap}", "cpu"], overflow="stream")
+            assert sim.allocated_bytes(0) == plan_of(split).devices[0]["weight_bytes"], "weights are not where planned"
             for _ in range(3):
                 torch.testing.assert_close(split(*example), model(*example), rtol=0, atol=0)
             report(name, plan_of(split), whole.devices[0]["weight_bytes"], cap)

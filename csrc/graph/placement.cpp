@@ -52,11 +52,15 @@ Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels) {
 }
 
 IdVector<WeightId, std::string> weight_names(const TaskGraph& graph) {
-  IdVector<WeightId, std::string> names;
   std::map<std::string_view, int> counts;
   for (const Weight& weight : graph.weights) {
-    const int count = ++counts[weight.name];
-    names.add(count == 1 ? weight.name : fmt::format("{}#{}", weight.name, count));
+    counts[weight.name] += weight.needs_original ? 0 : 1;
+  }
+  IdVector<WeightId, std::string> names;
+  std::map<std::string_view, int> numbers;
+  for (const Weight& weight : graph.weights) {
+    const bool is_shared = !weight.needs_original && counts[weight.name] > 1;
+    names.add(is_shared ? fmt::format("{}[{}]", weight.name, numbers[weight.name]++) : weight.name);
   }
   return names;
 }

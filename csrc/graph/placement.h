@@ -59,7 +59,8 @@ struct Placement {
 /// Puts each weight on the device of its first user, as every strategy does.
 Homes homes_with_first_users(const TaskGraph& graph, const Labels& labels);
 
-/// Each weight's name, with a number from the second of a name on, as the tensors of a list share one.
+/// Each weight's name. Those that share one, as the tensors of a list do, get an index: "layers[0]". Weights that are
+/// written to take no part, as only a sized graph has the packed ones among them.
 IdVector<WeightId, std::string> weight_names(const TaskGraph& graph);
 
 /// A placement whose homes are those of `homes_with_first_users`.

@@ -76,8 +76,8 @@ void restore_homes(const Plan& plan, const TaskGraph& graph, const Devices& devi
   placement.refetch = plan.refetch;
   const IdVector<WeightId, std::string> names = weight_names(graph);
   for (const WeightId id : graph.weights.ids()) {
-    const auto* entry = entry_for(plan.homes, names[id]);
-    entry = entry == nullptr ? entry_for(plan.homes, graph.weights[id].name) : entry;
+    const auto* const entry =
+        entry_for(plan.homes, plan.homes.contains(names[id]) ? names[id] : graph.weights[id].name);
     if (entry == nullptr) {
       continue;
     }
@@ -87,10 +87,12 @@ void restore_homes(const Plan& plan, const TaskGraph& graph, const Devices& devi
            entry->second, fmt::join(devices.offered_names(), ", "), kDisk);
     }
     const Weight& weight = graph.weights[id];
-    // A module's entry leaves out what cannot move, such as a norm's statistics.
-    if (weight.first_user == kNone<TaskId> ||
-        (!weight.can_be_offloaded() &&
-         (entry->first != names[id] || (home == placement.home[id] && entry->second != kDisk)))) {
+    // An entry for several weights leaves out those that cannot move, such as a norm's statistics.
+    const auto is_singled_out = [&] {
+      return entry->first == names[id] && std::ranges::count(graph.weights, weight.name, &Weight::name) == 1;
+    };
+    const bool moves = home != placement.home[id] || entry->second == kDisk;
+    if (weight.first_user == kNone<TaskId> || !(weight.can_be_offloaded() || (moves && is_singled_out()))) {
       continue;
     }
     placement.home[id] = home;
@@ -100,10 +102,12 @@ void restore_homes(const Plan& plan, const TaskGraph& graph, const Devices& devi
     }
   }
   std::set<std::string> paths{""};
-  for (std::string path : names) {
+  for (const WeightId id : graph.weights.ids()) {
+    std::string path = graph.weights[id].name;
     while (paths.insert(path).second && path.find('.') != std::string::npos) {
       path.resize(path.rfind('.'));
     }
+    paths.insert(names[id]);
   }
   for (const auto& entry : plan.homes) {
     if (!paths.contains(entry.first)) {

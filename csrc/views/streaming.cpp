@@ -61,7 +61,7 @@ std::map<std::string, std::string> homes_under(const Plan& plan, const std::stri
   std::map<std::string, std::string> homes;
   for (const auto& entry : plan.homes) {
     if (name.empty() || entry.first == path || entry.first.starts_with(path + ".") ||
-        entry.first == "constant of " + name) {
+        entry.first.substr(0, entry.first.rfind('[')) == "constant of " + name) {
       homes.insert(entry);
     }
   }

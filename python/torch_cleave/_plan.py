@@ -57,7 +57,7 @@ class Plan:
         An entry of `homes` for a module replaces those of the weights in it.
         """
         homes = dict(homes or {})
-        inside = tuple(f"{path}." if path else "" for path in homes)
+        inside = tuple(path + mark if path else "" for path in homes for mark in ".[")
         kept = {weight: home for weight, home in self.homes.items() if not weight.startswith(inside)}
         edits = {"modules": self.modules | dict(modules or {}), "homes": kept | homes}
         return self._edited(json.dumps(json.loads(self._text) | edits))

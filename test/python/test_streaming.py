@@ -74,6 +74,7 @@ def test_all_work_is_on_the_device_within_its_cap(model, form, mode):
         assert_equal(split, model)
     plan = torch_cleave.plan_of(split)
     assert {stage["device"] for stage in plan.stages} == {"sim:0"}
+    assert sim.allocated_bytes(0) == plan.devices[0]["weight_bytes"] > 0
     assert plan.devices[0]["streamed_bytes"] >= 5 * LAYER and sim.peak_bytes(0) <= plan.devices[0]["peak_bytes"] <= CAP
 
 
