@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t kHomeSteps = 60'000'000;
 constexpr std::size_t kMostTasksToAnneal = 50'000;
+constexpr std::size_t kMostWaitsMoved = 4;
 constexpr int kMostFittingRounds = 12;
 /// The `doubt` of `choose_homes`, for costs that were measured or given, and for nominal ones.
 constexpr double kLittleDoubt = 0.02;
@@ -125,6 +126,9 @@ class Streamer {
     if (lowering_.graph.tasks.size() > kMostTasksToAnneal) {
       return std::move(found.front());
     }
+    if (may_compute_on_host_) {
+      move_waits_to_host(found.front(), must_offload);
+    }
     std::optional<Placed> best;
     const std::size_t count = found.size() > 1 && found[1].value < 1.1 * found[0].value ? 2 : 1;
     for (const Placed& start : std::span(found).first(count)) {
@@ -169,6 +173,29 @@ class Streamer {
   [[nodiscard]] bool lacks_room_on_host() const { return short_device_ == lowering_.devices.host(); }
 
  private:
+  /// The cuts guess at one overlap for all nodes. So this tries the nodes that do wait longest on the host, one by one.
+  void move_waits_to_host(Placed& placed, bool must_offload) {
+    std::vector<std::pair<Seconds, NodeId>> waits;
+    for (const auto& [reader, fetch] : placed.placement.fetches) {
+      if (fetch.wait > 0) {
+        waits.emplace_back(fetch.wait, lowering_.node_of[reader]);
+      }
+    }
+    std::ranges::sort(waits, std::greater{});
+    waits.resize(std::min(waits.size(), kMostWaitsMoved));
+    for (const auto& [wait, node] : waits) {
+      NodeLabels labels = lowering_.lower(placed.placement).labels();
+      const GroupId group = lowering_.problem.nodes[node].group;
+      for (const NodeId each : group == kNone<GroupId> ? std::span(&node, 1) : lowering_.problem.groups[group]) {
+        labels[each] = lowering_.devices.host();
+      }
+      std::optional<Placed> moved = complete(stages_for(lowering_.problem, labels), placed.placement.refetch, 0);
+      if (moved && is_better(moved->value, placed.value) && !(must_offload && moved->placement.offloaded.empty())) {
+        placed = *std::move(moved);
+      }
+    }
+  }
+
   /// A solution with its homes and fetches, if it fits.
   std::optional<Placed> complete(const Solution& solution, bool refetch, std::size_t steps) {
     if (!obeys_rules(lowering_.problem, solution)) {
