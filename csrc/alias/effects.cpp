@@ -43,7 +43,7 @@ class EffectFinder {
  public:
   explicit EffectFinder(const Program& program) : program_(program), host_only_(program.host_only_arguments) {
     effects_.constants = propagate_constants(program);
-    effects_.may_overlap = program.has_expanded_argument;
+    effects_.may_overlap = program.has_expanded_argument || program.may_have_other_strides;
   }
 
   Effects run() && {

@@ -4,6 +4,7 @@
 #include "support/guard.h"
 #include "transform/fuse/planned.h"
 #include "transform/stream/fetches.h"
+#include "shard/planned.h"
 
 namespace cleave {
 namespace {
@@ -31,6 +32,7 @@ Planned adopt_plan(const jit::Module& module, const Plan& plan) {
       planned.plan = revise(module, plan);
       planned.analysis = analyze_as_planned(module, planned.plan);
     }
+    shard::cut_as_planned(planned.analysis, planned.plan.cuts);
     fuse_as_planned(planned.analysis, planned.plan.groups);
     return planned;
   });

@@ -10,6 +10,8 @@
 #include "planner/resolve.h"
 #include "support/guard.h"
 #include "transform/stream/file_weights.h"
+#include "shard/planned.h"
+#include "shard/search.h"
 
 namespace cleave {
 namespace {
@@ -34,6 +36,11 @@ Homes present_homes(const jit::Module& module, const Analysis& analysis, const T
   std::unordered_set<const c10::StorageImpl*> parameters;
   for (const at::Tensor& parameter : module.parameters()) {
     parameters.insert(parameter.storage().unsafeGetStorageImpl());
+  }
+  for (const ShardedWeight& weight : analysis.sharded) {
+    for (const ShardedWeight::Shard& each : weight.shards) {
+      parameters.insert(each.tensor.storage().unsafeGetStorageImpl());
+    }
   }
   for (const auto& [storage, id] : analysis.weight_of) {
     if (!storage->device().is_cpu() || parameters.contains(storage) || file_range_of(*storage) != nullptr) {
@@ -95,28 +102,49 @@ void mark_offloaded(const Analysis& analysis, const Homes& homes, const Devices&
 
 }  // namespace
 
-jit::Module split_in_place(const jit::Module& module, Config config, const Plan& first) {
+jit::Module split_in_place(const jit::Module& module, Config config, const Plan& first,
+                           const std::vector<shard::PlacedShards>& shards) {
   return guarded("split the module", [&] {
     config.devices = devices_as_in(first, config);
     config.max_memory.clear();
     PlanOptions options = options_of(config);
+    if (first.cuts.chunks.empty() && first.cuts.decomposed.empty()) {  // The caller has quicker ways to make a call fit.
+      options.shard = "off";
+    }
     const Examples examples = requested_examples(module, {}, config);
-    Analysis analysis = analyze_methods(module, examples.methods, analysis_options(config), examples.outlines);
+    const std::function<Analysis()> analyse = [&] {
+      Analysis analysis = analyze_methods(module, examples.methods, analysis_options(config), examples.outlines);
+      shard::use_placed_shards(analysis, shards);
+      return analysis;
+    };
+    Analysis analysis = analyse();
     Model model = build_model(analysis, examples);
 
     const Devices devices(options.devices, model.source.caller);
-    const Homes homes = present_homes(module, analysis, model.graph, devices, first);
-    mark_offloaded(analysis, homes, devices, options, model.graph);
-    const IdVector<DeviceId, Bytes> counted = pin_users(homes, devices, model.graph, options);
-    for (const WeightId id : analysis.graph.weights.ids()) {
-      analysis.graph.weights[id].first_user = model.graph.weights[id].first_user;
-    }
+    const auto leave_weights = [&](Analysis& own, Model& sized, PlanOptions& keys) {
+      const Homes homes = present_homes(module, own, sized.graph, devices, first);
+      mark_offloaded(own, homes, devices, keys, sized.graph);
+      IdVector<DeviceId, Bytes> counted = pin_users(homes, devices, sized.graph, keys);
+      for (const WeightId id : own.graph.weights.ids()) {
+        own.graph.weights[id].first_user = sized.graph.weights[id].first_user;
+      }
+      return counted;
+    };
+    const IdVector<DeviceId, Bytes> counted = leave_weights(analysis, model, options);
     for (const DeviceId id : devices.offered()) {
       const Plan::Device& held = first.devices[index(id)];
       options.devices[index(id)].reserve =
           held.reserve + std::max<Bytes>(held.weight_bytes + held.cache_bytes - counted[id], 0);
     }
-    return apply_plan(module, plan(std::move(model), options), std::move(analysis), Relocation::kShare);
+    const PlanRequest request = resolve(std::move(model), options);
+    try {
+      const Plan whole = plan(request);
+      return apply_plan(module, whole, std::move(analysis), Relocation::kShare);
+    } catch (const NoPlacement& refusal) {
+      const auto adjust = [&](Analysis& own, Model& sized) { leave_weights(own, sized, options); };
+      shard::CutPlan cut = shard::cut_to_fit({analyse, examples, analysis, request, /*may_shard=*/false, adjust}, refusal);
+      return apply_plan(module, cut.plan, std::move(cut.analysis), Relocation::kShare);
+    }
   });
 }
 

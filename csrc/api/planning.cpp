@@ -16,6 +16,8 @@
 #include "support/guard.h"
 #include "transform/accelerate/accelerate.h"
 #include "transform/fuse/planned.h"
+#include "shard/planned.h"
+#include "shard/search.h"
 
 namespace cleave {
 namespace {
@@ -48,34 +50,66 @@ void check_method_keys(const jit::Module& module, const std::vector<std::string>
   }
 }
 
+/// A plan, and the analysis of the program as the plan has it, unless that is the original.
+struct Outcome {
+  Plan plan;
+  std::optional<Analysis> analysis{};
+};
+
 /// A fused group cannot be cut, and holds all its inputs at once, so a model may fit only with fewer groups. Returns
 /// the first plan that fits: with all groups, with only those that an unfused plan puts on the host, or with none.
-Planned plan_fused(const std::function<Analysis()>& analyse, const Examples& examples, const PlanOptions& options) {
+Outcome plan_fused(const std::function<Analysis()>& analyse, const Examples& examples, const PlanRequest& request) {
   if (!examples.others.empty()) {
     fail(
         "fuse chooses its groups by one example, and a method has several\n  give one that is the largest in every "
         "dimension");
   }
-  Analysis first = analyse();
-  const PlanRequest request = resolve(checked_model(first, examples, options), options);
-  const auto fused_if_it_fits = [&](Analysis analysis, const Labels& only_on_host) -> std::optional<Planned> {
+  const auto fused_if_it_fits = [&](const Labels& only_on_host) -> std::optional<Outcome> {
+    Analysis analysis = analyse();
     const PlanRequest fused = fuse_request(analysis, request, examples, only_on_host);
     try {
-      return Planned{plan(fused), std::move(analysis)};
+      return Outcome{plan(fused), std::move(analysis)};
     } catch (const NoPlacement&) {
       return std::nullopt;
     }
   };
-  if (std::optional<Planned> all = fused_if_it_fits(std::move(first), {})) {
+  if (std::optional<Outcome> all = fused_if_it_fits({})) {
     return *std::move(all);
   }
   const TaskGraph& graph = request.model.graph;
   Plan unfused = plan(request);
   const Labels labels = placement_of(graph, stages_of(unfused, graph, request.devices)).device;
-  if (std::optional<Planned> some = fused_if_it_fits(analyse(), labels)) {
+  if (std::optional<Outcome> some = fused_if_it_fits(labels)) {
     return *std::move(some);
   }
   return {std::move(unfused), analyse()};
+}
+
+/// Plans the whole operators, and cuts some only if that fails or leaves them on a slower device.
+Outcome plan_rewritten(const shard::Subject& subject) {
+  const bool fuses = subject.request.options.keys.fuse;
+  std::optional<shard::CutPlan> cut;
+  std::optional<Outcome> whole;
+  try {
+    whole = fuses ? plan_fused(subject.analyse, subject.examples, subject.request) : Outcome{plan(subject.request)};
+  } catch (const NoPlacement& refusal) {
+    cut = shard::cut_to_fit(subject, refusal);
+  }
+  if (whole) {
+    cut = shard::cut_to_speed_up(subject, whole->plan);
+  }
+  if (!cut) {
+    return std::move(whole).value();
+  }
+  if (!fuses) {
+    return {std::move(cut->plan), std::move(cut->analysis)};
+  }
+  const auto analyse_and_cut = [&] {
+    Analysis analysis = subject.analyse();
+    shard::cut_as_planned(analysis, cut->plan.cuts, cut->plan.sizing.method == "example_run");
+    return analysis;
+  };
+  return plan_fused(analyse_and_cut, subject.examples, cut->request);
 }
 
 }  // namespace
@@ -86,16 +120,19 @@ void check_config(const Config& config) {
 
 Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config) {
   const PlanOptions options = options_of(with_memory_reported(with_devices_listed(config)));
-  if (!options.fuse) {
-    Analysis analysis = analyse();
-    return {plan(checked_model(analysis, examples, options), options), std::move(analysis)};
-  }
-  Planned planned = plan_fused(analyse, examples, options);
+  Analysis analysis = analyse();
+  Model model = checked_model(analysis, examples, options);
+  const auto plan_with = [&](Model own, const PlanOptions& keys) {
+    return plan_rewritten({analyse, examples, analysis, resolve(std::move(own), keys)});
+  };
+  Outcome outcome;
   if (options.advise) {
-    const auto replan = [&](const PlanOptions& other) { return plan_fused(analyse, examples, other).plan; };
-    planned.plan.advice = advise(planned.plan, options, replan);
+    outcome = plan_with(model, options);
+    outcome.plan.advice = advise(outcome.plan, options, [&](const PlanOptions& other) { return plan_with(model, other).plan; });
+  } else {
+    outcome = plan_with(std::move(model), options);
   }
-  return planned;
+  return {std::move(outcome.plan), outcome.analysis ? *std::move(outcome.analysis) : std::move(analysis)};
 }
 
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods,
@@ -135,6 +172,9 @@ Profile profile(const jit::Module& module, const Inputs& example, const Config& 
 
 std::string to_accelerate(const jit::Module& module, const Plan& plan) {
   return guarded("export the plan", [&] {
+    if (!plan.cuts.empty()) {
+      fail("the plan cuts operators into pieces, which a device_map cannot express\n  plan with shard set to off");
+    }
     const Planned planned = adopt_plan(module, plan);
     return export_to_accelerate(module, planned.plan, planned.analysis, analyze_as_planned(module, planned.plan));
   });

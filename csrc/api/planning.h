@@ -14,7 +14,7 @@ void check_config(const Config& config);
 
 struct Planned {
   Plan plan;
-  Analysis analysis;  ///< Of the program as the plan has it, with its groups fused.
+  Analysis analysis;  ///< Of the program as the plan has it, with its cuts made and its groups fused.
 };
 
 /// Like `plan`, but also returns the analysis, so that applying the plan need not repeat it.
@@ -26,13 +26,13 @@ bool is_up_to_date(const Plan& plan, const Analysis& analysis);
 /// Revises a plan that was loaded or edited, and analyses the module for it.
 Planned adopt_plan(const jit::Module& module, const Plan& plan);
 
-/// Sizes the analysed methods, and plans them. Fusion edits an analysis, so `analyse` may be called several times.
+/// Sizes the analysed methods, and plans them. A rewrite edits an analysis, so `analyse` may be called several times.
 Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& examples, const Config& config);
 
 /// Whether a graph comes from a split module, or from a module that holds one, with its calls inlined or not.
 bool is_split(jit::Graph& graph);
 
-/// The analysis that a plan was made from, before its groups were fused. Throws if it is for another model.
+/// The analysis that a plan was made from, before any rewrite. Throws if it is for another model.
 Analysis analyze_as_planned(const jit::Module& module, const Plan& plan);
 
 Analysis analyze_methods(const jit::Module& module, const std::vector<std::string>& methods,

@@ -8,6 +8,7 @@
 #include "planner/planner.h"
 #include "support/guard.h"
 #include "transform/fuse/planned.h"
+#include "shard/planned.h"
 
 namespace cleave {
 namespace {
@@ -25,6 +26,10 @@ Model model_as_planned(const jit::Module& module, Analysis analysis, const Plan&
   try {
     const Examples examples = recorded_examples(module, plan, example);
     model = build_model(analysis, examples);
+    if (!plan.cuts.empty()) {
+      shard::cut_as_planned(analysis, plan.cuts, model.sizing.method == "example_run");
+      model = shard::size_cut(analysis, plan.cuts, model, examples);
+    }
     if (!plan.groups.empty()) {
       model = fuse_as_planned(analysis, plan.groups, model, examples);
     }

@@ -23,10 +23,6 @@ void prepare_to_load(const fs::path& path) {
   }
 }
 
-bool names_exported_file(const fs::path& path) {
-  return lower_case(path.extension().string()) == ".pt2";
-}
-
 [[noreturn]] void refuse_as_exported(const fs::path& path) {
   fail(
       "{} would be a .pt2 file, which is written only from an exported model and its plan\n  name a TorchScript file, "
@@ -35,6 +31,10 @@ bool names_exported_file(const fs::path& path) {
 }
 
 }  // namespace
+
+bool names_exported_file(const fs::path& path) {
+  return lower_case(path.extension().string()) == ".pt2";
+}
 
 jit::Module load(const fs::path& path, std::optional<c10::Device> map_location) {
   prepare_to_load(path);

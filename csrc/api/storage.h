@@ -18,4 +18,7 @@ torch::jit::Module load_with_stages(const std::filesystem::path& path);
 /// `save` with a plan that needs no revising, and with its analysis.
 void save_split(const jit::Module& module, const std::filesystem::path& path, const Plan& plan, Analysis analysis);
 
+/// Whether a path ends in ".pt2".
+bool names_exported_file(const std::filesystem::path& path);
+
 }  // namespace cleave

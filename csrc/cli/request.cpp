@@ -137,6 +137,9 @@ Config request_for(const jit::Module& module, const Options& options) {
     std::erase_if(config.methods, [&](const Method& method) { return method.name == options.method; });
     config.methods.insert(config.methods.begin(), examples.begin(), examples.end());
   }
+  if (config.shard == "auto" && (!options.export_device_map.empty() || names_exported_file(options.output))) {
+    config.shard = "off";  // Neither file can hold a cut.
+  }
   return config;
 }
 

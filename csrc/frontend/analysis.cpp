@@ -33,6 +33,7 @@ class GraphBuilder {
     }
     add_dependences(method, body);
     find_kernels(method, analysis_);
+    add_constraints_of_cuts(method);
     graph().top_level.insert(graph().top_level.end(), body.begin(), body.end());
     for (const jit::Node* node : method.effects.order) {
       for (const jit::Node* maker : method.effects.of.at(node).base_makers) {
@@ -134,6 +135,25 @@ class GraphBuilder {
     return tasks;
   }
 
+  void add_constraints_of_cuts(const MethodAnalysis& method) {
+    for (const jit::Node* node : method.program.on_caller) {
+      Task& task = graph().tasks[analysis_.task_of.at(node)];
+      task.on_caller = true;
+      task.restriction = "it cuts an argument, or puts a result together";
+    }
+    if (method.program.twins.empty()) {
+      return;
+    }
+    std::unordered_map<std::string_view, TaskId> earlier;
+    for (const TaskId id : IdRange(method.entry, method.exit)) {
+      earlier[graph().tasks[id].name] = id;
+      const auto twin = method.program.twins.find(graph().tasks[id].name);
+      if (twin != method.program.twins.end() && earlier.contains(twin->second)) {  // It may have been fused since.
+        graph().keep_together.push_back({{earlier.at(twin->second), id}, "one is the other for a call that is not cut"});
+      }
+    }
+  }
+
   /// Fills `inputs` and `after` for the tasks of a block, and of the blocks inside them.
   void add_dependences(const MethodAnalysis& method, const std::vector<TaskId>& block) {
     OrderingBuilder ordering;
@@ -223,7 +243,9 @@ Analysis analyze_again(Analysis stale) {
   for (MethodAnalysis& method : stale.methods) {
     programs.push_back(std::move(method.program));
   }
-  return analyze(std::move(programs), stale.options);
+  Analysis analysis = analyze(std::move(programs), stale.options);
+  analysis.sharded = std::move(stale.sharded);
+  return analysis;
 }
 
 std::vector<jit::Value*> free_values(const Effects& effects, jit::Node* node) {

@@ -40,6 +40,20 @@ AnalysisOptions analysis_options(const Keys& keys) {
           .frequency = keys.frequency};
 }
 
+/// A weight of the module that the methods read only as shards, each from a new attribute of the root.
+struct ShardedWeight {
+  struct Shard {
+    std::string attribute;
+    std::string name;  ///< As a plan has it: "head.weight[0:1000]".
+    std::int64_t first;
+    std::int64_t end;
+    at::Tensor tensor;  ///< On a storage of its own. It may have no data yet, if cutting it takes a copy.
+  };
+  at::Tensor whole;
+  std::int64_t dim;
+  std::vector<Shard> shards;
+};
+
 /// All that is known of some methods without running them. `graph` has no sizes yet; `size_values` adds them.
 struct Analysis {
   AnalysisOptions options;
@@ -48,6 +62,7 @@ struct Analysis {
   IdVector<TaskId, jit::Node*> nodes;  ///< Null for a method's entry and exit.
   std::unordered_map<const jit::Node*, TaskId> task_of;
   std::unordered_map<const c10::StorageImpl*, WeightId> weight_of;
+  std::vector<ShardedWeight> sharded;
 };
 
 /// Builds one task graph for all the methods, with edges for data, aliased writes, side effects and random draws.

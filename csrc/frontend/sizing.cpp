@@ -32,9 +32,10 @@ void merge_findings(Model& other, Model& model) {
 /// Sizes one example for each method.
 class Sizer {
  public:
-  Sizer(const Analysis& analysis, const std::vector<Inputs>& examples)
+  Sizer(const Analysis& analysis, const std::vector<Inputs>& examples, ExampleValues* values = nullptr)
       : analysis_(analysis),
         examples_(examples),
+        values_(values),
         caller_(caller_device(examples)),
         model_(unsized()),
         packed_(add_packed_weights(analysis, model_.graph)) {
@@ -83,7 +84,7 @@ class Sizer {
           throw RunFailure(analysis_.task_of.at(node), "only a run shows what autograd saves");
         }
       }
-      const RunSummary summary = record_run(analysis_, method, example, caller_, {}, model_);
+      const RunSummary summary = record_run(analysis_, method, example, caller_, {.values = values_}, model_);
       for (const auto& [task, bound] : summary.bounds) {
         if (model_.sizing.method == "shapes") {
           model_.sizing.method = "upper_bound";
@@ -102,7 +103,8 @@ class Sizer {
       model_.sizing.nodes.push_back(analysis_.graph.tasks[failure.task].name);
     }
     try {
-      return {RunMode::kData, record_run(analysis_, method, example, caller_, {RunMode::kData}, model_)};
+      const RunOptions with_data{.mode = RunMode::kData, .values = values_};
+      return {RunMode::kData, record_run(analysis_, method, example, caller_, with_data, model_)};
     } catch (const RunFailure& failure) {
       fail_on_example(analysis_, method, example, failure);
     }
@@ -187,6 +189,7 @@ class Sizer {
 
   const Analysis& analysis_;
   const std::vector<Inputs>& examples_;
+  ExampleValues* values_;
   c10::Device caller_;
   Model model_;
   PackedWeights packed_;
@@ -209,6 +212,12 @@ void fail_on_example(const Analysis& analysis, const MethodAnalysis& method, con
 
 Model size_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
   return Sizer(analysis, examples).finish();
+}
+
+ExampleValues example_values(const Analysis& analysis, const std::vector<Inputs>& examples) {
+  ExampleValues values;
+  Sizer(analysis, examples, &values).finish();
+  return values;
 }
 
 Model build_model(const Analysis& analysis, const Examples& examples) {

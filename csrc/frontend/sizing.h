@@ -6,6 +6,7 @@
 #include "frontend/analysis.h"
 #include "frontend/examples.h"
 #include "graph/model.h"
+#include "frontend/sizing/run.h"
 
 namespace cleave {
 
@@ -13,6 +14,9 @@ namespace cleave {
 /// can, with upper bounds for sizes that depend on data, and otherwise runs the example on the host.
 /// Throws if the method itself fails on its example.
 Model size_values(const Analysis& analysis, const std::vector<Inputs>& examples);
+
+/// Runs each method as `size_values` does, to see what its values are.
+ExampleValues example_values(const Analysis& analysis, const std::vector<Inputs>& examples);
 
 /// Sizes an analysis on all the examples, with room for other inputs of their shapes and for later calls, and adds what
 /// else the planner needs to know.

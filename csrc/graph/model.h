@@ -38,6 +38,7 @@ struct Model {
   Source source{};
   std::vector<FusedGroup> groups{};         ///< The rewrites that made this graph from the source.
   std::map<TaskId, std::int64_t> bounds{};  ///< The tasks whose counts depend on data, with the most that is planned.
+  Plan::Cuts cuts{};                        ///< The rewrites that came before `groups`.
 };
 
 }  // namespace cleave

@@ -43,6 +43,11 @@ void for_each_key(const Visit& visit, Configs&... configs) {
             .value = "NAME",
             .syntax = Syntax::kWord},
         configs.overflow...);
+  visit(Key{.name = "shard",
+            .help = "Cut operators that are too large: auto (default), any or off",
+            .value = "NAME",
+            .syntax = Syntax::kWord},
+        configs.shard...);
   visit(Key{.name = "move_random_ops", .help = "Let random operators use any device's generator"},
         configs.move_random_ops...);
   visit(Key{.name = "pin"}, configs.pin...);

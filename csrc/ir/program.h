@@ -45,6 +45,12 @@ struct Program {
   std::unordered_set<const jit::Value*> host_only_arguments{};
   bool has_expanded_argument = false;
   std::vector<CacheArgument> cache{};
+
+  // What cutting operators into pieces leaves behind. See transform/shard.
+  bool may_have_other_strides = false;                ///< Than the original, so that a `view` could fail.
+  std::unordered_set<const jit::Block*> unplanned{};  ///< Sized only if an example takes them.
+  std::unordered_set<const jit::Node*> on_caller{};
+  std::unordered_map<std::string, std::string> twins{};  ///< The names of pairs of nodes that must share a device.
 };
 
 /// Throws, with the names that exist, if the module has no such method.

@@ -43,6 +43,9 @@ class Auto {
     if (!solved.solution && is_large() && (solved.lower_bound < kForever || is_overflow_special())) {
       greedy_ = greedy_placement(lowering_);
     }
+    if (!solved.solution && !greedy_ && options_.is_trial) {
+      fail_to_place("no placement fits");
+    }
     if (!solved.solution && !greedy_) {
       fail_to_fit(
           lowering_, [&](const Devices& larger) { return fits_at_first_sight(larger); },

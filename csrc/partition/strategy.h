@@ -20,6 +20,7 @@ struct StrategyOptions {
   CostModel model{};
   std::map<TaskId, std::int64_t> node_to_partition{};
   Overflow overflow = Overflow::kAuto;
+  bool is_trial = false;  ///< Nobody reads why nothing fits, so no time is spent on finding out how much is lacking.
 };
 
 /// A placement, with the objective's value for it and a value that no placement beats.

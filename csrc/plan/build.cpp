@@ -156,6 +156,7 @@ Plan build_plan(const Model& model, const Devices& devices, const PlanOptions& o
   plan.examples = model.source.examples;
   plan.sizing = model.sizing;
   plan.groups = model.groups;
+  plan.cuts = model.cuts;
   plan.strategy = options.strategy;
   plan.time_model = options.time_model;
   plan.move_random_ops = options.move_random_ops;

@@ -10,6 +10,7 @@
 #include "support/fail.h"
 #include "support/hash.h"
 #include "support/text.h"
+#include "plan/cuts_json.h"
 
 namespace cleave {
 namespace {
@@ -61,6 +62,9 @@ std::array<std::string, 3> checksums_of(const Plan& plan) {
   }
   for (const Plan::Fetch& fetch : plan.fetches) {
     rest.add(fmt::format("{} {}", fetch.node, fetch.starts_before));
+  }
+  if (!plan.cuts.empty()) {
+    rest.add(write_cuts(plan.cuts).dump(-1, ' ', false, Json::error_handler_t::replace));
   }
   return {stages.text(), modules.text(), rest.text()};
 }

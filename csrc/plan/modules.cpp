@@ -23,7 +23,15 @@ std::string_view module_of(std::string_view node, const std::vector<std::string>
 std::string_view operator_of(std::string_view node) {
   node.remove_prefix(node.rfind('/') + 1);
   node.remove_prefix(node.substr(0, node.find("::")).rfind(':') + 1);
-  return node.substr(0, node.find('#'));
+  return node.substr(0, node.find_first_of("#@+"));
+}
+
+std::string_view uncut_name(std::string_view node) {
+  return node.substr(0, node.find('@', node.rfind("::")));
+}
+
+bool is_added_by_a_cut(std::string_view node) {
+  return node.find('+', node.rfind("::")) != std::string_view::npos;
 }
 
 const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
@@ -40,6 +48,9 @@ Leaf::Leaf(std::string_view module, std::string_view name, std::size_t label) : 
   for (std::size_t end = 0; end != std::string_view::npos && !module.empty();) {
     end = module.find('.', end + 1);
     holders.push_back(module.substr(0, end));
+  }
+  if (uncut_name(name) != name) {
+    holders.push_back(uncut_name(name));
   }
   holders.push_back(name);
 }

@@ -16,6 +16,12 @@ std::string_view module_of(std::string_view node, const std::vector<std::string>
 /// A node's operator: "aten::add" for "encode:layer1.0/aten::add#2".
 std::string_view operator_of(std::string_view node);
 
+/// The node that a piece comes from: "head/aten::linear" for "head/aten::linear@2". Any other name stays as it is.
+std::string_view uncut_name(std::string_view node);
+
+/// Whether a node only cuts tensors or puts pieces together, or is part of a decomposed one: "head/aten::cat+1".
+bool is_added_by_a_cut(std::string_view node);
+
 /// A map's entry for the path itself, or else for the nearest module around it. Null if there is none.
 const std::pair<const std::string, std::string>* entry_for(const std::map<std::string, std::string>& map,
                                                            std::string path);

@@ -5,6 +5,7 @@
 #include "support/fail.h"
 #include "support/json.h"
 #include "support/text.h"
+#include "plan/cuts_json.h"
 
 namespace cleave {
 namespace {
@@ -303,6 +304,9 @@ std::string Plan::to_json() const {
   add("groups", array_of(groups, [](const FusedGroup& each) -> Json {
         return {{"name", each.name}, {"bytes_saved", each.bytes_saved}, {"nodes", each.nodes}};
       }));
+  if (!cuts.empty()) {
+    add("cuts", write_cuts(cuts));
+  }
   add("nodes", array_of(nodes, write_node));
   return format_json(object_of(std::move(keys)),
                      {"cache_tensors", "examples", "advice", "transfers", "fetches", "links", "regions", "nodes"});
@@ -351,6 +355,7 @@ Plan Plan::from_json(std::string_view text) {
   fields.read("regions", plan.regions, list_of(read_region));
   fields.read("reasons", plan.reasons, list_of(read_reason));
   fields.read("groups", plan.groups, list_of(read_group));
+  fields.read("cuts", plan.cuts, read_cuts);
   fields.read("nodes", plan.nodes, list_of(read_node));
   fields.finish();
   for (Stage& stage : plan.stages) {

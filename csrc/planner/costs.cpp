@@ -141,6 +141,10 @@ Overflow overflow_of(const PlanOptions& config) {
   return choose<Overflow>("overflow", config.overflow, {"auto", "stream", "compute"});
 }
 
+ShardMode shard_mode_of(const PlanOptions& config) {
+  return choose<ShardMode>("shard", config.shard, {"auto", "any", "off"});
+}
+
 StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices) {
   const TaskGraph& graph = model.graph;
   StrategyOptions options{

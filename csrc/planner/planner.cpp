@@ -62,6 +62,7 @@ void check_options(const PlanOptions& config) {
   check_strategy(config.strategy);
   objective_of(config);
   time_model_of(config);
+  shard_mode_of(config);
   if (config.strategy != "aot_based" && !(config.node_to_partition.empty() && config.partition_to_devices.empty())) {
     fail("node_to_partition and partition_to_devices mean nothing to {}\n  use the strategy aot_based",
          config.strategy);
@@ -124,6 +125,7 @@ Plan revise(Model model, const Plan& edited, bool same_inputs) {
   const Devices devices = devices_of(old);
   restore_support(old, devices, model.graph);
   model.groups = old.groups;
+  model.cuts = old.cuts;
   CostModel costs{objective_of(keys), time_model_of(keys), recorded_costs(old, model.graph, devices)};
   if (!same_inputs) {
     costs.costs.times = {};

@@ -35,6 +35,8 @@ Objective objective_of(const PlanOptions& config);
 MemoryModel memory_model_of(const PlanOptions& config);
 TimeModel time_model_of(const PlanOptions& config);
 Overflow overflow_of(const PlanOptions& config);
+enum class ShardMode : std::uint8_t { kAuto, kAny, kOff };
+ShardMode shard_mode_of(const PlanOptions& config);
 
 /// Throws for a name that means nothing, and for a profile of another model or of other inputs.
 StrategyOptions strategy_options(const PlanOptions& config, const Model& model, const Devices& devices);

@@ -6,6 +6,7 @@
 #include "graph/constraints.h"
 #include "planner/resolve.h"
 #include "planner/selector.h"
+#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -55,6 +56,17 @@ IdVector<TaskId, Seconds> carry_times(const PlanRequest& original, const Rewritt
   return times;
 }
 
+StrategyOptions carry_options(const PlanRequest& original, const Rewritten& rewritten) {
+  StrategyOptions options = original.options;
+  options.node_to_partition.clear();
+  for (const DeviceId device : original.devices.ids()) {
+    if (options.model.costs.has_times(device)) {
+      options.model.costs.times[device] = carry_times(original, rewritten, device);
+    }
+  }
+  return options;
+}
+
 }  // namespace
 
 IdVector<TaskId, std::size_t> constraint_classes(const PlanRequest& request) {
@@ -89,17 +101,22 @@ PlanRequest carry_over(const PlanRequest& original, Rewritten rewritten) {
   carry_constraints(original.model.graph, successors, original.devices, rewritten.model.graph);
   offload_as_mapped(original.devices, original.options.keys, rewritten.model.graph);
 
-  StrategyOptions options{original.options.keys, original.options.model, {}, original.options.overflow};
-  for (const DeviceId device : original.devices.ids()) {
-    if (options.model.costs.has_times(device)) {
-      options.model.costs.times[device] = carry_times(original, rewritten, device);
-    }
-  }
+  StrategyOptions options = carry_options(original, rewritten);
   for (const auto& [task, partition] : original.options.node_to_partition) {
     for (const TaskId successor : successors[task]) {
       options.node_to_partition[successor] = partition;
     }
   }
+  return {std::move(rewritten.model), original.devices, std::move(options)};
+}
+
+PlanRequest resolve_pieces(const PlanRequest& original, Rewritten rewritten) {
+  try {
+    apply_restrictions(original.devices, original.options.keys, rewritten.model);
+  } catch (const Error& conflict) {
+    fail_to_place("{}", conflict.what());
+  }
+  StrategyOptions options = carry_options(original, rewritten);
   return {std::move(rewritten.model), original.devices, std::move(options)};
 }
 

@@ -4,6 +4,7 @@
 
 #include "support/fail.h"
 #include "support/text.h"
+#include "plan/modules.h"
 
 namespace cleave {
 
@@ -15,7 +16,11 @@ Selector::Selector(const TaskGraph& graph) {
     }
     operators_[""].push_back(id);
     for (TaskId holder = id; holder != kNone<TaskId>; holder = graph.tasks[holder].parent) {
-      operators_[graph.tasks[holder].name].push_back(id);
+      const std::string& name = graph.tasks[holder].name;
+      operators_[name].push_back(id);
+      if (uncut_name(name) != name) {
+        operators_[std::string(uncut_name(name))].push_back(id);
+      }
     }
     const std::string& path = graph.tasks[id].module;
     for (std::size_t end = 0; end != std::string::npos && !path.empty();) {

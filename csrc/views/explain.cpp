@@ -10,6 +10,7 @@
 #include "views/streaming.h"
 #include "views/table.h"
 #include "views/views.h"
+#include "views/cuts.h"
 
 namespace cleave {
 namespace {
@@ -89,7 +90,7 @@ void add_places(const Plan& plan, const Located& located, Reasons& reasons, cons
     report.json["places"].push_back(
         {{"name", name}, {"device", nullptr}, {"why", reasons[name]}, {"nodes", Json::array({name})}});
     report.text += wrapped(fmt::format("{} {}", name, reasons[name]));
-  } else if (places.empty() && !name.empty() && homes_under(plan, name).empty()) {
+  } else if (places.empty() && !name.empty() && homes_under(plan, name).empty() && describe_cuts(plan, name).empty()) {
     fail_for_name(located, name);
   }
   std::unordered_map<std::size_t, std::string> modules = summaries(leaves, kModulesWidth);
@@ -137,6 +138,13 @@ void add_homes(const Plan& plan, const std::string& name, Report& report) {
     weights.resize(weights.size() - rest);
     report.text += wrapped(fmt::format("offloaded to {}: {}{}", home, fmt::join(weights, ", "),
                                        rest > 0 ? fmt::format(" and {} more", rest) : ""));
+  }
+}
+
+void add_cuts(const Plan& plan, const std::string& name, Report& report) {
+  for (const std::string& line : describe_cuts(plan, name)) {
+    report.json["cuts"].push_back(line);
+    report.text += wrapped(line);
   }
 }
 
@@ -191,10 +199,12 @@ Report explain(const Plan& plan, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     add_places(plan, located, reasons, name, report);
     add_homes(plan, name, report);
+    add_cuts(plan, name, report);
   }
   if (names.empty()) {
     add_places(plan, located, reasons, "", report);
     add_homes(plan, "", report);
+    add_cuts(plan, "", report);
     add_fallbacks(plan, located, report);
     add_advice(plan, report);
   }

@@ -10,6 +10,7 @@
 #include "views/bottleneck.h"
 #include "views/streaming.h"
 #include "views/table.h"
+#include "views/cuts.h"
 
 namespace cleave {
 namespace {
@@ -160,6 +161,7 @@ std::vector<std::string> findings(const Plan& plan) {
     }
     lines.push_back(fmt::format("holds calls up to {}", fmt::join(limits, ", ")));
   }
+  std::ranges::move(summarise_cuts(plan), std::back_inserter(lines));
   if (!plan.groups.empty()) {
     lines.push_back(count_of(plan.groups.size(), "fused group") + ", so the split loads only with Cleave's library");
   }

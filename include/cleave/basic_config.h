@@ -73,6 +73,9 @@ struct BasicConfig {
   /// What happens to weights that the devices have no room for: "stream" copies them to a device on each call,
   /// "compute" runs their operators on the host, and "auto" chooses by cost. docs/streaming.md describes it.
   std::string overflow = "auto";
+  /// Whether operators that are too large are cut into shards and chunks: "auto", "any", which also splits sums, or
+  /// "off". docs/shards.md describes it.
+  std::string shard = "auto";
   /// Copies the stages to idle devices that are large enough.
   bool saturate_host = false;
   /// For `aot_based`: the partition of each node or module path.

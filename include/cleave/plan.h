@@ -148,6 +148,49 @@ struct CLEAVE_API Plan {
     bool operator==(const Advice&) const = default;
   };
 
+  /// A weight that is stored in several shards. Each operator that reads it runs once for each of them.
+  struct Sharding {
+    struct Reader {
+      std::string node;
+      std::string rule;   ///< What is cut, such as "row" or "output feature".
+      std::string exact;  ///< "same bits", "same sums" or "split sums".
+      bool operator==(const Reader&) const = default;
+    };
+    std::string weight;
+    std::int64_t dim = 0;
+    std::int64_t pieces = 0;
+    std::vector<Reader> readers{};
+    bool operator==(const Sharding&) const = default;
+  };
+
+  /// A run of nodes that goes through one dimension piece by piece.
+  struct Chunking {
+    /// `dims` has a word for each tensor that the node takes and makes, with a letter for each dimension, and an `x`
+    /// for the one that is cut: ".x.,..,.->.x." is a linear layer, cut by tokens. For a branch on sizes or settings it
+    /// has a 1 or a 0 for each condition.
+    struct Member {
+      std::string node;
+      std::string dims;
+      bool operator==(const Member&) const = default;
+    };
+    std::string rule;
+    std::string exact;
+    std::int64_t pieces = 0;  ///< For the example.
+    std::int64_t length = 0;  ///< The most rows in a piece. Zero: there are always `pieces`, each with its own nodes.
+    bool on_caller = false;   ///< Arguments are cut, and results put together, on the caller's device.
+    std::vector<Member> nodes{};
+    bool operator==(const Chunking&) const = default;
+  };
+
+  /// How operators that were too large have been rewritten, in this order.
+  struct Cuts {
+    std::vector<std::string> decomposed{};  ///< Nodes that are replaced by the simpler operators that they stand for.
+    std::vector<Sharding> shards{};
+    std::vector<Chunking> chunks{};
+    [[nodiscard]] bool empty() const { return decomposed.empty() && shards.empty() && chunks.empty(); }
+    bool operator==(const Cuts&) const = default;
+  };
+
   std::string fingerprint;
   std::string checksum;  ///< Tells which parts were edited since the figures were computed.
   std::string strategy;
@@ -184,6 +227,7 @@ struct CLEAVE_API Plan {
   std::map<std::string, std::string> homes{};
   std::vector<Fetch> fetches{};  ///< As they are needed.
   bool refetch = false;          ///< Each node fetches a weight anew. Otherwise a copy serves until its last reader.
+  Cuts cuts{};
 
   [[nodiscard]] std::string to_json() const;
   [[nodiscard]] static Plan from_json(std::string_view text);

@@ -77,6 +77,7 @@ def plan(
     strategy: str = "auto",
     objective: str = "latency",
     overflow: str = "auto",
+    shard: str = "auto",
     methods: Mapping[str, Example] | None = None,
     dynamic_shapes: object = None,
     move_random_ops: bool = False,
@@ -120,6 +121,8 @@ def plan(
         objective: "latency" or "throughput".
         overflow: For weights that stay on the host: "stream" copies them to a device on each call, "compute" runs
             their operators on the host, and "auto" chooses by cost.
+        shard: "auto" cuts operators that are too large into shards and chunks, "any" may also split sums, and "off"
+            cuts nothing.
         methods: More methods to split over the same placement of the weights, each with its example.
         dynamic_shapes: For an nn.Module, as torch.export takes them. By default, each size that can vary does.
         move_random_ops: Lets random operators run on any device, where they draw other numbers.

@@ -9,6 +9,18 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 
+class WatchedParameter(torch.nn.Parameter):
+    """A write through its `data` changes its version, which for any other tensor it does not."""
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, tensor: torch.Tensor) -> None:
+        vars(torch._C.TensorBase)["data"].__set__(self, tensor)
+
+
 def like(original: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     """`data`, as a parameter that needs no gradient if `original` is a parameter."""
     return torch.nn.Parameter(data, requires_grad=False) if isinstance(original, torch.nn.Parameter) else data

@@ -17,6 +17,7 @@ from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from torch_cleave._copies import WatchedParameter
 from torch_cleave._ops import Error, call_long, first_line
 
 
@@ -70,7 +71,7 @@ def _weights(program: ExportedProgram) -> dict[str, torch.Tensor]:
         if isinstance(weight, FakeTensor):
             empty = torch.empty_strided(weight.shape, weight.stride(), dtype=weight.dtype, device="meta")
             weights[path] = empty.requires_grad_(weight.requires_grad)
-        elif type(weight) in (torch.Tensor, torch.nn.Parameter):
+        elif type(weight) in (torch.Tensor, torch.nn.Parameter, WatchedParameter):
             weights[path] = weight
         else:
             raise Error(

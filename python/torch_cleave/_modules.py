@@ -16,6 +16,7 @@ from torch.utils._pytree import SUPPORTED_NODES, tree_leaves
 
 from torch_cleave._ops import Error, call, call_long, first_line
 from torch_cleave._plan import Plan
+from torch_cleave._shards import keep_state_dict
 
 Model = torch.nn.Module | ExportedProgram | str | os.PathLike[str]
 Example = tuple[Any, ...] | Mapping[str, Any] | torch.Tensor
@@ -26,6 +27,7 @@ def wrap(compiled: Any) -> torch.jit.ScriptModule:
     module: torch.jit.ScriptModule = wrap_cpp_module(compiled)
     if compiled.hasattr("_cleave_in_file") and compiled.getattr("_cleave_in_file"):
         module.__dict__["save"] = functools.partial(_save_beside, compiled)
+    keep_state_dict(module)
     return module
 
 

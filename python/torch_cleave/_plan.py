@@ -78,6 +78,11 @@ class Plan:
         return dict(json.loads(self._text).get("homes", {}))
 
     @property
+    def cuts(self) -> dict[str, list[Any]]:
+        """The nodes that are `decomposed`, the weights in `shards` and the runs in `chunks`. Empty if nothing is cut."""
+        return dict(json.loads(self._text).get("cuts", {}))
+
+    @property
     def objective(self) -> dict[str, Any]:
         """Its `name`, this plan's `value` in seconds, and a `lower_bound` on the best possible value."""
         return dict(json.loads(self._text)["objective"])

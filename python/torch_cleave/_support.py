@@ -34,8 +34,8 @@ def _tensors(described: list[Any]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(getattr(torch, dtype), tuple(sizes), size) for dtype, sizes, size in described)
 
 
-def take_predicates(devices: Any, describe: Callable[[], str]) -> tuple[Any, tuple[tuple[str, ...], ...]]:
-    """The devices without their predicates, and for each the nodes that its predicate refuses."""
+def take_predicates(devices: Any, describe: Callable[[], str]) -> tuple[Any, tuple[tuple[str, ...] | None, ...]]:
+    """The devices without their predicates, and for each the nodes that its predicate refuses, or None."""
     if not isinstance(devices, list | tuple):
         return devices, ()
     plain = [dict(device) if isinstance(device, Mapping) else device for device in devices]
@@ -46,4 +46,4 @@ def take_predicates(devices: Any, describe: Callable[[], str]) -> tuple[Any, tup
         NodeInfo(name, op, overload, module, _tensors(inputs), _tensors(outputs))
         for name, op, overload, module, inputs, outputs in json.loads(describe())
     ]
-    return plain, tuple(tuple(node.name for node in nodes if each and not each(node)) for each in predicates)
+    return plain, tuple(tuple(node.name for node in nodes if not each(node)) if each else None for each in predicates)

@@ -5,6 +5,7 @@
 #include "frontend/config.h"
 #include "ir/values.h"
 #include "support/fail.h"
+#include "plan/modules.h"
 
 namespace cleave {
 
@@ -36,11 +37,17 @@ Config python_config(const IValue& methods, const std::string& config_json, cons
   Config config = with_methods(parse_config(config_json), methods);
   const Inputs refused = to_inputs(masks);
   for (std::size_t i = 0; i < std::min(refused.size(), config.devices.size()); ++i) {
+    if (refused[i].isNone()) {
+      continue;
+    }
     const auto names = std::make_shared<std::set<std::string>>();
     for (const IValue& name : to_inputs(refused[i])) {
       names->insert(name.toStringRef());
     }
-    config.devices[i].supports = [names](const NodeInfo& node) { return !names->contains(node.name); };
+    // The predicate has seen only the original's nodes, so it has allowed none that a cut adds.
+    config.devices[i].supports = [names](const NodeInfo& node) {
+      return !is_added_by_a_cut(node.name) && !names->contains(std::string(uncut_name(node.name)));
+    };
   }
   return config;
 }

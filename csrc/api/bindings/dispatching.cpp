@@ -76,9 +76,13 @@ IValue apply_sharing(const IValue& module, const std::string& text) {
 /// The split, or else None and why nothing fits.
 std::tuple<IValue, std::string> try_split_in_place(const IValue& module, const IValue& methods,
                                                    const std::string& config, const IValue& masks,
-                                                   const std::string& first) {
+                                                   const std::string& first, const IValue& shards) {
+  const auto placed = c10::fmap(to_inputs(shards), [](const IValue& each) {
+    const Inputs fields = to_inputs(each);
+    return shard::PlacedShards{fields.at(0).toTensor(), fields.at(1).toInt(), fields.at(2).toTensorVector()};
+  });
   try {
-    return {split_in_place(to_module(module), python_config(methods, config, masks), Plan::from_json(first))._ivalue(),
+    return {split_in_place(to_module(module), python_config(methods, config, masks), Plan::from_json(first), placed)._ivalue(),
             ""};
   } catch (const NoPlacement& error) {
     return {IValue(), error.what()};
@@ -95,7 +99,7 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
   library.class_<ProgressBar>("_ProgressBar").def(torch::init<std::string>()).def("close", &ProgressBar::close);
   library.def("_try_plan(Any module, Any methods, str config, Any masks) -> (str?, str)", try_plan);
   library.def("_apply_sharing(Any module, str plan) -> Any", apply_sharing);
-  library.def("_try_split_in_place(Any module, Any methods, str config, Any masks, str first) -> (Any, str)",
+  library.def("_try_split_in_place(Any module, Any methods, str config, Any masks, str first, Any shards) -> (Any, str)",
               try_split_in_place);
 }
 

@@ -2,11 +2,12 @@
 
 namespace cleave {
 
-Frame::Frame(const Analysis& analysis, const MethodAnalysis& method, bool with_data, Recorder& recorder)
+Frame::Frame(const Analysis& analysis, const MethodAnalysis& method, const RunOptions& options, Recorder& recorder)
     : analysis_(analysis),
       method_(method),
       recorder_(recorder),
-      with_data_(with_data),
+      with_data_(options.mode != RunMode::kShapes),
+      example_values_(options.values),
       mover_([this](const at::Tensor& bytes) {
         const bool written = written_.contains(bytes.storage().unsafeGetStorageImpl());
         return with_data_ ? bytes.to(at::kCPU, at::kByte, /*non_blocking=*/false, /*copy=*/written) : to_meta(bytes);
@@ -48,6 +49,13 @@ Frame::Binding& Frame::operator[](const jit::Value* value) {
 }
 
 void Frame::bind(const jit::Value* value, c10::IValue content, bool bounded) {
+  if (example_values_ != nullptr && !bounded) {
+    if (content.isTensor() && is_plain(content.toTensor())) {
+      (*example_values_)[value] = to_meta(content.toTensor());
+    } else if (content.isInt() || content.isBool()) {
+      (*example_values_)[value] = content;
+    }
+  }
   bindings_[value] = {.value = std::move(content), .bounded = bounded};
 }
 

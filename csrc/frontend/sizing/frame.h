@@ -6,6 +6,7 @@
 #include "frontend/analysis.h"
 #include "frontend/sizing/recorder.h"
 #include "ir/values.h"
+#include "frontend/sizing/run.h"
 
 namespace cleave {
 
@@ -23,8 +24,8 @@ class Frame {
 
   using Bindings = std::vector<std::pair<const jit::Value*, Binding>>;
 
-  /// With `with_data`, weights keep their data, and only those that the method writes to are duplicated.
-  Frame(const Analysis& analysis, const MethodAnalysis& method, bool with_data, Recorder& recorder);
+  /// In a run with data, weights keep their data, and only those that the method writes to are duplicated.
+  Frame(const Analysis& analysis, const MethodAnalysis& method, const RunOptions& options, Recorder& recorder);
 
   Binding& operator[](const jit::Value* value);
   void bind(const jit::Value* value, c10::IValue content, bool bounded);
@@ -48,6 +49,7 @@ class Frame {
   const MethodAnalysis& method_;
   Recorder& recorder_;
   bool with_data_;
+  ExampleValues* example_values_;
   std::unordered_set<const c10::StorageImpl*> written_;
   StorageMover mover_;
   DeepCopy state_;

@@ -232,7 +232,7 @@ class Interpreter {
     context_.summary.counts_steer |= frame_[node->input()].bounded;
     jit::Block* other = node->blocks()[condition ? 1 : 0];
     if (!context_.options.hook && liveness_.computing.contains(other) &&
-        !method_.effects.constants.dormant.contains(other)) {
+        !method_.effects.constants.dormant.contains(other) && !method_.program.unplanned.contains(other)) {
       try_untaken(other, region);
     }
     return run_block(node->blocks()[condition ? 0 : 1]);
@@ -317,7 +317,7 @@ RunSummary record_run(const Analysis& analysis, const MethodAnalysis& method, co
   const c10::InferenceMode inference(false);
   const Liveness liveness = find_liveness(method);
   Recorder recorder(sized.graph);
-  Frame frame(analysis, method, options.mode != RunMode::kShapes, recorder);
+  Frame frame(analysis, method, options, recorder);
   RunSummary summary;
   const RunContext context{
       analysis, method, options, liveness, sized, recorder, frame, summary, at::empty({0}, caller)};

@@ -8,6 +8,8 @@
 #include "alias/operators.h"
 #include "cost/lookups.h"
 #include "frontend/sizing/shape_rules.h"
+#include <ATen/InferSize.h>
+#include <ATen/TensorUtils.h>
 
 namespace cleave {
 namespace {
@@ -52,6 +54,15 @@ bool reads_an_integer(const jit::Node* node, const Stack& stack) {
   const std::string_view name = short_name(node);
   return (name == "Int" || name == "IntImplicit" ||
           (name == "item" && c10::isIntegralType(stack[0].toTensor().scalar_type(), /*includeBool=*/false)));
+}
+
+/// Whether a node is a `view` that its tensor's strides do not allow.
+bool is_refused_view(const jit::Node* node, const Stack& stack) {
+  if (node->kind() != aten::view || !stack[1].isIntList()) {
+    return false;
+  }
+  const at::Tensor& tensor = stack[0].toTensor();
+  return is_plain(tensor) && !at::detail::computeStride(tensor.sizes(), tensor.strides(), at::infer_size(stack[1].toIntVector(), tensor.numel()));
 }
 
 }  // namespace
@@ -207,6 +218,9 @@ bool LeafRunner::compute(jit::Node* node, const Effect& effect, Stack& stack) {
   const bool with_autograd = method_.effects.takes_gradients && (!on_shapes || at::GradMode::is_enabled());
   const bool may_copy = (node->kind() == aten::view || node->kind() == aten::view_as) &&
                         effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
+  if (method_.program.may_have_other_strides && is_refused_view(node, stack) && effect.operands[0].access == Access::kCopy) {
+    stack[0] = stack[0].toTensor().contiguous();  // The stage reshapes it.
+  }
   const Stack arguments = with_autograd ? stack : Stack();
 
   const Observation seen = run_observed(node, effect, stack);

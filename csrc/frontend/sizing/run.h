@@ -18,6 +18,10 @@ enum class RunMode : std::uint8_t {
 /// Runs one operator on real tensors, in place of the interpreter, and replaces its inputs with its outputs.
 using OperatorHook = std::function<void(TaskId, jit::Node*, const Effect&, jit::Stack&)>;
 
+/// What the example gives each tensor, integer and flag of a method. Tensors have no data. A value is left out if it
+/// depends on a count.
+using ExampleValues = std::unordered_map<const jit::Value*, c10::IValue>;
+
 struct RunOptions {
   RunMode mode = RunMode::kShapes;
   OperatorHook hook{};
@@ -26,6 +30,7 @@ struct RunOptions {
   bool fills_masks = false;     ///< With kFullCounts: `any` and `sum` too find every element of a mask set.
   /// The method is called until its state repeats or it fails, but at most this often. The last call is recorded.
   int most_calls = 1;
+  ExampleValues* values = nullptr;  ///< If set, the run fills it.
 };
 
 struct RunSummary {

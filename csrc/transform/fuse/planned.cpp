@@ -49,6 +49,7 @@ Rewritten size_fused(Analysis& analysis, const AppliedGroups& applied, const Mod
   analysis = analyze_again(std::move(analysis));
   Rewritten fused{build_model(analysis, examples), Origins(analysis.graph.tasks.size())};
   fused.model.source = original.source;
+  fused.model.cuts = original.cuts;
   fused.model.groups = c10::fmap(applied.groups, [](const AppliedGroup& each) { return each.group; });
   for (const auto& [node, task] : analysis.task_of) {
     fused.origins[task] = applied.origins.at(node);

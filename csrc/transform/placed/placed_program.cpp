@@ -269,6 +269,9 @@ void check_plan(const Plan& plan) {
   if (!plan.groups.empty()) {
     cannot_express("fused groups", ", or plan without fuse");
   }
+  if (!plan.cuts.empty()) {
+    cannot_express("shards or chunks", ", or plan with shard set to off");
+  }
   if (plan.methods != std::vector<std::string>{"forward"}) {
     cannot_express("methods other than forward");
   }

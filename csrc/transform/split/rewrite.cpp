@@ -15,6 +15,9 @@
 #include "transform/split/transfers.h"
 #include "transform/stream/fetches.h"
 #include "transform/stream/file_weights.h"
+#include "shard/planned.h"
+#include "shard/shards.h"
+#include "shard/weight_uses.h"
 
 namespace cleave {
 namespace {
@@ -32,6 +35,9 @@ class Rewriter {
         layout_(layout),
         relocator_(relocation, /*spares_pages=*/!layout.placement.in_file.empty()),
         copy_([this](const at::Tensor& tensor) {
+          if (is_sharded(tensor)) {
+            return at::empty({0}, tensor.options().device(c10::kCPU)).set_requires_grad(tensor.requires_grad());
+          }
           const DeviceId device = device_of(tensor);
           return relocator_(tensor, device == kNone<DeviceId> ? tensor.device() : layout_.devices[device],
                             is_in_file(tensor));
@@ -43,6 +49,7 @@ class Rewriter {
     }
     clone_ = clone_module_type(module, copy_);
     find_anchors(module, {});
+    add_shards();
     if (!layout.placement.offloaded.empty()) {
       fetch_ = &define_fetch(*clone_._ivalue()->compilation_unit());
     }
@@ -62,7 +69,8 @@ class Rewriter {
         finish(*function, *planned);
         continue;
       }
-      const Analysis other = analyze({prepare(module_, *function)}, {});
+      Analysis other = analyze({prepare(module_, *function)}, {});
+      shard::use_shards(other, planned_.sharded);
       reorder(other, other.methods[0], other.graph.top_level);
       const Labels labels = follow_weights(other);
       place(other, other.methods[0], {.labels = labels, .refetch = layout_.placement.refetch});
@@ -82,12 +90,60 @@ class Rewriter {
     return !layout_.placement.in_file.empty() && holds_any(value, planned_, layout_.placement.in_file);
   }
 
+  [[nodiscard]] bool is_sharded(const at::Tensor& tensor) const {
+    return std::ranges::any_of(planned_.sharded, [&](const ShardedWeight& each) { return shard::is_same_view(tensor, each.whole); });
+  }
+
+  /// Gives the root each shard, as a parameter or a buffer if its weight was one. The weight itself is left empty.
+  void add_shards() {
+    const auto strings = c10::ListType::ofStrings();
+    c10::impl::GenericList table(c10::TupleType::create({strings, c10::IntType::get(), strings}));
+    for (const ShardedWeight& weight : planned_.sharded) {
+      c10::List<std::string> paths;
+      const auto add_paths = [&](const auto& named) {
+        const std::size_t before = paths.size();
+        for (const auto& each : named) {
+          if (shard::is_same_view(each.value, weight.whole)) {
+            paths.push_back(each.name);
+          }
+        }
+        return paths.size() > before;
+      };
+      const bool is_parameter = add_paths(module_.named_parameters());
+      const bool is_buffer = add_paths(module_.named_buffers()) && !is_parameter;
+      c10::List<std::string> attributes;
+      for (const ShardedWeight::Shard& each : weight.shards) {
+        const DeviceId device = device_of(each.tensor);
+        const at::Tensor placed = relocator_(shard::contents_of(weight, each), device == kNone<DeviceId> ? c10::kCPU : layout_.devices[device], is_in_file(each.tensor));
+        clone_.register_attribute(each.attribute, c10::TensorType::get(), placed, is_parameter, is_buffer);
+        attributes.push_back(each.attribute);
+        if (device != kNone<DeviceId> && !paths.empty()) {
+          registered_.insert(each.name);
+          if (device_anchors_[device].path.empty()) {
+            device_anchors_[device] = {{each.attribute}, true};
+          }
+        }
+      }
+      table.push_back(c10::ivalue::Tuple::create(paths, weight.dim, attributes));
+    }
+    if (!table.empty()) {
+      clone_.register_attribute(kShardsAttribute, c10::ListType::create(table.elementType()), table);
+    }
+  }
+
   /// Tells `load` which weights to leave in the split's own file.
   void list_weights_in_file() {
     c10::List<std::string> paths;
     for (const jit::NameValue& attribute : module_.named_attributes()) {
       if (!attribute.value.isModule() && is_in_file(attribute.value)) {
         paths.push_back(attribute.name);
+      }
+    }
+    for (const ShardedWeight& weight : planned_.sharded) {
+      for (const ShardedWeight::Shard& each : weight.shards) {
+        if (is_in_file(each.tensor)) {
+          paths.push_back(each.attribute);
+        }
       }
     }
     for (std::size_t number = 0; number < constants_.size(); ++number) {

@@ -33,6 +33,10 @@ bool holds_any(const c10::IValue& value, const Analysis& analysis, const Offload
 /// The attribute in which a split module carries its plan, so that every way of saving keeps it.
 inline constexpr const char* kPlanAttribute = "_cleave_plan";
 
+/// A split with shards has this attribute. For each sharded weight it lists the paths that the weight has in the
+/// `state_dict`, the dimension that is cut, and the root's attributes with the shards.
+inline constexpr const char* kShardsAttribute = "_cleave_shards";
+
 /// Builds the split module. The analysed methods call one function a stage; the root's other methods follow the
 /// weights from device to device. `analysis` is used up, as its graphs become the new methods.
 jit::Module rewrite(const jit::Module& module, Analysis analysis, const Layout& layout, Relocation relocation);

@@ -38,6 +38,10 @@ class Attempt(NamedTuple):
     limits: dict[str, int]
 
 
+class _Refusal(Error):
+    """Nothing fits."""
+
+
 class Planner:
     """Plans `expected`, a call for each method, at other sizes.
 
@@ -60,6 +64,26 @@ class Planner:
         self._config, self._batch, self._in_pieces = config, batch, in_pieces
         self._imported: tuple[list[Graph], Any] = [], None
         self._why_not = ""
+        self._shard = "off"
+
+    def with_fewest_cuts(self, search: Callable[[], Attempt]) -> Attempt:
+        """Looking for shards and chunks takes long, so `search` first goes without. Shorter pieces often do instead."""
+        allowed = self._config.get("shard", "auto")
+        try:
+            whole = search()
+        except _Refusal:
+            if allowed == "off":
+                raise
+            self._shard = allowed
+            return search()
+        if allowed == "off" or (allowed == "auto" and _weights_on_host(whole.plan) == 0):
+            return whole
+        self._shard = allowed
+        length = whole.limits.get("max_length", 0)
+        cut = self._attempt(length, whole.limits.get("max_piece", length))
+        if cut is None or not cut.plan.cuts:
+            self._shard = "off"
+        return cut or whole
 
     def for_length(self, length: int) -> Attempt:
         """With the longest pieces that fit. A model without tokens has the length 0."""
@@ -121,7 +145,7 @@ class Planner:
     def _refusal(self, length: int) -> Error:
         sizes = f"max_batch {self._batch}" + (f" and max_length {length}" if length else "")
         cause = self._why_not.replace("add the host with --device cpu", 'add "cpu" to the devices')
-        return Error(f"for {sizes}, {cause}")
+        return _Refusal(f"for {sizes}, {cause}")
 
     def _largest(self, method: str, call: ModuleCall, length: int, piece: int) -> ModuleCall:
         own = self._conventions.extent_of(call)
@@ -144,7 +168,7 @@ class Planner:
         if graphs != self._imported[0]:
             programs = {method: graph.program for method, graph in zip(calls, graphs, strict=True)}
             self._imported = graphs, import_programs(programs, ANY_MODE)
-        config = {**self._config, "in_flight": self._config.get("in_flight", 1) + spare}
+        config = {**self._config, "shard": self._shard, "in_flight": self._config.get("in_flight", 1) + spare}
         if "decode" in calls:  # For each token that is generated, about one is in the prompt.
             config.setdefault("frequency", {method: 1 / piece for method in calls if method != "decode"})
         examples = {method: call.as_example() for method, call in calls.items()}

@@ -12,6 +12,7 @@ from torch_cleave._dispatch.calls import ModuleCall, by_keyword
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import ANY_MODE, Graph, Graphs, Split
 from torch_cleave._dispatch.planning import planner_arguments
+from torch_cleave._dispatch.shards import Shards
 from torch_cleave._dispatch.snapshot import Snapshot
 from torch_cleave._dispatch.text import (
     Conventions,
@@ -32,6 +33,7 @@ _LATER_KEYS = (
     "max_memory",
     "objective",
     "overflow",
+    "shard",
     "move_random_ops",
     "require_full_support",
     "in_flight",
@@ -67,7 +69,9 @@ class Runner:
         config: Mapping[str, Any],
         limits: Mapping[str, int],
         strict_limits: Mapping[str, int],
+        shards: Shards,
     ) -> None:
+        self._shards = shards
         self.graphs, self.conventions, self.plan = graphs, conventions, plan
         self.limits, self.strict_limits = limits, strict_limits
         self._config = {key: config[key] for key in _LATER_KEYS if key in config}
@@ -159,11 +163,12 @@ class Runner:
     def prepare(self, call: ModuleCall, extent: Extent) -> tuple[Graph, Split]:
         """The graph for a call, and a split of it that has room for the call. It makes them if they are missing."""
         sizes = sizes_of(call, extent)
-        is_current = self._snapshot.is_current()
+        is_current = self._snapshot.is_current() and self._shards.are_current()
         graph = self.graphs.find(call) if is_current else None
         if graph and (split := graph.split_for(sizes)):
             return graph, split
         with GATE.alone():
+            self._shards.refresh()
             if not self._snapshot.is_current():
                 self.forget_graphs()
             graph = self.graphs.find_or_capture(call)
@@ -219,6 +224,7 @@ class Runner:
 
     def split_in_place(self, programs: Mapping[str, Serialized], examples: Mapping[str, Any]) -> tuple[Any, str]:
         """A split over the weights where they are, or else None and why it does not fit."""
+        self._shards.refresh()
         arguments = planner_arguments(import_programs(programs, ANY_MODE), examples, self._config)
-        module, why_not = call_long("_try_split_in_place", *arguments, self.plan.to_json())
+        module, why_not = call_long("_try_split_in_place", *arguments, self.plan.to_json(), self._shards.as_argument())
         return module, why_not

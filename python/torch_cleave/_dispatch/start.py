@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_cleave._copies import copy_with_tensors, like
+from torch_cleave._copies import WatchedParameter, copy_with_tensors, like
 from torch_cleave._dispatch.calls import ModuleCall, by_keyword
 from torch_cleave._dispatch.gate import GATE
 from torch_cleave._dispatch.graphs import Graphs, Split
@@ -15,6 +15,7 @@ from torch_cleave._dispatch.model import dispatched_model
 from torch_cleave._dispatch.planning import USUAL_LENGTH, Attempt, Planner
 from torch_cleave._dispatch.probe import PROMPT_LENGTH, calls_of_generate, is_causal, text_prompt
 from torch_cleave._dispatch.runner import Runner, sizes_of
+from torch_cleave._dispatch.shards import Shards
 from torch_cleave._dispatch.text import (
     Conventions,
     Extent,
@@ -26,6 +27,7 @@ from torch_cleave._dispatch.text import (
 from torch_cleave._dispatch.trees import mapped
 from torch_cleave._exporter import Call
 from torch_cleave._ops import Error, call_long
+from torch_cleave._shards import shards_of
 
 
 def dispatch(
@@ -52,15 +54,15 @@ def dispatch(
         planner = Planner(graphs, conventions, expected, as_given, config, batch, in_pieces)
         if conventions.is_text and max_length is None:
             wanted = longest_of(model) or USUAL_LENGTH
-            chosen = planner.for_longest(wanted)
+            chosen = planner.with_fewest_cuts(lambda: planner.for_longest(wanted))
         else:
             wanted = max_length or 0
-            chosen = planner.for_length(wanted)
+            chosen = planner.with_fewest_cuts(lambda: planner.for_length(wanted))
         if chosen.limits.get("max_length", 0) == wanted:  # Otherwise the memory is used up.
             chosen = planner.with_spare_cache(chosen)
-        _move_weights(graphs, conventions, chosen)
+        shards = _move_weights(graphs, conventions, chosen)
     strict = {name: value for name, value in chosen.limits.items() if name != "max_batch" or max_batch}
-    runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict)
+    runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict, shards)
     return dispatched_model(runner)
 
 
@@ -119,19 +121,27 @@ def _expected_calls(
     return dict(zip([*numbered, "decode"], [*earlier, step], strict=True)), False
 
 
-def _move_weights(graphs: Graphs, conventions: Conventions, chosen: Attempt) -> None:
+def _move_weights(graphs: Graphs, conventions: Conventions, chosen: Attempt) -> Shards:
     """Applies the plan, and makes the tensors on the devices those of the model and of all its graphs."""
     split = call_long("_apply_sharing", chosen.module, chosen.plan.to_json())
     moved: dict[int, torch.Tensor] = {}
+    shards = Shards()
+    for paths, dim, attributes in shards_of(split):
+        whole = _attribute(chosen.module, paths[0])
+        is_parameter = isinstance(whole, torch.nn.Parameter)
+        moved[id(whole)] = WatchedParameter(whole.detach(), requires_grad=False) if is_parameter else whole
+        shards.add(moved[id(whole)], dim, [split.getattr(name).detach() for name in attributes])
     for method, (graph, call) in chosen.methods.items():
         graph.is_planned = True
         graph.add_split(Split(split, method, sizes_of(call, conventions.extent_of(call))))
         for path, tensor in graph.program.weights.items():
             if _attribute(chosen.module, path) is tensor:  # Each method numbers its constants from zero.
-                moved.setdefault(id(tensor), like(tensor, _attribute(split, path).detach()))
+                placed = _attribute(split, path).detach()  # It is empty if the tensor is in shards.
+                moved.setdefault(id(tensor), like(tensor, placed) if placed.shape == tensor.shape else tensor)
     graphs.model = copy_with_tensors(graphs.model, lambda tensor, _: moved.get(id(tensor), tensor))[0]
     for graph in graphs.all:
         graph.program.weights.update({path: moved.get(id(each), each) for path, each in graph.program.weights.items()})
+    return shards
 
 
 def _attribute(module: Any, path: str) -> Any:

@@ -1,0 +1,369 @@
+#include "shard/chunks.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/values.h"
+#include "shard/host_code.h"
+#include "shard/trips.h"
+#include "support/fail.h"
+#include "support/interrupt.h"
+#include <ranges>
+
+namespace cleave::shard {
+namespace {
+
+constexpr std::int64_t kMostUnrolled = 1024;
+constexpr std::int64_t kLongestPiece = std::int64_t{1} << 40;
+
+[[noreturn]] void refuse_chunk(const std::string& node, std::string_view why) {
+  fail("the plan cannot cut {} into chunks: {}\n  plan again, and leave the cuts as they are", node, why);
+}
+
+/// A node of a run: an operator with its marks, or else host code.
+struct Member {
+  jit::Node* node;
+  std::optional<Marks> marks{};
+  Trace trace{};
+};
+
+/// The nodes of a run, once they stand side by side. `nodes` also has those that unpack an operator's results.
+struct Gathered {
+  std::vector<Member> members;
+  std::vector<jit::Node*> nodes;
+};
+
+Member member_for(const Editor& editor, const Plan::Chunking::Member& given) {
+  jit::Node* const node = editor.node_named(given.node);
+  const MethodAnalysis& method = editor.method_of(node);
+  if (method.effects.of.at(node).kind == TaskKind::kCompute) {
+    Member member{node, Marks::parse(given.dims)};
+    if (!member.marks || !may_run_on_pieces(editor.analysis, method, node)) {
+      refuse_chunk(given.node, "its dims are misspelled, or it has effects that a piece would not have");
+    }
+    return member;
+  }
+  std::size_t next = 0;
+  const std::optional<Trace> trace = trace_host_code(method, node, [&](const jit::Value* /*condition*/) {
+    return next < given.dims.size() ? std::optional(given.dims[next++] == '1') : std::nullopt;
+  });
+  if (!trace) {
+    refuse_chunk(given.node, "it does more than work out sizes");
+  }
+  return {node, std::nullopt, *trace};
+}
+
+/// Checks that the results that leave a run are new tensors, so that putting them together loses no alias.
+void check_memory(const Editor& editor, const std::vector<Member>& members, const std::set<const jit::Node*>& nodes) {
+  std::unordered_map<const jit::Value*, const jit::Value*> bases;
+  std::set<const jit::Value*> leaving{nullptr};
+  for (const Member& member : members) {
+    const MethodAnalysis& method = editor.method_of(member.node);
+    const jit::Value* const viewed = viewed_operand(method, member.node);
+    if (member.marks && method.effects.of.at(member.node).consumes && !bases.contains(viewed)) {
+      refuse_chunk(editor.name_of(member.node), "it writes to a tensor from outside its run");
+    }
+    for (jit::Value* result : member.marks ? maker_of_results(member.node)->outputs() : c10::ArrayRef<jit::Value*>()) {
+      bases[result] = viewed == nullptr ? result : bases.contains(viewed) ? bases.at(viewed) : nullptr;
+      const bool leaves = std::ranges::any_of(real_uses(result), [&](const jit::Use& use) {
+        return !nodes.contains(ancestor_in(use.user, member.node->owningBlock()));
+      });
+      if (leaves && !leaving.insert(bases[result]).second) {
+        refuse_chunk(editor.name_of(member.node), "its result is a view");
+      }
+    }
+  }
+}
+
+/// Moves the nodes of a run together. The nodes between them that depend on them come after, and the others before.
+Gathered gather(Editor& editor, const Plan::Chunking& chunking, std::set<const jit::Node*>& taken) {
+  Gathered run{c10::fmap(chunking.nodes, [&](const auto& each) { return member_for(editor, each); }), {}};
+  if (std::ranges::none_of(run.members, [](const Member& each) { return each.marks.has_value(); }) ||
+      chunking.pieces < 1 || chunking.length > kLongestPiece || (chunking.length == 0 && chunking.pieces > kMostUnrolled)) {
+    refuse_chunk("a run", "it has no operator, or no sensible number of pieces");
+  }
+  for (const Member& member : run.members) {
+    if (member.node->owningBlock() != run.members.front().node->owningGraph()->block() ||
+        (!run.nodes.empty() && (member.node == run.nodes.back() || !member.node->isAfter(run.nodes.back())))) {
+      refuse_chunk(editor.name_of(member.node), "it is inside a branch or a loop, or out of order");
+    }
+    run.nodes.push_back(member.node);
+    if (maker_of_results(member.node) != member.node) {
+      run.nodes.push_back(maker_of_results(member.node));
+    }
+  }
+  const std::set<const jit::Node*> own(run.nodes.begin(), run.nodes.end());
+  check_memory(editor, run.members, own);
+
+  const Analysis& analysis = editor.analysis;
+  std::vector<jit::Node*> later;
+  std::set<TaskId> inside;
+  std::set<TaskId> after;
+  jit::Node* const end = run.nodes.back()->next();
+  for (jit::Node* node = run.nodes.front(); node != end; node = node->next()) {
+    const auto task = analysis.task_of.find(node);
+    if (task == analysis.task_of.end()) {
+      continue;
+    }
+    const auto follows = [&](const std::set<TaskId>& tasks) {
+      return std::ranges::any_of(analysis.graph.tasks[task->second].after, [&](TaskId id) { return tasks.contains(id); });
+    };
+    if (taken.contains(node) || (own.contains(node) && follows(after))) {
+      refuse_chunk(editor.name_of(node), "it needs all of its own run's results, or lies in another run");
+    }
+    if (own.contains(node)) {
+      inside.insert(task->second);
+    } else if (follows(inside) || follows(after)) {
+      after.insert(task->second);
+      later.push_back(node);
+    }
+  }
+  for (const std::vector<jit::Node*>* nodes : {&run.nodes, &later}) {
+    for (jit::Node* node : *nodes) {
+      node->moveBefore(end);
+    }
+  }
+  taken.insert(own.begin(), own.end());
+  return run;
+}
+
+class ChunkEmitter {
+ public:
+  ChunkEmitter(Editor& editor, const Plan::Chunking& chunking, const Gathered& gathered)
+      : editor_(editor),
+        chunking_(chunking),
+        members_(gathered.members),
+        nodes_(gathered.nodes),
+        own_(nodes_.begin(), nodes_.end()),
+        method_(editor.method_of(nodes_.front())),
+        graph_(*method_.program.graph) {}
+
+  void run() && {
+    const jit::WithInsertPoint point(nodes_.back()->next());
+    const jit::WithCurrentScope scope = editor_.emit_for(nodes_.back());
+    find_leaving();
+    const auto not_cut = [&] {
+      std::vector<jit::Value*> values = c10::fmap(leaving_, [&](jit::Value* each) { return emit_unset(graph_, each->type()); });
+      values.push_back(graph_.insertConstant(0));
+      return values;
+    };
+    jit::Node* const cut = emit_if(emit_condition(graph_, has_ranks()), [&] { return emit_pieces(); }, not_cut);
+    jit::Value* const is_cut = emit_condition(graph_, Size::of(cut->outputs().back()));
+    jit::Node* const either = emit_if(is_cut, [&] { return cut->outputs().slice(0, leaving_.size()).vec(); }, [&] { return leaving_; });
+    keep_originals(either);
+    method_.program.may_have_other_strides = true;
+  }
+
+ private:
+  [[nodiscard]] bool is_own(jit::Node* user) const { return own_.contains(ancestor_in(user, graph_.block())); }
+
+  /// A tracer's size is a tensor that stays on the host, which it would not if it came out of a branch.
+  [[nodiscard]] bool is_made_again(const jit::Value* value) const {
+    return own_.contains(value->node()) && method_.effects.host_scalars.contains(value);
+  }
+
+  /// Gives the nodes after the run their own copies of such sizes, and finds the values that they still need.
+  void find_leaving() {
+    for (jit::Node* node : std::views::reverse(nodes_)) {
+      for (jit::Value* value : node->outputs()) {
+        if (std::ranges::all_of(real_uses(value), [&](const jit::Use& use) { return is_own(use.user); })) {
+          continue;
+        }
+        if (!is_made_again(value)) {
+          leaving_.insert(leaving_.begin(), value);
+          continue;
+        }
+        jit::Node* const again = graph_.insertNode(graph_.createClone(node, std::identity()));
+        graph_.setInsertPoint(again);
+        replace_outside(value, again->output());
+      }
+    }
+  }
+
+  void replace_outside(jit::Value* value, jit::Value* substitute) const {
+    for (const jit::Use& use : jit::use_list(value->uses())) {
+      jit::Node* const user = is_argument_list(use.user) ? use.user->output()->uses()[0].user : use.user;
+      if (!is_own(user)) {
+        use.user->replaceInput(use.offset, substitute);
+      }
+    }
+  }
+
+  /// The condition that the tensors from outside the run have the ranks of the example's.
+  Size has_ranks() {
+    Size all = 1;
+    for (const Member& member : members_) {
+      const std::vector<Slot> slots = member.marks ? tensor_slots(member.node) : std::vector<Slot>();
+      for (std::size_t at = 0; member.marks && at < std::min(slots.size(), member.marks->operands.size()); ++at) {
+        jit::Value* const value = slots[at].value(member.node);
+        const auto rank = static_cast<std::int64_t>(member.marks->operands[at].rank);
+        if (const std::optional<c10::IValue> fixed = fixed_contents(method_.program, value)) {
+          shapes_[value] = shape_of(fixed->toTensor().sizes());
+        } else if (is_made_again(value)) {
+          shapes_[value] = {};
+        } else if (!own_.contains(value->node()) && ranks_.try_emplace(value, rank).second) {
+          all = all * equal(Size::of(emit_node(graph_, aten::dim, {value}, c10::IntType::get())), rank);
+        }
+      }
+    }
+    return all;
+  }
+
+  std::optional<Shape> shape_of_value(jit::Value* value) {
+    if (const auto rank = ranks_.find(value); rank != ranks_.end() && !shapes_.contains(value)) {
+      Shape& shape = shapes_[value];
+      for (std::int64_t dim = 0; dim < rank->second; ++dim) {
+        shape.push_back(Size::of(emit_node(graph_, aten::size, {value, graph_.insertConstant(dim)}, c10::IntType::get())));
+      }
+    }
+    const auto found = shapes_.find(value);
+    return found == shapes_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  void add_operator(const Member& member, const Marks& marks) {
+    const Facts facts{[&](jit::Value* value) { return shape_of_value(value); },
+                      [&](jit::Value* value) { return Size::of(substitutes_(value)); }};
+    std::optional<Rule> rule = rule_of(member.node, facts);
+    if (!rule || !run_.add(member.node, *std::move(rule), marks)) {
+      refuse_chunk(editor_.name_of(member.node), "no rule cuts it by these dims");
+    }
+    for (const Rule::Result& result : run_.steps.back().rule.results) {
+      shapes_[result.value] = result.shape;
+      made_.insert(result.value);
+    }
+  }
+
+  /// Throws if host code takes a result of the run.
+  void check_reads(jit::Node* node) const {
+    if (std::ranges::any_of(node->inputs(), [&](jit::Value* input) { return made_.contains(input); })) {
+      refuse_chunk(editor_.name_of(ancestor_in(node, graph_.block())), "it needs a whole tensor of its run");
+    }
+  }
+
+  void add_host_code(const Trace::Line& line) {
+    jit::Node* const node = line.node;
+    if (line.kind == Trace::Line::Kind::kEnter) {
+      const Size condition = Size::of(substitutes_(node->input()));
+      run_.holds = run_.holds * (line.is_taken ? condition : 1 - condition);
+      return;
+    }
+    c10::ArrayRef<jit::Value*> results;
+    if (line.kind == Trace::Line::Kind::kLeave) {
+      check_reads(node->blocks()[line.is_taken ? 0 : 1]->return_node());
+      results = node->blocks()[line.is_taken ? 0 : 1]->outputs();
+    } else if (asks_for_shape(node) && shape_of_value(node->input(0))) {
+      jit::Value* const answer = emit_answer(node, shapes_.at(node->input(0)));
+      if (answer == nullptr) {
+        refuse_chunk(editor_.name_of(ancestor_in(node, graph_.block())), "it asks for a dimension that is not there");
+      }
+      substitutes_.set(node->output(), answer);
+      return;
+    } else if (is_argument_list(node)) {
+      return;
+    } else {
+      check_reads(node);
+      const std::vector<jit::Value*> inputs = substitutes_.inputs_of(node);
+      std::size_t next = 0;
+      results = graph_.insertNode(graph_.createClone(node, [&](jit::Value* /*input*/) { return inputs[next++]; }))->outputs();
+    }
+    for (std::size_t at = 0; at < results.size(); ++at) {
+      substitutes_.set(node->output(at), substitutes_(results[at]));
+    }
+  }
+
+  /// Returns the values that leave the run, and then whether it was cut.
+  std::vector<jit::Value*> emit_pieces() {
+    for (const Member& member : members_) {
+      check_interrupt();
+      const jit::WithCurrentScope scope = editor_.emit_for(member.node);
+      if (member.marks) {
+        add_operator(member, *member.marks);
+      }
+      for (const Trace::Line& line : member.trace.lines) {
+        add_host_code(line);
+      }
+    }
+    std::vector<jit::Value*> tensors = leaving_;
+    std::erase_if(tensors, [&](const jit::Value* value) { return !made_.contains(value); });
+    if (!run_.finish(tensors) || (chunking_.length == 0 && run_.has_windows())) {
+      refuse_chunk(editor_.name_of(nodes_.back()), "its run has a result that nothing takes, or tiles without a length");
+    }
+    const Size is_cut = run_.holds * at_least(run_.extent(), chunking_.length == 0 ? chunking_.pieces : chunking_.length + 1);
+    trips_ = emit_trips(editor_, run_, chunking_, is_cut, substitutes_);
+    for (std::size_t at = 0; at < tensors.size(); ++at) {
+      substitutes_.set(tensors[at], trips_.outputs[at]);
+    }
+    std::vector<jit::Value*> results = c10::fmap(leaving_, std::cref(substitutes_));
+    results.push_back(is_cut.emit(graph_));
+    return results;
+  }
+
+  /// Moves the original nodes into the second side of `either`, whose results then take the place of theirs.
+  void keep_originals(jit::Node* either) {
+    jit::Block* const whole = either->blocks()[1];
+    for (std::size_t at = 0; at < leaving_.size(); ++at) {
+      replace_outside(leaving_[at], either->output(at));
+      whole->replaceOutput(at, leaving_[at]);
+    }
+    for (jit::Node* node : nodes_) {
+      node->moveBefore(whole->return_node());
+    }
+    for (std::size_t at = 0; at < run_.steps.size(); ++at) {
+      editor_.name_whole(run_.steps[at].node, trips_.first_pieces[at]);
+    }
+    method_.program.unplanned.insert(whole);
+  }
+
+  Editor& editor_;
+  const Plan::Chunking& chunking_;
+  const std::vector<Member>& members_;
+  const std::vector<jit::Node*>& nodes_;
+  std::set<const jit::Node*> own_;
+  MethodAnalysis& method_;
+  jit::Graph& graph_;
+  std::vector<jit::Value*> leaving_;  ///< The values of the run that other nodes use.
+  std::unordered_map<const jit::Value*, std::int64_t> ranks_;
+  std::unordered_map<const jit::Value*, Shape> shapes_;
+  std::unordered_set<const jit::Value*> made_;
+  Substitutes substitutes_;
+  Run run_;
+  EmittedTrips trips_;
+};
+
+}  // namespace
+
+jit::Value* viewed_operand(const MethodAnalysis& method, const jit::Node* node) {
+  for (const Operand& operand : method.effects.of.at(node).operands) {
+    if (operand.viewed && holds_tensors(operand.value()->type())) {
+      return operand.value();
+    }
+  }
+  return nullptr;
+}
+
+bool may_run_on_pieces(const Analysis& analysis, const MethodAnalysis& method, jit::Node* node) {
+  const Effect& effect = method.effects.of.at(node);
+  if (effect.draws || effect.side_effects || effect.follows_base || method.effects.takes_gradients ||
+      analysis.graph.tasks[analysis.task_of.at(node)].on_caller) {
+    return false;
+  }
+  return std::ranges::all_of(effect.operands, [&](const Operand& operand) {
+    const jit::Value* const value = operand.value();
+    if (!operand.is_written_now()) {  // A rule reads a list of sizes where it is built.
+      return holds_tensors(value->type()) || !method.aliases.has_writers(value);
+    }
+    const auto reads_data = [&](const jit::Use& use) { return use.user != node && !asks_for_shape(use.user); };
+    return effect.consumes && std::ranges::none_of(value->uses(), reads_data);
+  });
+}
+
+void apply_chunks(Editor& editor, const std::vector<Plan::Chunking>& chunks) {
+  // The analysis describes the graphs only until the first run is emitted.
+  std::set<const jit::Node*> taken;
+  const std::vector<Gathered> runs = c10::fmap(chunks, [&](const auto& each) { return gather(editor, each, taken); });
+  for (std::size_t at = 0; at < chunks.size(); ++at) {
+    ChunkEmitter(editor, chunks[at], runs[at]).run();
+  }
+}
+
+}  // namespace cleave::shard

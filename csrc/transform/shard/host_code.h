@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+
+#include "frontend/analysis.h"
+#include "shard/size.h"
+
+/// Between the operators of a run there is code that needs no device: it asks for sizes, computes others, and checks
+/// them. The run does that before its first piece, on the sizes that the whole tensors would have.
+namespace cleave::shard {
+
+/// A node, or the way that one call takes through a branch, as code without branches.
+struct Trace {
+  struct Line {
+    enum class Kind : std::uint8_t {
+      kNode,
+      kEnter,  ///< The condition of the branch `node` must be `is_taken`.
+      kLeave,  ///< The results of that branch are those of the side that was taken.
+    };
+    Kind kind;
+    jit::Node* node;
+    bool is_taken = false;
+  };
+  std::vector<Line> lines;
+
+  /// A 1 or a 0 for each branch.
+  [[nodiscard]] std::string decisions() const;
+};
+
+/// Follows a node through its branches, as `decide` says of each condition. Nothing if that meets an operator, a loop,
+/// a write or a side effect, or if `decide` has no answer.
+std::optional<Trace> trace_host_code(const MethodAnalysis& method, jit::Node* node,
+                                     const std::function<std::optional<bool>(const jit::Value*)>& decide);
+
+/// Whether a node asks for nothing but a tensor's rank or sizes.
+bool asks_for_shape(const jit::Node* node);
+
+/// Emits the answer to such a node. Null if the shape has no such dimension.
+jit::Value* emit_answer(jit::Node* query, const Shape& shape);
+
+}  // namespace cleave::shard
