@@ -21,13 +21,17 @@ Bytes excess_at(const Timeline& timeline, const TaskGraph& sized, const Room& ro
   return room.is_for(sized.tasks[item.task]) ? timeline.needed[place] - room.beside(item.weights) : 0;
 }
 
+bool is_over_room(const Timeline& timeline, const TaskGraph& sized, const Room& room) {
+  return std::ranges::any_of(timeline.place, [&](std::size_t place) { return excess_at(timeline, sized, room, place) > 0; });
+}
+
 class ChunkChooser {
  public:
   ChunkChooser(const Analysis& analysis, const MethodAnalysis& method, const PlanRequest& request,
-               const ExampleValues& values, const Room& room)
+               const ExampleValues& values, const Room& room, Timeline timeline)
       : sized_(request.model.graph),
         room_(room),
-        timeline_(analysis, method, sized_),
+        timeline_(std::move(timeline)),
         finder_(analysis, method, sized_, values, timeline_, room.devices),
         is_taken_(timeline_.items.size(), false),
         is_tried_(timeline_.items.size(), false) {
@@ -162,6 +166,12 @@ class ChunkChooser {
         return std::string(step.rule.factors[step.factor].name);
       }
     }
+    for (const Run::Step& step : run.steps) {  // Attention that is written out.
+      const std::size_t from_the_end = step.rule.results.front().shape.size() - step.results.front().dim;
+      if (step.node->kind() == aten::softmax && step.results.front().dim > 0 && step.rule.results.front().shape.size() == 4) {
+        return from_the_end == 2 ? "query" : "head";
+      }
+    }
     const Run::Step& last = run.steps[run.outputs.back().source.step];
     const std::size_t dim = last.results.front().dim;
     if (dim == 0) {
@@ -207,11 +217,9 @@ class ChunkChooser {
 
 bool needs_chunks(const Analysis& analysis, const PlanRequest& request, const Room& room) {
   for (const MethodAnalysis& method : analysis.methods) {
-    const Timeline timeline(analysis, method, request.model.graph);
-    for (std::size_t place = 0; place < timeline.order.size(); ++place) {
-      if (excess_at(timeline, request.model.graph, room, place) > 0) {
-        return true;
-      }
+    const auto is_over = [&](const Timeline& timeline) { return is_over_room(timeline, request.model.graph, room); };
+    if (std::ranges::any_of(timelines_of(analysis, method, request.model.graph), is_over)) {
+      return true;
     }
   }
   return false;
@@ -221,7 +229,11 @@ std::vector<Plan::Chunking> choose_chunks(const Analysis& analysis, const PlanRe
                                           const ExampleValues& values, const Room& room) {
   std::vector<Plan::Chunking> chunks;
   for (const MethodAnalysis& method : analysis.methods) {
-    ChunkChooser(analysis, method, request, values, room).add_runs(chunks);
+    for (Timeline& timeline : timelines_of(analysis, method, request.model.graph)) {
+      if (is_over_room(timeline, request.model.graph, room)) {
+        ChunkChooser(analysis, method, request, values, room, std::move(timeline)).add_runs(chunks);
+      }
+    }
   }
   return chunks;
 }

@@ -83,9 +83,9 @@ Gathered gather(Editor& editor, const Plan::Chunking& chunking, std::set<const j
     refuse_chunk("a run", "it has no operator, or no sensible number of pieces");
   }
   for (const Member& member : run.members) {
-    if (member.node->owningBlock() != run.members.front().node->owningGraph()->block() ||
+    if (member.node->owningBlock() != run.members.front().node->owningBlock() ||
         (!run.nodes.empty() && (member.node == run.nodes.back() || !member.node->isAfter(run.nodes.back())))) {
-      refuse_chunk(editor.name_of(member.node), "it is inside a branch or a loop, or out of order");
+      refuse_chunk(editor.name_of(member.node), "it is in another branch than its run, or out of order");
     }
     run.nodes.push_back(member.node);
     if (maker_of_results(member.node) != member.node) {
@@ -136,7 +136,7 @@ class ChunkEmitter {
         nodes_(gathered.nodes),
         own_(nodes_.begin(), nodes_.end()),
         method_(editor.method_of(nodes_.front())),
-        graph_(*method_.program.graph) {}
+        graph_(*method_.program.graph), block_(nodes_.front()->owningBlock()) {}
 
   void run() && {
     const jit::WithInsertPoint point(nodes_.back()->next());
@@ -155,7 +155,7 @@ class ChunkEmitter {
   }
 
  private:
-  [[nodiscard]] bool is_own(jit::Node* user) const { return own_.contains(ancestor_in(user, graph_.block())); }
+  [[nodiscard]] bool is_own(jit::Node* user) const { return own_.contains(ancestor_in(user, block_)); }
 
   /// A tracer's size is a tensor that stays on the host, which it would not if it came out of a branch.
   [[nodiscard]] bool is_made_again(const jit::Value* value) const {
@@ -236,7 +236,7 @@ class ChunkEmitter {
   /// Throws if host code takes a result of the run.
   void check_reads(jit::Node* node) const {
     if (std::ranges::any_of(node->inputs(), [&](jit::Value* input) { return made_.contains(input); })) {
-      refuse_chunk(editor_.name_of(ancestor_in(node, graph_.block())), "it needs a whole tensor of its run");
+      refuse_chunk(editor_.name_of(ancestor_in(node, block_)), "it needs a whole tensor of its run");
     }
   }
 
@@ -254,7 +254,7 @@ class ChunkEmitter {
     } else if (asks_for_shape(node) && shape_of_value(node->input(0))) {
       jit::Value* const answer = emit_answer(node, shapes_.at(node->input(0)));
       if (answer == nullptr) {
-        refuse_chunk(editor_.name_of(ancestor_in(node, graph_.block())), "it asks for a dimension that is not there");
+        refuse_chunk(editor_.name_of(ancestor_in(node, block_)), "it asks for a dimension that is not there");
       }
       substitutes_.set(node->output(), answer);
       return;
@@ -321,6 +321,7 @@ class ChunkEmitter {
   std::set<const jit::Node*> own_;
   MethodAnalysis& method_;
   jit::Graph& graph_;
+  jit::Block* block_;
   std::vector<jit::Value*> leaving_;  ///< The values of the run that other nodes use.
   std::unordered_map<const jit::Value*, std::int64_t> ranks_;
   std::unordered_map<const jit::Value*, Shape> shapes_;

@@ -19,7 +19,7 @@ Bytes share(Bytes whole, const Size& rows, const Size& extent) {
 }  // namespace
 
 RunEstimate::RunEstimate(const Timeline& timeline, const RunFinder::Found& found)
-    : timeline_(timeline), found_(found), bytes_(found.result_bytes), last_use_(found.run.steps.size()) {
+    : timeline_(timeline), found_(found), bytes_(found.result_bytes), last_use_(found.run.steps.size()), around_(timeline.outside) {
   const Run& run = found.run;
   for (std::size_t at = 0; at < run.steps.size(); ++at) {
     const Run::Step& step = run.steps[at];

@@ -10,44 +10,99 @@
 namespace cleave::shard {
 
 Timeline::Timeline(const Analysis& analysis, const MethodAnalysis& method, const TaskGraph& sized) {
-  const std::span<const TaskId> tasks(std::ranges::find(sized.top_level, method.entry),
-                                      std::ranges::find(sized.top_level, method.exit) + 1);
-  std::vector<std::size_t> item_of_task(sized.tasks.size(), SIZE_MAX);
-  for (const TaskId task : tasks) {
-    jit::Node* const node = analysis.nodes[task];
-    if (node == nullptr || items.back().node == nullptr || maker_of_results(items.back().node) != node) {
-      items.push_back({node, task});
+  const std::span<const TaskId> tasks(std::ranges::find(sized.top_level, method.entry) + 1,
+                                      std::ranges::find(sized.top_level, method.exit));
+  add_items(analysis, sized, method.entry, tasks, method.exit);
+  for (std::size_t at = 0; at < items.size(); ++at) {
+    items[at].first_step = sized.tasks[items[at].task].first_step;
+    items[at].last_step = at + 1 < items.size() ? sized.tasks[items[at + 1].task].first_step : sized.tasks[method.exit].last_step;
+  }
+  add_memory(sized);
+}
+
+std::vector<Timeline> Timeline::branches(const Analysis& analysis, const TaskGraph& sized) const {
+  std::vector<Timeline> inner;
+  for (std::size_t id = 0; id < items.size(); ++id) {
+    const Item& branch = items[id];
+    if (branch.node == nullptr || branch.node->kind() != prim::If) {
+      continue;
     }
-    by_node_[node] = item_of_task[index(task)] = items.size() - 1;
-    for (const TaskId earlier : sized.tasks[task].after) {
-      if (item_of_task[index(earlier)] < items.size() - 1) {
-        items.back().after.push_back(item_of_task[index(earlier)]);
+    for (const std::vector<TaskId>& side : sized.tasks[branch.task].blocks) {
+      if (side.empty()) {
+        continue;
+      }
+      Timeline own;
+      own.outside = needed[place[id]] - branch.workspace - branch.made;
+      own.add_items(analysis, sized, branch.task, side, branch.task);
+      const auto is_in = [&](std::size_t step, TaskId first, TaskId end) {
+        return step < branch.last_step && sized.steps[step].task >= first && sized.steps[step].task < end;
+      };
+      std::size_t step = branch.first_step;
+      while (step < branch.last_step && !is_in(step, side.front(), sized.tasks[side.back()].end)) {
+        ++step;
+      }
+      own.items.front().first_step = own.items.front().last_step = step;
+      for (std::size_t at = 1; at + 1 < own.items.size(); ++at) {
+        own.items[at].first_step = step;
+        while (is_in(step, own.items[at].task, at + 2 < own.items.size() ? own.items[at + 1].task : sized.tasks[side.back()].end)) {
+          ++step;
+        }
+        own.items[at].last_step = step;
+      }
+      own.items.back().first_step = step;  // The next step holds the side's results.
+      own.items.back().last_step = std::min(step + 1, branch.last_step);
+      if (step > own.items.front().first_step) {
+        own.add_memory(sized);
+        inner.push_back(std::move(own));
       }
     }
   }
-  add_memory(sized, item_of_task, tasks);
+  return inner;
+}
+
+std::vector<Timeline> timelines_of(const Analysis& analysis, const MethodAnalysis& method, const TaskGraph& sized) {
+  std::vector<Timeline> all{Timeline(analysis, method, sized)};
+  for (std::size_t at = 0; at < all.size(); ++at) {
+    std::ranges::move(all[at].branches(analysis, sized), std::back_inserter(all));
+  }
+  return all;
+}
+
+void Timeline::add_items(const Analysis& analysis, const TaskGraph& sized, TaskId entry, std::span<const TaskId> tasks,
+                         TaskId exit) {
+  items.push_back({nullptr, entry});
+  for (const TaskId task : tasks) {
+    jit::Node* const node = analysis.nodes[task];
+    if (items.back().node == nullptr || maker_of_results(items.back().node) != node) {
+      items.push_back({node, task});
+    }
+    for (const TaskId earlier : sized.tasks[task].after) {
+      if (const std::optional<std::size_t> source = item_of(analysis.nodes[earlier]); source && *source + 1 < items.size()) {
+        items.back().after.push_back(*source);
+      }
+    }
+    by_node_[node] = items.size() - 1;
+  }
+  items.push_back({nullptr, exit});
   order.resize(items.size());
   std::iota(order.begin(), order.end(), 0);
   place = order;
-  add_up();
 }
 
-void Timeline::add_memory(const TaskGraph& sized, const std::vector<std::size_t>& item_of_task,
-                          std::span<const TaskId> tasks) {
+void Timeline::add_memory(const TaskGraph& sized) {
   std::unordered_map<ValueId, std::size_t> last_step;
-  for (std::size_t at = sized.tasks[tasks.front()].first_step; at < sized.tasks[tasks.back()].last_step; ++at) {
+  for (std::size_t at = items.front().first_step; at < items.back().last_step; ++at) {
     for (const Use& use : sized.steps[at].uses) {
       last_step[sized.owner_of(use.value)] = at;
     }
   }
   std::unordered_map<ValueId, std::size_t> storage_of;
-  for (const TaskId task : tasks) {
-    const std::size_t id = item_of_task[index(task)];
+  for (std::size_t id = 0; id < items.size(); ++id) {
     Item& item = items[id];
     std::set<WeightId> weights;
     std::map<std::size_t, Bytes> freed;  // By step: the storages that live only inside this item.
     Bytes inside = 0;
-    for (std::size_t at = sized.tasks[task].first_step; at < sized.tasks[task].last_step; ++at) {
+    for (std::size_t at = item.first_step; at < item.last_step; ++at) {
       const Step& step = sized.steps[at];
       for (const Use& use : step.uses) {
         const ValueId owner = sized.owner_of(use.value);
@@ -62,7 +117,7 @@ void Timeline::add_memory(const TaskGraph& sized, const std::vector<std::size_t>
       for (const ValueId value : step.makes) {
         const Bytes bytes = std::max(sized.values[value].storage, sized.values[value].other_storage);
         const std::size_t last = last_step.try_emplace(value, at).first->second;
-        if (bytes > 0 && last < sized.tasks[task].last_step) {
+        if (bytes > 0 && last < item.last_step) {
           inside += bytes;
           freed[last] += bytes;
         } else if (bytes > 0) {
@@ -75,6 +130,7 @@ void Timeline::add_memory(const TaskGraph& sized, const std::vector<std::size_t>
       inside -= freed[at];
     }
   }
+  add_up();
 }
 
 std::pair<std::size_t, std::size_t> Timeline::lifetime(const Storage& storage) const {
@@ -110,7 +166,7 @@ void Timeline::add_up() {
   }
   needed.clear();
   crossing.clear();
-  Bytes live = 0;
+  Bytes live = outside;
   for (std::size_t at = 0; at < items.size(); ++at) {
     crossing.push_back(live);
     needed.push_back(live + started[at] + items[order[at]].workspace);

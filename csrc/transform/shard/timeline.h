@@ -17,15 +17,17 @@ struct Room {
   }
 };
 
-/// The top-level nodes of one method, and the memory that they would take on one device. Unlike a MemoryTracker it
-/// leaves out the weights, and lets the nodes be reordered.
+/// The nodes of a method, or of one side of a branch, and the memory that they would take on one device. Unlike a
+/// MemoryTracker it leaves out the weights, and lets the nodes be reordered.
 class Timeline {
  public:
   /// A node, together with the one that unpacks its results.
   struct Item {
-    jit::Node* node;  ///< Null for the method's entry and exit.
+    jit::Node* node;  ///< Null for the first item and the last, which stand for the entry and the exit.
     TaskId task;
     std::vector<std::size_t> after{};
+    std::size_t first_step = 0;
+    std::size_t last_step = 0;
     Bytes made = 0;       ///< The storages that outlive it.
     Bytes workspace = 0;  ///< The most that it holds beyond those.
     Bytes weights = 0;
@@ -40,6 +42,9 @@ class Timeline {
 
   Timeline(const Analysis& analysis, const MethodAnalysis& method, const TaskGraph& sized);
 
+  /// The timelines of the sides of its branches that were sized.
+  [[nodiscard]] std::vector<Timeline> branches(const Analysis& analysis, const TaskGraph& sized) const;
+
   /// Gives the places from `first` on to these items.
   void reorder(std::size_t first, const std::vector<std::size_t>& ids);
 
@@ -53,12 +58,18 @@ class Timeline {
   std::vector<std::size_t> place;  ///< By item.
   std::vector<Bytes> needed;       ///< By place: what is live while it runs, and what is just before.
   std::vector<Bytes> crossing;
+  Bytes outside = 0;  ///< For a branch, the part of those that was made before it.
 
  private:
-  void add_memory(const TaskGraph& sized, const std::vector<std::size_t>& item_of_task, std::span<const TaskId> tasks);
+  Timeline() = default;
+  void add_items(const Analysis& analysis, const TaskGraph& sized, TaskId entry, std::span<const TaskId> tasks, TaskId exit);
+  void add_memory(const TaskGraph& sized);
   void add_up();
 
   std::unordered_map<const jit::Node*, std::size_t> by_node_;
 };
+
+/// The timeline of a method, and those of the branches in it at any depth, but not of those in loops.
+std::vector<Timeline> timelines_of(const Analysis& analysis, const MethodAnalysis& method, const TaskGraph& sized);
 
 }  // namespace cleave::shard
