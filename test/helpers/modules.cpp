@@ -20,6 +20,7 @@
 #include "plan/build.h"
 #include "support/text.h"
 #include "transform/fuse/planned.h"
+#include "shard/planned.h"
 
 namespace cleave::test {
 namespace {
@@ -79,11 +80,15 @@ Config on_sims(int count, std::optional<std::int64_t> memory) {
   return config;
 }
 
-Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse) {
+Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse, const Plan::Cuts& cuts) {
   std::mt19937 random(seed);
   Analysis analysis = analyze_methods(module, {"forward"});
   const Examples examples = bind_examples(module, {{"forward", example}});
   PlanRequest request{build_model(analysis, examples), {with_memory_reported(on_sims(count)).devices, "cpu"}, {}};
+  if (!cuts.empty()) {
+    shard::cut_as_planned(analysis, cuts, request.model.sizing.method == "example_run");
+    request.model = shard::size_cut(analysis, cuts, request.model, examples);
+  }
   if (fuse) {
     request = fuse_request(analysis, request, examples);
   }
