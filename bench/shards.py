@@ -90,7 +90,16 @@ def tables() -> None:
             assert torch.equal(expected[1], actual[1])
             expected, actual = expected[0], actual[0]
         fullest = max(map(sim.peak_bytes, range(count)))
-        print_row(name, table / MIB, count, table / share / MIB, fullest / MIB, cuts_in(split), difference(expected, actual), seconds)
+        print_row(
+            name,
+            table / MIB,
+            count,
+            table / share / MIB,
+            fullest / MIB,
+            cuts_in(split),
+            difference(expected, actual),
+            seconds,
+        )
         del split
 
 
@@ -98,12 +107,14 @@ def tables() -> None:
 CHUNKED: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], float]] = {
     "transformer": (partial(large_models.transformer, 512, 8, 2), (1, 8192, 512), 0.2),
     "U-Net": (large_models.UNet, (1, 3, 1024, 1024), 0.2),
-    "transformer, fused attention": (partial(large_models.transformer, 512, 8, 2, True, True), (1, 8192, 512), 0.55),
+    "transformer, fused attention": (partial(large_models.transformer, 512, 8, 2, True, True), (1, 8192, 512), 0.45),
 }
 
 
 def chunks(*names: str) -> None:
-    print_header("model", "activations, MiB", "in chunks", "cuts", "difference", "planning, s", "whole, s", "time in chunks")
+    print_header(
+        "model", "activations, MiB", "in chunks", "cuts", "difference", "planning, s", "whole, s", "time in chunks"
+    )
     for name in names or CHUNKED:
         make, shape, share = CHUNKED[name]
         example = (torch.randn(shape),)
@@ -123,7 +134,9 @@ def chunks(*names: str) -> None:
 
 
 def zoo(folder: str) -> None:
-    print_header("model", "peak, MiB", "cap", "measured peak", "cuts", "operators on the host", "difference", "planning, s")
+    print_header(
+        "model", "peak, MiB", "cap", "measured peak", "cuts", "operators on the host", "difference", "planning, s"
+    )
     for name, model, example in models_in(folder, "*.trace"):
         peak = torch_cleave.plan(model, example, devices=["sim:0"]).devices[0]["peak_bytes"]
         split, seconds = capped_split(model, example, [peak * 15 // 100], overflow="stream")
@@ -131,7 +144,9 @@ def zoo(folder: str) -> None:
         plan = json.loads(split._c.getattr("_cleave_plan"))
         on_host = {node for stage in plan["stages"] if stage["device"] == "cpu" for node in stage["nodes"]}
         operators = sum(node["name"] in on_host for node in plan["nodes"])
-        print_row(name, peak / MIB, 0.15 * peak / MIB, sim.peak_bytes(0) / MIB, cuts_in(split), operators, apart, seconds)
+        print_row(
+            name, peak / MIB, 0.15 * peak / MIB, sim.peak_bytes(0) / MIB, cuts_in(split), operators, apart, seconds
+        )
         del split
 
 
@@ -143,7 +158,9 @@ def large(folder: str) -> None:
     devices = [f"--device=cuda:{index}=640MiB" for index in range(4)]
     # A forked child would count this process's pages as its own.
     measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1024, 'MiB at most')"
-    subprocess.run([sys.executable, "-c", measure, "cleave", "split", model, "--inputs", inputs, *devices, "-o", split], check=True)
+    subprocess.run(
+        [sys.executable, "-c", measure, "cleave", "split", model, "--inputs", inputs, *devices, "-o", split], check=True
+    )
     difference(torchscript.load(model)(*example)[0], torch_cleave.load(split, "cpu")(*example)[0])
     for path in (model, inputs, split):
         os.remove(path)

@@ -1,10 +1,10 @@
 // Applies a plan to a module, which gives the split module.
 
 #include "api/planning.h"
+#include "shard/planned.h"
 #include "support/guard.h"
 #include "transform/fuse/planned.h"
 #include "transform/stream/fetches.h"
-#include "shard/planned.h"
 
 namespace cleave {
 namespace {

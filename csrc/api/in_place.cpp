@@ -8,10 +8,10 @@
 #include "partition/stream/stream.h"
 #include "planner/planner.h"
 #include "planner/resolve.h"
-#include "support/guard.h"
-#include "transform/stream/file_weights.h"
 #include "shard/planned.h"
 #include "shard/search.h"
+#include "support/guard.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -108,7 +108,8 @@ jit::Module split_in_place(const jit::Module& module, Config config, const Plan&
     config.devices = devices_as_in(first, config);
     config.max_memory.clear();
     PlanOptions options = options_of(config);
-    if (first.cuts.chunks.empty() && first.cuts.decomposed.empty()) {  // The caller has quicker ways to make a call fit.
+    if (first.cuts.chunks.empty() &&
+        first.cuts.decomposed.empty()) {  // The caller has quicker ways to make a call fit.
       options.shard = "off";
     }
     const Examples examples = requested_examples(module, {}, config);
@@ -142,7 +143,8 @@ jit::Module split_in_place(const jit::Module& module, Config config, const Plan&
       return apply_plan(module, whole, std::move(analysis), Relocation::kShare);
     } catch (const NoPlacement& refusal) {
       const auto adjust = [&](Analysis& own, Model& sized) { leave_weights(own, sized, options); };
-      shard::CutPlan cut = shard::cut_to_fit({analyse, examples, analysis, request, /*may_shard=*/false, adjust}, refusal);
+      shard::CutPlan cut =
+          shard::cut_to_fit({analyse, examples, analysis, request, /*may_shard=*/false, adjust}, refusal);
       return apply_plan(module, cut.plan, std::move(cut.analysis), Relocation::kShare);
     }
   });

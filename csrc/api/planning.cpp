@@ -13,11 +13,11 @@
 #include "plan/resolve.h"
 #include "planner/advice.h"
 #include "planner/planner.h"
+#include "shard/planned.h"
+#include "shard/search.h"
 #include "support/guard.h"
 #include "transform/accelerate/accelerate.h"
 #include "transform/fuse/planned.h"
-#include "shard/planned.h"
-#include "shard/search.h"
 
 namespace cleave {
 namespace {
@@ -128,7 +128,8 @@ Planned plan_analysed(const std::function<Analysis()>& analyse, const Examples& 
   Outcome outcome;
   if (options.advise) {
     outcome = plan_with(model, options);
-    outcome.plan.advice = advise(outcome.plan, options, [&](const PlanOptions& other) { return plan_with(model, other).plan; });
+    outcome.plan.advice =
+        advise(outcome.plan, options, [&](const PlanOptions& other) { return plan_with(model, other).plan; });
   } else {
     outcome = plan_with(std::move(model), options);
   }

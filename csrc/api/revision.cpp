@@ -6,9 +6,9 @@
 #include "api/planning.h"
 #include "plan/edits.h"
 #include "planner/planner.h"
+#include "shard/planned.h"
 #include "support/guard.h"
 #include "transform/fuse/planned.h"
-#include "shard/planned.h"
 
 namespace cleave {
 namespace {

@@ -149,7 +149,8 @@ class GraphBuilder {
       earlier[graph().tasks[id].name] = id;
       const auto twin = method.program.twins.find(graph().tasks[id].name);
       if (twin != method.program.twins.end() && earlier.contains(twin->second)) {  // It may have been fused since.
-        graph().keep_together.push_back({{earlier.at(twin->second), id}, "one is the other for a call that is not cut"});
+        graph().keep_together.push_back(
+            {{earlier.at(twin->second), id}, "one is the other for a call that is not cut"});
       }
     }
   }

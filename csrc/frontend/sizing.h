@@ -5,8 +5,8 @@
 
 #include "frontend/analysis.h"
 #include "frontend/examples.h"
-#include "graph/model.h"
 #include "frontend/sizing/run.h"
+#include "graph/model.h"
 
 namespace cleave {
 

@@ -27,11 +27,24 @@ std::string bond(const TaskGraph& graph, const IdVector<TaskId, TaskId>& leaders
   return text;
 }
 
-void keep_weight_views_with_readers(TaskGraph& graph, const std::vector<Restriction>& restrictions) {
-  IdVector<TaskId, DeviceSet> own(graph.tasks.size(), DeviceSet().set());
-  for (const Restriction& restriction : restrictions) {
-    own[restriction.task] &= restriction.allowed;
+/// `own` has the devices that each task's own restrictions allow.
+void keep_readers_with_shards(TaskGraph& graph, const IdVector<TaskId, DeviceSet>& own) {
+  std::set<std::pair<TaskId, TaskId>> pairs;
+  for (const Step& step : graph.steps) {
+    for (const Use& use : step.uses) {
+      const WeightId id = graph.values[use.value].weight;
+      const TaskId first =
+          id != kNone<WeightId> && graph.weights[id].is_shard ? graph.weights[id].first_user : step.task;
+      if (use.kind == Use::Kind::kRead && first != step.task && first != kNone<TaskId> &&
+          own[first] == own[step.task] && graph.tasks[step.task].kind == TaskKind::kCompute &&
+          pairs.emplace(first, step.task).second) {
+        graph.keep_together.push_back({{first, step.task}, "they read the same shard"});
+      }
+    }
   }
+}
+
+void keep_weight_views_with_readers(TaskGraph& graph, const IdVector<TaskId, DeviceSet>& own) {
   IdVector<TaskId, bool> bound(graph.tasks.size(), false);
   for (const KeepTogether& group : graph.keep_together) {
     for (const TaskId id : group.tasks) {
@@ -105,7 +118,12 @@ IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph) {
 
 void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions) {
   const DeviceSet offered = devices.offered_set();
-  keep_weight_views_with_readers(graph, restrictions);
+  IdVector<TaskId, DeviceSet> own(graph.tasks.size(), DeviceSet().set());
+  for (const Restriction& restriction : restrictions) {
+    own[restriction.task] &= restriction.allowed;
+  }
+  keep_weight_views_with_readers(graph, own);
+  keep_readers_with_shards(graph, own);
   const IdVector<TaskId, TaskId> leaders = together_leaders(graph);
   std::set<TaskId> with_caller;
   for (const TaskId id : graph.tasks.ids()) {

@@ -22,7 +22,9 @@ IdVector<TaskId, TaskId> together_leaders(const TaskGraph& graph);
 /// must stay with, and its `restriction` to the reason. If none is left, throws and names the conflicting constraints.
 ///
 /// It first ties each view of a weight to the view's first reader, if the view may go wherever the reader may. The view
-/// is often the weight's first user and so decides its home; apart, the weight would be sent on every call.
+/// is often the weight's first user and so decides its home; apart, the weight would be sent on every call. For the
+/// same reason it ties the readers of a shard, as those of a table and its tied head, if they may go to the same
+/// devices.
 void restrict_tasks(TaskGraph& graph, const Devices& devices, std::vector<Restriction> restrictions);
 
 }  // namespace cleave

@@ -67,6 +67,7 @@ struct Weight {
   bool is_cache = false;              ///< It is no tensor of the module, but one that calls hand from one to the next.
   bool is_mapped = false;             ///< Its bytes are in a file, and can stay there.
   Offload offload = Offload::kIfBest;
+  bool is_shard = false;  ///< It is one piece of a weight that was too large.
 
   [[nodiscard]] bool can_be_offloaded() const {
     return first_user != kNone<TaskId> && !needs_original && !is_cache && offload != Offload::kNever;

@@ -7,10 +7,10 @@
 #include <map>
 #include <set>
 
+#include "plan/cuts_json.h"
 #include "support/fail.h"
 #include "support/hash.h"
 #include "support/text.h"
-#include "plan/cuts_json.h"
 
 namespace cleave {
 namespace {

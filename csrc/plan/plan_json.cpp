@@ -1,11 +1,11 @@
 #include <cleave/plan.h>
 
 #include "graph/devices.h"
+#include "plan/cuts_json.h"
 #include "plan/profile_json.h"
 #include "support/fail.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "plan/cuts_json.h"
 
 namespace cleave {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include "plan/modules.h"
 #include "support/fail.h"
 #include "support/text.h"
-#include "plan/modules.h"
 
 namespace cleave {
 

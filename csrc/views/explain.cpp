@@ -6,11 +6,11 @@
 #include "plan/edits.h"
 #include "support/fail.h"
 #include "support/text.h"
+#include "views/cuts.h"
 #include "views/overview.h"
 #include "views/streaming.h"
 #include "views/table.h"
 #include "views/views.h"
-#include "views/cuts.h"
 
 namespace cleave {
 namespace {

@@ -8,9 +8,9 @@
 #include "plan/edits.h"
 #include "support/text.h"
 #include "views/bottleneck.h"
+#include "views/cuts.h"
 #include "views/streaming.h"
 #include "views/table.h"
-#include "views/cuts.h"
 
 namespace cleave {
 namespace {

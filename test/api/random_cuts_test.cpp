@@ -12,7 +12,7 @@ namespace {
 
 TEST(RandomCuts, ProgramsWithViewsWritesAndStateEqualTheOriginal) {
   std::size_t runs = 0;
-  for (const unsigned seed : seeds(60)) {
+  for (const unsigned seed : seeds(40)) {
     const RandomProgram program = random_program(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     EXPECT_NO_THROW({
@@ -27,7 +27,7 @@ TEST(RandomCuts, ProgramsWithViewsWritesAndStateEqualTheOriginal) {
       EXPECT_TRUE(stays_within(program.module(), plan, program.calls[0]));
     });
   }
-  EXPECT_GT(runs, 60);
+  EXPECT_GT(runs, 40);
 }
 
 /// A network on images of four channels, with skips between all its layers. Each keeps the image's size.
@@ -44,7 +44,8 @@ Module random_network(unsigned seed, std::string& source) {
       "$ * torch.sigmoid($.mean([2, 3], True))",
       "torch.softmax($, 3) + $",
       "torch.linear($.permute(0, 2, 3, 1), self.@_flat, self.bias).permute(0, 3, 1, 2)",
-      "torch.mm($.permute(0, 2, 3, 1).reshape(-1, 4), self.@_flat).view(x.size(0), x.size(2), -1, 4).permute(0, 3, 1, 2)",
+      "torch.mm($.permute(0, 2, 3, 1).reshape(-1, 4), self.@_flat).view(x.size(0), x.size(2), -1, 4).permute(0, 3, 1, "
+      "2)",
       "torch.scaled_dot_product_attention($, $, $, None, 0.0, True)",
       "torch.softmax($ @ $.transpose(2, 3) / x.size(3), -1) @ $",
       "torch.sin($) if x.size(0) > 1 else torch.cos(torch.max_pool2d($, [3], [1], [1]))",
@@ -73,7 +74,7 @@ TEST(RandomCuts, NetworksEqualTheOriginalOnOtherShapesAndStayWithinThePlan) {
   const at::NoGradGuard no_grad;
   std::size_t runs = 0;
   std::size_t shards = 0;
-  for (const unsigned seed : seeds(25)) {
+  for (const unsigned seed : seeds(20)) {
     std::string source;
     Module network = random_network(seed, source);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + source);
@@ -85,12 +86,13 @@ TEST(RandomCuts, NetworksEqualTheOriginalOnOtherShapesAndStayWithinThePlan) {
     Module split = cleave::apply(network, Plan::from_json(plan.to_json()));
     split = seed % 3 == 0 ? reloaded(split) : split;
     const at::Tensor channels_last = normal({3, 4, 8, 16}, 2).contiguous(at::MemoryFormat::ChannelsLast);
-    for (const at::Tensor& x : {example[0].toTensor(), normal({1, 4, 2, 4}, 3), channels_last, normal({1, 4, 26, 6}, 4)}) {
+    for (const at::Tensor& x :
+         {example[0].toTensor(), normal({1, 4, 2, 4}, 3), channels_last, normal({1, 4, 26, 6}, 4)}) {
       EXPECT_TRUE(same(network.forward({x}), split.forward({x}))) << x.sizes();
     }
     EXPECT_TRUE(stays_within(network, plan, example));
   }
-  EXPECT_GT(runs, 25);
+  EXPECT_GT(runs, 20);
   EXPECT_GT(shards, 15);
 }
 

@@ -32,13 +32,15 @@ std::optional<Plan::Chunking> chunking_of(const shard::RunFinder& finder, const 
     return std::nullopt;
   }
   const std::int64_t extent = found->run.extent().known();
-  const std::int64_t length = 1 + static_cast<std::int64_t>(random() % (random() % 2 == 0 ? extent - 1 : std::min<std::int64_t>(extent - 1, 3)));
+  const std::int64_t length =
+      1 +
+      static_cast<std::int64_t>(random() % (random() % 2 == 0 ? extent - 1 : std::min<std::int64_t>(extent - 1, 3)));
   Plan::Chunking chunking{"any", "same sums", (extent + length - 1) / length, length, random() % 2 == 0};
-  if (!found->run.has_windows() && chunking.pieces <= 4 && random() % 3 == 0) {
+  if (chunking.pieces <= 4 && random() % 3 == 0) {
     chunking.length = 0;
   }
   for (const std::size_t item : found->members) {
-    chunking.nodes.push_back(finder.describe(spread, item));
+    chunking.nodes.push_back(finder.describe(spread, *found, item));
   }
   return chunking;
 }
@@ -50,9 +52,12 @@ std::vector<Plan::Chunking> whole_runs(const Module& module, const Inputs& examp
   const Sized sized(module, example);
   const MethodAnalysis& method = sized.analysis.methods[0];
   const shard::Timeline timeline(sized.analysis, method, sized.graph);
-  const shard::RunFinder finder(sized.analysis, method, sized.graph, example_values(sized.analysis, sized.examples.largest), timeline, DeviceSet().set());
+  const shard::RunFinder finder(sized.analysis, method, sized.graph,
+                                example_values(sized.analysis, sized.examples.largest), timeline, DeviceSet().set());
   std::vector<std::size_t> operators = timeline.order;
-  std::erase_if(operators, [&](std::size_t item) { return sized.graph.tasks[timeline.items[item].task].kind != TaskKind::kCompute; });
+  std::erase_if(operators, [&](std::size_t item) {
+    return sized.graph.tasks[timeline.items[item].task].kind != TaskKind::kCompute;
+  });
   std::vector<Plan::Chunking> runs;
   if (!finder.has_rule(operators.back())) {
     return runs;
@@ -60,7 +65,8 @@ std::vector<Plan::Chunking> whole_runs(const Module& module, const Inputs& examp
   const std::size_t last = timeline.order.size() - 2;
   for (const shard::RunFinder::Spread& spread : finder.spreads(operators.back(), 1, last)) {
     const auto found = finder.find(spread, operators.back(), 1, last, last);
-    if (std::optional<Plan::Chunking> run = chunking_of(finder, spread, found, random); run && found && found->item_of_step == operators) {
+    if (std::optional<Plan::Chunking> run = chunking_of(finder, spread, found, random);
+        run && found && found->item_of_step == operators) {
       runs.push_back(*std::move(run));
     }
   }
@@ -76,7 +82,9 @@ std::vector<Plan::Sharding> all_shardings(const Module& module, unsigned seed) {
   for (const WeightId id : tensors.ids()) {
     for (std::int64_t dim = 0; tensors[id].defined() && dim < tensors[id].dim(); ++dim) {
       if (tensors[id].size(dim) > 1 && shard::find_uses(analysis.methods[0], tensors[id], dim).obstacle == nullptr) {
-        shardings.push_back({names[id], dim, 2 + static_cast<std::int64_t>(random() % std::min<std::int64_t>(tensors[id].size(dim) - 1, 4))});
+        shardings.push_back(
+            {names[id], dim,
+             2 + static_cast<std::int64_t>(random() % std::min<std::int64_t>(tensors[id].size(dim) - 1, 4))});
       }
     }
   }
@@ -97,7 +105,8 @@ Plan::Cuts random_cuts(const Module& module, const Inputs& example, unsigned see
     const shard::RunFinder finder(sized.analysis, method, sized.graph, values, timeline, DeviceSet().set());
     const std::size_t bound = timeline.order.size() - 2;
     for (std::size_t first = 1, item = 1; item <= bound; ++item) {
-      const auto spreads = finder.has_rule(item) && random() % 3 > 0 ? finder.spreads(item, first, bound) : std::vector<shard::RunFinder::Spread>();
+      const auto spreads = finder.has_rule(item) && random() % 3 > 0 ? finder.spreads(item, first, bound)
+                                                                     : std::vector<shard::RunFinder::Spread>();
       if (spreads.empty()) {
         continue;
       }

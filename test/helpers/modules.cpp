@@ -18,9 +18,9 @@
 #include "graph/constraints.h"
 #include "graph/placement.h"
 #include "plan/build.h"
+#include "shard/planned.h"
 #include "support/text.h"
 #include "transform/fuse/planned.h"
-#include "shard/planned.h"
 
 namespace cleave::test {
 namespace {
@@ -80,7 +80,8 @@ Config on_sims(int count, std::optional<std::int64_t> memory) {
   return config;
 }
 
-Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse, const Plan::Cuts& cuts) {
+Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse,
+                    const Plan::Cuts& cuts) {
   std::mt19937 random(seed);
   Analysis analysis = analyze_methods(module, {"forward"});
   const Examples examples = bind_examples(module, {{"forward", example}});
@@ -100,6 +101,11 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
     placement.device[id] = graph.tasks[id].on_caller ? devices.caller() : static_cast<DeviceId>(random() % count);
   }
   const IdVector<TaskId, TaskId> leaders = together_leaders(graph);  // Groups may overlap.
+  for (const TaskId id : graph.tasks.ids()) {
+    if (graph.tasks[id].on_caller) {
+      placement.device[leaders[id]] = devices.caller();
+    }
+  }
   for (const TaskId id : graph.tasks.ids()) {
     placement.device[id] = placement.device[leaders[id]];
   }

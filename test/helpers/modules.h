@@ -26,7 +26,7 @@ Config on_sims(int count, std::optional<std::int64_t> memory = std::nullopt);
 /// A plan that puts each operator on one of `count` simulated devices at random, and runs them in a random order,
 /// as far as the constraints allow. In CUDA mode, it also sends tensors early at random.
 Plan scattered_plan(const Module& module, const Inputs& example, int count, unsigned seed, bool fuse = false,
- const Plan::Cuts& cuts = {});
+                    const Plan::Cuts& cuts = {});
 
 Module reloaded(const Module& module, std::optional<c10::Device> map_location = std::nullopt);
 

@@ -8,19 +8,19 @@
 #include <set>
 
 #include "api/planning.h"
+#include "frontend/binding.h"
 #include "helpers/forced_cuts.h"
 #include "helpers/random_program.h"
 #include "ir/node_kinds.h"
 #include "shard/planned.h"
 #include "shard/rule_builder.h"
 #include "support/text.h"
-#include "frontend/binding.h"
 
 namespace cleave::test {
 namespace {
 
-/// An expression of the tensors x, y and z, with a letter for each of their dimensions. A digit is that size, and `#` in
-/// front makes indices below 5. In the code, a letter after `$` is a size too. Capital letters are the settings of
+/// An expression of the tensors x, y and z, with a letter for each of their dimensions. A digit is that size, and `#`
+/// in front makes indices below 5. In the code, a letter after `$` is a size too. Capital letters are the settings of
 /// `draw_sizes`, which are the same in all calls. `cuts` is how many dimensions of the result a rule must allow.
 struct RuleCase {
   std::string code;
@@ -31,10 +31,14 @@ struct RuleCase {
 using Sizes = std::map<char, std::int64_t>;
 
 Sizes draw_sizes(std::mt19937& random) {
-  const auto between = [&](std::int64_t low, std::int64_t high) { return low + static_cast<std::int64_t>(random() % (high - low + 1)); };
-  Sizes sizes{{'K', between(1, 4)}, {'S', between(1, 3)}, {'D', between(1, 2)}, {'P', between(0, 3)}, {'Q', between(0, 2)},
-              {'U', 1 << between(0, 2)}, {'B', between(0, 1)}, {'C', between(2, 4)}, {'O', between(2, 5)}};
+  const auto between = [&](std::int64_t low, std::int64_t high) {
+    return low + static_cast<std::int64_t>(random() % (high - low + 1));
+  };
+  Sizes sizes{{'K', between(1, 4)}, {'S', between(1, 3)}, {'D', between(1, 2)},
+              {'P', between(0, 3)}, {'Q', between(0, 2)}, {'U', 1 << between(0, 2)},
+              {'B', between(0, 1)}, {'C', between(2, 4)}, {'O', between(2, 5)}};
   sizes['H'] = between(0, sizes['K'] / 2);  // A pool's padding.
+  sizes['R'] = between(0, sizes['K'] - 1);  // A convolution's.
   sizes['E'] = between(0, sizes['S'] - 1);  // A transposed convolution's output padding.
   for (const char letter : std::string("abcde")) {
     sizes[letter] = between(2, 6);
@@ -82,14 +86,15 @@ std::vector<RuleCase> rule_cases() {
   std::vector<RuleCase> cases{
       {"torch.atan2(x, y) * z", "abc,b1,c", 3},
       {"torch.where(x > 0, y, z).masked_fill(y < 0, 2.0)", "abc,abc,c", 3},
-      {"torch.rsub(x, y).multiply(y).divide(z).subtract(x).true_divide(2).clamp(-1, 1).clip(0, 1).floor_divide(0.25)", "ab,ab,b", 2},
+      {"torch.rsub(x, y).div(z).clamp(-1, 1).floor_divide(0.25)", "ab,ab,b", 2},
       {"(((x > 0) & (y > 0)) | (z > 0)) ^ (x > y)", "ab,ab,ab", 2},
       {"torch.sin(x).add_(y).relu_()", "abc,bc", 3},
       {"torch.sin(x).to(7).type_as(y).contiguous().detach().clone()", "abc,d", 3},
       {"torch._to_copy(torch.alias(x))", "ab", 2},
       {"torch.zeros_like(x) + torch.ones_like(x) + torch.full_like(x, 3)", "ab", 2},
       {"torch.threshold(x, 0.1, 2.0)", "ab", 2},
-      {"torch.alpha_dropout(torch.feature_dropout(torch.dropout(x, 0.5, False), 0.5, False), 0.5, False) + 1", "abc", 3},
+      {"torch.alpha_dropout(torch.feature_dropout(torch.dropout(x, 0.5, False), 0.5, False), 0.5, False) + 1", "abc",
+       3},
       {"torch.batch_norm(x, y, y, y, z, False, 0.1, 9.0, False)", "aCbc,C,C", 3},
       {"torch._native_batch_norm_legit_no_training(x, y, y, y, z, 0.1, 9.0)[0]", "aCb,C,C", 2},
       {"torch.prelu(x, y)", "aCb,C", 2},
@@ -113,13 +118,13 @@ std::vector<RuleCase> rule_cases() {
       {"torch.scaled_dot_product_attention(x, y, y, z)", "abhd,abwd,1hw", 3},
       {"torch.scaled_dot_product_attention(x, y, z, None, 0.0, True)", "abhd,abwd,abwe", 3},
       {"torch.scaled_dot_product_attention(x, y, y, z > -1.5, enable_gqa=True)", "a6hd,a3wd,hw", 1},
-      {"torch.conv1d(x, y, z, [$S], [$P], [$D])", "aCh,OCK,O", 3},
-      {"torch.conv2d(x, y, z, [$S, 1], [$P, $Q], [$D, 1])", "aChw,OCK3,O", 4},
-      {"torch.conv2d(x, y, None, [$S], [$P], [$D], 2)", "4hw,62KK", 2},
+      {"torch.conv1d(x, y, z, [$S], [$R], [$D])", "aCh,OCK,O", 3},
+      {"torch.conv2d(x, y, z, [$S, 1], [$R, $Q], [$D, 1])", "aChw,OCK3,O", 4},
+      {"torch.conv2d(x, y, None, [$S], [$R], [$D], 2)", "4hw,62KK", 2},
       {"torch.conv2d(x, y, None, [1], 'same', [$D])", "aChw,OCK3", 4},
       {"torch._convolution_mode(x, y, None, [$S], 'valid', [$D], 1)", "aCh,OCK", 3},
-      {"torch.conv3d(x, y, None, [$S], [$Q], [1])", "1Chwt,OCK2K", 4},
-      {"torch.convolution(x, y, z, [$S], [$P], [$D], False, [0], 1)", "aCh,OCK,O", 3},
+      {"torch.conv3d(x, y, None, [$S], [$H, 1, $H], [1])", "1Chwt,OCK2K", 4},
+      {"torch.convolution(x, y, z, [$S], [$R], [$D], False, [0], 1)", "aCh,OCK,O", 3},
       {"torch._convolution(x, y, z, [$S], [$Q], [$D], True, [$E], 1, False, False, False, False)", "aCh,COK,O", 3},
       {"torch.conv_transpose1d(x, y, None, [$S], [$P], [$E], 2, [$D])", "a4h,43K", 2},
       {"torch.conv_transpose2d(x, y, z, [$S], [$Q], [$E], 1, [$D])", "aChw,COK3,O", 4},
@@ -130,7 +135,7 @@ std::vector<RuleCase> rule_cases() {
       {"torch.max_pool3d(x, [$K], [$S], [$H])", "ahwt", 4},
       {"torch.avg_pool1d(x, [$K], [$S], [$H], $B?, False)", "abh", 3},
       {"torch.avg_pool2d(x, [$K, 3], [$S, 2], [$H, 1], $B?, True)", "abhw", 4},
-      {"torch.adaptive_avg_pool1d(torch.adaptive_avg_pool2d(x, [3, 4]), [2])", "abhw", 2},
+      {"torch.adaptive_avg_pool1d(torch.adaptive_avg_pool2d(x, [3, 4]), [2])", "ahw", 1},
       {"torch.adaptive_max_pool2d(torch.adaptive_avg_pool3d(x, [3, 3, 3]), [2, 1])[0]", "ahwt", 1},
       {"torch.upsample_nearest1d(x, [x.size(2) * $U])", "abh", 3},
       {"torch.upsample_nearest2d(x, None, [$U.0, 2.0])", "abcd", 4},
@@ -150,14 +155,16 @@ std::vector<RuleCase> rule_cases() {
       {"torch.sin(x.select(1, -1).squeeze(1))", "ab1c", 2},
       {"torch.sin(x[:, 1::2, :]) + x.narrow(1, 1, 1) + x[:, -1:]", "ahc", 2},
       {"self.parts(x)", "a6c", 2},
-      {"torch.cat([x, y], 1) + torch.concat([y, x], -2)", "abc,adc", 2},
+      {"torch.cat([x, y], 1) + torch.cat([y, x], -2)", "abc,adc", 2},
       {"torch.stack([x, y], 1)", "ab,ab", 2},
       {"torch.sin(x.expand(2, -1, 3, x.size(2)))", "a1c", 2},
       {"torch.sin(torch.sin(x).view(-1, x.size(2))).view(x.size()[0], x.size(1), 2, -1) + 1", "ab6", 3},
       {"torch._unsafe_view(torch.sin(x.reshape(x.size(0), -1)), [x.size(0), 1, -1]) + 1", "abc", 1},
       {"torch.sin(torch.sin(x).flatten(0, 1)).unflatten(0, [x.size(0), x.size(1)]) + 1", "abc", 3},
+      // Heads, from their projection on.
+      {"torch.softmax(torch.linear(x, y, z).unflatten(-1, [-1, 2]).transpose(1, 2), -1)", "abc,8c,8", 3},
       // Windows in a row, and a tensor that two of them read.
-      {"torch.conv2d(torch.conv2d(x, y, None, [$S], [$P]).relu_(), z, None, [1], [1])", "1Chw,OCKK,2O33", 2},
+      {"torch.conv2d(torch.conv2d(x, y, None, [$S], [$R]).relu_(), z, None, [1], [1])", "1Chw,OCKK,2O33", 2},
       {"torch.max_pool2d(torch.sin(x), [3], [1], [1]) + torch.avg_pool2d(torch.sin(x), [5], [1], [2])", "1bhw", 3},
   };
   for (const char* name : {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus",
@@ -190,38 +197,41 @@ c10::IValue result_of(const std::shared_ptr<jit::Graph>& graph, const Module& mo
 /// Whether the pieces of a run are what runs on the example, and not the original nodes.
 bool runs_in_pieces(const Analysis& analysis, const Module& module, const Inputs& example) {
   const TaskGraph sized = size_values(analysis, bind_examples(module, {{"forward", example}}).largest).graph;
-  return std::ranges::none_of(sized.steps, [&](const Step& step) { return sized.tasks[step.task].name.ends_with("@whole"); });
+  return std::ranges::none_of(sized.steps,
+                              [&](const Step& step) { return sized.tasks[step.task].name.ends_with("@whole"); });
 }
 
 /// Adds the operators that it has cut to `covered`.
-void check_chunks(const RuleCase& each, const std::string& code, const Sizes& sizes, std::mt19937& random, std::set<std::string>& covered) {
-      const Module module = script(std::string(kParts) + "def forward(self, x, y, z):\n  return " + code);
-      const auto whole = analyze_methods(module, {"forward"}).methods[0].program.graph;
-      const Inputs example = draw_inputs(each, sizes, random);
-      const std::vector<Plan::Chunking> runs = whole_runs(module, example, random());
-      EXPECT_GE(runs.size(), each.cuts);
-      for (const Plan::Chunking& run : runs) {
-        SCOPED_TRACE(fmt::format("{} in pieces of {}", run.nodes.back().dims, run.length));
-        Analysis analysis = analyze_methods(module, {"forward"});
-        for (const Plan::Chunking::Member& member : run.nodes) {
-          covered.emplace(member.node.substr(6, member.node.find('#') - 6));
-        }
-        shard::cut_as_planned(analysis, {.chunks = {run}});
-        const auto cut = analysis.methods[0].program.graph;
-        EXPECT_TRUE(runs_in_pieces(analysis, module, example));
-        EXPECT_TRUE(same(result_of(whole, module, example), result_of(cut, module, example)));
-        for (int call = 0; call < 4; ++call) {  // Other sizes, some of them 0 or 1, and then sizes that do not match.
-          Sizes other = draw_sizes(random);
-          for (auto& [letter, size] : other) {
-            size = std::isupper(letter) != 0 ? sizes.at(letter) : random() % 6 == 0 ? size % 2 : size;
-          }
-          Inputs inputs = draw_inputs(each, other, random);
-          if (call == 3) {
-            inputs[random() % 2] = example[random() % 2];
-          }
-          EXPECT_TRUE(same(result_of(whole, module, inputs), result_of(cut, module, inputs))) << describe_arguments(inputs);
-        }
+void check_chunks(const RuleCase& each, const std::string& code, const Sizes& sizes, std::mt19937& random,
+                  std::set<std::string>& covered) {
+  const Module module = script(std::string(kParts) + "def forward(self, x, y, z):\n  return " + code);
+  const auto whole = analyze_methods(module, {"forward"}).methods[0].program.graph;
+  const Inputs example = draw_inputs(each, sizes, random);
+  const std::vector<Plan::Chunking> runs = whole_runs(module, example, random());
+  EXPECT_GE(runs.size(), each.cuts);
+  for (const Plan::Chunking& run : runs) {
+    SCOPED_TRACE(fmt::format("{} in pieces of {}", run.nodes.back().dims, run.length));
+    Analysis analysis = analyze_methods(module, {"forward"});
+    for (const Plan::Chunking::Member& member : run.nodes) {
+      covered.emplace(member.node.substr(6, member.node.find('#') - 6));
+    }
+    shard::cut_as_planned(analysis, {.chunks = {run}});
+    const auto cut = analysis.methods[0].program.graph;
+    EXPECT_TRUE(runs_in_pieces(analysis, module, example));
+    EXPECT_TRUE(same(result_of(whole, module, example), result_of(cut, module, example)));
+    for (int call = 0; call < 4; ++call) {  // Other sizes, some of them 0 or 1, and then sizes that do not match.
+      Sizes other = draw_sizes(random);
+      for (auto& [letter, size] : other) {
+        size = std::isupper(letter) != 0 ? sizes.at(letter) : random() % 6 == 0 ? size % 2 : size;
       }
+      Inputs inputs = draw_inputs(each, other, random);
+      if (call == 3) {
+        const std::size_t kept = random() % 2;
+        inputs[kept] = example[kept];
+      }
+      EXPECT_TRUE(same(result_of(whole, module, inputs), result_of(cut, module, inputs))) << describe_arguments(inputs);
+    }
+  }
 }
 
 TEST(ShardRules, EachCutOfEachOperatorEqualsTheWholeOnAnyShape) {
@@ -239,35 +249,36 @@ TEST(ShardRules, EachCutOfEachOperatorEqualsTheWholeOnAnyShape) {
   for (const shard::Entries& entries : {shard::arithmetic_entries(), shard::window_entries(), shard::view_entries()}) {
     for (const auto& [entry, operators] : entries) {
       for (const std::string_view name : operators) {
-        EXPECT_TRUE(covered.contains(std::string(name)) || name.find("embedding_bag") != std::string_view::npos) << name << " has no case";
+        EXPECT_TRUE(covered.contains(std::string(name)) || name.find("embedding_bag") != std::string_view::npos)
+            << name << " has no case";
       }
     }
   }
 }
 
 void check_shards(const RuleCase& each, const std::string& code, Sizes sizes, std::mt19937& random) {
-      const Inputs tensors = draw_inputs(each, sizes, random);
-      const Module module = script("def forward(self, x):\n  return " + code, {{"y", tensors[1]}, {"z", tensors[2]}});
-      const std::vector<Plan::Sharding> shardings = all_shardings(module, random());
-      EXPECT_GE(shardings.size(), each.cuts);
-      for (const Plan::Sharding& sharding : shardings) {
-        SCOPED_TRACE(fmt::format("{} in {} along {}", sharding.weight, sharding.pieces, sharding.dim));
-        const Plan plan = scattered_plan(module, {tensors[0]}, 3, random(), /*fuse=*/false, {.shards = {sharding}});
-        Module split = cleave::apply(module, plan);
-        sizes['a'] = sizes['b'] = 1 + static_cast<std::int64_t>(random() % 3);
-        const at::Tensor other = draw_inputs(each, sizes, random)[0].toTensor();
-        for (const at::Tensor& x : {tensors[0].toTensor(), other}) {
-          const at::Tensor expected = module.get_method("forward")({x}).toTensor();
-          const at::Tensor actual = split.forward({x}).toTensor();
-          EXPECT_TRUE(same(expected, actual));
-          EXPECT_TRUE(code.find("linear") != std::string::npos || x.is_floating_point() || at::equal(expected, actual));
-        }
-        for (const std::int64_t index : {-1, 5}) {
-          if (!other.is_floating_point()) {
-            EXPECT_ANY_THROW(split.forward({at::full_like(other, index)}));
-          }
-        }
+  const Inputs tensors = draw_inputs(each, sizes, random);
+  const Module module = script("def forward(self, x):\n  return " + code, {{"y", tensors[1]}, {"z", tensors[2]}});
+  const std::vector<Plan::Sharding> shardings = all_shardings(module, random());
+  EXPECT_GE(shardings.size(), each.cuts);
+  for (const Plan::Sharding& sharding : shardings) {
+    SCOPED_TRACE(fmt::format("{} in {} along {}", sharding.weight, sharding.pieces, sharding.dim));
+    const Plan plan = scattered_plan(module, {tensors[0]}, 3, random(), /*fuse=*/false, {.shards = {sharding}});
+    Module split = cleave::apply(module, plan);
+    sizes['a'] = sizes['b'] = 1 + static_cast<std::int64_t>(random() % 3);
+    const at::Tensor other = draw_inputs(each, sizes, random)[0].toTensor();
+    for (const at::Tensor& x : {tensors[0].toTensor(), other}) {
+      const at::Tensor expected = module.get_method("forward")({x}).toTensor();
+      const at::Tensor actual = split.forward({x}).toTensor();
+      EXPECT_TRUE(same(expected, actual));
+      EXPECT_TRUE(code.find("linear") != std::string::npos || x.is_floating_point() || at::equal(expected, actual));
+    }
+    for (const std::int64_t index : {-1, 5}) {
+      if (!other.is_floating_point()) {
+        EXPECT_ANY_THROW(split.forward({at::full_like(other, index)}));
       }
+    }
+  }
 }
 
 TEST(ShardRules, EachShardingOfEachOperatorEqualsTheWholeOnAnyShape) {
@@ -280,15 +291,16 @@ TEST(ShardRules, EachShardingOfEachOperatorEqualsTheWholeOnAnyShape) {
       {"torch.bmm(x, self.y.transpose(1, 2))", "3aC,3OC", 2},
       {"torch.addmm(self.z, x, self.y, beta=2, alpha=3)", "aC,CO,O", 2},
       {"torch.addmm(self.z, x, self.y) / self.y.size(0)", "aC,CO,1", 2},
-      {"torch.conv1d(x, self.y, self.z, [$S], [$P], [$D])", "Ch,OCK,O", 2},
-      {"torch.conv2d(x, self.y, self.z, [$S], [$P], [$D])", "aChw,OCK3,O", 2},
+      {"torch.conv1d(x, self.y, self.z, [$S], [$R], [$D])", "Ch,OCK,O", 2},
+      {"torch.conv2d(x, self.y, self.z, [$S], [$R], [$D])", "aChw,OCK3,O", 2},
       {"torch.conv_transpose2d(x, self.y, self.z, [$S], [$Q], [$E])", "aChw,COK3,O", 2},
       {"torch.embedding(self.y, x, 2)", "#ab,5O", 2},
       {"torch.embedding(self.y, x.int())", "#,5O", 2},
       {"torch.linear(torch.embedding(self.y, x), self.y)", "#ab,5O", 2},
       {"torch.embedding_bag(self.y, x, torch.tensor([0, 0, 3]), False, $Q)[0]", "#h,5O", 2},
       {"torch._embedding_bag(self.y, x, torch.tensor([0, 3, 9]), False, 0, False, x / 3, True, -1)[0]", "#9,5O", 1},
-      {"torch._embedding_bag_forward_only(self.y, x, torch.tensor([0, 3]), False, 1, False, None, False, 2)[0]", "#h,5O", 1},
+      {"torch._embedding_bag_forward_only(self.y, x, torch.tensor([0, 3]), False, 1, False, None, False, 2)[0]",
+       "#h,5O", 1},
   };
   for (const RuleCase& each : cases) {
     for (const unsigned seed : seeds(2)) {

@@ -4,8 +4,8 @@
 
 #include "frontend/config.h"
 #include "ir/values.h"
-#include "support/fail.h"
 #include "plan/modules.h"
+#include "support/fail.h"
 
 namespace cleave {
 

@@ -82,7 +82,8 @@ std::tuple<IValue, std::string> try_split_in_place(const IValue& module, const I
     return shard::PlacedShards{fields.at(0).toTensor(), fields.at(1).toInt(), fields.at(2).toTensorVector()};
   });
   try {
-    return {split_in_place(to_module(module), python_config(methods, config, masks), Plan::from_json(first), placed)._ivalue(),
+    return {split_in_place(to_module(module), python_config(methods, config, masks), Plan::from_json(first), placed)
+                ._ivalue(),
             ""};
   } catch (const NoPlacement& error) {
     return {IValue(), error.what()};
@@ -99,8 +100,9 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
   library.class_<ProgressBar>("_ProgressBar").def(torch::init<std::string>()).def("close", &ProgressBar::close);
   library.def("_try_plan(Any module, Any methods, str config, Any masks) -> (str?, str)", try_plan);
   library.def("_apply_sharing(Any module, str plan) -> Any", apply_sharing);
-  library.def("_try_split_in_place(Any module, Any methods, str config, Any masks, str first, Any shards) -> (Any, str)",
-              try_split_in_place);
+  library.def(
+      "_try_split_in_place(Any module, Any methods, str config, Any masks, str first, Any shards) -> (Any, str)",
+      try_split_in_place);
 }
 
 }  // namespace cleave

@@ -5,8 +5,8 @@
 
 #include "frontend/analysis.h"
 #include "frontend/sizing/recorder.h"
-#include "ir/values.h"
 #include "frontend/sizing/run.h"
+#include "ir/values.h"
 
 namespace cleave {
 

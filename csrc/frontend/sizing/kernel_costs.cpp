@@ -76,6 +76,16 @@ KernelCost multi_head_attention_cost(const Stack& arguments, const at::Tensor& /
           multiply_adds(input.numel(), (4 * input.size(2)) + (2 * input.size(1)))};
 }
 
+KernelCost encoder_layer_cost(const Stack& arguments, const at::Tensor& output) {
+  const at::Tensor& input = arguments[0].toTensor();
+  const std::int64_t width = input.size(2);
+  const std::int64_t hidden = arguments[14].toTensor().size(0);
+  const Bytes scores = input.size(0) * arguments[2].toInt() * input.size(1) * input.size(1) * input.element_size();
+  const Bytes wide = dense_bytes(output) / std::max<std::int64_t>(width, 1) * hidden;
+  return {std::max({7 * dense_bytes(input), (4 * dense_bytes(input)) + scores, (2 * dense_bytes(input)) + wide}),
+          multiply_adds(input.numel(), (4 * width) + (2 * input.size(1)) + (2 * hidden))};
+}
+
 KernelCost recurrent_cost(const Stack& arguments, const at::Tensor& output) {
   // The temporaries are up to four gates for each output, and the outputs of the layer below.
   return {5 * dense_bytes(output),
@@ -98,6 +108,7 @@ CostRule find_cost_rule(const c10::OperatorHandle& op) {
       {"aten::baddbmm", product_cost<1>},
       {"aten::scaled_dot_product_attention", attention_cost},
       {"aten::_native_multi_head_attention", multi_head_attention_cost},
+      {"aten::_transformer_encoder_layer_fwd", encoder_layer_cost},
       {"aten::lstm", recurrent_cost},
       {"aten::gru", recurrent_cost},
       {"aten::native_layer_norm", row_wise_cost},

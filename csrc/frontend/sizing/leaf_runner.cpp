@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include <ATen/InferSize.h>
+#include <ATen/TensorUtils.h>
 #include "alias/operators.h"
 #include "cost/lookups.h"
 #include "frontend/sizing/shape_rules.h"
-#include <ATen/InferSize.h>
-#include <ATen/TensorUtils.h>
 
 namespace cleave {
 namespace {
@@ -62,7 +62,8 @@ bool is_refused_view(const jit::Node* node, const Stack& stack) {
     return false;
   }
   const at::Tensor& tensor = stack[0].toTensor();
-  return is_plain(tensor) && !at::detail::computeStride(tensor.sizes(), tensor.strides(), at::infer_size(stack[1].toIntVector(), tensor.numel()));
+  return is_plain(tensor) && !at::detail::computeStride(tensor.sizes(), tensor.strides(),
+                                                        at::infer_size(stack[1].toIntVector(), tensor.numel()));
 }
 
 }  // namespace
@@ -218,7 +219,8 @@ bool LeafRunner::compute(jit::Node* node, const Effect& effect, Stack& stack) {
   const bool with_autograd = method_.effects.takes_gradients && (!on_shapes || at::GradMode::is_enabled());
   const bool may_copy = (node->kind() == aten::view || node->kind() == aten::view_as) &&
                         effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
-  if (method_.program.may_have_other_strides && is_refused_view(node, stack) && effect.operands[0].access == Access::kCopy) {
+  if (method_.program.may_have_other_strides && is_refused_view(node, stack) &&
+      effect.operands[0].access == Access::kCopy) {
     stack[0] = stack[0].toTensor().contiguous();  // The stage reshapes it.
   }
   const Stack arguments = with_autograd ? stack : Stack();

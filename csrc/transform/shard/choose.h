@@ -19,8 +19,8 @@ struct ChosenShards {
 };
 
 /// Finds a dimension for each weight that is to have several pieces.
-ChosenShards choose_shards(const Analysis& analysis, const TaskGraph& sized, const IdVector<WeightId, std::int64_t>& pieces,
-                           bool may_split_sums);
+ChosenShards choose_shards(const Analysis& analysis, const TaskGraph& sized,
+                           const IdVector<WeightId, std::int64_t>& pieces, bool may_split_sums);
 
 /// Whether any operator has more live beside it than the room allows.
 bool needs_chunks(const Analysis& analysis, const PlanRequest& request, const Room& room);

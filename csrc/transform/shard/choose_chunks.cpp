@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include <set>
 #include "shard/choose.h"
 #include "shard/run_estimate.h"
 #include "support/interrupt.h"
-#include <set>
 
 namespace cleave::shard {
 namespace {
@@ -22,7 +22,8 @@ Bytes excess_at(const Timeline& timeline, const TaskGraph& sized, const Room& ro
 }
 
 bool is_over_room(const Timeline& timeline, const TaskGraph& sized, const Room& room) {
-  return std::ranges::any_of(timeline.place, [&](std::size_t place) { return excess_at(timeline, sized, room, place) > 0; });
+  return std::ranges::any_of(timeline.place,
+                             [&](std::size_t place) { return excess_at(timeline, sized, room, place) > 0; });
 }
 
 class ChunkChooser {
@@ -63,7 +64,9 @@ class ChunkChooser {
     Seconds price = 0;  ///< For each operator that it brings within the room.
   };
 
-  [[nodiscard]] Bytes excess(std::size_t item) const { return excess_at(timeline_, sized_, room_, timeline_.place[item]); }
+  [[nodiscard]] Bytes excess(std::size_t item) const {
+    return excess_at(timeline_, sized_, room_, timeline_.place[item]);
+  }
 
   [[nodiscard]] std::optional<std::size_t> worst_item() const {
     std::optional<std::size_t> worst;
@@ -94,7 +97,9 @@ class ChunkChooser {
       }
     }
     if (places.size() > kMostBorders) {  // The nearest leave too much outside the run.
-      const auto has_room = [&](std::size_t place) { return timeline_.crossing[forwards ? place + 1 : place] < room_.activations; };
+      const auto has_room = [&](std::size_t place) {
+        return timeline_.crossing[forwards ? place + 1 : place] < room_.activations;
+      };
       places.erase(places.begin(), std::min(std::ranges::find_if(places, has_room), places.end() - kMostBorders));
       places.erase(places.begin() + kMostBorders - 1, places.end() - 1);
     }
@@ -138,7 +143,9 @@ class ChunkChooser {
     Option option{{}, std::move(found)};
     const RunEstimate estimate(timeline_, option.found);
     option.on_caller = estimate.ends() > room_.activations / 4;
-    const auto peak = [&](std::int64_t pieces) { return estimate.peak(pieces) - (option.on_caller ? estimate.ends() : 0); };
+    const auto peak = [&](std::int64_t pieces) {
+      return estimate.peak(pieces) - (option.on_caller ? estimate.ends() : 0);
+    };
     const std::int64_t most = std::min(option.found.run.extent().known(), kMostPieces);
     const Bytes least = peak(most);
     const bool holds_weights = room_.streams && least <= room_.beside(estimate.weights());
@@ -154,41 +161,51 @@ class ChunkChooser {
     if (room_.streams && !holds_weights) {
       overhead += static_cast<double>((option.pieces - 1) * estimate.weights()) / kLinkBytesPerSecond;
     }
-    const auto helped = std::ranges::count_if(option.found.item_of_step, [&](std::size_t item) { return excess(item) > 0; });
+    const auto helped =
+        std::ranges::count_if(option.found.item_of_step, [&](std::size_t item) { return excess(item) > 0; });
     option.price = overhead / static_cast<double>(std::max<std::ptrdiff_t>(helped, 1));
     return option;
   }
 
   /// The name of what a run cuts: that of a factor, or else a guess from the dimension's place.
   static std::string rule_name(const Run& run) {
-    for (const Run::Step& step : run.steps) {
-      if (step.factor != kWhole && !step.rule.factors[step.factor].name.empty()) {
-        return std::string(step.rule.factors[step.factor].name);
+    std::string_view name;
+    for (const Run::Step& step : run.steps) {  // The features of a projection are the heads of what follows.
+      if (name != "head" && step.factor != kWhole && !step.rule.factors[step.factor].name.empty()) {
+        name = step.rule.factors[step.factor].name;
       }
     }
     for (const Run::Step& step : run.steps) {  // Attention that is written out.
       const std::size_t from_the_end = step.rule.results.front().shape.size() - step.results.front().dim;
-      if (step.node->kind() == aten::softmax && step.results.front().dim > 0 && step.rule.results.front().shape.size() == 4) {
+      if (name != "tile" && step.node->kind() == aten::softmax && step.results.front().dim > 0 &&
+          step.rule.results.front().shape.size() == 4) {
         return from_the_end == 2 ? "query" : "head";
       }
     }
-    const Run::Step& last = run.steps[run.outputs.back().source.step];
-    const std::size_t dim = last.results.front().dim;
+    if (!name.empty()) {
+      return std::string(name);
+    }
+    const auto rank_of = [](const Run::Step& step) {
+      return std::min<std::size_t>(step.rule.results.front().shape.size(), 3);
+    };
+    const Run::Step& widest = *std::ranges::max_element(run.steps, {}, rank_of);
+    const std::size_t dim = widest.results.front().dim;
     if (dim == 0) {
       return "batch";
     }
-    return dim + 2 == last.rule.results.front().shape.size() && dim == 1 ? "token" : fmt::format("dimension {}", dim);
+    return dim == 1 && widest.rule.results.front().shape.size() == 3 ? "token" : fmt::format("dimension {}", dim);
   }
 
   Plan::Chunking take(const Option& option) {
     const auto& [members, later, item_of_step, result_bytes, run] = option.found;
     const std::int64_t length = ceil_div(run.extent(), option.pieces).known();
-    Plan::Chunking chunking{rule_name(run), "same sums", ceil_div(run.extent(), length).known(), length, option.on_caller};
-    if (chunking.rule == "head" && room_.devices.count() > 1 && chunking.pieces <= kMostHeadShards && !run.has_windows()) {
+    Plan::Chunking chunking{rule_name(run), "same sums", ceil_div(run.extent(), length).known(), length,
+                            option.on_caller};
+    if (chunking.rule == "head" && room_.devices.count() > 1 && chunking.pieces <= kMostHeadShards) {
       chunking.length = 0;  // Each shard of the heads gets nodes of its own, which any device can take.
     }
     for (const std::size_t item : members) {
-      chunking.nodes.push_back(finder_.describe(option.spread, item));
+      chunking.nodes.push_back(finder_.describe(option.spread, option.found, item));
       is_taken_[item] = true;
     }
     const std::size_t first = timeline_.place[members.front()];

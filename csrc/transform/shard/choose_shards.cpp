@@ -35,11 +35,16 @@ IdVector<TaskId, Bytes> working_memory(const Analysis& analysis, const TaskGraph
 class ShardChooser {
  public:
   ShardChooser(const Analysis& analysis, const TaskGraph& sized, bool may_split_sums)
-      : analysis_(analysis), sized_(sized), may_split_sums_(may_split_sums), names_(weight_names(sized)), tensors_(weight_tensors(analysis)) {
+      : analysis_(analysis),
+        sized_(sized),
+        may_split_sums_(may_split_sums),
+        names_(weight_names(sized)),
+        tensors_(weight_tensors(analysis)) {
     const Program& first = analysis.methods.front().program;
     module_ = first.attributes.at(first.graph->inputs()[0]).value.toModule();
     for (jit::Function* function : functions_of(module_)) {
-      if (std::ranges::count(analysis.methods, function->name(), [](const auto& each) { return each.program.method; }) == 0) {
+      if (std::ranges::count(analysis.methods, function->name(),
+                             [](const auto& each) { return each.program.method; }) == 0) {
         others_.push_back(analyze({prepare(module_, *function)}, {}));
       }
     }
@@ -83,7 +88,8 @@ class ShardChooser {
     const auto attributes = module_.named_attributes();
     for (const jit::NameValue& each : attributes) {
       if (!each.value.isModule() && holds_storage_of(each.value, weight) &&
-          (!each.value.isTensor() || !is_same_view(each.value.toTensor(), weight) || rebound_.contains(each.name.substr(each.name.rfind('.') + 1)))) {
+          (!each.value.isTensor() || !is_same_view(each.value.toTensor(), weight) ||
+           rebound_.contains(each.name.substr(each.name.rfind('.') + 1)))) {
         return false;
       }
     }
@@ -103,7 +109,8 @@ class ShardChooser {
       option.splits_a_sum |= uses.splits_a_sum() && obstacle == nullptr;
       if (obstacle != nullptr) {
         const auto task = analysis.task_of.find(obstacle);
-        option.obstacle = task == analysis.task_of.end() ? method.program.method + " hands it on whole"
+        option.obstacle = task == analysis.task_of.end()
+                              ? method.program.method + " hands it on whole"
                               : fmt::format("no rule cuts it for {}", analysis.graph.tasks[task->second].name);
       }
       for (std::size_t at = 0; &analysis == &analysis_ && at < uses.readers.size(); ++at) {
@@ -111,7 +118,8 @@ class ShardChooser {
         const bool is_lookup = short_name(reader.node).find("embedding") != std::string_view::npos;
         gathers_bags |= reader.cut().kind == Factor::Kind::kLookup && reader.node->kind() != aten::embedding;
         const char* const sums = reader.cut().kind == Factor::Kind::kSummed ? "split sums" : "same sums";
-        option.sharding.readers.push_back({sized_.tasks[analysis.task_of.at(reader.node)].name, std::string(reader.cut().name), is_lookup ? "same bits" : sums});
+        option.sharding.readers.push_back({sized_.tasks[analysis.task_of.at(reader.node)].name,
+                                           std::string(reader.cut().name), is_lookup ? "same bits" : sums});
       }
     };
     for (const MethodAnalysis& method : analysis_.methods) {
@@ -122,12 +130,12 @@ class ShardChooser {
     }
     if (option.obstacle.empty() && option.splits_a_sum && !may_split_sums_) {
       option.obstacle = "that would split a sum, which takes shard set to any";
-    } else if (option.obstacle.empty() && option.sharding.pieces < 2) {
-      option.obstacle = "the dimension that a rule cuts has the size 1";
+    } else if (option.obstacle.empty() && (option.sharding.pieces < 2 || option.sharding.readers.empty())) {
+      option.obstacle = "no rule cuts a dimension of it that is larger than 1";
     }
     // Shards by rows come straight from a file. But a bag then gathers all its rows before it sums them.
-    option.drawbacks = {option.sharding.pieces < pieces, option.splits_a_sum, gathers_bags && !sized_.weights[id].is_mapped,
-                        !has_dense_shards(weight, dim)};
+    option.drawbacks = {option.sharding.pieces < pieces, option.splits_a_sum,
+                        gathers_bags && !sized_.weights[id].is_mapped, !has_dense_shards(weight, dim)};
     return option;
   }
 
@@ -152,7 +160,8 @@ std::vector<std::string> choose_decompositions(const Analysis& analysis, const P
   for (const MethodAnalysis& method : analysis.methods) {
     for (jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
-      if (room.is_for(sized.tasks[id]) && working[id] > room.beside(needs[id].weights) && can_be_decomposed(method, node)) {
+      if (room.is_for(sized.tasks[id]) && working[id] > room.beside(needs[id].weights) &&
+          can_be_decomposed(method, node)) {
         names.push_back(sized.tasks[id].name);
       }
     }
@@ -167,18 +176,20 @@ IdVector<WeightId, std::int64_t> shards_needed(const Analysis& analysis, const P
   for (const Step& step : sized.steps) {
     for (const Use& use : step.uses) {
       const WeightId id = sized.values[sized.owner_of(use.value)].weight;
-      if (id != kNone<WeightId> && use.kind == Use::Kind::kRead && !sized.weights[id].is_cache && room.is_for(sized.tasks[step.task])) {
+      if (id != kNone<WeightId> && use.kind == Use::Kind::kRead && !sized.weights[id].is_cache &&
+          room.is_for(sized.tasks[step.task])) {
         // Activations that take more than half of the room are left to chunks.
         const Bytes left = std::max<Bytes>(room.total - std::min(working[step.task], room.total / 2), 1);
-        pieces[id] = std::clamp<std::int64_t>((sized.weights[id].bytes + left - 1) / left, pieces[id], kMostShardsChosen);
+        pieces[id] =
+            std::clamp<std::int64_t>((sized.weights[id].bytes + left - 1) / left, pieces[id], kMostShardsChosen);
       }
     }
   }
   return pieces;
 }
 
-ChosenShards choose_shards(const Analysis& analysis, const TaskGraph& sized, const IdVector<WeightId, std::int64_t>& pieces,
-                           bool may_split_sums) {
+ChosenShards choose_shards(const Analysis& analysis, const TaskGraph& sized,
+                           const IdVector<WeightId, std::int64_t>& pieces, bool may_split_sums) {
   if (std::ranges::none_of(pieces, [](std::int64_t count) { return count > 1; })) {
     return {};
   }

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include <ranges>
 #include "ir/values.h"
 #include "shard/host_code.h"
 #include "shard/trips.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
-#include <ranges>
 
 namespace cleave::shard {
 namespace {
@@ -79,7 +79,8 @@ void check_memory(const Editor& editor, const std::vector<Member>& members, cons
 Gathered gather(Editor& editor, const Plan::Chunking& chunking, std::set<const jit::Node*>& taken) {
   Gathered run{c10::fmap(chunking.nodes, [&](const auto& each) { return member_for(editor, each); }), {}};
   if (std::ranges::none_of(run.members, [](const Member& each) { return each.marks.has_value(); }) ||
-      chunking.pieces < 1 || chunking.length > kLongestPiece || (chunking.length == 0 && chunking.pieces > kMostUnrolled)) {
+      chunking.pieces < 1 || chunking.length > kLongestPiece ||
+      (chunking.length == 0 && chunking.pieces > kMostUnrolled)) {
     refuse_chunk("a run", "it has no operator, or no sensible number of pieces");
   }
   for (const Member& member : run.members) {
@@ -106,7 +107,8 @@ Gathered gather(Editor& editor, const Plan::Chunking& chunking, std::set<const j
       continue;
     }
     const auto follows = [&](const std::set<TaskId>& tasks) {
-      return std::ranges::any_of(analysis.graph.tasks[task->second].after, [&](TaskId id) { return tasks.contains(id); });
+      return std::ranges::any_of(analysis.graph.tasks[task->second].after,
+                                 [&](TaskId id) { return tasks.contains(id); });
     };
     if (taken.contains(node) || (own.contains(node) && follows(after))) {
       refuse_chunk(editor.name_of(node), "it needs all of its own run's results, or lies in another run");
@@ -136,20 +138,23 @@ class ChunkEmitter {
         nodes_(gathered.nodes),
         own_(nodes_.begin(), nodes_.end()),
         method_(editor.method_of(nodes_.front())),
-        graph_(*method_.program.graph), block_(nodes_.front()->owningBlock()) {}
+        graph_(*method_.program.graph),
+        block_(nodes_.front()->owningBlock()) {}
 
   void run() && {
     const jit::WithInsertPoint point(nodes_.back()->next());
     const jit::WithCurrentScope scope = editor_.emit_for(nodes_.back());
     find_leaving();
     const auto not_cut = [&] {
-      std::vector<jit::Value*> values = c10::fmap(leaving_, [&](jit::Value* each) { return emit_unset(graph_, each->type()); });
+      std::vector<jit::Value*> values =
+          c10::fmap(leaving_, [&](jit::Value* each) { return emit_unset(graph_, each->type()); });
       values.push_back(graph_.insertConstant(0));
       return values;
     };
     jit::Node* const cut = emit_if(emit_condition(graph_, has_ranks()), [&] { return emit_pieces(); }, not_cut);
     jit::Value* const is_cut = emit_condition(graph_, Size::of(cut->outputs().back()));
-    jit::Node* const either = emit_if(is_cut, [&] { return cut->outputs().slice(0, leaving_.size()).vec(); }, [&] { return leaving_; });
+    jit::Node* const either =
+        emit_if(is_cut, [&] { return cut->outputs().slice(0, leaving_.size()).vec(); }, [&] { return leaving_; });
     keep_originals(either);
     method_.program.may_have_other_strides = true;
   }
@@ -213,7 +218,8 @@ class ChunkEmitter {
     if (const auto rank = ranks_.find(value); rank != ranks_.end() && !shapes_.contains(value)) {
       Shape& shape = shapes_[value];
       for (std::int64_t dim = 0; dim < rank->second; ++dim) {
-        shape.push_back(Size::of(emit_node(graph_, aten::size, {value, graph_.insertConstant(dim)}, c10::IntType::get())));
+        shape.push_back(
+            Size::of(emit_node(graph_, aten::size, {value, graph_.insertConstant(dim)}, c10::IntType::get())));
       }
     }
     const auto found = shapes_.find(value);
@@ -264,7 +270,8 @@ class ChunkEmitter {
       check_reads(node);
       const std::vector<jit::Value*> inputs = substitutes_.inputs_of(node);
       std::size_t next = 0;
-      results = graph_.insertNode(graph_.createClone(node, [&](jit::Value* /*input*/) { return inputs[next++]; }))->outputs();
+      results =
+          graph_.insertNode(graph_.createClone(node, [&](jit::Value* /*input*/) { return inputs[next++]; }))->outputs();
     }
     for (std::size_t at = 0; at < results.size(); ++at) {
       substitutes_.set(node->output(at), substitutes_(results[at]));
@@ -285,10 +292,11 @@ class ChunkEmitter {
     }
     std::vector<jit::Value*> tensors = leaving_;
     std::erase_if(tensors, [&](const jit::Value* value) { return !made_.contains(value); });
-    if (!run_.finish(tensors) || (chunking_.length == 0 && run_.has_windows())) {
-      refuse_chunk(editor_.name_of(nodes_.back()), "its run has a result that nothing takes, or tiles without a length");
+    if (!run_.finish(tensors)) {
+      refuse_chunk(editor_.name_of(nodes_.back()), "its run has a result that nothing takes");
     }
-    const Size is_cut = run_.holds * at_least(run_.extent(), chunking_.length == 0 ? chunking_.pieces : chunking_.length + 1);
+    const Size is_cut =
+        run_.holds * at_least(run_.extent(), chunking_.length == 0 ? chunking_.pieces : chunking_.length + 1);
     trips_ = emit_trips(editor_, run_, chunking_, is_cut, substitutes_);
     for (std::size_t at = 0; at < tensors.size(); ++at) {
       substitutes_.set(tensors[at], trips_.outputs[at]);

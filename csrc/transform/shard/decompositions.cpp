@@ -60,7 +60,8 @@ std::optional<bool> flag(jit::Node* node, const char* name) {
   return jit::constant_as<bool>(node->namedInput(name));
 }
 
-std::vector<jit::Value*> named_inputs(jit::Node* node, std::vector<jit::Value*> first, const std::vector<const char*>& names) {
+std::vector<jit::Value*> named_inputs(jit::Node* node, std::vector<jit::Value*> first,
+                                      const std::vector<const char*>& names) {
   for (const char* name : names) {
     first.push_back(node->namedInput(name));
   }
@@ -76,10 +77,14 @@ std::vector<jit::Value*> emit_encoder_layer(jit::Node* node) {
   const auto input = [&](const std::string& name) { return node->namedInput(name); };
   const auto normed = [&](jit::Value* x, const std::string& number) {
     jit::Value* const width = graph.insertNode(graph.createList(c10::IntType::get(), {input("embed_dim")}))->output();
-    return graph.insert(aten::layer_norm, {x, width, input("norm_weight_" + number), input("norm_bias_" + number), input("eps")});
+    return graph.insert(aten::layer_norm,
+                        {x, width, input("norm_weight_" + number), input("norm_bias_" + number), input("eps")});
   };
   const auto attend = [&](jit::Value* x) {
-    return emit_layer("attend", named_inputs(node, {x, x, x}, {"embed_dim", "num_heads", "qkv_weight", "qkv_bias", "proj_weight", "proj_bias"})).front();
+    return emit_layer("attend",
+                      named_inputs(node, {x, x, x},
+                                   {"embed_dim", "num_heads", "qkv_weight", "qkv_bias", "proj_weight", "proj_bias"}))
+        .front();
   };
   const auto feed_forward = [&](jit::Value* x) {
     jit::Value* const wide = graph.insert(aten::linear, {x, input("ffn_weight_1"), input("ffn_bias_1")});
@@ -110,11 +115,13 @@ std::vector<jit::Value*> emit_lstm(jit::Node* node) {
   std::vector<jit::Value*> hidden;
   std::vector<jit::Value*> cells;
   for (std::int64_t at = 0; at * each < weights.size(); ++at) {
-    std::vector<jit::Value*> arguments{x, graph.insert(aten::select, {states[0], 0, at}), graph.insert(aten::select, {states[1], 0, at})};
+    std::vector<jit::Value*> arguments{x, graph.insert(aten::select, {states[0], 0, at}),
+                                       graph.insert(aten::select, {states[1], 0, at})};
     for (std::size_t weight = 0; weight < 4; ++weight) {
       arguments.push_back(weight < each ? weights[(at * each) + weight] : graph.insertConstant({}));
     }
-    arguments.insert(arguments.end(), {graph.insertConstant(at < directions ? given_time : 0), graph.insertConstant(at % directions)});
+    arguments.insert(arguments.end(),
+                     {graph.insertConstant(at < directions ? given_time : 0), graph.insertConstant(at % directions)});
     const std::vector<jit::Value*> results = emit_layer("lstm_direction", arguments);
     outputs.push_back(results[0]);
     hidden.push_back(results[1]);
@@ -124,17 +131,20 @@ std::vector<jit::Value*> emit_lstm(jit::Node* node) {
       outputs.clear();
     }
   }
-  return {given_time == 1 ? graph.insert(aten::transpose, {x, 0, 1}) : x, joined(aten::stack, hidden, 0), joined(aten::stack, cells, 0)};
+  return {given_time == 1 ? graph.insert(aten::transpose, {x, 0, 1}) : x, joined(aten::stack, hidden, 0),
+          joined(aten::stack, cells, 0)};
 }
 
 /// Not one with projections, packed sequences or dropout.
 bool is_plain_lstm(jit::Node* node) {
   if (node->schema().overload_name() != "input" || !is_argument_list(node->input(1)->node()) ||
-      !is_argument_list(node->input(2)->node()) || !flag(node, "has_biases") || !flag(node, "bidirectional") || !flag(node, "batch_first")) {
+      !is_argument_list(node->input(2)->node()) || !flag(node, "has_biases") || !flag(node, "bidirectional") ||
+      !flag(node, "batch_first")) {
     return false;
   }
   const std::int64_t layers = jit::constant_as<std::int64_t>(node->namedInput("num_layers")).value_or(0);
-  const std::int64_t weights = layers * (flag(node, "has_biases") == true ? 4 : 2) * (flag(node, "bidirectional") == true ? 2 : 1);
+  const std::int64_t weights =
+      layers * (flag(node, "has_biases") == true ? 4 : 2) * (flag(node, "bidirectional") == true ? 2 : 1);
   return std::ssize(node->input(2)->node()->inputs()) == weights && node->input(1)->node()->inputs().size() == 2 &&
          (flag(node, "train") == false || jit::constant_as<double>(node->namedInput("dropout")) == 0.0);
 }

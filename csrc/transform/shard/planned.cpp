@@ -31,8 +31,13 @@ Model size_cut(const Analysis& analysis, const Plan::Cuts& cuts, const Model& or
   for (const ShardedWeight& weight : analysis.sharded) {
     for (const ShardedWeight::Shard& shard : weight.shards) {
       const auto id = analysis.weight_of.find(shard.tensor.storage().unsafeGetStorageImpl());
-      if (id != analysis.weight_of.end() && shard.tensor.is_meta()) {  // One that must be copied is in no file.
-        model.graph.weights[id->second].is_mapped = weight.whole.is_meta() && has_dense_shards(weight.whole, weight.dim);
+      if (id == analysis.weight_of.end()) {
+        continue;
+      }
+      model.graph.weights[id->second].is_shard = true;
+      if (shard.tensor.is_meta()) {  // One that must be copied is in no file.
+        model.graph.weights[id->second].is_mapped =
+            weight.whole.is_meta() && has_dense_shards(weight.whole, weight.dim);
       }
     }
   }
@@ -51,11 +56,14 @@ void use_placed_shards(Analysis& analysis, const std::vector<PlacedShards>& plac
   std::vector<ShardedWeight> weights;
   for (const auto& [whole, dim, shards] : placed) {
     const auto id = analysis.weight_of.find(whole.storage().unsafeGetStorageImpl());
-    const auto has_obstacle = [&](const MethodAnalysis& method) { return find_uses(method, whole, dim).obstacle != nullptr; };
+    const auto has_obstacle = [&](const MethodAnalysis& method) {
+      return find_uses(method, whole, dim).obstacle != nullptr;
+    };
     if (id == analysis.weight_of.end() || std::ranges::any_of(analysis.methods, has_obstacle)) {
       continue;
     }
-    weights.push_back(outline_shards(whole, analysis.graph.weights[id->second].name, dim, std::ssize(shards), weights.size()));
+    weights.push_back(
+        outline_shards(whole, analysis.graph.weights[id->second].name, dim, std::ssize(shards), weights.size()));
     for (std::size_t at = 0; at < shards.size(); ++at) {
       weights.back().shards[at].tensor = shards[at];
     }

@@ -93,11 +93,16 @@ struct Rule {
   std::vector<Factor> factors;
   std::vector<Operand> operands;  ///< One for each of `tensor_slots`.
   std::vector<Result> results;
+  /// For an optional tensor, such as a scripted convolution's bias: its input's position, and its factors.
+  std::vector<std::pair<std::size_t, std::vector<int>>> optionals{};
   Size applies = 1;  ///< A condition on the other arguments, such as that a norm is not in training mode.
   /// It is a reshape, which has no factors. A cut carries over to the dimension that holds the same elements.
   bool regroups = false;
   /// Changes the arguments that are not tensors, where those name sizes.
   std::function<void(PieceCall&)> adapt{};
+
+  /// Nobody knows the shape of an optional tensor, so a run cannot check that it matches.
+  [[nodiscard]] bool has_optional_with(int factor) const;
 };
 
 /// What a rule may ask about a node's inputs. Either answer is empty if it is not known.

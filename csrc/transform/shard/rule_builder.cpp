@@ -15,6 +15,18 @@ std::optional<std::size_t> position_of(const jit::Node* node, std::string_view n
   return at ? std::optional<std::size_t>(*at) : std::nullopt;
 }
 
+/// Looks through the `if stride is None` that a scripted function has around a list which it was given.
+jit::Value* as_given(jit::Value* list) {
+  jit::Node* const node = list->node();
+  if (node->kind() == prim::unchecked_cast) {
+    return as_given(node->input());
+  }
+  const jit::Node* const test = node->kind() == prim::If ? node->input()->node() : nullptr;
+  const bool is_never_none = test != nullptr && test->kind() == aten::__is__ && test->input(0)->mustNotBeNone() &&
+                             test->input(1)->mustBeNone();
+  return is_never_none ? as_given(node->blocks()[1]->outputs()[list->offset()]) : list;
+}
+
 Entry entry_of(const jit::Node* node) {
   static const auto table = [] {
     std::unordered_map<std::string_view, Entry> entries;
@@ -87,6 +99,10 @@ jit::Node* PieceCall::emit() const {
   return call->setSourceRange(original->sourceRange());
 }
 
+bool Rule::has_optional_with(int factor) const {
+  return std::ranges::any_of(optionals, [&](const auto& each) { return std::ranges::count(each.second, factor) > 0; });
+}
+
 bool has_entry(const jit::Node* node) {
   return entry_of(node) != nullptr;
 }
@@ -140,10 +156,10 @@ std::int64_t RuleBuilder::constant(std::string_view name, std::int64_t otherwise
 }
 
 Shape RuleBuilder::numbers(std::string_view name) const {
-  jit::Value* const list = argument(name);
-  if (list == nullptr) {
+  if (argument(name) == nullptr) {
     return {};
   }
+  jit::Value* const list = as_given(argument(name));
   if (const std::optional<c10::IValue> constant = jit::toIValue(list); constant && constant->isIntList()) {
     return shape_of(constant->toIntVector());
   }
@@ -229,7 +245,7 @@ std::map<char, int> RuleBuilder::einsum(std::string_view equation, std::size_t f
     return factors;
   };
 
-  std::string undescribed;  // The letters of an optional tensor, whose shape nobody can ask for.
+  std::string undescribed;  // The letters of an optional tensor that may broadcast.
   auto operand = std::ranges::find_if(rule.operands, [&](const auto& each) { return each.slot.input >= first_input; });
   std::size_t input = first_input;
   for (const auto& part : std::views::split(equation.substr(0, equation.find("->")), ',')) {
@@ -240,7 +256,11 @@ std::map<char, int> RuleBuilder::einsum(std::string_view equation, std::size_t f
     } else if (input < node->inputs().size() && holds_tensors(node->input(input)->type()) &&
                !node->input(input)->mustBeNone()) {
       require(word.find('*') == std::string_view::npos);
-      undescribed += word;
+      if (word.starts_with('?')) {
+        undescribed += word;
+      } else {
+        rule.optionals.emplace_back(input, factors_of(word, word.size()));
+      }
     }
     ++input;
   }

@@ -6,16 +6,17 @@
 #include <ranges>
 
 #include "support/disjoint_sets.h"
+#include "support/text.h"
 
 namespace cleave::shard {
 namespace {
 
 std::string text_of(const std::vector<Marks::Mark>& marks) {
   std::vector<std::string> words;
-  for (const auto& [rank, dim] : marks) {
+  for (const auto& [rank, dim, inner] : marks) {
     words.emplace_back(rank, '.');
     if (dim) {
-      words.back()[*dim] = 'x';
+      words.back().replace(*dim, 1, inner == 1 ? "x" : fmt::format("x{}", inner));
     }
   }
   return fmt::to_string(fmt::join(words, ","));
@@ -23,11 +24,16 @@ std::string text_of(const std::vector<Marks::Mark>& marks) {
 
 std::vector<Marks::Mark> marks_in(std::string_view text) {
   std::vector<Marks::Mark> marks{{0, {}}};
-  for (const char letter : text) {
+  while (!text.empty()) {
+    const char letter = text.front();
+    text.remove_prefix(1);
     if (letter == ',') {
       marks.push_back({0, {}});
     } else if (letter == 'x') {
       marks.back().dim = marks.back().rank++;
+      const std::string_view digits = text.substr(0, text.find_first_of(".,x"));
+      marks.back().inner = std::max<std::int64_t>(parse_integer(digits).value_or(1), 1);
+      text.remove_prefix(digits.size());
     } else {
       ++marks.back().rank;
     }
@@ -37,7 +43,8 @@ std::vector<Marks::Mark> marks_in(std::string_view text) {
 
 std::optional<std::size_t> dim_with(const std::vector<int>& factors, int factor) {
   const auto found = std::ranges::find(factors, factor);
-  return factor == kWhole || found == factors.end() ? std::nullopt : std::optional<std::size_t>(found - factors.begin());
+  return factor == kWhole || found == factors.end() ? std::nullopt
+                                                    : std::optional<std::size_t>(found - factors.begin());
 }
 
 /// The rows of its operand that a window step reads. It has `extent` of them.
@@ -117,7 +124,8 @@ bool Run::add_inputs(Step& step, const Marks& marks, Cut& shared) {
     }
     if (dim) {
       sizes.push_back(operand.shape[*dim]);
-      step.inputs.push_back({at, source.step == kOutside ? Cut{*dim} : steps[source.step].results[source.result], source});
+      step.inputs.push_back(
+          {at, source.step == kOutside ? Cut{*dim} : steps[source.step].results[source.result], source});
     } else if (own) {
       demand(equal(operand.shape[*own], 1));
     }
@@ -126,14 +134,18 @@ bool Run::add_inputs(Step& step, const Marks& marks, Cut& shared) {
     return false;
   }
   const auto inner = std::ranges::find_if(step.inputs, [](const auto& input) { return input.source.step != kOutside; });
-  shared = inner == step.inputs.end() ? Cut{.extent = sizes.front()} : inner->cut;
-  for (std::size_t at = 0; factor.grouped && inner == step.inputs.end() && at < sizes.size(); ++at) {
-    shared.extent = least(shared.extent, sizes[at]);
+  if (inner == step.inputs.end()) {
+    shared.inner = marks.operands[step.inputs.front().operand].inner;
+    shared.extent = floor_div(sizes.front(), shared.inner);
+    demand(equal(shared.extent * shared.inner, sizes.front()));
+  } else {
+    shared = inner->cut;
   }
   for (std::size_t at = 0; at < sizes.size(); ++at) {
     Cut& cut = step.inputs[at].cut;
     if (step.inputs[at].source.step == kOutside) {
-      cut = factor.grouped ? cut_within(sizes[at], cut.dim, 1, shared.extent) : Cut{cut.dim, 1, shared.extent, shared.inner};
+      cut = factor.grouped ? cut_within(sizes[at], cut.dim, 1, shared.extent)
+                           : Cut{cut.dim, 1, shared.extent, shared.inner};
     }
     demand(equal(cut.outer, shared.outer) * equal(cut.extent, shared.extent));
     demand(factor.grouped ? 1 : equal(sizes[at], sizes.front()));
@@ -184,7 +196,8 @@ bool Run::add(jit::Node* node, Rule rule, const Marks& marks) {
   Step step{node, std::move(rule), factor};
   demand(step.rule.applies);
   Cut shared;
-  if ((factor == kWhole) != step.rule.regroups || !add_inputs(step, marks, shared) || !add_results(step, marks, shared)) {
+  if ((factor == kWhole) != step.rule.regroups || step.rule.has_optional_with(factor) ||
+      !add_inputs(step, marks, shared) || !add_results(step, marks, shared)) {
     return false;
   }
   steps.push_back(std::move(step));

@@ -20,11 +20,12 @@ struct Marks {
   struct Mark {
     std::size_t rank;
     std::optional<std::size_t> dim;
+    std::int64_t inner = 1;  ///< For a tensor that a run starts from: see Cut.
   };
   std::vector<Mark> operands;
   std::vector<Mark> results;
 
-  /// As a plan has them: ".x.,..,.->.x.".
+  /// As a plan has them: ".x.,..,.->.x.". An `inner` follows its `x`, as in "x64.".
   [[nodiscard]] std::string text() const;
   static std::optional<Marks> parse(std::string_view text);
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "shard/trips.h"
 #include <numeric>
+#include "shard/trips.h"
 
 namespace cleave::shard {
 namespace {
@@ -13,13 +13,18 @@ namespace {
 constexpr std::int64_t kTripsEstimated = 3;
 
 Bytes share(Bytes whole, const Size& rows, const Size& extent) {
-  return static_cast<Bytes>(static_cast<double>(whole) * static_cast<double>(rows.known()) / static_cast<double>(extent.known()));
+  return static_cast<Bytes>(static_cast<double>(whole) * static_cast<double>(rows.known()) /
+                            static_cast<double>(extent.known()));
 }
 
 }  // namespace
 
 RunEstimate::RunEstimate(const Timeline& timeline, const RunFinder::Found& found)
-    : timeline_(timeline), found_(found), bytes_(found.result_bytes), last_use_(found.run.steps.size()), around_(timeline.outside) {
+    : timeline_(timeline),
+      found_(found),
+      bytes_(found.result_bytes),
+      last_use_(found.run.steps.size()),
+      around_(timeline.outside) {
   const Run& run = found.run;
   for (std::size_t at = 0; at < run.steps.size(); ++at) {
     const Run::Step& step = run.steps[at];
@@ -47,7 +52,9 @@ RunEstimate::RunEstimate(const Timeline& timeline, const RunFinder::Found& found
 
   const std::set<std::size_t> members(found.members.begin(), found.members.end());
   const std::set<std::size_t> later(found.later.begin(), found.later.end());
-  const auto is_after = [&](std::size_t item) { return later.contains(item) || timeline.place[item] > timeline.place[found.members.back()]; };
+  const auto is_after = [&](std::size_t item) {
+    return later.contains(item) || timeline.place[item] > timeline.place[found.members.back()];
+  };
   const auto is_not_before = [&](std::size_t item) { return members.contains(item) || is_after(item); };
   for (const Timeline::Storage& storage : timeline.storages) {
     const bool is_argument = storage.maker == 0;
@@ -77,7 +84,8 @@ Bytes RunEstimate::peak_of_trip(const Run::Trip& trip, std::vector<Bytes>& tails
       const Run::Trip::Detail& detail = trip.steps[at];
       const Bytes buffer = share(bytes_[at], rows.end - detail.buffer_first, extent);
       const Bytes tail = share(bytes_[at], rows.end - detail.tail_first, extent);
-      const Bytes piece = detail.buffer_first.is_same(rows.first) ? 0 : share(bytes_[at], rows.end - rows.first, extent);
+      const Bytes piece =
+          detail.buffer_first.is_same(rows.first) ? 0 : share(bytes_[at], rows.end - rows.first, extent);
       peak = std::max(peak, live + buffer + std::max(piece, tail - tails[at]));
       live += tail - std::exchange(tails[at], tail);
       made = buffer;
@@ -96,8 +104,11 @@ Bytes RunEstimate::peak(std::int64_t pieces) const {
   Shape done(run.steps.size(), 0);
   std::vector<Bytes> tails(run.steps.size());
   Bytes peak = 0;
-  for (std::int64_t number = 0; number < (run.has_windows() ? kTripsEstimated : 1) && (length * number).known() < run.extent().known(); ++number) {
-    const Run::Trip trip = run.trip(length * number, least(length * (number + 1), run.extent()), [&](std::size_t step) { return done[step]; });
+  for (std::int64_t number = 0;
+       number < (run.has_windows() ? kTripsEstimated : 1) && (length * number).known() < run.extent().known();
+       ++number) {
+    const Run::Trip trip = run.trip(length * number, least(length * (number + 1), run.extent()),
+                                    [&](std::size_t step) { return done[step]; });
     peak = std::max(peak, peak_of_trip(trip, tails));
     std::ranges::transform(run.steps, done.begin(), [&](const Run::Step& step) { return trip.rows[step.makes].end; });
   }
@@ -108,7 +119,8 @@ Seconds RunEstimate::overhead(std::int64_t pieces, const Rates& rates) const {
   double read_again = 0;  // Each trip reads all of the tensors that are not cut.
   for (std::size_t at = 0; at < found_.run.steps.size(); ++at) {
     const Run::Step& step = found_.run.steps[at];
-    const double elements = static_cast<double>(product(step.rule.results.front().shape).known() * std::ssize(step.results));
+    const double elements =
+        static_cast<double>(product(step.rule.results.front().shape).known() * std::ssize(step.results));
     for (std::size_t operand = 0; operand < step.rule.operands.size(); ++operand) {
       if (std::ranges::count(step.inputs, operand, &Run::Step::Input::operand) == 0) {
         read_again += static_cast<double>(product(step.rule.operands[operand].shape).known() * bytes_[at]) / elements;

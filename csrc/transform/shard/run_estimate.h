@@ -30,7 +30,7 @@ class RunEstimate {
   const std::vector<Bytes>& bytes_;
   std::vector<std::size_t> owner_;     ///< For each step, the one that allocates its results, or Run::kOutside.
   std::vector<std::size_t> last_use_;  ///< For each such owner.
-  Bytes around_;                   ///< What is live throughout.
+  Bytes around_;                       ///< What is live throughout.
   Bytes ends_ = 0;
   Bytes copied_ = 0;
   Bytes weights_ = 0;

@@ -13,6 +13,8 @@ namespace {
 
 using Choice = RunFinder::Choice;
 
+constexpr std::int64_t kLargestGroup = 8;
+
 std::optional<c10::IValue> example_of(const Program& program, const ExampleValues& values, const jit::Value* value) {
   const auto found = values.find(value);
   return found == values.end() ? fixed_contents(program, value) : std::optional(found->second);
@@ -20,7 +22,8 @@ std::optional<c10::IValue> example_of(const Program& program, const ExampleValue
 
 std::optional<Cut> cut_of(const Shape& shape, std::size_t dim, std::int64_t outer, std::int64_t extent) {
   const std::int64_t size = shape[dim].known();
-  return size > 0 && size % (outer * extent) == 0 ? std::optional(Cut{dim, outer, extent, size / (outer * extent)}) : std::nullopt;
+  return size > 0 && size % (outer * extent) == 0 ? std::optional(Cut{dim, outer, extent, size / (outer * extent)})
+                                                  : std::nullopt;
 }
 
 /// The same cut, after the elements of `from` have been regrouped as `to`.
@@ -36,7 +39,7 @@ std::optional<Cut> regrouped(const Cut& cut, const Shape& from, const Shape& to)
 }
 
 std::optional<Choice> by_factor(const Rule& rule, int id, const Cut& given) {
-  if (id == kWhole || rule.factors[id].kind != Factor::Kind::kKept) {
+  if (id == kWhole || rule.factors[id].kind != Factor::Kind::kKept || rule.has_optional_with(id)) {
     return std::nullopt;
   }
   const Factor& factor = rule.factors[id];
@@ -47,7 +50,8 @@ std::optional<Choice> by_factor(const Rule& rule, int id, const Cut& given) {
       return std::nullopt;
     }
     const Size& extent = factor.window ? tensor.shape[dim] : given.extent;
-    const std::optional<Cut> cut = cut_of(tensor.shape, dim, given.outer.known(), std::max<std::int64_t>(extent.known(), 1));
+    const std::optional<Cut> cut =
+        cut_of(tensor.shape, dim, given.outer.known(), std::max<std::int64_t>(extent.known(), 1));
     is_valid = is_valid && cut;
     return cut;
   };
@@ -79,18 +83,18 @@ std::optional<Choice> from_result(const Rule& rule, std::size_t result, const Cu
   return operand ? std::optional(Choice{{operand}, {cut}}) : std::nullopt;
 }
 
-/// The finest cut of a dimension of a rule's first result.
-Cut finest_cut(const Rule& rule, std::size_t dim) {
-  const Rule::Result& result = rule.results.front();
-  const int id = result.factors[dim];
-  std::int64_t extent = result.shape[dim].known();
-  for (const Rule::Operand& operand : rule.operands) {
-    const std::size_t own = std::ranges::find(operand.factors, id) - operand.factors.begin();
-    if (id != kWhole && rule.factors[id].grouped && own < operand.factors.size() && operand.shape[own].known() > 1) {
-      extent = std::min(extent, operand.shape[own].known());
+/// The cuts of a dimension of a rule's first result, finest first. Heads may also go in groups, which share their keys.
+std::vector<Cut> cuts_along(const Rule& rule, std::size_t dim) {
+  const std::int64_t size = rule.results.front().shape[dim].known();
+  const int id = rule.results.front().factors[dim];
+  const bool has_groups = id != kWhole && rule.factors[id].name == "head";
+  std::vector<Cut> cuts;
+  for (std::int64_t group = 1; group <= (has_groups ? kLargestGroup : 1) && group < size; ++group) {
+    if (size % group == 0) {
+      cuts.push_back({dim, 1, size / group, group});
     }
   }
-  return {dim, 1, extent, result.shape[dim].known() / extent};
+  return cuts;
 }
 
 }  // namespace
@@ -115,7 +119,8 @@ void RunFinder::add_operator(std::size_t item, const ExampleValues& values) {
   jit::Node* const node = timeline_.items[item].node;
   const auto shape = [&](jit::Value* value) -> std::optional<Shape> {
     const c10::IValue example = example_of(method_.program, values, value).value_or(c10::IValue());
-    return example.isTensor() && is_plain(example.toTensor()) ? std::optional(shape_of(example.toTensor().sizes())) : std::nullopt;
+    return example.isTensor() && is_plain(example.toTensor()) ? std::optional(shape_of(example.toTensor().sizes()))
+                                                              : std::nullopt;
   };
   const auto number = [&](jit::Value* value) -> std::optional<Size> {
     const c10::IValue example = example_of(method_.program, values, value).value_or(c10::IValue());
@@ -207,7 +212,8 @@ RunFinder::Spread RunFinder::spread_from(std::size_t item, Choice choice, std::s
     }
     for (std::size_t at = 0; at < own.results.size(); ++at) {
       for (const End& reader : node.readers[at]) {
-        std::optional<Choice> theirs = is_open(reader.item) ? from_operand(rule_at(reader.item), reader.tensor, own.results[at]) : std::nullopt;
+        std::optional<Choice> theirs =
+            is_open(reader.item) ? from_operand(rule_at(reader.item), reader.tensor, own.results[at]) : std::nullopt;
         if (theirs) {
           spread[reader.item] = *std::move(theirs);
           pending.push_back(reader.item);
@@ -229,9 +235,10 @@ std::vector<RunFinder::Spread> RunFinder::spreads(std::size_t item, std::size_t 
   for (const std::size_t start : starts) {
     const Rule& rule = rule_at(start);
     for (std::size_t dim = 0; dim < rule.results.front().shape.size(); ++dim) {
-      std::optional<Choice> choice = rule.results.front().shape[dim].known() > 1 ? from_result(rule, 0, finest_cut(rule, dim)) : std::nullopt;
-      if (choice) {
-        found.push_back(spread_from(start, *std::move(choice), first, last));
+      for (const Cut& cut : cuts_along(rule, dim)) {
+        if (std::optional<Choice> choice = from_result(rule, 0, cut)) {
+          found.push_back(spread_from(start, *std::move(choice), first, last));
+        }
       }
     }
   }
@@ -239,12 +246,18 @@ std::vector<RunFinder::Spread> RunFinder::spreads(std::size_t item, std::size_t 
   return found;
 }
 
-Marks RunFinder::marks_of(std::size_t item, const Choice& choice) const {
+Marks RunFinder::marks_of(std::size_t item, const Choice& choice, const std::vector<std::size_t>& members) const {
+  const bool starts_run = std::ranges::none_of(nodes_[item].sources, [&](const std::optional<End>& source) {
+    return source && std::ranges::count(members, source->item) > 0;
+  });
   const Rule& rule = rule_at(item);
   Marks marks;
   for (std::size_t at = 0; at < rule.operands.size(); ++at) {
     const std::optional<Cut>& cut = choice.operands[at];
     marks.operands.push_back({rule.operands[at].shape.size(), cut ? std::optional(cut->dim) : std::nullopt});
+    if (cut && starts_run) {
+      marks.operands.back().inner = cut->inner.known();
+    }
   }
   for (std::size_t at = 0; at < rule.results.size(); ++at) {
     marks.results.push_back({rule.results[at].shape.size(), choice.results[at].dim});
@@ -252,9 +265,10 @@ Marks RunFinder::marks_of(std::size_t item, const Choice& choice) const {
   return marks;
 }
 
-Plan::Chunking::Member RunFinder::describe(const Spread& spread, std::size_t item) const {
+Plan::Chunking::Member RunFinder::describe(const Spread& spread, const Found& found, std::size_t item) const {
   const std::optional<Trace>& trace = nodes_[item].trace;
-  return {analysis_.graph.tasks[timeline_.items[item].task].name, trace ? trace->decisions() : marks_of(item, spread.at(item)).text()};
+  return {analysis_.graph.tasks[timeline_.items[item].task].name,
+          trace ? trace->decisions() : marks_of(item, spread.at(item), found.members).text()};
 }
 
 }  // namespace cleave::shard

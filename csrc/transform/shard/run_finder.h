@@ -42,7 +42,7 @@ class RunFinder {
                                           std::size_t bound) const;
 
   /// A member, as a plan has it.
-  [[nodiscard]] Plan::Chunking::Member describe(const Spread& spread, std::size_t item) const;
+  [[nodiscard]] Plan::Chunking::Member describe(const Spread& spread, const Found& found, std::size_t item) const;
 
  private:
   /// A tensor of an operator: one of its operands, or one of its results.
@@ -60,7 +60,8 @@ class RunFinder {
     std::optional<std::size_t> viewed{};            ///< The operand whose memory the results may have.
     bool is_in_place = false;
     Bytes result_bytes = 0;
-    std::vector<std::size_t> queried{};  ///< For host code: the items whose shapes it asks for, and those that it needs.
+    std::vector<std::size_t>
+        queried{};  ///< For host code: the items whose shapes it asks for, and those that it needs.
     std::vector<std::size_t> needed{};
   };
 
@@ -72,7 +73,7 @@ class RunFinder {
   void add_operator(std::size_t item, const ExampleValues& values);
   void add_host_code(std::size_t item, const ExampleValues& values);
   [[nodiscard]] Spread spread_from(std::size_t item, Choice choice, std::size_t first, std::size_t last) const;
-  [[nodiscard]] Marks marks_of(std::size_t item, const Choice& choice) const;
+  [[nodiscard]] Marks marks_of(std::size_t item, const Choice& choice, const std::vector<std::size_t>& members) const;
 
   const Analysis& analysis_;
   const MethodAnalysis& method_;

@@ -14,7 +14,13 @@ class RunFinder::Selection {
  public:
   Selection(const RunFinder& finder, const Spread& spread, std::size_t seed, std::size_t first, std::size_t last,
             std::size_t bound)
-      : finder_(finder), timeline_(finder.timeline_), spread_(spread), seed_(seed), first_(first), last_(last), end_(last + 1) {
+      : finder_(finder),
+        timeline_(finder.timeline_),
+        spread_(spread),
+        seed_(seed),
+        first_(first),
+        last_(last),
+        end_(last + 1) {
     for (std::size_t place = first; place <= last; ++place) {
       for (const std::vector<std::size_t>& users : node_at(place).users) {
         for (const std::size_t user : users) {
@@ -48,8 +54,12 @@ class RunFinder::Selection {
   };
 
   [[nodiscard]] const Node& node_at(std::size_t place) const { return finder_.nodes_[timeline_.order[place]]; }
-  [[nodiscard]] bool is_within(std::size_t item) const { return timeline_.place[item] >= first_ && timeline_.place[item] < end_; }
-  [[nodiscard]] bool is_in(std::size_t item) const { return is_within(item) && states_[timeline_.place[item] - first_].is_in; }
+  [[nodiscard]] bool is_within(std::size_t item) const {
+    return timeline_.place[item] >= first_ && timeline_.place[item] < end_;
+  }
+  [[nodiscard]] bool is_in(std::size_t item) const {
+    return is_within(item) && states_[timeline_.place[item] - first_].is_in;
+  }
   [[nodiscard]] bool is_operator(std::size_t item) const { return is_in(item) && finder_.has_rule(item); }
   State& state(std::size_t item) { return is_within(item) ? states_[timeline_.place[item] - first_] : elsewhere_ = {}; }
 
@@ -64,7 +74,8 @@ class RunFinder::Selection {
       if (end && end->item == source) {
         const std::optional<Cut>& wanted = spread_.at(item).operands[at];
         const Cut& made = spread_.at(source).results[end->tensor];
-        if (!wanted || wanted->dim != made.dim || !wanted->extent.is_same(made.extent) || !wanted->outer.is_same(made.outer)) {
+        if (!wanted || wanted->dim != made.dim || !wanted->extent.is_same(made.extent) ||
+            !wanted->outer.is_same(made.outer)) {
           return true;
         }
       }
@@ -116,7 +127,8 @@ class RunFinder::Selection {
       const std::size_t item = timeline_.order[place];
       State& own = state(item);
       if (node_at(place).trace) {
-        const bool asks = std::ranges::any_of(node_at(place).queried, [&](std::size_t each) { return is_operator(each); });
+        const bool asks =
+            std::ranges::any_of(node_at(place).queried, [&](std::size_t each) { return is_operator(each); });
         own.is_in = own.is_in && own.follows && (own.is_needed || asks);
       }
       for (const std::size_t source : timeline_.items[item].after) {
@@ -129,13 +141,13 @@ class RunFinder::Selection {
   [[nodiscard]] bool can_slice_inputs(std::size_t item) const {
     const Node& node = finder_.nodes_[item];
     const auto is_inner = [&](const std::optional<End>& source) { return source && is_in(source->item); };
-    std::int64_t least_inner = std::ranges::any_of(node.sources, is_inner) ? 1 : INT64_MAX;
     for (std::size_t at = 0; at < node.sources.size(); ++at) {
-      if (const std::optional<Cut>& cut = spread_.at(item).operands[at]; cut && !is_inner(node.sources[at])) {
-        least_inner = cut->outer.is(1) ? std::min(least_inner, cut->inner.known()) : 0;
+      if (const std::optional<Cut>& cut = spread_.at(item).operands[at];
+          cut && !is_inner(node.sources[at]) && !cut->outer.is(1)) {
+        return false;
       }
     }
-    return least_inner == 1 && (!node.is_in_place || is_inner(node.sources.front()));
+    return !node.is_in_place || is_inner(node.sources.front());
   }
 
   /// The result whose memory another has, if the run makes it and the other has all its elements.
@@ -152,7 +164,8 @@ class RunFinder::Selection {
   }
 
   [[nodiscard]] bool leaves(End end) const {
-    return !std::ranges::all_of(finder_.nodes_[end.item].users[end.tensor], [&](std::size_t user) { return is_in(user); });
+    return !std::ranges::all_of(finder_.nodes_[end.item].users[end.tensor],
+                                [&](std::size_t user) { return is_in(user); });
   }
 
   /// Bans the operators whose inputs cannot be sliced, or whose results cannot be put together. Returns whether any.
@@ -196,7 +209,7 @@ class RunFinder::Selection {
         continue;
       }
       const Rule& rule = finder_.rule_at(item);
-      if (!found.run.add(timeline_.items[item].node, rule, finder_.marks_of(item, spread_.at(item)))) {
+      if (!found.run.add(timeline_.items[item].node, rule, finder_.marks_of(item, spread_.at(item), found.members))) {
         return std::nullopt;
       }
       found.item_of_step.push_back(item);

@@ -7,6 +7,7 @@
 #include <array>
 #include <list>
 
+#include <numeric>
 #include "partition/stream/stream.h"
 #include "plan/modules.h"
 #include "plan/resolve.h"
@@ -15,7 +16,6 @@
 #include "shard/planned.h"
 #include "shard/rule.h"
 #include "support/text.h"
-#include <numeric>
 
 namespace cleave::shard {
 namespace {
@@ -62,7 +62,8 @@ Room room_on(const PlanRequest& request, const DeviceSet& targets) {
       room.total = std::max(room.total, std::min(capacity, kUnlimited / 4));
     }
   }
-  const bool can_offload = objection_to_offloading(devices, options.keys).empty() && options.overflow != Overflow::kCompute;
+  const bool can_offload =
+      objection_to_offloading(devices, options.keys).empty() && options.overflow != Overflow::kCompute;
   for (const Weight& weight : model.graph.weights) {
     const bool can_stay_in_file = can_offload && weight.is_mapped && weight.can_be_offloaded();
     spare -= weight.first_user == kNone<TaskId> || can_stay_in_file ? 0 : static_cast<double>(weight.bytes);
@@ -78,7 +79,8 @@ class Search {
   Search(const Subject& subject, const DeviceSet& targets)
       : subject_(subject),
         room_(room_on(subject.request, targets)),
-        may_shard_(subject.may_shard && !subject.analysis.options.weights_stay && subject.request.options.keys.device_map.empty()) {}
+        may_shard_(subject.may_shard && !subject.analysis.options.weights_stay &&
+                   subject.request.options.keys.device_map.empty()) {}
 
   [[nodiscard]] bool has_room() const { return room_.activations > 0; }
 
@@ -115,7 +117,8 @@ class Search {
     for (const Step& step : model.graph.steps) {
       for (const Use& use : step.uses) {
         const WeightId id = model.graph.values[model.graph.owner_of(use.value)].weight;
-        if (may_shard_ && id != kNone<WeightId> && room_.is_for(model.graph.tasks[step.task]) && times[step.task] > kMuch * total) {
+        if (may_shard_ && id != kNone<WeightId> && room_.is_for(model.graph.tasks[step.task]) &&
+            times[step.task] > kMuch * total) {
           pieces[id] = static_cast<std::int64_t>(room_.devices.count());
         }
       }
@@ -168,7 +171,8 @@ class Search {
   std::string missing_rule(const Plan::Cuts& cuts) {
     const Stage* const stage = stage_for(cuts);
     const TaskId id = stage == nullptr ? kNone<TaskId> : too_large(stage->request());
-    if (id == kNone<TaskId> || has_entry(stage->analysis().nodes[id])) {
+    if (id == kNone<TaskId> || has_entry(stage->analysis().nodes[id]) ||
+        is_added_by_a_cut(stage->analysis().graph.tasks[id].name)) {
       return "";
     }
     const Task& task = stage->analysis().graph.tasks[id];
@@ -306,7 +310,8 @@ bool falls_back(const PlanRequest& request, const Plan& plan, const DeviceSet& t
       elsewhere.insert(leaf.name());
     }
   }
-  return std::ranges::any_of(request.model.graph.tasks, [&](const Task& task) { return room.is_for(task) && elsewhere.contains(task.name); });
+  return std::ranges::any_of(request.model.graph.tasks,
+                             [&](const Task& task) { return room.is_for(task) && elsewhere.contains(task.name); });
 }
 
 }  // namespace
@@ -362,7 +367,8 @@ std::optional<CutPlan> cut_to_speed_up(const Subject& subject, const Plan& whole
         break;
       }
       consider(cuts);
-      if (const Plan* plan = search.plan_with(cuts); plan != nullptr && !falls_back(search.request_with(cuts), *plan, targets)) {
+      if (const Plan* plan = search.plan_with(cuts);
+          plan != nullptr && !falls_back(search.request_with(cuts), *plan, targets)) {
         break;
       }
     }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "graph/placement.h"
+#include "ir/builder.h"
 #include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "shard/host_code.h"
@@ -101,6 +102,11 @@ class ShardEmitter {
   /// The link's call for one shard, of which `piece` is made.
   PieceCall call_for(const WeightLink& link, jit::Value* piece, std::size_t shard) {
     PieceCall call{link.node, link.node->kind(), link.node->inputs().vec()};
+    // The last piece takes the rest, so that a tensor that is too long still raises.
+    const auto slice = [&](jit::Value* tensor, std::int64_t dim) {
+      return emit_slice(tensor, dim, weight_.shards[shard].first,
+                        is_last(shard) ? INT64_MAX : weight_.shards[shard].end);
+    };
     for (std::size_t at = 0; at < link.rule.operands.size(); ++at) {
       const Rule::Operand& operand = link.rule.operands[at];
       jit::Value*& input = call.inputs[operand.slot.input];
@@ -108,8 +114,12 @@ class ShardEmitter {
       if (at == link.operand) {
         input = piece;
       } else if (dim < 0 && !(link.cut().broadcasts && operand.shape.end()[dim].is(1))) {
-        // The last piece takes the rest, so that a tensor that is too long still raises.
-        input = emit_slice(input, dim, weight_.shards[shard].first, is_last(shard) ? INT64_MAX : weight_.shards[shard].end);
+        input = slice(input, dim);
+      }
+    }
+    for (const auto& [input, factors] : link.rule.optionals) {
+      if (const std::int64_t dim = from_the_end(factors, link.factor); dim < 0) {
+        call.inputs[input] = emit_map(call.inputs[input], [&](jit::Value* tensor) { return slice(tensor, dim); });
       }
     }
     return call;
@@ -172,7 +182,8 @@ class ShardEmitter {
       jit::Value* const own = graph_.insert(aten::clamp, {shifted, low, high});
       const Size has_padding = at_least(padding, shard.first) * at_least(shard.end - 1, padding);
       jit::Value* const own_padding = choose(has_padding, padding - shard.first, -1).emit(graph_);
-      jit::Value* const found = graph_.insert(aten::embedding, {emit_shard(path, at), own, own_padding, false, reader->namedInput("sparse")});
+      jit::Value* const found =
+          graph_.insert(aten::embedding, {emit_shard(path, at), own, own_padding, false, reader->namedInput("sparse")});
       if (!is_bag) {
         editor_.name_piece(found->node(), reader);
       }
@@ -212,7 +223,8 @@ IdVector<WeightId, at::Tensor> weight_tensors(const Analysis& analysis) {
   for (const MethodAnalysis& method : analysis.methods) {
     for (const CopyRules::Source& source : method.copies.sources) {
       if (source.value.isTensor() && is_plain(source.value.toTensor())) {
-        tensors[analysis.weight_of.at(source.value.toTensor().storage().unsafeGetStorageImpl())] = source.value.toTensor();
+        tensors[analysis.weight_of.at(source.value.toTensor().storage().unsafeGetStorageImpl())] =
+            source.value.toTensor();
       }
     }
   }
@@ -233,7 +245,11 @@ ShardedWeight outline_shards(const at::Tensor& whole, const std::string& name, s
   for (std::int64_t at = 0; at < pieces; ++at) {
     const std::int64_t first = whole.size(dim) * at / pieces;
     const std::int64_t end = whole.size(dim) * (at + 1) / pieces;
-    weight.shards.push_back({fmt::format("_cleave_shard_{}_{}", number, at), fmt::format("{}[{}{}:{}]", name, skipped, first, end), first, end, {}});
+    weight.shards.push_back({fmt::format("_cleave_shard_{}_{}", number, at),
+                             fmt::format("{}[{}{}:{}]", name, skipped, first, end),
+                             first,
+                             end,
+                             {}});
   }
   return weight;
 }
@@ -248,8 +264,10 @@ std::vector<ShardedWeight> cut_weights(const Analysis& analysis, const std::vect
     const at::Tensor whole = name == names.end() ? at::Tensor() : tensors[static_cast<WeightId>(name - names.begin())];
     if (!whole.defined() || each.dim >= whole.dim() || each.pieces < 2 ||
         each.pieces > std::min(whole.size(each.dim), kMostShards)) {
-      fail("the plan cuts '{}' into {} shards along dimension {}, and the model has no such weight\n  plan again, and leave the cuts as they are",
-           each.weight, each.pieces, each.dim);
+      fail(
+          "the plan cuts '{}' into {} shards along dimension {}, and the model has no such weight\n  plan again, and "
+          "leave the cuts as they are",
+          each.weight, each.pieces, each.dim);
     }
     ShardedWeight weight = outline_shards(whole, each.weight, each.dim, each.pieces, weights.size());
     for (Shard& shard : weight.shards) {

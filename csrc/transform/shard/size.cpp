@@ -133,7 +133,8 @@ Shape shape_of(c10::IntArrayRef sizes) {
   return {sizes.begin(), sizes.end()};
 }
 
-jit::Value* emit_node(jit::Graph& graph, c10::Symbol kind, c10::ArrayRef<jit::Value*> inputs, const c10::TypePtr& type) {
+jit::Value* emit_node(jit::Graph& graph, c10::Symbol kind, c10::ArrayRef<jit::Value*> inputs,
+                      const c10::TypePtr& type) {
   return graph.insertNode(graph.create(kind, inputs))->output()->setType(type);
 }
 

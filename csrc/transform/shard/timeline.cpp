@@ -15,7 +15,8 @@ Timeline::Timeline(const Analysis& analysis, const MethodAnalysis& method, const
   add_items(analysis, sized, method.entry, tasks, method.exit);
   for (std::size_t at = 0; at < items.size(); ++at) {
     items[at].first_step = sized.tasks[items[at].task].first_step;
-    items[at].last_step = at + 1 < items.size() ? sized.tasks[items[at + 1].task].first_step : sized.tasks[method.exit].last_step;
+    items[at].last_step =
+        at + 1 < items.size() ? sized.tasks[items[at + 1].task].first_step : sized.tasks[method.exit].last_step;
   }
   add_memory(sized);
 }
@@ -44,7 +45,8 @@ std::vector<Timeline> Timeline::branches(const Analysis& analysis, const TaskGra
       own.items.front().first_step = own.items.front().last_step = step;
       for (std::size_t at = 1; at + 1 < own.items.size(); ++at) {
         own.items[at].first_step = step;
-        while (is_in(step, own.items[at].task, at + 2 < own.items.size() ? own.items[at + 1].task : sized.tasks[side.back()].end)) {
+        while (is_in(step, own.items[at].task,
+                     at + 2 < own.items.size() ? own.items[at + 1].task : sized.tasks[side.back()].end)) {
           ++step;
         }
         own.items[at].last_step = step;
@@ -77,7 +79,8 @@ void Timeline::add_items(const Analysis& analysis, const TaskGraph& sized, TaskI
       items.push_back({node, task});
     }
     for (const TaskId earlier : sized.tasks[task].after) {
-      if (const std::optional<std::size_t> source = item_of(analysis.nodes[earlier]); source && *source + 1 < items.size()) {
+      if (const std::optional<std::size_t> source = item_of(analysis.nodes[earlier]);
+          source && *source + 1 < items.size()) {
         items.back().after.push_back(*source);
       }
     }
@@ -110,7 +113,8 @@ void Timeline::add_memory(const TaskGraph& sized) {
         const auto storage = storage_of.find(owner);
         if (weight != kNone<WeightId> && use.kind == Use::Kind::kRead && weights.insert(weight).second) {
           item.weights += sized.weights[weight].bytes;
-        } else if (storage != storage_of.end() && (use.kind == Use::Kind::kRead || storages[storage->second].maker > 0)) {
+        } else if (storage != storage_of.end() &&
+                   (use.kind == Use::Kind::kRead || storages[storage->second].maker > 0)) {
           storages[storage->second].users.push_back(id);
         }
       }

@@ -62,7 +62,8 @@ class Timeline {
 
  private:
   Timeline() = default;
-  void add_items(const Analysis& analysis, const TaskGraph& sized, TaskId entry, std::span<const TaskId> tasks, TaskId exit);
+  void add_items(const Analysis& analysis, const TaskGraph& sized, TaskId entry, std::span<const TaskId> tasks,
+                 TaskId exit);
   void add_memory(const TaskGraph& sized);
   void add_up();
 

@@ -140,7 +140,8 @@ class TripEmitter {
   }
 
   /// The rows from `first` to `end` of a tensor that starts at the row `start`.
-  static jit::Value* rows_of(jit::Value* tensor, const Cut& cut, const Size& start, const Size& first, const Size& end) {
+  static jit::Value* rows_of(jit::Value* tensor, const Cut& cut, const Size& start, const Size& first,
+                             const Size& end) {
     const Size from = (first - start) * cut.inner;
     return emit_slice(tensor, static_cast<std::int64_t>(cut.dim), from, (end - start) * cut.inner);
   }
@@ -151,7 +152,9 @@ class TripEmitter {
     const Rows& made = trip_.rows[step.makes];
     const Size& start = step.keeps_tail ? trip_.steps[source.step].buffer_first : made.first;
     jit::Value* const piece = pieces_[source.step][source.result];
-    return start.is_same(first) && made.end.is_same(end) ? piece : rows_of(piece, step.results[source.result], start, first, end);
+    return start.is_same(first) && made.end.is_same(end)
+               ? piece
+               : rows_of(piece, step.results[source.result], start, first, end);
   }
 
   jit::Value* piece_of(std::size_t at, const Run::Step::Input& input) {
@@ -234,7 +237,8 @@ class TripEmitter {
       const auto joined = [&] {
         jit::Value* const old = rows_of(tail.tensors[result], cut, tail.first, detail.buffer_first, rows.first);
         jit::Value* const both = graph_.insertNode(graph_.createList(c10::TensorType::get(), {old, piece}))->output();
-        return std::vector{emit_node(graph_, aten::cat, {both, graph_.insertConstant(static_cast<std::int64_t>(cut.dim))},
+        return std::vector{emit_node(graph_, aten::cat,
+                                     {both, graph_.insertConstant(static_cast<std::int64_t>(cut.dim))},
                                      c10::TensorType::get())};
       };
       piece = emit_if(needs_tail, joined, [&] { return std::vector{piece}; })->output();
@@ -258,14 +262,18 @@ class TripEmitter {
       Shape shape = result.shape;
       shape[cut.dim] = shape[cut.dim] * is_first;
       jit::Value* const strides = emit_list(graph_, emit_strides_like(piece, result.shape));
-      jit::Value* const fresh = graph_.insert(c10::Symbol::aten("new_empty_strided"), {piece, emit_list(graph_, shape), strides});
+      jit::Value* const fresh =
+          graph_.insert(c10::Symbol::aten("new_empty_strided"), {piece, emit_list(graph_, shape), strides});
       assembling.push_back(fresh->node());
       whole = is_first.is(1) ? fresh
-                             : emit_if(emit_condition(graph_, is_first), [&] { return std::vector{fresh}; },
-                                       [&] { return std::vector{whole}; })->output();
+                             : emit_if(
+                                   emit_condition(graph_, is_first), [&] { return std::vector{fresh}; },
+                                   [&] { return std::vector{whole}; })
+                                   ->output();
     }
     jit::Value* const target = rows_of(whole, cut, 0, rows.first, rows.end);
-    jit::Value* const copied = emit_node(graph_, aten::copy_, {target, piece, graph_.insertConstant(false)}, c10::TensorType::get());
+    jit::Value* const copied =
+        emit_node(graph_, aten::copy_, {target, piece, graph_.insertConstant(false)}, c10::TensorType::get());
     assembling.insert(assembling.end(), {target->node(), copied->node()});
     if (chunking_.on_caller && is_only_returned(result.value)) {
       program_.on_caller.insert(assembling.begin(), assembling.end());
@@ -291,7 +299,9 @@ class TripEmitter {
 std::vector<jit::Value*> Substitutes::inputs_of(jit::Node* node) const {
   jit::Graph& graph = *node->owningGraph();
   return c10::fmap(node->inputs(), [&](jit::Value* input) {
-    return is_argument_list(input->node()) ? graph.insertNode(graph.createClone(input->node(), std::cref(*this)))->output() : (*this)(input);
+    return is_argument_list(input->node())
+               ? graph.insertNode(graph.createClone(input->node(), std::cref(*this)))->output()
+               : (*this)(input);
   });
 }
 

@@ -31,7 +31,7 @@ jit::Node* emit_if(jit::Value* condition, const Side& yes, const Side& no);
 jit::Value* emit_unset(jit::Graph& graph, const c10::TypePtr& type);
 
 struct EmittedTrips {
-  std::vector<jit::Value*> outputs;    ///< Whole, or unset if there was no trip.
+  std::vector<jit::Value*> outputs;      ///< Whole, or unset if there was no trip.
   std::vector<jit::Node*> first_pieces;  ///< For each step.
 };
 

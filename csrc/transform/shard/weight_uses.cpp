@@ -13,9 +13,9 @@ namespace {
 
 /// Whether a node asks for something that each shard has in common with the whole.
 bool asks_for_kind(const jit::Node* node) {
-  static const std::set<std::string_view> kNames{"dtype",     "layout",       "is_floating_point", "is_complex",
-                                                 "is_sparse", "element_size", "is_quantized",      "requires_grad",
-                                                 "is_nested"};
+  static const std::set<std::string_view> kNames{"dtype",        "layout",        "is_floating_point",
+                                                 "is_complex",   "is_sparse",     "element_size",
+                                                 "is_quantized", "requires_grad", "is_nested"};
   return asks_for_device(node) || kNames.contains(short_name(node));
 }
 
@@ -50,13 +50,15 @@ class UseFinder {
   /// that, to see if its arguments were swapped.
   [[nodiscard]] std::optional<std::int64_t> known(const jit::Value* value) const {
     const jit::Node* const node = value->node();
-    if (const c10::IValue constant = jit::toIValue(value).value_or(c10::IValue()); constant.isInt() || constant.isBool()) {
+    if (const c10::IValue constant = jit::toIValue(value).value_or(c10::IValue());
+        constant.isInt() || constant.isBool()) {
       return constant.isInt() ? constant.toInt() : static_cast<std::int64_t>(constant.toBool());
     }
     if (node->kind() == prim::dtype && aliases_.contains(node->input())) {
       return static_cast<std::int64_t>(weight_.scalar_type());
     }
-    const std::optional<std::int64_t> first = node->kind() == prim::If || node->kind() == aten::eq ? known(node->input(0)) : std::nullopt;
+    const std::optional<std::int64_t> first =
+        node->kind() == prim::If || node->kind() == aten::eq ? known(node->input(0)) : std::nullopt;
     if (!first) {
       return std::nullopt;
     }
@@ -93,7 +95,8 @@ class UseFinder {
       return found->second;
     }
     const c10::IValue contents = fixed_contents(method_.program, value).value_or(c10::IValue());
-    return contents.isTensor() && is_plain(contents.toTensor()) ? std::optional(shape_of(contents.toTensor().sizes())) : std::nullopt;
+    return contents.isTensor() && is_plain(contents.toTensor()) ? std::optional(shape_of(contents.toTensor().sizes()))
+                                                                : std::nullopt;
   }
 
   /// The shards must serve inputs of any rank. So a rule is made for a rank that is only assumed, and then the
@@ -107,7 +110,8 @@ class UseFinder {
         std::ranges::any_of(effect->second.operands, &Operand::is_written) || rule->results.size() != 1) {
       return std::nullopt;
     }
-    const auto operand = std::ranges::find(rule->operands, value, [&](const auto& each) { return each.slot.value(node); });
+    const auto operand =
+        std::ranges::find(rule->operands, value, [&](const auto& each) { return each.slot.value(node); });
     if (operand == rule->operands.end() || operand->slot.element != Slot::kDirect || operand->factors[dim] == kWhole) {
       return std::nullopt;
     }
@@ -137,8 +141,11 @@ class UseFinder {
       return;
     }
     const std::string_view name = link->cut().name;
-    const bool is_reader = (name.ends_with("feature") || name == "row" || name == "column") && shapes_.at(value).size() >= 2;
-    const auto is_fixed = [&](jit::Value* input) { return is_tensor(input->type()) || is_literal(input->node()) || is_argument_list(input->node()); };
+    const bool is_reader =
+        (name.ends_with("feature") || name == "row" || name == "column") && shapes_.at(value).size() >= 2;
+    const auto is_fixed = [&](jit::Value* input) {
+      return is_tensor(input->type()) || is_literal(input->node()) || is_argument_list(input->node());
+    };
     if (!can_cut_others(*link, is_reader) ||
         (!is_reader && (link->rule.adapt || link->cut().kind != Factor::Kind::kKept || !link->rule.applies.is(1) ||
                         !std::ranges::all_of(node->inputs(), is_fixed)))) {
@@ -176,7 +183,9 @@ bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
 
 bool holds_storage_of(const c10::IValue& value, const at::Tensor& weight) {
   bool holds = false;
-  for_each_tensor(value, [&](const at::Tensor& each) { holds = holds || (is_plain(each) && each.storage().is_alias_of(weight.storage())); });
+  for_each_tensor(value, [&](const at::Tensor& each) {
+    holds = holds || (is_plain(each) && each.storage().is_alias_of(weight.storage()));
+  });
   return holds;
 }
 

@@ -10,14 +10,14 @@
 #include "ir/clone_module.h"
 #include "ir/insertions.h"
 #include "ir/passes.h"
+#include "shard/planned.h"
+#include "shard/shards.h"
+#include "shard/weight_uses.h"
 #include "support/fail.h"
 #include "transform/split/stages.h"
 #include "transform/split/transfers.h"
 #include "transform/stream/fetches.h"
 #include "transform/stream/file_weights.h"
-#include "shard/planned.h"
-#include "shard/shards.h"
-#include "shard/weight_uses.h"
 
 namespace cleave {
 namespace {
@@ -91,7 +91,8 @@ class Rewriter {
   }
 
   [[nodiscard]] bool is_sharded(const at::Tensor& tensor) const {
-    return std::ranges::any_of(planned_.sharded, [&](const ShardedWeight& each) { return shard::is_same_view(tensor, each.whole); });
+    return std::ranges::any_of(planned_.sharded,
+                               [&](const ShardedWeight& each) { return shard::is_same_view(tensor, each.whole); });
   }
 
   /// Gives the root each shard, as a parameter or a buffer if its weight was one. The weight itself is left empty.
@@ -114,7 +115,9 @@ class Rewriter {
       c10::List<std::string> attributes;
       for (const ShardedWeight::Shard& each : weight.shards) {
         const DeviceId device = device_of(each.tensor);
-        const at::Tensor placed = relocator_(shard::contents_of(weight, each), device == kNone<DeviceId> ? c10::kCPU : layout_.devices[device], is_in_file(each.tensor));
+        const at::Tensor placed =
+            relocator_(shard::contents_of(weight, each),
+                       device == kNone<DeviceId> ? c10::kCPU : layout_.devices[device], is_in_file(each.tensor));
         clone_.register_attribute(each.attribute, c10::TensorType::get(), placed, is_parameter, is_buffer);
         attributes.push_back(each.attribute);
         if (device != kNone<DeviceId> && !paths.empty()) {

@@ -37,5 +37,7 @@ def test_an_image_goes_in_tiles_also_in_a_later_graph():
     dispatched = torch_cleave.dispatch(model, image, devices=["sim:0=400KiB"])
     sim.reset_peaks()
     torch.testing.assert_close(dispatched(image), model(image))
-    torch.testing.assert_close(dispatched(image[..., :16].repeat(2, 1, 1, 1)), model(image[..., :16].repeat(2, 1, 1, 1)))
+    torch.testing.assert_close(
+        dispatched(image[..., :16].repeat(2, 1, 1, 1)), model(image[..., :16].repeat(2, 1, 1, 1))
+    )
     assert sim.peak_bytes(0) <= 400 * 1024

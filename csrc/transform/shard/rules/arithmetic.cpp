@@ -134,8 +134,9 @@ void mask_earlier_keys(PieceCall& call) {
     call.argument(name) = emit_slice(call.argument(name), -2, 0, end);
   }
   const Size keys = Size::of(graph.insert(aten::size, {call.argument("key"), -2}));
-  jit::Value* const hidden = graph.insert(c10::Symbol::aten("new_full"), {call.argument("query"),
-                                          emit_list(graph, {call.length, keys}), -std::numeric_limits<double>::infinity()});
+  jit::Value* const hidden = graph.insert(
+      c10::Symbol::aten("new_full"),
+      {call.argument("query"), emit_list(graph, {call.length, keys}), -std::numeric_limits<double>::infinity()});
   call.argument("attn_mask") = graph.insert(c10::Symbol::aten("triu_"), {hidden, (call.first + 1).emit(graph)});
   call.argument("is_causal") = graph.insertConstant(false);
 }
@@ -178,8 +179,7 @@ void pointwise(RuleBuilder& b) {
 Entries arithmetic_entries() {
   // clang-format off
   return {
-      {pointwise, {"masked_fill", "rsub", "where", "__and__", "__or__", "__xor__", "floor_divide", "multiply", "divide",
-                   "subtract", "true_divide", "clamp", "clip"}},
+      {pointwise, {"masked_fill", "where", "__and__", "__or__", "__xor__", "floor_divide", "clamp"}},
       {unary, {"to", "_to_copy", "type_as", "contiguous", "clone", "detach", "alias", "zeros_like", "ones_like",
                "full_like", "relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus",
                "hardswish", "hardsigmoid", "hardtanh", "log_sigmoid", "threshold", "square"}},

@@ -75,7 +75,8 @@ void slice(RuleBuilder& b) {
   }
   const Size& size = b.shape()[dim];
   const auto place = [&](const Size& given) { return clamped(given + (size * at_least(-1, given)), 0, size); };
-  parts_of(b, dim, {ceil_div(most(place(b.number("end", INT64_MAX)) - place(b.number("start")), 0), b.number("step", 1))});
+  parts_of(b, dim,
+           {ceil_div(most(place(b.number("end", INT64_MAX)) - place(b.number("start")), 0), b.number("step", 1))});
 }
 
 void narrow(RuleBuilder& b) {
@@ -193,7 +194,7 @@ Entries view_entries() {
       {slice, {"slice"}},
       {narrow, {"narrow"}},
       {split, {"split", "split_with_sizes", "chunk"}},
-      {join, {"cat", "concat", "stack"}},
+      {join, {"cat", "stack"}},
       {expand, {"expand"}},
       {reshape, {"view", "reshape", "_unsafe_view"}},
       {flatten, {"flatten"}},

@@ -41,7 +41,11 @@ void slide(RuleBuilder& b, const Shape& kernel, const Shape& default_stride) {
     if (rounds_up) {  // No window starts in the padding at the end.
       last = last - at_least(last * stride[axis], rows + padding[axis]);
     }
-    set_window(b, first + axis, {.stride = stride[axis], .padding = padding[axis], .span = span}, last + 1);
+    // oneDNN can crash on a piece of one row if some windows lie entirely in the padding.
+    set_window(
+        b, first + axis,
+        {.stride = stride[axis], .padding = padding[axis], .span = span, .holds = at_least(span - 1, padding[axis])},
+        last + 1);
   }
   b.rule.adapt = [padding, first, factors = b.rule.factors](PieceCall& call) {
     if (factors[call.factor].window) {
@@ -149,7 +153,8 @@ std::vector<double> scales_of(const RuleBuilder& b) {
       require(input->mustBeNone() || input->type()->kind() != c10::TypeKind::OptionalType);
       continue;
     }
-    for (jit::Value* each : is_list && !is_literal(input->node()) ? input->node()->inputs().vec() : std::vector{input}) {
+    for (jit::Value* each :
+         is_list && !is_literal(input->node()) ? input->node()->inputs().vec() : std::vector{input}) {
       const c10::IValue scale = jit::toIValue(each).value_or(c10::IValue());
       require(scale.isDouble() || scale.isDoubleList());
       const std::vector<double> own = scale.isDouble() ? std::vector{scale.toDouble()} : scale.toDoubleVector();
@@ -170,13 +175,19 @@ void upsample(RuleBuilder& b) {
   const bool is_linear = short_name(b.node).find("linear") != std::string_view::npos;
   for (std::size_t axis = 0; axis < axes; ++axis) {
     const Size& rows = b.shape()[first + axis];
-    require(scales.empty() || (scales[axis] >= 1 && scales[axis] <= kLargestScale && std::trunc(scales[axis]) == scales[axis]));
+    require(scales.empty() ||
+            (scales[axis] >= 1 && scales[axis] <= kLargestScale && std::trunc(scales[axis]) == scales[axis]));
     const Size scale = scales.empty() ? floor_div(sizes[axis], rows) : static_cast<std::int64_t>(scales[axis]);
     const Size size = sizes.empty() ? rows * scale : sizes[axis];
     const Size halo = is_linear ? ceil_div(scale, 2) : 0;
     const Size is_exact = equal(size, rows * scale) * equal(floor_div(kLargestScale, scale) * scale, kLargestScale);
     set_window(b, first + axis,
-               {.spreads = true, .stride = scale, .before = halo, .after = halo, .holds = is_exact * equal(b.number("align_corners"), 0)}, size);
+               {.spreads = true,
+                .stride = scale,
+                .before = halo,
+                .after = halo,
+                .holds = is_exact * equal(b.number("align_corners"), 0)},
+               size);
   }
   b.rule.adapt = [sizes, first, factors = b.rule.factors](PieceCall& call) {
     if (factors[call.factor].window && !sizes.empty()) {
