@@ -1,7 +1,7 @@
 """Checks and times models that fit only in shards or chunks, on simulated devices.
 
 usage: shards.py tables          DLRM with a table of three devices' size, and GPT-2 on devices of half its table
-       shards.py chunks [NAME]   a transformer at 8,192 tokens and a U-Net at 1024 x 1024, in a fifth of their activations
+       shards.py chunks [NAME]   a transformer at 8,192 tokens and a U-Net at 1024 x 1024, in a part of their memory
        shards.py zoo MODELS      each traced file, streamed to one device of 15% of its peak
        shards.py large FOLDER    the command's memory while it cuts a table of 2 GB; FOLDER needs 6 GB of room
 
@@ -9,8 +9,6 @@ make_models.py fills MODELS. It exits with 1 if a result differs, or a device ru
 """
 
 import json
-import os
-import subprocess
 import sys
 import time
 import warnings
@@ -24,6 +22,7 @@ import make_models
 import torch
 import torch_cleave
 import torchscript
+import whole_path
 from timing import median_ratio, models_in, turns_of
 from torch import nn
 from torch_cleave import sim
@@ -156,14 +155,11 @@ def large(folder: str) -> None:
     torchscript.save(torchscript.trace(large_models.Recommender(8_000_000, width=64), example), model)
     torch.save(example, inputs)
     devices = [f"--device=cuda:{index}=640MiB" for index in range(4)]
-    # A forked child would count this process's pages as its own.
-    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1024, 'MiB at most')"
-    subprocess.run(
-        [sys.executable, "-c", measure, "cleave", "split", model, "--inputs", inputs, *devices, "-o", split], check=True
-    )
+    seconds, mib = whole_path.measure("cleave", "split", model, "--inputs", inputs, *devices, "-o", split)
+    print(f"cleave split took {seconds:.1f} s, and at most {mib:.0f} MiB")
     difference(torchscript.load(model)(*example)[0], torch_cleave.load(split, "cpu")(*example)[0])
     for path in (model, inputs, split):
-        os.remove(path)
+        Path(path).unlink()
 
 
 def main() -> None:

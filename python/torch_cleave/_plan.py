@@ -79,7 +79,7 @@ class Plan:
 
     @property
     def cuts(self) -> dict[str, list[Any]]:
-        """The nodes that are `decomposed`, the weights in `shards` and the runs in `chunks`. Empty if nothing is cut."""
+        """The nodes that are `decomposed`, the weights in `shards` and the runs in `chunks`. Empty without cuts."""
         return dict(json.loads(self._text).get("cuts", {}))
 
     @property

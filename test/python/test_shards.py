@@ -126,7 +126,7 @@ def test_the_originals_state_dict_goes_into_a_split_and_comes_out(tmp_path):
     state = split.state_dict()
     assert list(state) == list(other.state_dict())
     assert all(torch.equal(state[key].cpu(), value) for key, value in other.state_dict().items())
-    with pytest.raises(RuntimeError, match="size mismatch for table.weight"):
+    with pytest.raises(RuntimeError, match=r"size mismatch for table\.weight"):
         split.load_state_dict({**state, "table.weight": torch.zeros(4001, 32)})
 
 
