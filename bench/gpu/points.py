@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import large_models
 import torch
 import torch_cleave
 import torchscript
@@ -48,12 +49,20 @@ def load_libraries(device: str) -> None:
     (nn.functional.conv2d(x, x).sum() + nn.functional.linear(x, x[0, 0], x[0, 0, 0]).sum()).item()
 
 
-def run_within_plan(device: str, model: Any, example: tuple[Tensor, ...], expected: Any, **config: Any) -> Figures:
+def run_within_plan(
+    device: str,
+    model: Any,
+    example: tuple[Tensor, ...],
+    expected: Any,
+    size: torch_cleave.Device | None = None,
+    **config: Any,
+) -> Figures:
     """Caps the allocator at what it holds already, plus the plan's peak, and calls the split."""
     load_libraries(device)
     allocator = Allocator(device)
     before = allocator.start_over()
     card: torch_cleave.Device = {"device": device, "memory": "4GiB", "segments": True}
+    card.update(size or {})
     plan = torch_cleave.plan(model, example, devices=[card, "cpu"], **config)
     planned = plan.devices[0]
     allocator.set_cap(before[1] + planned["peak_bytes"])
@@ -116,6 +125,21 @@ def unfused_attention(device: str, dtype: torch.dtype, heads: int) -> Figures:
 def strided_copy(device: str) -> Figures:
     model = Call(lambda x: x.relu().expand(32, -1, -1).sum(0))
     return run_traced(device, model, torch.randn(1024, 1024), pin={"": device, "aten::sum": "cpu"})
+
+
+def cuts(device: str) -> Figures:
+    """A U-Net in tiles, and causal attention in chunks, each in a part of its activations."""
+    figures = {}
+    for name, model, x in (
+        ("tiles", large_models.UNet(16, 2), torch.randn(1, 3, 1024, 256)),
+        ("attention", large_models.transformer(256, 8, 1, fused=True, causal=True), torch.randn(8, 1024, 256)),
+    ):
+        traced = torchscript.trace(model, x[:, :, :16] if name == "tiles" else x[:, :16])
+        whole = torch_cleave.plan(traced, x, devices=[{"device": device, "memory": "4GiB", "segments": True}])
+        room = whole.devices[0]["peak_bytes"] * 2 // 3
+        own = run_within_plan(device, traced, (x,), model(x), {"memory": room, "reserve": 0}, overflow="stream")
+        figures |= {f"{name}_{key}": value for key, value in own.items() if key != "allocated_bytes"}
+    return figures
 
 
 def early_send(device: str) -> Figures:
@@ -199,6 +223,7 @@ POINTS: dict[str, Callable[[str], Figures]] = {
     "float64 attention": partial(unfused_attention, dtype=torch.float64, heads=8),
     "grouped attention": partial(unfused_attention, dtype=torch.float32, heads=2),
     "strided copy": strided_copy,
+    "cuts": cuts,
     "early send": early_send,
     "fatal error": fatal_error,
     "ranks": ranks,

@@ -6,7 +6,6 @@
 #include "graph/constraints.h"
 #include "planner/resolve.h"
 #include "planner/selector.h"
-#include "support/fail.h"
 
 namespace cleave {
 namespace {
@@ -111,11 +110,7 @@ PlanRequest carry_over(const PlanRequest& original, Rewritten rewritten) {
 }
 
 PlanRequest resolve_pieces(const PlanRequest& original, Rewritten rewritten) {
-  try {
-    apply_restrictions(original.devices, original.options.keys, rewritten.model);
-  } catch (const Error& conflict) {
-    fail_to_place("{}", conflict.what());
-  }
+  apply_restrictions(original.devices, original.options.keys, rewritten.model);
   StrategyOptions options = carry_options(original, rewritten);
   return {std::move(rewritten.model), original.devices, std::move(options)};
 }

@@ -25,7 +25,7 @@ IdVector<TaskId, std::size_t> constraint_classes(const PlanRequest& request);
 PlanRequest carry_over(const PlanRequest& original, Rewritten rewritten);
 
 /// The request for a model whose operators were cut into pieces. A piece has other tensors than its origin, and comes
-/// with other operators, so its constraints are resolved anew. Throws NoPlacement if they conflict.
+/// with other operators, so its constraints are resolved anew. Throws if they conflict.
 PlanRequest resolve_pieces(const PlanRequest& original, Rewritten rewritten);
 
 }  // namespace cleave

@@ -27,7 +27,7 @@ def wrap(compiled: Any) -> torch.jit.ScriptModule:
     module: torch.jit.ScriptModule = wrap_cpp_module(compiled)
     if compiled.hasattr("_cleave_in_file") and compiled.getattr("_cleave_in_file"):
         module.__dict__["save"] = functools.partial(_save_beside, compiled)
-    keep_state_dict(module)
+    keep_state_dict(module, wrap)
     return module
 
 

@@ -98,6 +98,21 @@ def test_the_schemas_take_what_cleave_reads_and_writes(cleave, net, tmp_path):
     optional = {"limits": {"max_batch": 1}, "frequency": {"forward": 2}, "cache": {"x": 1}, "donate": True}
     optional |= {"bounds": {"x": 1}, "homes": {"0.0.weight": "disk"}}
     optional["fetches"] = [{"node": "b", "starts_before": "a", "bytes": 1, "time": 1}]
+    optional["cuts"] = {
+        "shards": [
+            {"weight": "w", "dim": 0, "pieces": 2, "readers": [{"node": "a", "rule": "row", "exact": "same bits"}]}
+        ],
+        "chunks": [
+            {
+                "rule": "batch",
+                "exact": "same sums",
+                "pieces": 2,
+                "length": 3,
+                "on_caller": False,
+                "nodes": [{"node": "b", "dims": "x->x"}],
+            }
+        ],
+    }
     whole = json.loads(torch_cleave.Plan.from_json(json.dumps(plan | optional)).to_json())
     validator("plan").validate(whole)
     assert set(validator("plan").schema["properties"]) == {"$schema", *whole}

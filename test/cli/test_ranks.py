@@ -118,6 +118,23 @@ def test_the_command_runs_on_ranks_and_a_share_refuses_to_run_alone(cleave, mode
         torchscript.load(cleave.folder / "split.rank1.pt")(torch.ones(3, 256))
 
 
+def test_each_rank_holds_its_own_shards_and_runs_its_own_chunks(cleave, start):
+    table = nn.Embedding(8000, 32)  # 1,000 KiB, and the wide layer's activations take as much.
+    model = nn.Sequential(table, nn.Linear(32, 512), nn.Tanh(), nn.Linear(512, 4)).requires_grad_(False)
+    torchscript.script(model).save(cleave.folder / "model.pt")
+    tokens = torch.randint(8000, (250,))
+    torch.save((tokens,), cleave.folder / "x.pt")
+    devices = [f"--device=sim:0@{rank}=800KiB" for rank in range(2)]
+    cleave("split", "model.pt", "--inputs=x.pt", *devices, "-o", "split.pt")
+    cuts = cleave("show", "split.rank0.pt")["cuts"]
+    assert cuts["shards"]
+    assert cuts["chunks"]
+    assert max((cleave.folder / f"split.rank{rank}.pt").stat().st_size for rank in range(2)) < 800 * 1024
+    ranks = start(*[["cleave", "run", "split.pt", "--inputs=x.pt", "-o", "y.pt"]] * 2)
+    assert [(rank.communicate(timeout=120)[1], rank.returncode) for rank in ranks] == [("", 0)] * 2
+    assert_close(torch.load(cleave.folder / "y.pt", weights_only=False), model(tokens))
+
+
 def test_wrong_files_and_missing_ranks_are_refused_on_every_rank(cleave, model, start):
     split(cleave, 2, "--stage-prefix=other_")
     (cleave.folder / "split.rank1.pt").rename(cleave.folder / "other.pt")

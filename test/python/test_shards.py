@@ -1,5 +1,6 @@
 """Models with an operator that is too large for a device, as users meet them. The rules have tests in C++."""
 
+import copy
 import json
 import re
 
@@ -128,6 +129,98 @@ def test_the_originals_state_dict_goes_into_a_split_and_comes_out(tmp_path):
     assert all(torch.equal(state[key].cpu(), value) for key, value in other.state_dict().items())
     with pytest.raises(RuntimeError, match=r"size mismatch for table\.weight"):
         split.load_state_dict({**state, "table.weight": torch.zeros(4001, 32)})
+
+
+def test_a_write_that_would_miss_the_shards_raises_and_a_copy_is_like_the_split():
+    model = Tied()
+    split = copy.deepcopy(torch_cleave.split(model, TOKENS, devices=[f"sim:{at}=300KiB" for at in range(3)]))
+    with pytest.raises(torch_cleave.Error, match="is in shards"):
+        split.table.weight.mul_(2)
+    with pytest.raises(RuntimeError, match="Inplace update"):
+        split.state_dict()["head.weight"].mul_(2)
+    assert_close({key: value.cpu() for key, value in split.state_dict().items()}, dict(model.state_dict()))
+    assert set(split.load_state_dict({}, strict=False).missing_keys) == set(model.state_dict())
+    assert_close(split(*TOKENS), model(*TOKENS))
+
+
+class Checks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(8, 512), nn.Linear(512, 8)
+
+    def forward(self, x, mask: torch.Tensor | None, parts: int):
+        wide = self.up(x)
+        if mask is not None:
+            assert mask.size(0) == wide.size(0)
+        scale = wide.size(1) // parts if parts > 0 else 1
+        return self.down(wide.tanh() / scale)
+
+
+def test_a_call_that_takes_another_branch_or_layout_runs_the_original_operators():
+    model, x = Checks(), torch.randn(600, 8)
+    split = torch_cleave.split(torchscript.script(model), (x, x, 4), devices=["sim:0=600KiB"])
+    assert cuts_of(split)["chunks"]
+    for arguments in ((x, x, 4), (x, None, 4), (x, x, 0)):
+        assert_close(split(*arguments), model(*arguments))
+    with pytest.raises(torch.jit.Error, match="AssertionError"):
+        split(x, x[1:], 4)
+
+
+class Resamples(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.options, self.first, self.last = options, nn.Conv2d(1, 16, 3, padding=1), nn.Conv2d(16, 1, 3, padding=1)
+
+    def forward(self, x):
+        skip = self.first(x)
+        coarse = nn.functional.max_pool2d(skip, 2).tanh()
+        return self.last(skip + nn.functional.interpolate(coarse, size=skip.shape[2:], **self.options))
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "bilinear", "align_corners": True}])
+def test_an_upsampling_to_a_size_stays_in_tiles_for_an_odd_height(options):
+    model, example = Resamples(**options), torch.randn(1, 1, 256, 32)
+    traced = torchscript.trace(model, example)
+    split = torch_cleave.split(traced, example, devices=capped(beside_weights(traced, example, 0.3)))
+    for x in (example, example[:, :, :255], example[:, :, :201, :31]):
+        assert_close(split(x), model(x))
+
+
+def test_an_index_out_of_range_raises_in_a_row_that_no_window_covers():
+    class Patches(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.patches = nn.Embedding(10, 64), nn.Conv1d(64, 2, 2, stride=4)
+
+        def forward(self, tokens):
+            return self.patches(self.table(tokens).transpose(1, 2))
+
+    tokens = torch.randint(10, (1, 1001))
+    split = torch_cleave.split(torchscript.trace(Patches(), tokens), tokens, devices=capped(150 * KIB))
+    length = cuts_of(split)["chunks"][0]["length"]
+    for place in (4 * length - 1, 1000):
+        with pytest.raises((RuntimeError, IndexError), match="index out of range"):
+            split(tokens.index_fill(1, torch.tensor(place), 10))
+
+
+def test_a_fast_path_on_nested_tensors_stays_whole():
+    class Padded(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 512, batch_first=True), 1)
+
+        def forward(self, x, padding):
+            return self.encoder(x, src_key_padding_mask=padding)
+
+    example = torch.randn(2, 5, 32), torch.arange(5) >= torch.tensor([[5], [3]])
+    traced = torchscript.trace(Padded().eval(), example, check_trace=False)
+    assert not torch_cleave.plan(traced, example, devices=["sim:0=100KiB", "cpu"]).cuts
+
+
+def test_a_frozen_layer_whose_untaken_branch_raises_is_planned():
+    model, example = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval(), torch.randn(3, 5, 32)
+    split = torch_cleave.split(torchscript.freeze(torchscript.script(model)), example, devices=["sim:0"])
+    assert_close(split(example), model(example))
 
 
 def test_gradients_reach_the_shards_and_pass_through_chunks():
@@ -340,6 +433,16 @@ def test_cuts_go_with_fusion_a_profile_and_a_pipeline():
     assert cuts_of(split)["chunks"]
     with torch_cleave.Pipeline(split) as pipeline:
         assert_close(pipeline.submit(*example).result(), model(*example))
+
+
+def test_the_pass_runs_chunks():
+    eager, example = large_models.UNet(4, 1), torch.randn(1, 3, 256, 16)
+    model = torchscript.trace(eager, example, check_trace=False)
+    size = beside_weights(model, example, 0.3)
+    with torch_cleave.enabled(devices=capped(size), strict=True):
+        for _ in range(3):
+            assert_close(model(example), eager(example))
+    assert 0 < sim.peak_bytes(0) <= size
 
 
 def test_the_views_show_the_cuts():

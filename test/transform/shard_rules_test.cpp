@@ -139,11 +139,15 @@ std::vector<RuleCase> rule_cases() {
       {"torch.adaptive_max_pool2d(torch.adaptive_avg_pool3d(x, [3, 3, 3]), [2, 1])[0]", "ahwt", 1},
       {"torch.upsample_nearest1d(x, [x.size(2) * $U])", "abh", 3},
       {"torch.upsample_nearest2d(x, None, [$U.0, 2.0])", "abcd", 4},
-      {"torch.upsample_nearest2d(x, None, [3.0, 2.0])", "abcd", 3},
+      {"torch.upsample_nearest2d(x, None, [3.0, 2.0])", "abcd", 4},
+      {"torch.upsample_nearest2d(x, [y.size(0), y.size(1)])", "abhc,wd", 4},
       {"torch.upsample_nearest3d(x, None, [2.0, 1.0, $U.0])", "1bcde", 4},
       {"torch.upsample_linear1d(x, [x.size(2) * $U], False)", "abh", 3},
       {"torch.upsample_bilinear2d(x, None, False, [$U.0, 2.0])", "abhc", 4},
-      {"torch.upsample_bilinear2d(x, None, True, [2.0, 2.0])", "abcd", 2},
+      {"torch.upsample_bilinear2d(x, None, True, [2.0, 2.0])", "abcd", 4},
+      {"torch.upsample_bilinear2d(x, [y.size(0), y.size(1)], $B?)", "abhc,wd", 4},
+      {"torch.upsample_bilinear2d(x, [x.size(2) * 3, x.size(3) * 2], False, 3.0, 2.0)", "abhc", 4},
+      {"torch.upsample_linear1d(x, [y.size(0)], $B?)", "abh,c", 3},
       {"torch.upsample_trilinear3d(x, None, False, [2.0, 2.0, $U.0])", "1bcde", 4},
       {"torch.constant_pad_nd(x, [$P, $Q, $K, 0], 1.5)", "abc", 3},
       {"torch.pad(x, [$P, $Q, $K, 1], 'reflect')", "ahw", 3},
@@ -158,11 +162,15 @@ std::vector<RuleCase> rule_cases() {
       {"torch.cat([x, y], 1) + torch.cat([y, x], -2)", "abc,adc", 2},
       {"torch.stack([x, y], 1)", "ab,ab", 2},
       {"torch.sin(x.expand(2, -1, 3, x.size(2)))", "a1c", 2},
-      {"torch.sin(torch.sin(x).view(-1, x.size(2))).view(x.size()[0], x.size(1), 2, -1) + 1", "ab6", 3},
+      {"torch.sin(torch.sin(x).view(-1, x.size(2))).view(x.size()[0], x.size(1), 2, -1) + 1", "ab6", 2},
       {"torch._unsafe_view(torch.sin(x.reshape(x.size(0), -1)), [x.size(0), 1, -1]) + 1", "abc", 1},
       {"torch.sin(torch.sin(x).flatten(0, 1)).unflatten(0, [x.size(0), x.size(1)]) + 1", "abc", 3},
+      // Queries that a reshape has merged from two dimensions.
+      {"torch.scaled_dot_product_attention(torch.sin(x).flatten(2, 3), y, y, None, 0.0, True).unflatten(2, [x.size(2), "
+       "-1]) + 1",
+       "abcde,abwe", 3},
       // Heads, from their projection on.
-      {"torch.softmax(torch.linear(x, y, z).unflatten(-1, [-1, 2]).transpose(1, 2), -1)", "abc,8c,8", 3},
+      {"torch.softmax(torch.linear(x, self.w, y).unflatten(-1, [-1, 2]).transpose(1, 2), -1)", "ab3,8", 3},
       // Windows in a row, and a tensor that two of them read.
       {"torch.conv2d(torch.conv2d(x, y, None, [$S], [$R]).relu_(), z, None, [1], [1])", "1Chw,OCKK,2O33", 2},
       {"torch.max_pool2d(torch.sin(x), [3], [1], [1]) + torch.avg_pool2d(torch.sin(x), [5], [1], [2])", "1bhw", 3},
@@ -204,7 +212,8 @@ bool runs_in_pieces(const Analysis& analysis, const Module& module, const Inputs
 /// Adds the operators that it has cut to `covered`.
 void check_chunks(const RuleCase& each, const std::string& code, const Sizes& sizes, std::mt19937& random,
                   std::set<std::string>& covered) {
-  const Module module = script(std::string(kParts) + "def forward(self, x, y, z):\n  return " + code);
+  const Module module =
+      script(std::string(kParts) + "def forward(self, x, y, z):\n  return " + code, {{"w", normal({8, 3})}});
   const auto whole = analyze_methods(module, {"forward"}).methods[0].program.graph;
   const Inputs example = draw_inputs(each, sizes, random);
   const std::vector<Plan::Chunking> runs = whole_runs(module, example, random());
@@ -246,12 +255,10 @@ TEST(ShardRules, EachCutOfEachOperatorEqualsTheWholeOnAnyShape) {
       EXPECT_NO_THROW(check_chunks(each, code, sizes, random, covered));
     }
   }
-  for (const shard::Entries& entries : {shard::arithmetic_entries(), shard::window_entries(), shard::view_entries()}) {
-    for (const auto& [entry, operators] : entries) {
-      for (const std::string_view name : operators) {
-        EXPECT_TRUE(covered.contains(std::string(name)) || name.find("embedding_bag") != std::string_view::npos)
-            << name << " has no case";
-      }
+  for (const auto& [entry, operators] : shard::all_entries()) {
+    for (const std::string_view name : operators) {  // Bags have only shards, and the next test.
+      EXPECT_TRUE(covered.contains(std::string(name)) || name.find("embedding_bag") != std::string_view::npos)
+          << name << " has no case";
     }
   }
 }

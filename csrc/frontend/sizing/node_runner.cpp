@@ -15,10 +15,14 @@ bool shows_outside(const jit::Node* node) {
 
 jit::Code compile(jit::Node* node) {
   const auto graph = std::make_shared<jit::Graph>();
-  jit::Node* copy = graph->appendNode(
-      graph->createClone(node, [&](jit::Value* input) { return graph->addInput()->setType(input->type()); }));
-  for (jit::Value* output : copy->outputs()) {
-    graph->registerOutput(output);
+  // No clone: a frozen module's nodes point to functions that are gone, which the interpreter names when a node raises.
+  jit::Node* copy = graph->appendNode(graph->create(node->kind(), /*num_outputs=*/0));
+  copy->setSourceRange(node->sourceRange())->copyAttributes(*node);
+  for (const jit::Value* input : node->inputs()) {
+    copy->addInput(graph->addInput()->setType(input->type()));
+  }
+  for (const jit::Value* output : node->outputs()) {
+    graph->registerOutput(copy->addOutput()->setType(output->type()));
   }
   return jit::Code(graph, "sizing");
 }

@@ -32,6 +32,12 @@ IdVector<TaskId, Bytes> working_memory(const Analysis& analysis, const TaskGraph
   return working;
 }
 
+/// A signature leaves out nested tensors, which a layer's fast path takes and the simpler operators do not.
+bool makes_plain_tensors(const std::set<Signature>& signatures) {
+  return !signatures.empty() &&
+         std::ranges::none_of(signatures, [](const Signature& each) { return each.second.empty(); });
+}
+
 class ShardChooser {
  public:
   ShardChooser(const Analysis& analysis, const TaskGraph& sized, bool may_split_sums)
@@ -161,7 +167,7 @@ std::vector<std::string> choose_decompositions(const Analysis& analysis, const P
     for (jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
       if (room.is_for(sized.tasks[id]) && working[id] > room.beside(needs[id].weights) &&
-          can_be_decomposed(method, node)) {
+          can_be_decomposed(method, node) && makes_plain_tensors(request.model.signatures[id])) {
         names.push_back(sized.tasks[id].name);
       }
     }

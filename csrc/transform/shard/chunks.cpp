@@ -145,13 +145,8 @@ class ChunkEmitter {
     const jit::WithInsertPoint point(nodes_.back()->next());
     const jit::WithCurrentScope scope = editor_.emit_for(nodes_.back());
     find_leaving();
-    const auto not_cut = [&] {
-      std::vector<jit::Value*> values =
-          c10::fmap(leaving_, [&](jit::Value* each) { return emit_unset(graph_, each->type()); });
-      values.push_back(graph_.insertConstant(0));
-      return values;
-    };
-    jit::Node* const cut = emit_if(emit_condition(graph_, has_ranks()), [&] { return emit_pieces(); }, not_cut);
+    jit::Node* const cut =
+        emit_if(emit_condition(graph_, has_ranks()), [&] { return emit_pieces(); }, [&] { return not_cut(); });
     jit::Value* const is_cut = emit_condition(graph_, Size::of(cut->outputs().back()));
     jit::Node* const either =
         emit_if(is_cut, [&] { return cut->outputs().slice(0, leaving_.size()).vec(); }, [&] { return leaving_; });
@@ -194,7 +189,7 @@ class ChunkEmitter {
     }
   }
 
-  /// The condition that the tensors from outside the run have the ranks of the example's.
+  /// The condition that the tensors from outside the run have the ranks of the example's, and are not sparse.
   Size has_ranks() {
     Size all = 1;
     for (const Member& member : members_) {
@@ -208,6 +203,8 @@ class ChunkEmitter {
           shapes_[value] = {};
         } else if (!own_.contains(value->node()) && ranks_.try_emplace(value, rank).second) {
           all = all * equal(Size::of(emit_node(graph_, aten::dim, {value}, c10::IntType::get())), rank);
+          const Size layout = Size::of(emit_node(graph_, prim::layout, {value}, c10::IntType::get()));
+          all = all * equal(layout, static_cast<std::int64_t>(c10::kStrided));
         }
       }
     }
@@ -246,6 +243,21 @@ class ChunkEmitter {
     }
   }
 
+  [[nodiscard]] std::vector<jit::Value*> not_cut() const {
+    std::vector<jit::Value*> values =
+        c10::fmap(leaving_, [&](jit::Value* each) { return emit_unset(graph_, each->type()); });
+    values.push_back(graph_.insertConstant(0));
+    return values;
+  }
+
+  /// Puts all further code into a branch for the conditions so far. The original may never run it for other calls.
+  void go_on_if_all_holds() {
+    const auto later = [] { return std::vector<jit::Value*>(); };
+    open_branches_.push_back(
+        emit_if(emit_condition(graph_, std::exchange(run_.holds, 1)), later, [&] { return not_cut(); }));
+    graph_.setInsertPoint(open_branches_.back()->blocks()[0]);
+  }
+
   void add_host_code(const Trace::Line& line) {
     jit::Node* const node = line.node;
     if (line.kind == Trace::Line::Kind::kEnter) {
@@ -268,6 +280,9 @@ class ChunkEmitter {
       return;
     } else {
       check_reads(node);
+      if (may_raise(node) && !run_.holds.is_known()) {
+        go_on_if_all_holds();
+      }
       const std::vector<jit::Value*> inputs = substitutes_.inputs_of(node);
       std::size_t next = 0;
       results =
@@ -303,6 +318,11 @@ class ChunkEmitter {
     }
     std::vector<jit::Value*> results = c10::fmap(leaving_, std::cref(substitutes_));
     results.push_back(is_cut.emit(graph_));
+    for (jit::Node* branch : std::views::reverse(open_branches_)) {
+      for (jit::Value* result : std::exchange(results, branch->outputs().vec())) {
+        branch->blocks()[0]->registerOutput(result);
+      }
+    }
     return results;
   }
 
@@ -336,6 +356,7 @@ class ChunkEmitter {
   std::unordered_set<const jit::Value*> made_;
   Substitutes substitutes_;
   Run run_;
+  std::vector<jit::Node*> open_branches_;
   EmittedTrips trips_;
 };
 

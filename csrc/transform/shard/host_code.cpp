@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "ir/node_kinds.h"
 
 namespace cleave::shard {
@@ -52,6 +53,13 @@ bool asks_for_shape(const jit::Node* node) {
   const std::string_view name = short_name(node);
   return (name == "size" || name == "sym_size" || name == "dim" || name == "numel" || name == "sym_numel") &&
          (node->inputs().size() == 1 || is_literal(node->input(1)->node()));
+}
+
+bool may_raise(const jit::Node* node) {
+  static const std::set<std::string_view> kSafe{
+      "add", "sub", "mul",         "neg",           "eq",      "ne",     "lt",       "le", "gt",
+      "ge",  "Int", "NumToTensor", "ListConstruct", "__not__", "__is__", "__isnot__"};
+  return !is_literal(node) && !kSafe.contains(short_name(node));
 }
 
 jit::Value* emit_answer(jit::Node* query, const Shape& shape) {

@@ -35,6 +35,9 @@ std::optional<Trace> trace_host_code(const MethodAnalysis& method, jit::Node* no
 /// Whether a node asks for nothing but a tensor's rank or sizes.
 bool asks_for_shape(const jit::Node* node);
 
+/// False for arithmetic that succeeds on any numbers.
+bool may_raise(const jit::Node* node);
+
 /// Emits the answer to such a node. Null if the shape has no such dimension.
 jit::Value* emit_answer(jit::Node* query, const Shape& shape);
 

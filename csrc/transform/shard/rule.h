@@ -21,10 +21,14 @@ inline constexpr int kWhole = -1;
 
 /// Which rows of its input a row of a convolution's result reads, or of a pool's, a pad's or an upsampling's.
 struct Window {
-  /// If true, a piece of the input from row r on gives the result from row r * stride on, and result rows [a, b) read
-  /// no more than the input's rows from (a - before) / stride to (b + after) / stride.
-  /// If false, result row r reads `span` rows from r * stride - padding on.
-  bool spreads = false;
+  enum class Kind : std::uint8_t {
+    kSlides,  ///< Result row r reads `span` rows from r * stride - padding on.
+    /// A piece of the input from row r on gives the result from row r * stride on, and result rows [a, b) read no more
+    /// than the input's rows from (a - before) / stride to (b + after) / stride.
+    kSpreads,
+    kResamples,  ///< A result row reads the rows that are at about the same share of the height. The rule picks them.
+  };
+  Kind kind = Kind::kSlides;
   Size stride = 1;
   Size padding = 0;
   Size span = 1;
@@ -43,6 +47,7 @@ struct Factor {
   std::string_view name{};  ///< For the plan, as "head". Most have none.
   bool broadcasts = false;  ///< An operand may have the size 1 for it, and then stays whole.
   bool grouped = false;     ///< Operands may have a multiple of its size, as queries have of the heads of keys.
+  bool is_ordered = false;  ///< A piece must be rows that follow each other, as the queries of causal attention.
   std::optional<Window> window{};
 };
 
@@ -68,10 +73,12 @@ struct PieceCall {
   c10::Symbol kind;
   std::vector<jit::Value*> inputs;
   int factor = kWhole;
-  std::int64_t dim = 0;  ///< Of the result.
+  std::size_t rank = 0;  ///< Of the result.
+  std::int64_t dim = 0;  ///< The dimension of it that is cut.
   Size first = 0;        ///< Where the piece starts in the whole result.
-  Size length = 0;       ///< What the call must give along `dim`.
-  Size padding = 0;      ///< For a window.
+  Size length = 0;       ///< How long it is there. A window may give more, which is cropped.
+  Size padding = 0;      ///< For a window: the padding, and where the piece of the operand starts.
+  Size input_first = 0;
 
   [[nodiscard]] jit::Graph& graph() const { return *original->owningGraph(); }
   jit::Value*& argument(std::string_view name);

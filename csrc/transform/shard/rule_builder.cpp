@@ -30,11 +30,9 @@ jit::Value* as_given(jit::Value* list) {
 Entry entry_of(const jit::Node* node) {
   static const auto table = [] {
     std::unordered_map<std::string_view, Entry> entries;
-    for (const Entries& part : {arithmetic_entries(), window_entries(), view_entries()}) {
-      for (const auto& [entry, operators] : part) {
-        for (const std::string_view name : operators) {
-          entries[name] = entry;
-        }
+    for (const auto& [entry, operators] : all_entries()) {
+      for (const std::string_view name : operators) {
+        entries[name] = entry;
       }
     }
     return entries;
@@ -58,6 +56,14 @@ Entry entry_of(const jit::Node* node) {
 }
 
 }  // namespace
+
+Entries all_entries() {
+  Entries entries;
+  for (const Entries& part : {arithmetic_entries(), window_entries(), upsampling_entries(), view_entries()}) {
+    entries.insert(entries.end(), part.begin(), part.end());
+  }
+  return entries;
+}
 
 void require(bool is_covered) {
   if (!is_covered) {
@@ -313,6 +319,28 @@ Rule::Result& RuleBuilder::add_result(std::vector<int> factors, Shape shape) {
 
 std::size_t RuleBuilder::result_count() const {
   return maker_of_results(node)->outputs().size();
+}
+
+std::size_t RuleBuilder::axes_in_name() const {
+  const std::string_view name = short_name(node);
+  return static_cast<std::size_t>(name.at(name.find_first_of("123")) - '0');
+}
+
+std::size_t RuleBuilder::keep_channels(std::size_t axes) {
+  require(rank() >= axes);
+  add_result(keep_all_but(), shape());
+  return rank() - axes;
+}
+
+void RuleBuilder::set_window(std::size_t dim, const Window& window, const Size& size) {
+  const bool is_one_to_one =
+      window.kind == Window::Kind::kSlides && window.stride.is(1) && window.padding.is(0) && window.span.is(1);
+  if (!is_one_to_one) {
+    Factor& factor = rule.factors[result().factors[dim]];
+    factor.name = "tile";
+    factor.window = window;
+  }
+  result().shape[dim] = size;
 }
 
 Rule RuleBuilder::finish() && {

@@ -33,6 +33,9 @@ class RuleBuilder {
   [[nodiscard]] const Shape& shape(std::size_t input = 0) const;
   [[nodiscard]] std::size_t rank(std::size_t input = 0) const { return shape(input).size(); }
 
+  /// The 2 of "max_pool2d".
+  [[nodiscard]] std::size_t axes_in_name() const;
+
   int add_factor(Factor factor = {});
   /// Gives each dimension of the first operand a factor of its own, but for those that stay `whole`.
   std::vector<int> keep_all_but(const std::vector<std::size_t>& whole = {});
@@ -49,6 +52,11 @@ class RuleBuilder {
   Rule::Result& add_result(std::vector<int> factors, Shape shape);
   Rule::Result& result() { return rule.results.front(); }
   [[nodiscard]] std::size_t result_count() const;
+
+  /// Starts the rule of an operator that works on each channel's last `axes` dimensions. Returns the first of those.
+  std::size_t keep_channels(std::size_t axes);
+  /// Gives a dimension of the result its window and its size.
+  void set_window(std::size_t dim, const Window& window, const Size& size);
 
   Rule finish() &&;
 
@@ -67,7 +75,9 @@ using Entry = void (*)(RuleBuilder&);
 using Entries = std::vector<std::pair<Entry, std::vector<std::string_view>>>;
 Entries arithmetic_entries();
 Entries window_entries();
+Entries upsampling_entries();
 Entries view_entries();
+Entries all_entries();
 
 /// The entry of each operator that LibTorch tags as pointwise.
 void pointwise(RuleBuilder& b);

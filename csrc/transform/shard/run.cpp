@@ -47,10 +47,17 @@ std::optional<std::size_t> dim_with(const std::vector<int>& factors, int factor)
                                                     : std::optional<std::size_t>(found - factors.begin());
 }
 
-/// The rows of its operand that a window step reads. It has `extent` of them.
-Rows read_through(const Window& window, const Size& extent, const Rows& made, Run::Trip::Detail& detail) {
+/// The rows of its operand that a window step reads. The operand has `extent` rows, and the result `size`.
+Rows read_through(const Window& window, const Size& extent, const Size& size, const Rows& made,
+                  Run::Trip::Detail& detail) {
   const Size& stride = window.stride;
-  if (window.spreads) {
+  if (window.kind == Window::Kind::kResamples) {
+    const auto back = [&](const Size& row) { return clamped(floor_div((row - 1) * extent, size) - 1, 0, extent - 1); };
+    detail.input_first = back(made.first);
+    detail.origin = made.first;
+    return {detail.input_first, least(ceil_div((made.end + 1) * extent, size) + 2, extent), back(made.next)};
+  }
+  if (window.kind == Window::Kind::kSpreads) {
     const auto back = [&](const Size& row) { return clamped(floor_div(row - window.before, stride), 0, extent - 1); };
     const Size first = back(made.first);
     detail.input_first = first;
@@ -70,12 +77,15 @@ Rows read_through(const Window& window, const Size& extent, const Rows& made, Ru
   detail.input_first = choose(is_inside, exact_first, first);
   detail.origin = choose(is_inside, made.first, origin);
   detail.padding = choose(is_inside, 0, window.padding);
-  return {first, clamped(exact_end, first + 1, extent), origin_of(made.next) * stride};
+  // Rows that no window covers are made too, as making them may raise.
+  const Size end = choose(at_least(made.end, size), extent, exact_end + most(stride - window.span, 0));
+  return {first, clamped(end, first + 1, extent), origin_of(made.next) * stride};
 }
 
 /// Whether two pieces of a window's result never read the same row.
 bool never_overlaps(const Window& window) {
-  return !window.spreads && window.padding.is(0) && (window.span.is(1) || window.span.is_same(window.stride));
+  return window.kind == Window::Kind::kSlides && window.padding.is(0) &&
+         (window.span.is(1) || window.span.is_same(window.stride));
 }
 
 }  // namespace
@@ -141,6 +151,7 @@ bool Run::add_inputs(Step& step, const Marks& marks, Cut& shared) {
   } else {
     shared = inner->cut;
   }
+  demand(factor.is_ordered ? equal(shared.outer, 1) : 1);
   for (std::size_t at = 0; at < sizes.size(); ++at) {
     Cut& cut = step.inputs[at].cut;
     if (step.inputs[at].source.step == kOutside) {
@@ -296,7 +307,8 @@ Run::Trip Run::trip(const Size& first, const Size& end, const std::function<Size
       detail.tail_first = least(wanted.next, last);
     }
     if (const Window* window = step.window()) {
-      trip.rows[step.reads] = read_through(*window, step.inputs.front().cut.extent, trip.rows[step.makes], detail);
+      trip.rows[step.reads] = read_through(*window, step.inputs.front().cut.extent, step.results.front().extent,
+                                           trip.rows[step.makes], detail);
     }
   }
   return trip;

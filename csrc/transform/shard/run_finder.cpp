@@ -44,6 +44,7 @@ std::optional<Choice> by_factor(const Rule& rule, int id, const Cut& given) {
   }
   const Factor& factor = rule.factors[id];
   bool is_valid = !factor.window || (factor.window->holds * equal(given.outer * given.inner, 1)).is(1);
+  is_valid = is_valid && (!factor.is_ordered || given.outer.is(1));
   const auto cut_in = [&](const auto& tensor) -> std::optional<Cut> {
     const std::size_t dim = std::ranges::find(tensor.factors, id) - tensor.factors.begin();
     if (dim == tensor.factors.size() || (factor.broadcasts && tensor.shape[dim].is(1))) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "shard/editor.h"
 #include "shard/run_finder.h"
 
 namespace cleave::shard {
@@ -141,13 +142,23 @@ class RunFinder::Selection {
   [[nodiscard]] bool can_slice_inputs(std::size_t item) const {
     const Node& node = finder_.nodes_[item];
     const auto is_inner = [&](const std::optional<End>& source) { return source && is_in(source->item); };
+    const Rule& rule = finder_.rule_at(item);
+    // A plan records how many elements go together where a run starts, so that must not depend on the inputs' sizes.
+    bool has_steady_groups = std::ranges::any_of(node.sources, is_inner);
     for (std::size_t at = 0; at < node.sources.size(); ++at) {
-      if (const std::optional<Cut>& cut = spread_.at(item).operands[at];
-          cut && !is_inner(node.sources[at]) && !cut->outer.is(1)) {
+      const std::optional<Cut>& cut = spread_.at(item).operands[at];
+      if (!cut || is_inner(node.sources[at])) {
+        continue;
+      }
+      if (!cut->outer.is(1)) {
         return false;
       }
+      const int factor = rule.operands[at].factors[cut->dim];
+      has_steady_groups =
+          has_steady_groups || cut->inner.is(1) || (factor != kWhole && rule.factors[factor].name == "head") ||
+          fixed_contents(finder_.method_.program, rule.operands[at].slot.value(timeline_.items[item].node));
     }
-    return !node.is_in_place || is_inner(node.sources.front());
+    return has_steady_groups && (!node.is_in_place || is_inner(node.sources.front()));
   }
 
   /// The result whose memory another has, if the run makes it and the other has all its elements.

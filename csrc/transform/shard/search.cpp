@@ -198,7 +198,7 @@ class Search {
     };
     Plan::Cuts cuts;
     const Subject* subject = nullptr;  ///< If there are no cuts.
-    std::unique_ptr<Own> own{};        ///< Null too if the pieces' constraints conflict.
+    std::unique_ptr<Own> own{};        ///< Null too if the cuts cannot be made.
     ExampleValues values{};
     bool is_planned = false;
     std::optional<Plan> plan{};
@@ -240,22 +240,21 @@ class Search {
     }
     const Model& original = subject_.request.model;
     Analysis analysis = subject_.analyse();
-    Origins origins = cut_as_planned(analysis, cuts, original.sizing.method == "example_run");
-    Model model = size_cut(analysis, cuts, original, subject_.examples);
-    if (subject_.adjust) {
-      subject_.adjust(analysis, model);
-    }
     try {
+      Origins origins = cut_as_planned(analysis, cuts, original.sizing.method == "example_run");
+      Model model = size_cut(analysis, cuts, original, subject_.examples);
+      if (subject_.adjust) {
+        subject_.adjust(analysis, model);
+      }
       PlanRequest request = resolve_pieces(before->request(), {std::move(model), std::move(origins)});
       request.options.is_trial = true;
       return std::make_unique<Stage::Own>(std::move(analysis), std::move(request));
-    } catch (const NoPlacement& conflict) {
-      obstacles = {"its pieces would break a constraint: " + std::string(root_line(conflict.what()))};
+    } catch (const Error& error) {  // The pieces may break a constraint. A plan without them is as good as before.
+      const std::string_view cause = error.what();
+      obstacles = {fmt::format("cuts were tried, but {}", cause.substr(0, cause.find('\n')))};
       return nullptr;
     }
   }
-
-  static std::string_view root_line(std::string_view message) { return message.substr(0, message.find('\n')); }
 
   /// An operator that must run on the devices in question, and fits none even alone.
   [[nodiscard]] TaskId too_large(const PlanRequest& request) const {

@@ -184,7 +184,11 @@ class TripEmitter {
     for (const Run::Step::Input& input : step.inputs) {
       operands.push_back(piece_of(at, input));
     }
-    PieceCall call{step.node, step.node->kind(), substitutes_.inputs_of(step.node), step.factor,
+    PieceCall call{step.node,
+                   step.node->kind(),
+                   substitutes_.inputs_of(step.node),
+                   step.factor,
+                   step.rule.results.front().shape.size(),
                    static_cast<std::int64_t>(cut.dim)};
     for (std::size_t input = 0; input < operands.size(); ++input) {
       const Slot& slot = step.rule.operands[step.inputs[input].operand].slot;
@@ -196,9 +200,9 @@ class TripEmitter {
     }
     const Window* const window = step.window();
     if (step.rule.adapt) {
-      const Rows& read = trip_.rows[step.reads];
       call.first = rows.first * cut.inner;
-      call.length = (read.end - read.first) * (window == nullptr ? cut.outer * cut.inner : window->stride);
+      call.length = (rows.end - rows.first) * cut.outer * cut.inner;
+      call.input_first = trip_.steps[at].input_first;
       call.padding = trip_.steps[at].padding;
       step.rule.adapt(call);
     }

@@ -160,6 +160,7 @@ void attention(RuleBuilder& b) {
   }
   if (b.constant("is_causal") != 0) {
     require(b.argument("attn_mask") == nullptr);
+    b.rule.factors[queries].is_ordered = true;
     b.rule.adapt = [queries](PieceCall& call) {
       if (call.factor == queries) {
         mask_earlier_keys(call);
