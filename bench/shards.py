@@ -137,6 +137,7 @@ def zoo(folder: str) -> None:
         "model", "peak, MiB", "cap", "measured peak", "cuts", "operators on the host", "difference", "planning, s"
     )
     for name, model, example in models_in(folder, "*.trace"):
+        sim.set_memory(0, None)
         peak = torch_cleave.plan(model, example, devices=["sim:0"]).devices[0]["peak_bytes"]
         split, seconds = capped_split(model, example, [peak * 15 // 100], overflow="stream")
         apart = difference(model(*example), split(*example))

@@ -54,7 +54,7 @@ def run_within_plan(
     model: Any,
     example: tuple[Tensor, ...],
     expected: Any,
-    size: torch_cleave.Device | None = None,
+    room: int | None = None,
     **config: Any,
 ) -> Figures:
     """Caps the allocator at what it holds already, plus the plan's peak, and calls the split."""
@@ -62,7 +62,8 @@ def run_within_plan(
     allocator = Allocator(device)
     before = allocator.start_over()
     card: torch_cleave.Device = {"device": device, "memory": "4GiB", "segments": True}
-    card.update(size or {})
+    if room is not None:
+        card.update({"memory": room, "reserve": 0})
     plan = torch_cleave.plan(model, example, devices=[card, "cpu"], **config)
     planned = plan.devices[0]
     allocator.set_cap(before[1] + planned["peak_bytes"])
@@ -129,7 +130,7 @@ def strided_copy(device: str) -> Figures:
 
 def cuts(device: str) -> Figures:
     """A U-Net in tiles, and causal attention in chunks, each in a part of its activations."""
-    figures = {}
+    figures: Figures = {}
     for name, model, x in (
         ("tiles", large_models.UNet(16, 2), torch.randn(1, 3, 1024, 256)),
         ("attention", large_models.transformer(256, 8, 1, fused=True, causal=True), torch.randn(8, 1024, 256)),
@@ -137,7 +138,7 @@ def cuts(device: str) -> Figures:
         traced = torchscript.trace(model, x[:, :, :16] if name == "tiles" else x[:, :16])
         whole = torch_cleave.plan(traced, x, devices=[{"device": device, "memory": "4GiB", "segments": True}])
         room = whole.devices[0]["peak_bytes"] * 2 // 3
-        own = run_within_plan(device, traced, (x,), model(x), {"memory": room, "reserve": 0}, overflow="stream")
+        own = run_within_plan(device, traced, (x,), model(x), room, overflow="stream")
         figures |= {f"{name}_{key}": value for key, value in own.items() if key != "allocated_bytes"}
     return figures
 
