@@ -166,7 +166,7 @@ struct CLEAVE_API Plan {
   /// A run of nodes that goes through one dimension piece by piece.
   struct Chunking {
     /// `dims` has a word for each tensor that the node takes and makes, with a letter for each dimension, and an `x`
-    /// for the one that is cut: ".x.,..,.->.x." is a linear layer, cut by tokens. For a branch on sizes or settings it
+    /// for the one that is cut: ".x.,..,.->.x." is a linear layer, cut by tokens. For a branch on settings it
     /// has a 1 or a 0 for each condition.
     struct Member {
       std::string node;

@@ -44,8 +44,7 @@ Module random_network(unsigned seed, std::string& source) {
       "$ * torch.sigmoid($.mean([2, 3], True))",
       "torch.softmax($, 3) + $",
       "torch.linear($.permute(0, 2, 3, 1), self.@_flat, self.bias).permute(0, 3, 1, 2)",
-      "torch.mm($.permute(0, 2, 3, 1).reshape(-1, 4), self.@_flat).view(x.size(0), x.size(2), -1, 4).permute(0, 3, 1, "
-      "2)",
+      "torch.mm($.permute(0, 2, 3, 1).reshape(-1, 4), self.@_flat).view(b, h, -1, 4).permute(0, 3, 1, 2)",
       "torch.scaled_dot_product_attention($, $, $, None, 0.0, True)",
       "torch.softmax($ @ $.transpose(2, 3) / x.size(3), -1) @ $",
       "torch.sin($) if x.size(0) > 1 else torch.cos(torch.max_pool2d($, [3], [1], [1]))",
@@ -54,11 +53,10 @@ Module random_network(unsigned seed, std::string& source) {
   std::vector<std::string> values{"x"};
   std::vector<std::pair<std::string, c10::IValue>> weights{{"bias", normal({4}, 1)}};
   const auto recent = [&] { return values[values.size() - 1 - (random() % (random() % 3 == 0 ? values.size() : 1))]; };
-  source = "def forward(self, x):\n";
+  source = "def forward(self, x):\n  b, h = x.size(0), x.size(2)\n";
   for (int layer = 0; layer < 6; ++layer) {
     const std::string name = fmt::format("v{}", layer);
-    std::string code = replaced(layers[random() % layers.size()], "@_", name + "_");
-    code = replaced(code, "self.@", "self." + name);
+    std::string code = replaced(layers[random() % layers.size()], "self.@", "self." + name);
     for (std::size_t at = code.find('$'); at != std::string::npos; at = code.find('$')) {
       code.replace(at, 1, recent());
     }

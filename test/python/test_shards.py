@@ -156,9 +156,9 @@ class Checks(nn.Module):
         return self.down(wide.tanh() / scale)
 
 
-def test_a_call_that_takes_another_branch_or_layout_runs_the_original_operators():
+def test_a_run_has_branches_on_its_arguments_and_sizes():
     model, x = Checks(), torch.randn(600, 8)
-    split = torch_cleave.split(torchscript.script(model), (x, x, 4), devices=["sim:0=600KiB"])
+    split = torch_cleave.split(torchscript.script(model), (x, x, 4), devices=capped(600 * KIB))
     assert cuts_of(split)["chunks"]
     for arguments in ((x, x, 4), (x, None, 4), (x, x, 0)):
         assert_close(split(*arguments), model(*arguments))

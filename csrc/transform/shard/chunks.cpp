@@ -193,10 +193,11 @@ class ChunkEmitter {
   Size has_ranks() {
     Size all = 1;
     for (const Member& member : members_) {
-      const std::vector<Slot> slots = member.marks ? tensor_slots(member.node) : std::vector<Slot>();
-      for (std::size_t at = 0; member.marks && at < std::min(slots.size(), member.marks->operands.size()); ++at) {
+      const std::vector<Marks::Mark> marks = member.marks.value_or(Marks()).operands;
+      const std::vector<Slot> slots = tensor_slots(member.node);
+      for (std::size_t at = 0; at < std::min(slots.size(), marks.size()); ++at) {
         jit::Value* const value = slots[at].value(member.node);
-        const auto rank = static_cast<std::int64_t>(member.marks->operands[at].rank);
+        const auto rank = static_cast<std::int64_t>(marks[at].rank);
         if (const std::optional<c10::IValue> fixed = fixed_contents(method_.program, value)) {
           shapes_[value] = shape_of(fixed->toTensor().sizes());
         } else if (is_made_again(value)) {
@@ -236,10 +237,13 @@ class ChunkEmitter {
     }
   }
 
-  /// Throws if host code takes a result of the run.
+  /// Throws if host code takes a result of the run for more than its shape.
   void check_reads(jit::Node* node) const {
-    if (std::ranges::any_of(node->inputs(), [&](jit::Value* input) { return made_.contains(input); })) {
-      refuse_chunk(editor_.name_of(ancestor_in(node, block_)), "it needs a whole tensor of its run");
+    for (const jit::Node* inner : nodes_in(node)) {
+      if (!asks_for_shape(inner) &&
+          std::ranges::any_of(inner->inputs(), [&](const jit::Value* input) { return made_.contains(input); })) {
+        refuse_chunk(editor_.name_of(ancestor_in(node, block_)), "it needs a whole tensor of its run");
+      }
     }
   }
 
@@ -265,32 +269,40 @@ class ChunkEmitter {
       run_.holds = run_.holds * (line.is_taken ? condition : 1 - condition);
       return;
     }
-    c10::ArrayRef<jit::Value*> results;
-    if (line.kind == Trace::Line::Kind::kLeave) {
-      check_reads(node->blocks()[line.is_taken ? 0 : 1]->return_node());
-      results = node->blocks()[line.is_taken ? 0 : 1]->outputs();
-    } else if (asks_for_shape(node) && shape_of_value(node->input(0))) {
-      jit::Value* const answer = emit_answer(node, shapes_.at(node->input(0)));
-      if (answer == nullptr) {
-        refuse_chunk(editor_.name_of(ancestor_in(node, block_)), "it asks for a dimension that is not there");
-      }
-      substitutes_.set(node->output(), answer);
+    if (is_argument_list(node)) {
       return;
-    } else if (is_argument_list(node)) {
-      return;
-    } else {
-      check_reads(node);
-      if (may_raise(node) && !run_.holds.is_known()) {
-        go_on_if_all_holds();
-      }
-      const std::vector<jit::Value*> inputs = substitutes_.inputs_of(node);
-      std::size_t next = 0;
-      results =
-          graph_.insertNode(graph_.createClone(node, [&](jit::Value* /*input*/) { return inputs[next++]; }))->outputs();
     }
+    jit::Node* const returned =
+        line.kind == Trace::Line::Kind::kLeave ? node->blocks()[line.is_taken ? 0 : 1]->return_node() : nullptr;
+    const std::vector<jit::Value*> results =
+        returned == nullptr ? emit_copy_of(node) : c10::fmap(returned->inputs(), std::cref(substitutes_));
     for (std::size_t at = 0; at < results.size(); ++at) {
-      substitutes_.set(node->output(at), substitutes_(results[at]));
+      substitutes_.set(node->output(at), results[at]);
     }
+    check_reads(returned == nullptr ? node : returned);
+  }
+
+  /// Copies host code, with answers in the place of its questions about shapes. Returns its results.
+  std::vector<jit::Value*> emit_copy_of(jit::Node* node) {
+    if (asks_for_shape(node) && shape_of_value(node->input(0))) {
+      return {emit_answer(node, shapes_.at(node->input(0)))};
+    }
+    if (may_raise(node) && !run_.holds.is_known()) {
+      go_on_if_all_holds();
+    }
+    const std::vector<jit::Value*> inputs = substitutes_.inputs_of(node);
+    jit::Node* const copy = graph_.insertNode(graph_.createClone(node, std::cref(substitutes_)));
+    for (std::size_t at = 0; at < inputs.size(); ++at) {
+      copy->replaceInput(at, inputs[at]);
+    }
+    for (jit::Node* inner : nodes_in(copy)) {
+      if (asks_for_shape(inner) && made_.contains(inner->input(0))) {
+        const jit::WithInsertPoint point(inner);
+        inner->output()->replaceAllUsesWith(emit_answer(inner, shapes_.at(inner->input(0))));
+        inner->destroy();
+      }
+    }
+    return copy->outputs().vec();
   }
 
   /// Returns the values that leave the run, and then whether it was cut.

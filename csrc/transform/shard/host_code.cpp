@@ -8,14 +8,25 @@
 namespace cleave::shard {
 namespace {
 
+bool is_pure(const MethodAnalysis& method, const jit::Node* node) {
+  const auto effect = method.effects.of.find(node);
+  return effect == method.effects.of.end() || (effect->second.kind == TaskKind::kHost && !effect->second.side_effects &&
+                                               std::ranges::none_of(effect->second.operands, &Operand::is_written));
+}
+
+/// Whether a branch goes by the inputs, and neither side does more than work out numbers or raise.
+bool can_be_copied(const MethodAnalysis& method, jit::Node* branch) {
+  return !method.effects.constants.values.contains(branch->input()) &&
+         std::ranges::all_of(nodes_in(branch), [&](const jit::Node* node) {
+           return !node->blocks().empty() || node->kind() == prim::RaiseException || is_pure(method, node);
+         });
+}
+
 bool add_lines(const MethodAnalysis& method, jit::Node* node,
                const std::function<std::optional<bool>(const jit::Value*)>& decide, Trace& trace) {
-  if (node->kind() != prim::If) {
+  if (node->kind() != prim::If || can_be_copied(method, node)) {
     trace.lines.push_back({Trace::Line::Kind::kNode, node});
-    const auto effect = method.effects.of.find(node);
-    return effect == method.effects.of.end() ||
-           (effect->second.kind == TaskKind::kHost && !effect->second.side_effects &&
-            std::ranges::none_of(effect->second.operands, &Operand::is_written));
+    return node->kind() == prim::If || is_pure(method, node);
   }
   const std::optional<bool> is_taken = decide(node->input());
   if (!is_taken) {
@@ -32,6 +43,17 @@ bool add_lines(const MethodAnalysis& method, jit::Node* node,
 }
 
 }  // namespace
+
+std::vector<jit::Node*> nodes_in(jit::Node* node) {
+  std::vector<jit::Node*> nodes{node};
+  for (std::size_t at = 0; at < nodes.size(); ++at) {
+    for (jit::Block* block : nodes[at]->blocks()) {
+      nodes.insert(nodes.end(), block->nodes().begin(), block->nodes().end());
+      nodes.push_back(block->return_node());
+    }
+  }
+  return nodes;
+}
 
 std::string Trace::decisions() const {
   std::string text;
@@ -67,7 +89,10 @@ jit::Value* emit_answer(jit::Node* query, const Shape& shape) {
   const std::int64_t rank = std::ssize(shape);
   if (query->inputs().size() == 2) {
     const std::int64_t dim = jit::constant_as<std::int64_t>(query->input(1)).value_or(rank);
-    return dim < -rank || dim >= rank ? nullptr : shape[(dim + rank) % rank].emit(graph);
+    if (dim < -rank || dim >= rank) {  // It raises, if it is ever reached.
+      return graph.insert(aten::__getitem__, {emit_list(graph, shape), dim});
+    }
+    return shape[(dim + rank) % rank].emit(graph);
   }
   if (short_name(query).ends_with("size")) {
     return emit_list(graph, shape);

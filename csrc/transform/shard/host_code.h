@@ -9,7 +9,7 @@
 /// them. The run does that before its first piece, on the sizes that the whole tensors would have.
 namespace cleave::shard {
 
-/// A node, or the way that one call takes through a branch, as code without branches.
+/// A node, or the way that one call takes through a branch that cannot be copied, such as one for training.
 struct Trace {
   struct Line {
     enum class Kind : std::uint8_t {
@@ -32,13 +32,16 @@ struct Trace {
 std::optional<Trace> trace_host_code(const MethodAnalysis& method, jit::Node* node,
                                      const std::function<std::optional<bool>(const jit::Value*)>& decide);
 
+/// A node and all that is in its blocks, with the nodes that return those blocks' results.
+std::vector<jit::Node*> nodes_in(jit::Node* node);
+
 /// Whether a node asks for nothing but a tensor's rank or sizes.
 bool asks_for_shape(const jit::Node* node);
 
 /// False for arithmetic that succeeds on any numbers.
 bool may_raise(const jit::Node* node);
 
-/// Emits the answer to such a node. Null if the shape has no such dimension.
+/// Emits the answer to such a node.
 jit::Value* emit_answer(jit::Node* query, const Shape& shape);
 
 }  // namespace cleave::shard

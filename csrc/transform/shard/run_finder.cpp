@@ -178,14 +178,19 @@ void RunFinder::add_host_code(std::size_t item, const ExampleValues& values) {
   if (!own.trace) {
     return;
   }
-  for (const Trace::Line& line : own.trace->lines) {
-    const bool leaves = line.kind == Trace::Line::Kind::kLeave;
-    jit::Node* const user = leaves ? line.node->blocks()[line.is_taken ? 0 : 1]->return_node() : line.node;
+  const auto note_inputs = [&](const jit::Node* user) {
     for (const jit::Value* input : user->inputs()) {
       const std::optional<std::size_t> source = timeline_.item_of(input->node());
       if (source && has_rule(*source)) {
         (asks_for_shape(user) ? own.queried : own.needed).push_back(*source);
       }
+    }
+  };
+  for (const Trace::Line& line : own.trace->lines) {
+    if (line.kind == Trace::Line::Kind::kNode) {
+      std::ranges::for_each(nodes_in(line.node), note_inputs);
+    } else {
+      note_inputs(line.node->blocks()[line.is_taken ? 0 : 1]->return_node());
     }
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cleave/plan.h>
+
 #include <map>
 
 #include "frontend/sizing/run.h"

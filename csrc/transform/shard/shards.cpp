@@ -68,12 +68,11 @@ class ShardEmitter {
   void run(const WeightUses& uses) && {
     for (jit::Node* query : uses.queries) {
       const jit::WithInsertPoint point(query);
-      jit::Value* const answer = asks_for_shape(query) ? emit_answer(query, shape_of(weight_.whole.sizes())) : nullptr;
-      if (answer == nullptr) {
-        query->replaceInput(0, reads_.front());
-      } else {
-        query->output()->replaceAllUsesWith(answer);
+      if (asks_for_shape(query)) {
+        query->output()->replaceAllUsesWith(emit_answer(query, shape_of(weight_.whole.sizes())));
         editor_.destroy(query);
+      } else {
+        query->replaceInput(0, reads_.front());
       }
     }
     for (const jit::Use& use : uses.passed_on) {

@@ -180,10 +180,8 @@ class TripEmitter {
     const Run::Step& step = run_.steps[at];
     const Rows& rows = trip_.rows[step.makes];
     const Cut& cut = step.results.front();
-    std::vector<jit::Value*> operands;
-    for (const Run::Step::Input& input : step.inputs) {
-      operands.push_back(piece_of(at, input));
-    }
+    const std::vector<jit::Value*> operands =
+        c10::fmap(step.inputs, [&](const auto& input) { return piece_of(at, input); });
     PieceCall call{step.node,
                    step.node->kind(),
                    substitutes_.inputs_of(step.node),
