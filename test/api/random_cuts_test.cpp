@@ -10,9 +10,17 @@
 namespace cleave::test {
 namespace {
 
+std::vector<unsigned> seeds_and(unsigned quick, std::initializer_list<unsigned> rare) {
+  std::vector<unsigned> all = seeds(quick);
+  all.insert(all.end(), rare);
+  return all;
+}
+
 TEST(RandomCuts, ProgramsWithViewsWritesAndStateEqualTheOriginal) {
   std::size_t runs = 0;
-  for (const unsigned seed : seeds(40)) {
+  // The rare ones reshape a piece that is expanded, send a run's operand for another reader, and draw into a transposed
+  // tensor.
+  for (const unsigned seed : seeds_and(40, {396, 408, 753})) {
     const RandomProgram program = random_program(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + program.source);
     EXPECT_NO_THROW({
@@ -72,7 +80,7 @@ TEST(RandomCuts, NetworksEqualTheOriginalOnOtherShapesAndStayWithinThePlan) {
   const at::NoGradGuard no_grad;
   std::size_t runs = 0;
   std::size_t shards = 0;
-  for (const unsigned seed : seeds(20)) {
+  for (const unsigned seed : seeds_and(20, {300})) {  // That one sends a piece that it also stores.
     std::string source;
     Module network = random_network(seed, source);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + source);

@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include <ranges>
 #include "api/planning.h"
 #include "frontend/binding.h"
 #include "helpers/forced_cuts.h"

@@ -7,6 +7,7 @@
 
 #include <ATen/InferSize.h>
 #include <ATen/TensorUtils.h>
+#include <array>
 #include "alias/operators.h"
 #include "cost/lookups.h"
 #include "frontend/sizing/shape_rules.h"
@@ -54,6 +55,12 @@ bool reads_an_integer(const jit::Node* node, const Stack& stack) {
   const std::string_view name = short_name(node);
   return (name == "Int" || name == "IntImplicit" ||
           (name == "item" && c10::isIntegralType(stack[0].toTensor().scalar_type(), /*includeBool=*/false)));
+}
+
+/// Whether a node gives a view for some strides, and in a stage a copy for others.
+bool regroups_elements(const jit::Node* node) {
+  constexpr std::array kKinds{aten::view, aten::view_as, aten::reshape, aten::reshape_as, aten::flatten};
+  return std::ranges::count(kKinds, node->kind()) > 0;
 }
 
 /// Whether a node is a `view` that its tensor's strides do not allow.
@@ -217,8 +224,8 @@ bool LeafRunner::compute(jit::Node* node, const Effect& effect, Stack& stack) {
     for_each_tensor(frame_[base].value, [&](const at::Tensor& tensor) { recorder_.run_beside(tensor); });
   }
   const bool with_autograd = method_.effects.takes_gradients && (!on_shapes || at::GradMode::is_enabled());
-  const bool may_copy = (node->kind() == aten::view || node->kind() == aten::view_as) &&
-                        effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
+  const bool may_copy =
+      regroups_elements(node) && effect.operands[0].access == Access::kCopy && is_expanded(stack[0].toTensor());
   if (method_.program.may_have_other_strides && is_refused_view(node, stack) &&
       effect.operands[0].access == Access::kCopy) {
     stack[0] = stack[0].toTensor().contiguous();  // The stage reshapes it.

@@ -7,6 +7,7 @@
 
 #include "ir/values.h"
 #include "shard/chunks.h"
+#include "shard/seen_layouts.h"
 
 namespace cleave::shard {
 namespace {
@@ -103,11 +104,14 @@ std::vector<Cut> cuts_along(const Rule& rule, std::size_t dim) {
 RunFinder::RunFinder(const Analysis& analysis, const MethodAnalysis& method, const TaskGraph& sized,
                      const ExampleValues& values, const Timeline& timeline, const DeviceSet& devices)
     : analysis_(analysis), method_(method), timeline_(timeline), nodes_(timeline.items.size()) {
+  const std::unordered_set<const jit::Value*> seen = seen_layouts(method.effects);
+  const auto is_seen = [&](const jit::Value* result) { return seen.contains(result); };
   for (std::size_t item = 0; item < nodes_.size(); ++item) {
     jit::Node* const node = timeline.items[item].node;
     const Task& task = sized.tasks[timeline.items[item].task];
     if (task.kind == TaskKind::kCompute) {
-      if (!task.on_caller && (task.allowed & devices).any() && may_run_on_pieces(analysis, method, node)) {
+      if (!task.on_caller && (task.allowed & devices).any() && may_run_on_pieces(analysis, method, node) &&
+          std::ranges::none_of(node->outputs(), is_seen)) {
         add_operator(item, values);
       }
     } else if (node != nullptr) {

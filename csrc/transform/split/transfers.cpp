@@ -127,8 +127,7 @@ class TransferInserter {
       if (operand.access == Access::kHost) {
         operand.holder->replaceInput(operand.offset, emit_move(value, graph_.insertConstant(c10::Device(c10::kCPU))));
       } else if (operand.access == Access::kCopy && place_of(value) != anchor) {
-        operand.holder->replaceInput(operand.offset,
-                                     anchor == planned ? copy_for(node, value, anchor) : move(value, anchor));
+        operand.holder->replaceInput(operand.offset, operand_for(node, value, anchor, planned));
       }
     }
     if (on_anchor && anchor == planned) {
@@ -207,6 +206,44 @@ class TransferInserter {
       }
     }
     return planned;
+  }
+
+  /// Whether `user` stands in for a run that does not read the value's copy. The plan frees that copy before the run.
+  [[nodiscard]] bool would_prolong_copy(jit::Node* user, const jit::Value* value, const jit::Value* anchor) const {
+    const auto copies = copies_.find({value, anchor});
+    if (method_.program.unplanned.empty() || copies == copies_.end() || copies->second.empty()) {
+      return false;
+    }
+    for (jit::Block* block = user->owningBlock(); block->owningNode() != nullptr;
+         block = block->owningNode()->owningBlock()) {
+      if (method_.program.unplanned.contains(block)) {
+        jit::Block* const other = block->owningNode()->blocks()[0];
+        const auto is_in_run = [&](const jit::Use& use) {
+          const jit::Node* const reader = ancestor_in(use.user, block->owningNode()->owningBlock());
+          return reader == block->owningNode() ||
+                 std::ranges::any_of(other->outputs(), [&](const jit::Value* made) { return made->node() == reader; });
+        };
+        return std::ranges::none_of(copies->second.back().value->uses(), is_in_run);
+      }
+    }
+    return false;
+  }
+
+  /// A value on the device of `anchor`. If only the run shows which that is, it is most likely the planned one, where
+  /// the plan has room for just one copy.
+  jit::Value* operand_for(jit::Node* user, jit::Value* value, jit::Value* anchor, jit::Value* planned) {
+    if (would_prolong_copy(user, value, planned)) {
+      return move(value, anchor);
+    }
+    if (anchor == planned) {
+      return copy_for(user, value, planned);
+    }
+    if (!copies_.contains({value, planned})) {
+      return move(value, anchor);
+    }
+    jit::Value* const moved = emit_move(copy_for(user, value, planned), emit_device_of(anchor));
+    keep_autograd_eager();
+    return moved;
   }
 
   jit::Value* copy_for(jit::Node* user, jit::Value* value, jit::Value* anchor) {
