@@ -1,6 +1,6 @@
 #include <algorithm>
-
 #include <set>
+
 #include "shard/choose.h"
 #include "shard/run_estimate.h"
 #include "support/interrupt.h"

@@ -16,10 +16,4 @@ namespace cleave::shard {
 ///     the original nodes
 void apply_chunks(Editor& editor, const std::vector<Plan::Chunking>& chunks);
 
-/// Whether an operator's effects let it run on pieces: it draws nothing, and writes only to a tensor that is its own.
-bool may_run_on_pieces(const Analysis& analysis, const MethodAnalysis& method, jit::Node* node);
-
-/// The operand whose memory a node's results may share, or null.
-jit::Value* viewed_operand(const MethodAnalysis& method, const jit::Node* node);
-
 }  // namespace cleave::shard

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "ir/values.h"
-#include "shard/chunks.h"
+#include "shard/gather.h"
 #include "shard/seen_layouts.h"
 
 namespace cleave::shard {

@@ -208,7 +208,8 @@ class TransferInserter {
     return planned;
   }
 
-  /// Whether `user` stands in for a run that does not read the value's copy. The plan frees that copy before the run.
+  /// Whether `user` is one of the original nodes that are kept beside a run of chunks (see shard/chunks.h), and that
+  /// run does not read the value's copy. The plan then frees the copy before the run, so `user` must make its own.
   [[nodiscard]] bool would_prolong_copy(jit::Node* user, const jit::Value* value, const jit::Value* anchor) const {
     const auto copies = copies_.find({value, anchor});
     if (method_.program.unplanned.empty() || copies == copies_.end() || copies->second.empty()) {
@@ -418,37 +419,6 @@ class TransferInserter {
 };
 
 }  // namespace
-
-DeviceAnchors::DeviceAnchors(const Analysis& analysis, const MethodAnalysis& method,
-                             std::function<jit::Value*(DeviceId)> emit_anchor)
-    : emit_anchor_(std::move(emit_anchor)), prologue_end_(method.program.graph->create(prim::Uninitialized, 0)) {
-  jit::Graph& graph = *method.program.graph;
-  jit::Node* body = graph.return_node();
-  while (body != graph.nodes().front() && (analysis.task_of.contains(body->prev()) || is_argument_list(body->prev()))) {
-    body = body->prev();
-  }
-  const jit::WithInsertPoint guard(prologue_end_->insertBefore(body));
-  std::vector<jit::Value*> from_caller = graph.inputs().vec();
-  for (const CacheArgument& cache : method.program.cache) {
-    std::erase(from_caller, graph.inputs()[cache.input]);
-  }
-  by_device_[kNone<DeviceId>] = emit_first_tensor(
-      from_caller, [&] { return graph.insertNode(graph.createNumToTensor(graph.insertConstant(0)))->output(); });
-}
-
-jit::Value* DeviceAnchors::anchor(DeviceId device) {
-  jit::Value*& anchor = by_device_[device];
-  if (anchor == nullptr) {
-    const jit::WithInsertPoint guard(prologue_end_);
-    anchor = emit_anchor_(device);
-  }
-  return anchor;
-}
-
-jit::Value* DeviceAnchors::anchor_of(const jit::Value* weight) {
-  const auto found = weights_.find(weight);
-  return found == weights_.end() ? nullptr : anchor(found->second);
-}
 
 Trailers insert_transfers(const Analysis& analysis, const MethodAnalysis& method, const Moves& moves,
                           DeviceAnchors& anchors) {
