@@ -147,15 +147,15 @@ TEST(Pipeline, AnExceptionFailsOnlyItsOwnRequest) {
 
 TEST(Pipeline, CancellingAndAStageThatNeverEndsFailTheRequestsUnderWay) {
   for (const bool cancels : {true, false}) {
-    Pipeline pipeline(two_meetings("return meet(meet(x, 1), 7)"), {.timeout = 0.05});
+    Pipeline pipeline(two_meetings("return meet(meet(x, 1), 7)"), {.timeout = cancels ? 60 : 0.05});
     Meeting::instance().expect(99);
     std::future<c10::IValue> stuck = pipeline.submit(number(1));
     if (cancels) {
       pipeline.cancel();
     } else {
-      EXPECT_TRUE(fails_with([&] { pipeline.close(); }, {"no stage ended"}));
+      EXPECT_TRUE(fails_with([&] { pipeline.close(); }, {"stage_0 has not ended"}));
     }
-    EXPECT_TRUE(fails_with([&] { stuck.get(); }, {"cancelled"}));
+    EXPECT_TRUE(fails_with([&] { stuck.get(); }, {cancels ? "cancelled" : "stage_0 has not ended"}));
     EXPECT_THROW(pipeline.submit(number(1)), Error);
     Meeting::instance().expect(0);
   }

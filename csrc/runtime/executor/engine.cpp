@@ -283,7 +283,8 @@ void Engine::close() {
   }
   bool drained = true;
   if (rank() == 0) {
-    drained = scheduler_->drain(Duration(options_.timeout));
+    // In a single process the watchdog ends the wait, with an error that names the stalled stage.
+    drained = scheduler_->drain(peers_ ? Duration(options_.timeout) : Duration::max());
   } else {
     peers_->wait_for_the_end();
   }
