@@ -25,6 +25,9 @@ else()
   target_compile_definitions(interpreter_bench PRIVATE CLEAVE_MACHINE=0)
 endif()
 
+add_executable(peak_bench peak_bench.cpp)
+target_compile_options(peak_bench PRIVATE -march=native -ffp-contract=fast)
+
 add_executable(placement_bench placement_bench.cpp host_pool.cpp workload.cpp)
 target_link_libraries(placement_bench PRIVATE cleave_partition_objects nlohmann_json::nlohmann_json)
 

@@ -11,9 +11,9 @@ import torchscript
 
 
 def turns_of(
-    calls: Sequence[Callable[[], object]], turns: int, turn_seconds: float, warm_ups: int = 3
+    calls: Sequence[Callable[[], object]], turns: int, turn_seconds: float, warm_ups: int = 3, pause: float = 0
 ) -> list[list[float]]:
-    """For each call, its seconds in each turn."""
+    """For each call, its seconds in each turn. A `pause` before each lets the threads of the one before fall asleep."""
     repeats = []
     for call in calls:
         for _ in range(warm_ups):  # The executor optimises over its first calls.
@@ -23,6 +23,7 @@ def turns_of(
     times: list[list[float]] = [[] for _ in calls]
     for turn in range(turns):
         for call, count, own in list(zip(calls, repeats, times, strict=True))[:: -1 if turn % 2 else 1]:
+            time.sleep(pause)
             start = time.perf_counter()
             for _ in range(count):
                 call()

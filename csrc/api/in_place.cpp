@@ -12,6 +12,7 @@
 #include "shard/search.h"
 #include "support/guard.h"
 #include "transform/stream/file_weights.h"
+#include "transform/fuse/planned.h"
 
 namespace cleave {
 namespace {
@@ -140,6 +141,14 @@ jit::Module split_in_place(const jit::Module& module, Config config, const Plan&
     const PlanRequest request = resolve(std::move(model), options);
     try {
       const Plan whole = plan(request);
+      if (!first.groups.empty() && examples.others.empty()) {
+        Analysis own = analyse();
+        PlanRequest fused = fuse_request(own, request, examples, {.packs = !options.fuse_exact, .devices = devices_in(whole, request), .only_on_host = true, .ignores_constraints = true});
+        leave_weights(own, fused.model, options);
+        if (const std::optional<Plan> quicker = plan_if_it_fits(fused)) {
+          return apply_plan(module, *quicker, std::move(own), Relocation::kShare);
+        }
+      }
       return apply_plan(module, whole, std::move(analysis), Relocation::kShare);
     } catch (const NoPlacement& refusal) {
       const auto adjust = [&](Analysis& own, Model& sized) { leave_weights(own, sized, options); };

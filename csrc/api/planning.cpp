@@ -56,33 +56,39 @@ struct Outcome {
   std::optional<Analysis> analysis{};
 };
 
-/// A fused group cannot be cut, and holds all its inputs at once, so a model may fit only with fewer groups. Returns
-/// the first plan that fits: with all groups, with only those that an unfused plan puts on the host, or with none.
+/// Packed weights take memory, and a fused group cannot be cut and holds all its inputs at once. So a model may fit only
+/// with fewer groups. Returns the first plan that fits: with layers on the host, with all chains and norms, with only
+/// those that an unfused plan puts on the host, or with none.
 Outcome plan_fused(const std::function<Analysis()>& analyse, const Examples& examples, const PlanRequest& request) {
   if (!examples.others.empty()) {
     fail(
         "fuse chooses its groups by one example, and a method has several\n  give one that is the largest in every "
         "dimension");
   }
-  const auto fused_if_it_fits = [&](const Labels& only_on_host) -> std::optional<Outcome> {
+  const auto fused_if_it_fits = [&](const FusionScope& scope) -> std::optional<Outcome> {
     Analysis analysis = analyse();
-    const PlanRequest fused = fuse_request(analysis, request, examples, only_on_host);
-    try {
-      return Outcome{plan(fused), std::move(analysis)};
-    } catch (const NoPlacement&) {
-      return std::nullopt;
-    }
+    const PlanRequest fused = fuse_request(analysis, request, examples, scope);
+    std::optional<Plan> planned = plan_if_it_fits(fused);
+    return planned ? std::optional(Outcome{*std::move(planned), std::move(analysis)}) : std::nullopt;
   };
-  if (std::optional<Outcome> all = fused_if_it_fits({})) {
-    return *std::move(all);
+  const auto is_host = [&](DeviceId id) { return request.devices[id].device == "cpu"; };
+  std::optional<Plan> unfused;
+  std::optional<Outcome> outcome;
+  if (!request.options.keys.fuse_exact && std::ranges::all_of(request.devices.offered(), is_host)) {
+    outcome = fused_if_it_fits({.packs = true});
+  } else if (!request.options.keys.fuse_exact && std::ranges::any_of(request.devices.offered(), is_host)) {
+    unfused = plan_if_it_fits(request);
+    outcome = unfused ? fused_if_it_fits({.packs = true, .devices = devices_in(*unfused, request)}) : std::nullopt;
   }
-  const TaskGraph& graph = request.model.graph;
-  Plan unfused = plan(request);
-  const Labels labels = placement_of(graph, stages_of(unfused, graph, request.devices)).device;
-  if (std::optional<Outcome> some = fused_if_it_fits(labels)) {
-    return *std::move(some);
+  if (!outcome) {
+    outcome = fused_if_it_fits({});
   }
-  return {std::move(unfused), analyse()};
+  if (outcome) {
+    return *std::move(outcome);
+  }
+  Plan whole = unfused ? *std::move(unfused) : plan(request);
+  outcome = fused_if_it_fits({.devices = devices_in(whole, request), .only_on_host = true});
+  return outcome ? *std::move(outcome) : Outcome{std::move(whole), analyse()};
 }
 
 /// Plans the whole operators, and cuts some only if that fails or leaves them on a slower device.
@@ -113,6 +119,18 @@ Outcome plan_rewritten(const shard::Subject& subject) {
 }
 
 }  // namespace
+
+std::optional<Plan> plan_if_it_fits(const PlanRequest& request) {
+  try {
+    return plan(request);
+  } catch (const NoPlacement&) {
+    return std::nullopt;
+  }
+}
+
+Labels devices_in(const Plan& plan, const PlanRequest& request) {
+  return placement_of(request.model.graph, stages_of(plan, request.model.graph, request.devices)).device;
+}
 
 void check_config(const Config& config) {
   check_options(options_of(with_devices_listed(config)));

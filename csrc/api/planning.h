@@ -5,6 +5,7 @@
 #include "frontend/examples.h"
 #include "frontend/sizing.h"
 #include "transform/split/rewrite.h"
+#include "planner/planner.h"
 
 /// The steps behind the public functions.
 namespace cleave {
@@ -44,5 +45,10 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
 /// JSON with the `device_map` that puts each of the module's parameters and buffers where the plan has it, and the
 /// devices' `max_memory`. Throws for a plan that accelerate could not run.
 std::string to_accelerate(const jit::Module& module, const Plan& plan);
+
+std::optional<Plan> plan_if_it_fits(const PlanRequest& request);
+
+/// Each task's device in a plan that was made for this request.
+Labels devices_in(const Plan& plan, const PlanRequest& request);
 
 }  // namespace cleave

@@ -6,7 +6,7 @@
 #include "archive/module_writer.h"
 #include "archive/split_files.h"
 #include "frontend/machine.h"
-#include "kernels/group.h"
+#include "kernels/registration.h"
 #include "support/guard.h"
 #include "support/text.h"
 #include "transform/pipeline/rank_shard.h"

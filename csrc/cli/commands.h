@@ -36,6 +36,7 @@ struct Options {
   std::vector<std::string> new_inputs;
   std::vector<std::string> reserved;
   bool lone_ops = false;
+  bool exact = false;
   bool names = false;
   std::string output;
   std::string report;

@@ -27,7 +27,7 @@ std::string fuse(const Options& options) {
   protect_inputs(options, options.model);
   const torch::jit::Module module = load(options.model, c10::kCPU);
   const torch::jit::Module fused =
-      cleave::fuse(module, example_for(module, options), {options.method, options.lone_ops});
+      cleave::fuse(module, example_for(module, options), {options.method, options.lone_ops, options.exact});
   save(fused, options.output);
 
   Json groups = Json::array();

@@ -178,6 +178,9 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
   for (const ValueId value : step.makes) {
     make(value, step, device);
   }
+  if (step.packed > 0 && devices_[device].device == "cpu") {
+    totals_[device].retained += step.packed;
+  }
   const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
   need_workspace(device, step.workspace + (is_unfused ? step.unfused_workspace : 0) +
                              (devices_.is_like_cuda(device) ? step.cuda_workspace : 0));

@@ -56,8 +56,9 @@ void for_each_key(const Visit& visit, Configs&... configs) {
   visit(Key{.name = "require_full_support", .help = "Fail if any operator needs the fallback"},
         configs.require_full_support...);
   visit(Key{.name = "stage_prefix", .help = "What stages' names start with", .value = "TEXT"}, configs.stage_prefix...);
-  visit(Key{.name = "fuse", .help = "Run chains of small operators as one; the split then needs Cleave"},
+  visit(Key{.name = "fuse", .help = "Run layers and chains as one kernel each; the split then needs Cleave"},
         configs.fuse...);
+  visit(Key{.name = "fuse_exact", .help = "With --fuse: pack no weights, and reorder no sums"}, configs.fuse_exact...);
   visit(Key{.name = "in_flight", .help = "Leave room for this many requests of a pipeline", .value = "COUNT"},
         configs.in_flight...);
   visit(Key{.name = "advise", .help = "Find what would help most, for `cleave explain`"}, configs.advise...);

@@ -131,6 +131,9 @@ struct Step {
   Bytes unfused_workspace = 0;
   Bytes unfused_traffic = 0;
   std::uint32_t unfused_calls = 0;
+  /// On the host, a fused layer keeps packed weights from this step on, and does its arithmetic this much quicker.
+  Bytes packed = 0;
+  float fused_speed = 1;
   Bytes cuda_workspace = 0;  ///< What CUDA's kernels need on top of `workspace`.
   Bytes traffic = 0;         ///< If not zero, the bytes that it reads and writes: a lookup touches only some rows.
 };

@@ -129,8 +129,10 @@ void refuse_autocast(jit::Graph& graph, const std::string& task) {
 }
 
 Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name) {
-  std::shared_ptr<jit::Graph> graph = inline_calls(source, self).graph;
+  return simplify_inlined(inline_calls(source, self).graph, self, name);
+}
 
+Program simplify_inlined(std::shared_ptr<jit::Graph> graph, const c10::IValue& self, const std::string& name) {
   // TorchScript's executor will run these passes on the split module, and the plan must see the resulting lifetimes.
   // Dead code is removed only here: a node that Cleave's passes leave dead may be a random draw that must still happen.
   with_stand_ins(*graph, hoist_attributes(*graph, self), [&] {

@@ -65,6 +65,9 @@ Program prepare(jit::Graph& source, const c10::IValue& self, const std::string& 
 /// `prepare` without the checks and device rewrites that only a split needs. Its tasks get the same names.
 Program simplify(jit::Graph& source, const c10::IValue& self, const std::string& name);
 
+/// The same for a graph that has no calls, which it changes.
+Program simplify_inlined(std::shared_ptr<jit::Graph> graph, const c10::IValue& self, const std::string& name);
+
 /// Throws if an inlined graph has code that Cleave cannot analyse. `task` completes the message "cannot ...".
 void refuse_opaque(jit::Graph& graph, const std::string& task);
 

@@ -29,7 +29,7 @@ Opcode opcode_of(Op op) {
       // clang-format on
   };
   constexpr int kToUnary = static_cast<int>(Opcode::kNeg) - static_cast<int>(Op::kNeg);
-  static_assert(static_cast<int>(Op::kSilu) + kToUnary == static_cast<int>(Opcode::kSilu));
+  static_assert(static_cast<int>(Op::kHardSigmoid) + kToUnary == static_cast<int>(Opcode::kHardSigmoid));
   return op >= Op::kNeg ? static_cast<Opcode>(static_cast<int>(op) + kToUnary) : kBinary.at(op);
 }
 

@@ -13,7 +13,6 @@ namespace cleave {
 namespace {
 
 using Op = Expression::Op;
-using Constants = c10::SmallVector<double, 16>;
 
 /// Rounds with c10's own conversion, as PyTorch versions differ: some go from double to 16 bits by way of a float.
 double rounded(double value, c10::ScalarType dtype) {
@@ -26,33 +25,6 @@ double rounded(double value, c10::ScalarType dtype) {
     default: return value;
   }
   // clang-format on
-}
-
-/// The values of the code's constants. Nullopt for a NaN or an out-of-range number, which operators treat differently.
-std::optional<Constants> constants_of(const Expression& expression, const Code& code, const Arguments& arguments) {
-  Constants constants;
-  for (const Code::Constant& constant : code.constants) {
-    const Expression::Term& term = expression.terms[constant.term];
-    double value = 0;
-    if (term.op == Op::kTensor) {
-      const at::Tensor& tensor = arguments.tensors[term.input];
-      value = tensor.is_meta()                       ? 0
-              : tensor.scalar_type() == c10::kDouble ? *tensor.const_data_ptr<double>()
-                                                     : tensor.item<double>();
-    } else {
-      const auto& [literal, is_int, input] = expression.numbers[term.input];
-      value = literal ? *literal : is_int ? static_cast<double>(arguments.ints[input]) : arguments.floats[input];
-    }
-    const double largest = constant.rounded_to == c10::kHalf       ? double{std::numeric_limits<c10::Half>::max()}
-                           : constant.rounded_to == c10::kBFloat16 ? double{std::numeric_limits<c10::BFloat16>::max()}
-                           : constant.rounded_to == c10::kFloat    ? std::numeric_limits<float>::max()
-                                                                   : std::numeric_limits<double>::max();
-    if (!std::isinf(value) && !(std::abs(value) <= largest)) {
-      return std::nullopt;
-    }
-    constants.push_back(rounded(value, constant.rounded_to));
-  }
-  return constants;
 }
 
 /// The shape that the inputs broadcast to. Nullopt unless all outputs have it, and in-place results fit their targets.
@@ -195,13 +167,38 @@ void execute(const Code& code, const Constants& constants, const Tensors& output
 
 }  // namespace
 
+std::optional<Constants> constants_of(const Expression& expression, const Code& code, const Arguments& arguments) {
+  Constants constants;
+  for (const Code::Constant& constant : code.constants) {
+    const Expression::Term& term = expression.terms[constant.term];
+    double value = 0;
+    if (term.op == Op::kTensor) {
+      const at::Tensor& tensor = arguments.tensors[term.input];
+      value = tensor.is_meta()                       ? 0
+              : tensor.scalar_type() == c10::kDouble ? *tensor.const_data_ptr<double>()
+                                                     : tensor.item<double>();
+    } else {
+      const auto& [literal, is_int, input] = expression.numbers[term.input];
+      value = literal ? *literal : is_int ? static_cast<double>(arguments.ints[input]) : arguments.floats[input];
+    }
+    const double largest = constant.rounded_to == c10::kHalf       ? double{std::numeric_limits<c10::Half>::max()}
+                           : constant.rounded_to == c10::kBFloat16 ? double{std::numeric_limits<c10::BFloat16>::max()}
+                           : constant.rounded_to == c10::kFloat    ? std::numeric_limits<float>::max()
+                                                                   : std::numeric_limits<double>::max();
+    if (!std::isinf(value) && !(std::abs(value) <= largest)) {
+      return std::nullopt;
+    }
+    constants.push_back(rounded(value, constant.rounded_to));
+  }
+  return constants;
+}
+
 std::optional<Tensors> run_elementwise(const Compiled& compiled, Arguments& arguments, const Machine& machine) {
   const Expression& expression = compiled.expression();
   const Tensors& inputs = arguments.tensors;
   c10::SmallVector<TensorType, 8> types;
   for (const at::Tensor& input : inputs) {
-    const Rank low = input.unsafeGetTensorImpl()->is_wrapped_number() ? Rank::kNumber : Rank::kNoDimensions;
-    types.push_back({input.scalar_type(), input.dim() > 0 ? Rank::kDimensions : low});
+    types.push_back(type_of(input));
   }
   const Code* code = compiled.code_for({types.data(), types.size()});
   const std::optional<c10::DimVector> shape = code == nullptr ? std::nullopt : common_shape(expression, inputs);

@@ -3,24 +3,26 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/library.h>
 
 #include <algorithm>
 
 #include "kernels/elementwise.h"
 #include "kernels/lowering.h"
 #include "support/fail.h"
+#include "kernels/derived.h"
+#include "kernels/layouts.h"
 
 namespace cleave {
 namespace {
 
+using layers::LayerKind;
 using Kind = Recipe::Operand::Kind;
 
 c10::OperatorHandle find_operator(const Recipe::Operation& operation) {
   const std::size_t dot = operation.op.find('.');
   const std::optional<c10::OperatorHandle> found = c10::Dispatcher::singleton().findSchema(
       {operation.op.substr(0, dot), dot == std::string::npos ? "" : operation.op.substr(dot + 1)});
-  if (!found || found->schema().arguments().size() != operation.operands.size()) {
+  if (!found || found->schema().arguments().size() != operation.operands.size() || found->schema().returns().size() != operation.results) {
     fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", operation.op);
   }
   return *found;
@@ -32,12 +34,43 @@ bool is_bare(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kOrdinary{DispatchKey::CPU,         DispatchKey::Meta,
                                           DispatchKey::AutogradCPU, DispatchKey::AutogradMeta,
                                           DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView};
-  return tensor.defined() && kOrdinary.has_all(tensor.key_set()) &&
-         !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined();
+  return !tensor.defined() || (kOrdinary.has_all(tensor.key_set()) &&
+         !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined());
+}
+
+/// Whether a mode, such as Cleave's sizing or a TorchDispatchMode, wants to see each operator.
+bool is_observed() {
+  constexpr c10::DispatchKeySet kUsual{c10::DispatchKey::BackendSelect, c10::DispatchKey::ADInplaceOrView};
+  return !kUsual.has_all(c10::impl::tls_local_dispatch_key_set().included_);
+}
+
+bool keeps_layouts(const std::optional<layers::Layer>& layer) {
+  return layer && (layer->kind == LayerKind::kPooling || layer->kind == LayerKind::kAnyLayout);
+}
+
+bool chooses_layouts(const std::optional<layers::Layer>& layer) {
+  return layer && (layer->kind == LayerKind::kConvolution || layer->kind == LayerKind::kBatchNorm);
+}
+
+void restore_layouts(Tensors& tensors) {
+  for (at::Tensor& tensor : tensors) {
+    if (is_turned(tensor)) {
+      tensor = tensor.contiguous();
+    }
+  }
+}
+
+/// The type of the items of a list argument, which may be optional.
+c10::TypePtr item_type(const c10::FunctionSchema& schema, std::size_t argument) {
+  c10::TypePtr type = schema.arguments()[argument].type();
+  if (const auto optional = type->cast<c10::OptionalType>()) {
+    type = optional->getElementType();
+  }
+  return type->expectRef<c10::ListType>().getElementType();
 }
 
 /// The recipe as a graph, whose inputs are the tensors, then the ints, then the floats. It writes to none of them.
-std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
+std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vector<c10::OperatorHandle>& operators) {
   auto graph = std::make_shared<torch::jit::Graph>();
   std::map<Kind, std::vector<torch::jit::Value*>> values;
   for (const auto& [kind, type] :
@@ -47,16 +80,24 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
     std::generate_n(std::back_inserter(values[kind]), recipe.count(kind),
                     [&, own = type] { return graph->addInput()->setType(own); });
   }
-  for (const Recipe::Operation& operation : recipe.operations) {
-    std::vector<torch::jit::Value*> inputs = c10::fmap(operation.operands, [&](const Recipe::Operand& operand) {
-      return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal)
-                                            : values[operand.kind][operand.index];
-    });
+  const auto value_of = [&](const Recipe::Operand& operand) {
+    return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal) : values[operand.kind][operand.index];
+  };
+  for (std::size_t at = 0; at < recipe.operations.size(); ++at) {
+    const Recipe::Operation& operation = recipe.operations[at];
+    std::vector<torch::jit::Value*> inputs;
+    for (const Recipe::Operand& operand : operation.operands) {
+      inputs.push_back(operand.kind == Kind::kList
+                           ? graph->insertNode(graph->createList(item_type(operators[at].schema(), inputs.size()), c10::fmap(operand.items, value_of)))->output()
+                           : value_of(operand));
+    }
     if (is_in_place(operation.op) && operation.operands[0].kind == Kind::kTensor) {
       inputs[0] = graph->insert(c10::aten::clone, {inputs[0]});
     }
     const c10::Symbol op = c10::Symbol::fromQualString(operation.op.substr(0, operation.op.find('.')));
-    values[Kind::kResult].push_back(graph->insertNode(graph->create(op, inputs))->output());
+    for (torch::jit::Value* result : graph->insertNode(graph->create(op, inputs, operation.results))->outputs()) {
+      values[Kind::kResult].push_back(result);
+    }
   }
   for (const std::size_t output : recipe.outputs) {
     graph->registerOutput(values[Kind::kResult][output]);
@@ -64,47 +105,30 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe) {
   return graph;
 }
 
-template <bool kMany>
-void call_fused(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
-  Arguments arguments;
-  const c10::IValue floats = torch::jit::pop(*stack);
-  const c10::IValue ints = torch::jit::pop(*stack);
-  for (const c10::IValue& each : floats.toListRef()) {
-    arguments.floats.push_back(each.toDouble());
-  }
-  for (const c10::IValue& each : ints.toListRef()) {
-    arguments.ints.push_back(each.toInt());
-  }
-  for (const c10::IValue& each : stack->back().toListRef()) {
-    arguments.tensors.push_back(each.toTensor());
-  }
-  stack->pop_back();  // With the list gone, a tensor at its last use has no other owner.
-  Tensors outputs = FusedKernel::of(stack->back().toStringRef())(std::move(arguments));
-  stack->back() = kMany ? c10::IValue(c10::List<at::Tensor>(outputs)) : c10::IValue(std::move(outputs.front()));
-}
-
 }  // namespace
 
 FusedKernel::FusedKernel(Recipe recipe)
     : recipe_(std::move(recipe)),
       counts_{recipe_.count(Kind::kTensor), recipe_.count(Kind::kInt), recipe_.count(Kind::kFloat)},
-      last_use_(counts_[0] + recipe_.operations.size(), 0) {
-  std::optional<Expression> expression = lower(recipe_);
-  if (!expression) {
+      last_use_(counts_[0] + recipe_.operations.size() + recipe_.operations.back().results - 1, 0),
+      layer_(layers::match_layer(recipe_)) {
+  if (!has_kernel(recipe_)) {
     fail("a fused group has operators that this Cleave does not fuse\n  upgrade Cleave, or fuse the original again");
   }
-  if (expression->norm) {
-    norm_ = NormKernel::make(*expression);
-  } else {
-    elementwise_ = std::make_unique<Compiled>(*std::move(expression));
+  if (std::optional<Expression> expression = layer_ || recipe_.ending == Recipe::Ending::kKeep ? std::nullopt : lower(recipe_)) {
+    if (expression->norm) {
+      norm_ = NormKernel::make(*expression);
+    } else {
+      elementwise_ = std::make_unique<Compiled>(*std::move(expression));
+    }
   }
   for (std::size_t operation = 0; operation < recipe_.operations.size(); ++operation) {
     operators_.push_back(find_operator(recipe_.operations[operation]));
-    for (const auto& [kind, index, literal] : recipe_.operations[operation].operands) {
-      if (kind == Kind::kTensor || kind == Kind::kResult) {
-        last_use_[index + (kind == Kind::kResult ? counts_[0] : 0)] = operation;
+    recipe_.operations[operation].for_each_operand([&](const Recipe::Operand& operand) {
+      if (operand.kind == Kind::kTensor || operand.kind == Kind::kResult) {
+        last_use_[operand.index + (operand.kind == Kind::kResult ? counts_[0] : 0)] = operation;
       }
-    }
+    });
   }
   for (const std::size_t output : recipe_.outputs) {
     last_use_[counts_[0] + output] = SIZE_MAX;
@@ -129,36 +153,94 @@ Tensors FusedKernel::operator()(Arguments arguments, const Machine& machine) con
     fail("a fused group has the wrong number of inputs\n  fuse the original model again");
   }
   if (at::autocast::is_autocast_enabled(c10::kCPU) || at::autocast::is_autocast_enabled(c10::kCUDA)) {
+    restore_layouts(arguments.tensors);
     return run_as_script(std::move(arguments));
   }
+  // Where all its inputs are contiguous in the original, so are the results of an operator that keeps layouts.
+  const auto is_contiguous_there = [](const at::Tensor& each) { return is_turned(each) || (each.defined() && each.is_contiguous()); };
+  const bool stays_turned = (elementwise_ || keeps_layouts(layer_)) && std::ranges::any_of(arguments.tensors, is_turned) &&
+                            std::ranges::all_of(arguments.tensors, is_contiguous_there) && std::ranges::all_of(arguments.tensors, is_bare);
+  if (!stays_turned && !chooses_layouts(layer_)) {
+    restore_layouts(arguments.tensors);
+  }
   std::optional<Tensors> outputs = run_fused(arguments, machine);
-  return outputs ? *std::move(outputs) : run_original(std::move(arguments));
+  if (!outputs && !stays_turned) {
+    restore_layouts(arguments.tensors);
+  }
+  Tensors results = outputs ? *std::move(outputs) : run_original(std::move(arguments));
+  for (at::Tensor& result : stays_turned ? std::span(results.data(), results.size()) : std::span<at::Tensor>()) {
+    turn_or_restore(result, recipe_.ending == Recipe::Ending::kPassOn);
+  }
+  return results;
 }
 
 std::optional<Tensors> FusedKernel::run_fused(Arguments& arguments, const Machine& machine) const {
-  if (!std::ranges::all_of(arguments.tensors, is_bare)) {
+  const Tensors& tensors = arguments.tensors;
+  if (!std::ranges::all_of(tensors, is_bare)) {
     return std::nullopt;
   }
-  if (norm_) {
-    return norm_->run(arguments, machine);
+  if (norm_ || elementwise_) {
+    if (!std::ranges::all_of(tensors, &at::Tensor::defined)) {
+      return std::nullopt;
+    }
+    return norm_ ? norm_->run(arguments, machine) : run_elementwise(*elementwise_, arguments, machine);
   }
-  return elementwise_ ? run_elementwise(*elementwise_, arguments, machine) : std::nullopt;
+  if (is_observed() || std::ranges::any_of(tensors, &at::Tensor::is_meta)) {
+    return std::nullopt;
+  }
+  if (recipe_.ending == Recipe::Ending::kKeep) {
+    return run_kept(arguments);
+  }
+  std::optional<Tensors> results = layer_ && machine.routines != nullptr ? layers::run_layer({recipe_, *layer_, arguments, machine}) : std::nullopt;
+  if (!results || results->size() == 1) {
+    return results;
+  }
+  Tensors outputs;
+  for (const std::size_t output : recipe_.outputs) {
+    outputs.push_back((*results)[output]);
+  }
+  return outputs;
+}
+
+std::optional<Tensors> FusedKernel::run_kept(const Arguments& arguments) const {
+  if (!std::ranges::all_of(arguments.tensors, &at::Tensor::defined)) {
+    return std::nullopt;
+  }
+  const std::shared_ptr<const Tensors> kept = derived_from({arguments.tensors.data(), arguments.tensors.size()}, {this}, [&] {
+    Arguments detached;  // A view of a weight would otherwise keep that weight, and so itself, alive.
+    for (const at::Tensor& weight : arguments.tensors) {
+      detached.tensors.push_back(weight.unsafeGetTensorImpl()->is_wrapped_number() ? weight : weight.tensor_data());
+    }
+    return run_original(std::move(detached));
+  });
+  return kept ? std::optional(*kept) : std::nullopt;
 }
 
 Tensors FusedKernel::run_original(Arguments arguments) const {
   Tensors& values = arguments.tensors;
+  const auto value_of = [&](const Recipe::Operand& operand) -> c10::IValue {
+    // clang-format off
+    switch (operand.kind) {
+      case Kind::kTensor: return values[operand.index].defined() ? values[operand.index] : c10::IValue();
+      case Kind::kResult: return values[counts_[0] + operand.index];
+      case Kind::kInt: return arguments.ints[operand.index];
+      case Kind::kFloat: return arguments.floats[operand.index];
+      default: return operand.literal;
+    }
+    // clang-format on
+  };
   torch::jit::Stack stack;
   for (std::size_t operation = 0; operation < recipe_.operations.size(); ++operation) {
-    for (const auto& [kind, index, literal] : recipe_.operations[operation].operands) {
-      // clang-format off
-      switch (kind) {
-        case Kind::kTensor: stack.emplace_back(values[index]); break;
-        case Kind::kResult: stack.emplace_back(values[counts_[0] + index]); break;
-        case Kind::kInt: stack.emplace_back(arguments.ints[index]); break;
-        case Kind::kFloat: stack.emplace_back(arguments.floats[index]); break;
-        case Kind::kLiteral: stack.push_back(literal); break;
+    for (const Recipe::Operand& operand : recipe_.operations[operation].operands) {
+      if (operand.kind != Kind::kList) {
+        stack.push_back(value_of(operand));
+        continue;
       }
-      // clang-format on
+      c10::impl::GenericList list(item_type(operators_[operation].schema(), stack.size()));
+      for (const Recipe::Operand& item : operand.items) {
+        list.push_back(value_of(item));
+      }
+      stack.emplace_back(std::move(list));
     }
     for (std::size_t value = 0; value < values.size(); ++value) {
       if (last_use_[value] == operation) {
@@ -171,7 +253,10 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
       stack[0] = stack[0].toTensor().clone();
     }
     operators_[operation].callBoxed(stack);
-    values.push_back(torch::jit::pop(stack).toTensor());
+    for (c10::IValue& result : stack) {
+      values.push_back(std::move(result).toTensor());
+    }
+    stack.clear();
   }
   Tensors outputs;
   for (const std::size_t output : recipe_.outputs) {
@@ -183,7 +268,7 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
 /// Runs the operators as a TorchScript graph. Under autocast it inserts casts of its own, so it has to see them.
 Tensors FusedKernel::run_as_script(Arguments arguments) const {
   std::call_once(scripted_,
-                 [&] { script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_), nullptr); });
+                 [&] { script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_, operators_), nullptr); });
   torch::jit::Stack stack(arguments.tensors.begin(), arguments.tensors.end());
   stack.insert(stack.end(), arguments.ints.begin(), arguments.ints.end());
   stack.insert(stack.end(), arguments.floats.begin(), arguments.floats.end());
@@ -195,14 +280,19 @@ Tensors FusedKernel::run_as_script(Arguments arguments) const {
   return outputs;
 }
 
-void register_fused_operators() {}
+bool has_kernel(const Recipe& recipe) {
+  if (recipe.ending == Recipe::Ending::kKeep) {
+    return recipe.count(Kind::kTensor) > 0 && recipe.count(Kind::kInt) + recipe.count(Kind::kFloat) == 0;
+  }
+  return layers::match_layer(recipe) || lower(recipe);
+}
 
-// The operators are registered as composite, so that autograd and other devices see the original operators.
-TORCH_LIBRARY_FRAGMENT(cleave, library) {
-  library.def("fused(str recipe, Tensor[] tensors, int[] ints, float[] floats) -> Tensor",
-              torch::CppFunction::makeFromBoxedFunction<&call_fused<false>>());
-  library.def("fused_many(str recipe, Tensor[] tensors, int[] ints, float[] floats) -> Tensor[]",
-              torch::CppFunction::makeFromBoxedFunction<&call_fused<true>>());
+bool takes_turned_images(const Recipe& recipe) {
+  if (const std::optional<layers::Layer> layer = layers::match_layer(recipe)) {
+    return chooses_layouts(layer) || keeps_layouts(layer);
+  }
+  const std::optional<Expression> expression = lower(recipe);
+  return expression && !expression->norm && recipe.ending != Recipe::Ending::kKeep;
 }
 
 }  // namespace cleave

@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "kernels/layers/layer.h"
 #include "kernels/norm.h"
 #include "kernels/recipe.h"
 
@@ -29,6 +30,7 @@ class FusedKernel {
   [[nodiscard]] Tensors run_original(Arguments arguments) const;
 
  private:
+  [[nodiscard]] std::optional<Tensors> run_kept(const Arguments& arguments) const;
   [[nodiscard]] Tensors run_as_script(Arguments arguments) const;
 
   Recipe recipe_;
@@ -37,11 +39,15 @@ class FusedKernel {
   std::vector<std::size_t> last_use_;  ///< For each input tensor and then each result, the last operation to read it.
   std::unique_ptr<Compiled> elementwise_;
   std::unique_ptr<NormKernel> norm_;
+  std::optional<layers::Layer> layer_;
   mutable std::once_flag scripted_;
   mutable std::shared_ptr<torch::jit::Function> script_;
 };
 
-/// Does nothing, but a call makes a static link keep the registration of `cleave::fused` and `cleave::fused_many`.
-void register_fused_operators();
+/// Whether a recipe is one that `FusedKernel` takes.
+bool has_kernel(const Recipe& recipe);
+
+/// Whether a group works on turned images as they are, and can pass its results on turned.
+bool takes_turned_images(const Recipe& recipe);
 
 }  // namespace cleave

@@ -12,6 +12,14 @@
 
 namespace cleave {
 
+TensorType type_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) {
+    return {c10::ScalarType::Undefined};
+  }
+  const Rank low = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? Rank::kNumber : Rank::kNoDimensions;
+  return {tensor.scalar_type(), tensor.dim() > 0 ? Rank::kDimensions : low};
+}
+
 bool can_hold_a_result(const at::Tensor& tensor) {
   // A tensor over the caller's own buffer is not resizable, and one that is copied on write has another context.
   return tensor.use_count() == 1 && tensor.is_cpu() && tensor.has_storage() && tensor.storage().use_count() == 1 &&

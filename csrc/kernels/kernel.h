@@ -16,7 +16,7 @@ using Tensors = c10::SmallVector<at::Tensor, 8>;
 
 /// The inputs of one call of a fused group.
 struct Arguments {
-  /// A tensor that nothing else refers to may be overwritten, and returned as an output.
+  /// A tensor that nothing else refers to may be overwritten, and returned as an output. None is an undefined one.
   Tensors tensors;
   c10::SmallVector<std::int64_t, 4> ints{};
   c10::SmallVector<double, 4> floats{};
@@ -24,6 +24,8 @@ struct Arguments {
 
 /// Fewer elements than this are not worth a second thread.
 inline constexpr std::int64_t kGrain = 16384;
+
+TensorType type_of(const at::Tensor& tensor);
 
 /// Whether a dense input can be reused as an output: nothing else refers to its memory, and it acts like a new tensor.
 bool can_hold_a_result(const at::Tensor& tensor);

@@ -11,13 +11,6 @@ using Op = Expression::Op;
 using Kind = Recipe::Operand::Kind;
 using Operands = std::span<const Recipe::Operand>;
 
-/// "aten::add_.Tensor" gives "add".
-std::string_view bare_name(std::string_view op) {
-  constexpr std::string_view kSpace = "aten::";
-  op = op.starts_with(kSpace) ? op.substr(kSpace.size(), op.find('.') - kSpace.size()) : "";
-  return op.substr(0, op.size() - (op.ends_with('_') ? 1 : 0));
-}
-
 bool is_none(const Recipe::Operand& operand) {
   return operand.kind == Kind::kLiteral && operand.literal.isNone();
 }
@@ -37,7 +30,7 @@ class Lowerer {
     for (const Recipe::Operation& operation : recipe.operations) {
       const bool has_out = operation.op.find("out", operation.op.find('.')) != std::string::npos;
       const std::size_t term =
-          has_out || operation.operands.empty() ? refuse() : lower(bare_name(operation.op), operation.operands);
+          has_out || operation.operands.empty() || operation.results > 1 ? refuse() : lower(operation.name(), operation.operands);
       if (is_in_place(operation.op) && lowers_) {
         const std::size_t target = value(operation.operands[0]);
         result_.terms[term].overwrites = target;
@@ -68,7 +61,7 @@ class Lowerer {
       return is_new ? result_.add({.op = Op::kTensor, .input = operand.index}) : found->second;
     }
     const std::optional<double> literal = literal_number(operand);
-    if (operand.kind == Kind::kLiteral && !literal) {
+    if (operand.kind == Kind::kList || (operand.kind == Kind::kLiteral && !literal)) {
       return refuse();
     }
     const bool is_int = operand.kind == Kind::kInt || operand.literal.isInt();
@@ -96,6 +89,7 @@ class Lowerer {
         {{"reciprocal", 1}, Op::kReciprocal}, {{"sqrt", 1}, Op::kSqrt}, {{"rsqrt", 1}, Op::kRsqrt},
         {{"exp", 1}, Op::kExp}, {{"log", 1}, Op::kLog}, {{"tanh", 1}, Op::kTanh}, {{"erf", 1}, Op::kErf},
         {{"sigmoid", 1}, Op::kSigmoid}, {{"relu", 1}, Op::kRelu}, {{"silu", 1}, Op::kSilu},
+        {{"hardswish", 1}, Op::kHardSwish}, {{"hardsigmoid", 1}, Op::kHardSigmoid},
         // clang-format on
     };
     const std::size_t count = operands.size();
@@ -108,6 +102,18 @@ class Lowerer {
     }
     if (name == "gelu" && count == 2 && (operands[1].literal == "none" || operands[1].literal == "tanh")) {
       return apply(operands[1].literal == "tanh" ? Op::kGeluTanh : Op::kGelu, operands.first(1));
+    }
+    if (name == "masked_fill" && count == 3 && is_tensor_operand(operands[0]) && !is_tensor_operand(operands[2])) {
+      const std::size_t filled = apply(Op::kWhere, std::array{operands[1], operands[2], operands[0]});
+      return lowers_ ? result_.add({Op::kCastLike, {filled, value(operands[0])}}) : filled;
+    }
+    if (name == "relu6" && count == 1) {
+      const std::array<Recipe::Operand, 2> limits{{{.literal = 0}, {.literal = 6}}};
+      return clamp(operands[0], limits[0], limits[1]);
+    }
+    if (name == "leaky_relu" && count == 2 && is_tensor_operand(operands[0]) && !is_tensor_operand(operands[1])) {
+      const std::size_t is_positive = apply(Op::kGt, std::array{operands[0], Recipe::Operand{.literal = 0}});
+      return result_.add({Op::kWhere, {is_positive, value(operands[0]), apply(Op::kMul, operands)}});
     }
     if (name == "pow" && count == 2) {
       return power(operands);
@@ -130,8 +136,8 @@ class Lowerer {
     if (!factor) {
       return refuse();
     }
-    return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, std::array{first, second})
-                       : apply(Op::kAddScaled, std::array{first, second, Recipe::Operand{.literal = sign * *factor}});
+    const std::array operands{first, second, Recipe::Operand{.literal = sign * *factor}};
+    return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, Operands(operands).first(2)) : apply(Op::kAddScaled, operands);
   }
 
   /// ATen has these exponents as special cases, which differ from `pow` at the infinities and in speed.

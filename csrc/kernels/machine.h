@@ -4,6 +4,10 @@
 
 namespace cleave {
 
+namespace layers {
+struct LayerRoutines;
+}
+
 /// A 2-D range of elements, as at::TensorIterator hands them out. `data` has a pointer for each stream of the code.
 /// `strides` has each stream's stride along a row, and then each stream's stride from row to row, all in bytes.
 struct Patch {
@@ -42,6 +46,9 @@ struct Machine {
   void (*measure)(c10::ScalarType dtype, const void* data, std::int64_t columns, std::int64_t rows, Moments* results);
 
   void (*normalise)(const Normalising& work);
+
+  /// Null for the portable machine, on which LibTorch's own layers are quicker.
+  const layers::LayerRoutines* routines;
 };
 
 /// The machines that this processor can run, from the portable one to the one with the widest vectors.

@@ -16,9 +16,14 @@ namespace {
 using Kind = Recipe::Operand::Kind;
 
 constexpr std::string_view kFormat = "1";
+/// The last line's first word, for each `Recipe::Ending`.
+constexpr std::array<std::string_view, 3> kEndings{"return", "pass", "keep"};
 
 std::string text_of(const Recipe::Operand& operand) {
   const c10::IValue& literal = operand.literal;
+  if (operand.kind == Kind::kList) {
+    return fmt::format("({})", fmt::join(c10::fmap(operand.items, text_of), ","));
+  }
   if (operand.kind != Kind::kLiteral) {
     return fmt::format("{}{}", static_cast<char>(operand.kind), operand.index);
   }
@@ -73,13 +78,16 @@ c10::IValue parse_literal(std::string_view word) {
   return integer_of(word);
 }
 
-/// Parses one operand. `operations` counts the earlier operations, whose results are all that it may refer to.
-Recipe::Operand operand_of(std::string_view word, std::size_t operations) {
+/// Parses one operand. `results` counts those of the earlier operations, which are all that it may refer to.
+Recipe::Operand operand_of(std::string_view word, std::size_t results) {
+  if (word.starts_with('(') && word.ends_with(')') && word.rfind('(') == 0) {
+    return {.kind = Kind::kList, .items = c10::fmap(pieces(word.substr(1, word.size() - 2), ','), [&](std::string_view item) { return operand_of(item, results); })};
+  }
   if (word.empty() || std::string_view("tifs").find(word[0]) == std::string_view::npos) {
     return {.literal = parse_literal(word)};
   }
   const Recipe::Operand operand{static_cast<Kind>(word[0]), static_cast<std::size_t>(integer_of(word.substr(1)))};
-  if (operand.index >= (operand.kind == Kind::kResult ? operations : UINT16_MAX)) {
+  if (operand.index >= (operand.kind == Kind::kResult ? results : UINT16_MAX)) {
     refuse(word);
   }
   return operand;
@@ -87,17 +95,34 @@ Recipe::Operand operand_of(std::string_view word, std::size_t operations) {
 
 }  // namespace
 
+std::string_view Recipe::Operation::name() const {
+  constexpr std::string_view kSpace = "aten::";
+  std::string_view bare = op;
+  bare = bare.starts_with(kSpace) ? bare.substr(kSpace.size(), bare.find('.') - kSpace.size()) : "";
+  return bare.substr(0, bare.size() - (bare.ends_with('_') ? 1 : 0));
+}
+
+void Recipe::Operation::for_each_operand(c10::function_ref<void(const Operand&)> visit) const {
+  for (const Operand& operand : operands) {
+    for (const Operand& each : operand.kind == Kind::kList ? std::span(operand.items) : std::span(&operand, 1)) {
+      visit(each);
+    }
+  }
+}
+
 std::string Recipe::text() const {
   std::string text(kFormat);
   for (const Operation& operation : operations) {
-    text += fmt::format(";{} {}", operation.op, fmt::join(c10::fmap(operation.operands, text_of), " "));
+    text += fmt::format(";{}{} {}", operation.op, operation.results > 1 ? fmt::format("*{}", operation.results) : "",
+                        fmt::join(c10::fmap(operation.operands, text_of), " "));
   }
-  return fmt::format("{};return s{}", text, fmt::join(outputs, " s"));
+  return fmt::format("{};{} s{}", text, kEndings.at(static_cast<std::size_t>(ending)), fmt::join(outputs, " s"));
 }
 
 Recipe Recipe::parse(std::string_view text) {
+  constexpr std::int64_t kMostResults = 8;
   const std::vector<std::string_view> lines = pieces(text, ';');
-  if (lines.size() < 3 || !lines.back().starts_with("return ")) {
+  if (lines.size() < 3) {
     refuse(text);
   }
   if (lines[0] != kFormat) {
@@ -105,23 +130,32 @@ Recipe Recipe::parse(std::string_view text) {
          lines[0].substr(0, 9), kFormat);
   }
   Recipe recipe;
+  std::size_t results = 0;
   for (const std::string_view line : std::span(lines).subspan(1)) {
     const std::vector<std::string_view> words = pieces(line, ' ');
     if (words.size() < 2) {
       refuse(line);
     }
-    Operation operation{std::string(words[0])};
-    for (const std::string_view word : std::span(words).subspan(1)) {
-      operation.operands.push_back(operand_of(word, recipe.operations.size()));
+    const std::size_t star = words[0].find('*');
+    const std::int64_t count = star == std::string_view::npos ? 1 : integer_of(words[0].substr(star + 1));
+    if (count < 1 || count > (recipe.operations.size() + 3 == lines.size() ? kMostResults : 1)) {
+      refuse(line);
     }
+    Operation operation{std::string(words[0].substr(0, star)), {}, static_cast<std::size_t>(count)};
+    for (const std::string_view word : std::span(words).subspan(1)) {
+      operation.operands.push_back(operand_of(word, results));
+    }
+    results += operation.results;
     recipe.operations.push_back(std::move(operation));
   }
+  const std::size_t ending = std::ranges::find(kEndings, recipe.operations.back().op) - kEndings.begin();
   for (const Operand& output : recipe.operations.back().operands) {
-    if (output.kind != Kind::kResult) {
+    if (output.kind != Kind::kResult || ending == kEndings.size()) {
       refuse(lines.back());
     }
     recipe.outputs.push_back(output.index);
   }
+  recipe.ending = static_cast<Ending>(ending);
   recipe.operations.pop_back();
   return recipe;
 }
@@ -129,9 +163,8 @@ Recipe Recipe::parse(std::string_view text) {
 std::size_t Recipe::count(Kind kind) const {
   std::size_t count = 0;
   for (const Operation& operation : operations) {
-    for (const Operand& operand : operation.operands) {
-      count = std::max(count, operand.kind == kind ? operand.index + 1 : 0);
-    }
+    operation.for_each_operand(
+        [&](const Operand& operand) { count = std::max(count, operand.kind == kind ? operand.index + 1 : 0); });
   }
   return count;
 }

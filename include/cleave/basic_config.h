@@ -29,8 +29,11 @@ struct BasicConfig {
   /// Fails, with the list of them, if any operators are supported only by the last device.
   bool require_full_support = false;
   std::string stage_prefix = "stage_";
-  /// Plans and runs each chain of small operators as one node. The split then loads only with Cleave's library.
+  /// Plans and runs each layer on the host, and each chain of small operators, as one node. The split then loads only
+  /// with Cleave's library.
   bool fuse = false;
+  /// With `fuse`: only chains and norm patterns, which round as the original does. No weight is packed.
+  bool fuse_exact = false;
   /// The requests of a pipeline that the devices must have room for at once.
   std::int64_t in_flight = 1;
   /// Plans again with more memory and with more operators, and lists in the plan what helped.

@@ -86,6 +86,7 @@ def plan(
     require_full_support: bool = False,
     stage_prefix: str = "stage_",
     fuse: bool = False,
+    fuse_exact: bool = False,
     in_flight: int = 1,
     advise: bool = False,
     bounds: Mapping[str, int] | None = None,
@@ -130,7 +131,8 @@ def plan(
         keep_together: Module paths, each of which stays on one device.
         require_full_support: Fails, with the list of them, if any operators are supported only by the last device.
         stage_prefix: What the stages' names start with.
-        fuse: Plans and runs each chain of small operators as one node. The split then loads only with Cleave.
+        fuse: Plans and runs each layer and each chain of small operators as one node. The split then needs Cleave.
+        fuse_exact: With `fuse`, fuses only chains and norm patterns. No weight is packed, and no sum reordered.
         in_flight: The requests of a pipeline that the devices must have room for at once.
         advise: Plans again with more memory and with more operators, so that `explain` can tell what would help.
         bounds: For a node or a module path: the most elements that its mask, `nonzero`, `unique` or NMS selects.

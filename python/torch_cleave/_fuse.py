@@ -20,9 +20,10 @@ def fuse(
     *,
     method: str = "forward",
     lone_ops: bool = False,
+    exact: bool = False,
     dynamic_shapes: object = None,
 ) -> torch.jit.ScriptModule:
-    """A drop-in whose chains of elementwise operators and norm patterns run as one kernel each on the host.
+    """A drop-in whose layers, chains of elementwise operators and norm patterns run as one kernel each on the host.
 
     It has its own weights. Its file loads only after `import torch_cleave`.
 
@@ -31,10 +32,12 @@ def fuse(
         example: The arguments of the method. Later calls may have other shapes.
         method: The method to fuse.
         lone_ops: Also wraps elementwise operators that have no neighbour to join.
+        exact: Fuses only chains and norm patterns. No weight is packed, and no sum reordered.
         dynamic_shapes: As for `plan`.
     """
     scripted = to_script(module, [(method, example)], dynamic_shapes)
-    return wrap(call_long("fuse", scripted._c, to_arguments(scripted, method, example), method, bool(lone_ops)))
+    arguments = to_arguments(scripted, method, example)
+    return wrap(call_long("fuse", scripted._c, arguments, method, bool(lone_ops), bool(exact)))
 
 
 def groups_of(module: torch.jit.ScriptModule) -> list[FusedGroup]:

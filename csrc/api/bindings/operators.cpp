@@ -80,9 +80,9 @@ void define_public(torch::Library& library) {
         return IValue(
             prune(to_module(module), outputs, inputs.value_or(Names()), reserved.value_or(Names()), method)._ivalue());
       });
-  library.def("fuse(Any module, Any example, str method='forward', bool lone_ops=False) -> Any",
-              [](const IValue& module, const IValue& example, const std::string& method, bool lone_ops) {
-                return IValue(fuse(to_module(module), to_inputs(example), {method, lone_ops})._ivalue());
+  library.def("fuse(Any module, Any example, str method='forward', bool lone_ops=False, bool exact=False) -> Any",
+              [](const IValue& module, const IValue& example, const std::string& method, bool lone_ops, bool exact) {
+                return IValue(fuse(to_module(module), to_inputs(example), {method, lone_ops, exact})._ivalue());
               });
 }
 

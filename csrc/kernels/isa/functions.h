@@ -134,6 +134,12 @@ C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu_tanh(at::vec::Vectorized<T> x) {
   return x / one_plus_exp(x * at::vec::fmadd(x * x, Vector(kLinear * 0.044715), Vector(kLinear)));
 }
 
+template <class T>
+C10_ALWAYS_INLINE at::vec::Vectorized<T> hard_sigmoid(at::vec::Vectorized<T> x) {
+  using Vector = at::vec::Vectorized<T>;
+  return at::vec::clamp(x + Vector(3), Vector(0), Vector(6)) * Vector(1.0 / 6);
+}
+
 /// Rounds to the nearest bfloat16, with ties to even.
 C10_ALWAYS_INLINE Floats round_to_bfloat16(Floats x) {
   const Floats is_nan = x.isnan();

@@ -4,6 +4,6 @@
 namespace cleave {
 
 extern const Machine kPortableMachine{"portable", CPU_CAPABILITY::run_patch, CPU_CAPABILITY::measure_rows,
-                                      CPU_CAPABILITY::normalise_rows};
+                                      CPU_CAPABILITY::normalise_rows, nullptr};
 
 }  // namespace cleave

@@ -11,44 +11,12 @@
 #include "kernels/group.h"
 #include "kernels/lowering.h"
 #include "support/interrupt.h"
+#include "kernels/registration.h"
 
 namespace cleave {
 namespace {
 
 using Kind = Recipe::Operand::Kind;
-
-/// The recipe, inputs and outputs of the fused operator that replaces a group.
-struct GroupCall {
-  Recipe recipe;
-  std::map<Kind, std::vector<jit::Value*>> inputs;
-  std::vector<jit::Value*> outputs;  ///< The results that are used outside the group, or not used at all.
-};
-
-GroupCall call_of(const std::vector<jit::Node*>& nodes) {
-  GroupCall call;
-  const auto operand = [&](jit::Value* value) -> Recipe::Operand {
-    if (const auto maker = std::ranges::find(nodes, value->node()); maker != nodes.end()) {
-      return {Kind::kResult, static_cast<std::size_t>(maker - nodes.begin())};
-    }
-    const bool is_int = value->type()->kind() == c10::TypeKind::IntType;
-    const Kind kind = is_tensor(value->type()) ? Kind::kTensor : is_int ? Kind::kInt : Kind::kFloat;
-    std::vector<jit::Value*>& known = call.inputs[kind];
-    const std::size_t index = std::ranges::find(known, value) - known.begin();
-    if (index == known.size()) {
-      known.push_back(value);
-    }
-    return {kind, index};
-  };
-  for (jit::Node* node : nodes) {
-    const auto is_inside = [&](const jit::Use& use) { return std::ranges::count(nodes, use.user) > 0; };
-    if (!node->hasUses() || !std::ranges::all_of(node->output()->uses(), is_inside)) {
-      call.recipe.outputs.push_back(call.recipe.operations.size());
-      call.outputs.push_back(node->output());
-    }
-    call.recipe.operations.push_back(operation_of(node, operand).value_or(Recipe::Operation()));
-  }
-  return call;
-}
 
 /// Replaces `nodes` with a fused operator. Returns that operator, or the ListUnpack after it if it has several outputs.
 jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
@@ -62,9 +30,11 @@ jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
   const auto list = [&](Kind kind, const c10::TypePtr& type) {
     return graph.insertNode(graph.createList(type, call.inputs[kind]))->output();
   };
+  const bool has_optionals = !std::ranges::all_of(call.inputs[Kind::kTensor], is_tensor, &jit::Value::type);
+  const c10::TypePtr tensor_type = has_optionals ? c10::TypePtr(c10::OptionalType::ofTensor()) : c10::TensorType::get();
   const bool many = call.outputs.size() > 1;
   jit::Value* result = graph.insert(c10::Symbol::fromQualString(many ? "cleave::fused_many" : "cleave::fused"),
-                                    {recipe, list(Kind::kTensor, c10::TensorType::get()),
+                                    {recipe, list(Kind::kTensor, tensor_type),
                                      list(Kind::kInt, c10::IntType::get()), list(Kind::kFloat, c10::FloatType::get())});
   result->node()->setSourceRange(nodes.back()->sourceRange());
   jit::Node* maker = many ? graph.insertNode(graph.createListUnpack(result, call.outputs.size())) : result->node();
@@ -86,11 +56,11 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
     saved += std::ranges::count(recipe.outputs, operation) == 0 ? bytes[operation] : 0;
     std::set<std::size_t> read;
-    for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
+    recipe.operations[operation].for_each_operand([&](const Recipe::Operand& operand) {
       if (operand.kind == Kind::kResult && read.insert(operand.index).second) {
         saved += bytes[operand.index];
       }
-    }
+    });
   }
   return saved;
 }
@@ -99,14 +69,14 @@ Bytes bytes_saved(const Recipe& recipe, const std::vector<Bytes>& bytes) {
 Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
   std::vector<std::size_t> last_use(recipe.operations.size());
   for (std::size_t operation = 0; operation < recipe.operations.size(); ++operation) {
-    for (const Recipe::Operand& operand : recipe.operations[operation].operands) {
+    recipe.operations[operation].for_each_operand([&](const Recipe::Operand& operand) {
       if (operand.kind == Kind::kResult) {
         last_use[operand.index] = operation;
       }
-    }
+    });
   }
   for (const std::size_t output : recipe.outputs) {
-    last_use[output] = SIZE_MAX;
+    last_use[std::min(output, last_use.size() - 1)] = SIZE_MAX;
   }
   Bytes live = 0;
   Bytes most = 0;
@@ -124,10 +94,10 @@ Bytes inner_bytes(const Recipe& recipe, const std::vector<Bytes>& bytes) {
 
 class Fuser {
  public:
-  Fuser(Analysis& analysis, const Groups& groups, const Model* sized)
-      : analysis_(analysis), sized_(sized), group_of_(analysis.graph.tasks.size(), -1) {
+  Fuser(Analysis& analysis, const std::vector<ChosenGroup>& groups, const Model* sized)
+      : analysis_(analysis), groups_(groups), sized_(sized), group_of_(analysis.graph.tasks.size(), -1) {
     for (std::size_t number = 0; number < groups.size(); ++number) {
-      for (const TaskId task : groups[number]) {
+      for (const TaskId task : groups[number].tasks) {
         group_of_[task] = static_cast<int>(number);
       }
     }
@@ -178,17 +148,19 @@ class Fuser {
   void fuse_group(const std::vector<TaskId>& tasks) {
     const std::vector<jit::Node*> nodes = c10::fmap(tasks, [&](TaskId task) { return analysis_.nodes[task]; });
     GroupCall call = call_of(nodes);
-    if (!lower(call.recipe)) {  // An edited plan may put two norms in a group.
+    const bool is_kept = groups_[group_of_[tasks.front()]].is_kept;
+    call.recipe.ending = is_kept ? Recipe::Ending::kKeep : Recipe::Ending::kReturn;
+    if (!has_kernel(call.recipe)) {  // A layer may have come out in pieces, and an edited plan may have anything.
       return;
     }
     const std::vector<Bytes> bytes = result_bytes(tasks);
     FusedGroup group{{},
                      c10::fmap(nodes, [&](const jit::Node* node) { return names_.extract(node).mapped(); }),
                      bytes_saved(call.recipe, bytes)};
-    group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) + "cleave::fused";
+    group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) + std::string(is_kept ? kKeptName : kFusedName);
     const int count = ++counts_[group.name];
     group.name += count > 1 ? fmt::format("#{}", count) : "";
-    result_.groups.push_back({group, tasks, inner_bytes(call.recipe, bytes)});
+    result_.groups.push_back({group, tasks, inner_bytes(call.recipe, bytes), call.recipe});
     for (const jit::Node* node : nodes) {
       result_.origins.erase(node);
     }
@@ -203,6 +175,7 @@ class Fuser {
   }
 
   Analysis& analysis_;
+  const std::vector<ChosenGroup>& groups_;
   const Model* sized_;
   IdVector<TaskId, int> group_of_;
   NodeNames names_;
@@ -212,7 +185,7 @@ class Fuser {
 
 }  // namespace
 
-AppliedGroups apply_groups(Analysis& analysis, const Groups& groups, const Model* sized) {
+AppliedGroups apply_groups(Analysis& analysis, const std::vector<ChosenGroup>& groups, const Model* sized) {
   register_fused_operators();
   return Fuser(analysis, groups, sized).run();
 }

@@ -81,18 +81,24 @@ class Grouper {
 
 }  // namespace
 
-Groups choose_groups(const TaskGraph& graph, const Members& members, bool lone_ops) {
+std::vector<ChosenGroup> choose_groups(const TaskGraph& graph, const Members& members, bool lone_ops) {
   const auto are_alike = [&](TaskId producer, TaskId task) {
     const std::optional<Member>& a = members[producer];
     const std::optional<Member>& b = members[task];
-    return a && b && a->pattern == b->pattern && a->constraint_class == b->constraint_class && a->shapes == b->shapes;
+    const auto is_kept = [](const Member& each) { return each.role == Member::Role::kKept; };
+    return a && b && is_kept(*a) == is_kept(*b) && a->pattern == b->pattern && a->constraint_class == b->constraint_class && a->shapes == b->shapes;
   };
-  Groups groups;
+  std::vector<ChosenGroup> groups;
   const auto choose_in = [&](const std::vector<TaskId>& block) {
     for (std::vector<TaskId>& tasks : Grouper(graph, block, kLimitsOfChoice).run(are_alike)) {
       const std::optional<Member>& first = members[tasks.front()];
-      if (tasks.size() > 1 || (lone_ops && first && !first->is_norm)) {
-        groups.push_back(std::move(tasks));
+      if (!first) {
+        continue;
+      }
+      const bool is_kept = first->role == Member::Role::kKept;
+      if (std::ranges::any_of(tasks, [&](TaskId task) { return members[task].value().is_worth_a_group; }) || (!is_kept && tasks.size() > 1) ||
+          (lone_ops && first->role == Member::Role::kElementwise)) {
+        groups.push_back({std::move(tasks), is_kept});
       }
     }
   };

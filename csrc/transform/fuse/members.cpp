@@ -4,31 +4,13 @@
 
 #include "ir/values.h"
 #include "kernels/lowering.h"
+#include "transform/fuse/kept.h"
+#include "transform/fuse/layers.h"
 
 namespace cleave {
 namespace {
 
-using Kind = Recipe::Operand::Kind;
-
-std::optional<c10::IValue> literal_of(const jit::Value* value) {
-  if (value->mustBeNone()) {
-    return c10::IValue();
-  }
-  if (is_argument_list(value->node())) {
-    std::vector<std::int64_t> items;
-    for (const jit::Value* item : value->node()->inputs()) {
-      const c10::IValue known = jit::toIValue(item).value_or(c10::IValue());
-      if (!known.isInt()) {
-        return std::nullopt;
-      }
-      items.push_back(known.toInt());
-    }
-    return items;
-  }
-  const c10::IValue known = jit::toIValue(value).value_or(c10::IValue());
-  const bool fits = known.isInt() || known.isDouble() || known.isBool() || known.isString() || known.isIntList();
-  return fits ? std::optional(known) : std::nullopt;
-}
+using Role = Member::Role;
 
 bool is_real(const TensorInfo& tensor) {
   return tensor.dtype == "float32" || tensor.dtype == "float64" || tensor.dtype == "bfloat16" ||
@@ -44,30 +26,30 @@ bool suits_the_kernels(const Signature& signature) {
          std::ranges::all_of(inputs, is_taken) && (is_real(outputs[0]) || std::ranges::any_of(inputs, is_real));
 }
 
-/// A group's results are new tensors, so it cannot hold a write or a view that anything could tell from a copy.
+/// A group's results are new tensors, so it cannot hold a write or a view that anything could tell from a copy. A batch
+/// norm's update of its statistics is no such write: a recipe has the norm's mode as a literal.
 bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
   if (effect.follows_base) {
     return false;
   }
   return effect.consumes || std::ranges::none_of(effect.operands, [&](const Operand& operand) {
-           return operand.is_written() || (operand.viewed && method.aliases.has_writers(operand.value()));
+           return operand.is_written_now() || (operand.viewed && method.aliases.has_writers(operand.value()));
          });
 }
 
-std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures) {
-  const Effect& effect = method.effects.of.at(node);
-  if (effect.kind != TaskKind::kCompute || effect.on_caller || !std::ranges::all_of(signatures, suits_the_kernels) ||
-      !has_no_visible_alias(method, effect)) {
+std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures, const Permit& permit) {
+  // `masked_fill` has strides of its own, and is only for the scores of attention. The others came with the layers.
+  constexpr std::array<std::string_view, 4> kOnlyWithLayers{"hardswish", "hardsigmoid", "relu6", "leaky_relu"};
+  const std::optional<Recipe::Operation> operation = as_operation_of_a_group(method, node);
+  if (!operation || !std::ranges::all_of(signatures, suits_the_kernels) || operation->name() == "masked_fill" ||
+      (!permit.may_pack && std::ranges::count(kOnlyWithLayers, operation->name()) > 0)) {
     return std::nullopt;
   }
-  const std::optional<Recipe::Operation> operation = operation_of(node, [](const jit::Value* value) {
-    return Recipe::Operand{is_tensor(value->type()) ? Kind::kTensor : Kind::kFloat};
-  });
-  const std::optional<Expression> expression = operation ? lower({{*operation}, {0}}) : std::nullopt;
+  const std::optional<Expression> expression = lower({{*operation}, {0}});
   if (!expression) {
     return std::nullopt;
   }
-  Member member{expression->norm.has_value()};
+  Member member{expression->norm ? Role::kNorm : Role::kElementwise};
   for (const auto& [inputs, outputs] : signatures) {
     member.shapes.insert(outputs[0].sizes);
   }
@@ -82,7 +64,7 @@ bool is_idle_cast_that_leaves(const Analysis& analysis, const Model& sized, cons
   const auto stays = [&](const jit::Use& use) {
     const auto user = analysis.task_of.find(use.user);
     const std::optional<Member> other = user == analysis.task_of.end() ? std::nullopt : members[user->second];
-    return other && !other->is_norm;
+    return other && other->role == Role::kElementwise;
   };
   const jit::use_list& uses = analysis.nodes[id]->output()->uses();
   return analysis.nodes[id]->kind() == aten::to && std::ranges::any_of(sized.signatures[id], is_idle) &&
@@ -134,7 +116,7 @@ bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Membe
   jit::Node* norm = analysis.nodes[id];
   const auto is_free = [&](const jit::Node* node) {
     const std::optional<Member>& member = members[analysis.task_of.at(node)];
-    return member && member->pattern == kNone<TaskId> && node->owningBlock() == norm->owningBlock();
+    return member && member->role == Role::kElementwise && member->pattern == kNone<TaskId> && node->owningBlock() == norm->owningBlock();
   };
   bool found = false;
   for (std::vector<jit::Node*> nodes : {nodes_before(analysis, sized, norm), nodes_after(norm)}) {
@@ -154,51 +136,48 @@ bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Membe
 
 }  // namespace
 
-std::optional<Recipe::Operation> operation_of(jit::Node* node,
-                                              const std::function<Recipe::Operand(jit::Value*)>& operand) {
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || node->outputs().size() != 1 || !is_tensor(node->output()->type())) {
+std::optional<Recipe::Operation> as_operation_of_a_group(const MethodAnalysis& method, jit::Node* node) {
+  const Effect& effect = method.effects.of.at(node);
+  if (effect.kind != TaskKind::kCompute || effect.on_caller || effect.draws || effect.side_effects || !has_no_visible_alias(method, effect)) {
     return std::nullopt;
   }
-  Recipe::Operation operation{c10::toString(schema->operator_name())};
-  for (jit::Value* input : node->inputs()) {
-    const c10::TypeKind kind = input->type()->kind();
-    if (const std::optional<c10::IValue> literal = literal_of(input)) {
-      operation.operands.push_back({.literal = *literal});
-    } else if (kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType ||
-               kind == c10::TypeKind::FloatType) {
-      operation.operands.push_back(operand(input));
-    } else {
-      return std::nullopt;
-    }
-  }
-  if (operation.op == "aten::to.prim_dtype") {  // TorchScript's own form, which the dispatcher lacks.
-    operation.op = "aten::to.dtype";
-    operation.operands.emplace_back();
-  }
-  return operation;
+  std::optional<Recipe::Operation> operation = operation_of(node);
+  // With a rate of dropout that is no literal, it could draw on another call.
+  const bool may_draw = operation && effect.random && std::ranges::count(operation->operands, Recipe::Operand::Kind::kFloat, &Recipe::Operand::kind) > 0;
+  return may_draw ? std::nullopt : operation;
 }
 
-Members find_members(const Analysis& analysis, const Model& sized) {
+bool is_on_the_way_to_an_error(const jit::Node* node) {
+  const auto raises = [](const jit::Node* each) { return each->kind() == prim::RaiseException; };
+  const auto nodes = node->owningBlock()->nodes();
+  return enclosing(node) != nullptr && nodes.rbegin() != nodes.rend() && raises(*nodes.rbegin());
+}
+
+Members find_members(const Analysis& analysis, const Model& sized, const Permits& permits) {
   Members members(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {
     for (jit::Node* node : method.effects.order) {
-      const TaskId id = analysis.task_of.at(node);
-      members[id] = sized.signatures[id].empty() ? std::nullopt : member_of(method, node, sized.signatures[id]);
+      if (const TaskId id = analysis.task_of.at(node); permits[id].may_fuse && !sized.signatures[id].empty()) {
+        members[id] = member_of(method, node, sized.signatures[id], permits[id]);
+      }
     }
+    mark_kept(analysis, method, sized, permits, members);
+    mark_layers(analysis, method, sized, permits, members);
   }
   for (const TaskId id : members.ids()) {
-    const std::optional<Member> member = members[id];
-    if (member && (member->is_norm ? !mark_pattern(analysis, sized, id, members)
-                                   : is_idle_cast_that_leaves(analysis, sized, members, id))) {
-      members[id].reset();
+    std::optional<Member>& member = members[id];
+    if (!member) {
+      continue;
+    }
+    member->constraint_class = permits[id].constraint_class;
+    if (member->role == Role::kNorm && !mark_pattern(analysis, sized, id, members)) {
+      member->is_worth_a_group = permits[id].may_pack && analysis.nodes[id]->kind() == aten::layer_norm;
+      member->pattern = id;
+    } else if (member->role == Role::kElementwise && is_idle_cast_that_leaves(analysis, sized, members, id)) {
+      member.reset();
     }
   }
   return members;
-}
-
-bool can_be_fused(const MethodAnalysis& method, jit::Node* node) {
-  return can_leave_the_host(method.effects, node) && member_of(method, node, {});
 }
 
 bool can_leave_the_host(const Effects& effects, const jit::Node* node) {

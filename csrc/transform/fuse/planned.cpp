@@ -6,40 +6,11 @@
 
 #include "support/fail.h"
 #include "transform/fuse/fuse.h"
+#include "transform/fuse/costs.h"
+#include "transform/fuse/kept.h"
 
 namespace cleave {
 namespace {
-
-/// Off the host, a group runs its original operators, and so takes their memory and their traffic.
-void add_unfused_costs(const TaskGraph& before, const std::vector<AppliedGroup>& groups, Rewritten& fused) {
-  IdVector<TaskId, Bytes> workspace(before.tasks.size());
-  IdVector<TaskId, Bytes> moved(before.tasks.size());
-  for (const Step& step : before.steps) {
-    moved[step.task] = std::max(moved[step.task], bytes_moved(before, step));
-    workspace[step.task] = std::max(workspace[step.task], step.workspace);
-  }
-  std::unordered_map<TaskId, Bytes> inner_bytes;  // By a group's first member.
-  for (const AppliedGroup& group : groups) {
-    inner_bytes[group.tasks.front()] = group.inner_bytes;
-  }
-  for (Step& step : fused.model.graph.steps) {
-    const std::vector<TaskId>& members = fused.origins[step.task];
-    if (members.empty() || !inner_bytes.contains(members.front())) {
-      continue;
-    }
-    Bytes most_workspace = 0;
-    Bytes traffic = 0;
-    std::uint32_t calls = 0;
-    for (const TaskId member : members) {
-      most_workspace = std::max(most_workspace, workspace[member]);
-      traffic += moved[member];
-      calls += moved[member] > 0 ? 1 : 0;
-    }
-    step.unfused_workspace = std::max<Bytes>(inner_bytes.at(members.front()) + most_workspace - step.workspace, 0);
-    step.unfused_traffic = std::max<Bytes>(traffic - bytes_moved(fused.model.graph, step), 0);
-    step.unfused_calls = std::max(calls, 1U) - 1;
-  }
-}
 
 /// Analyses and sizes the methods again, after `applied` has been fused into their graphs.
 Rewritten size_fused(Analysis& analysis, const AppliedGroups& applied, const Model& original,
@@ -58,7 +29,7 @@ Rewritten size_fused(Analysis& analysis, const AppliedGroups& applied, const Mod
     fused.origins[analysis.methods[i].entry] = {boundaries[i].first};
     fused.origins[analysis.methods[i].exit] = {boundaries[i].second};
   }
-  add_unfused_costs(original.graph, applied.groups, fused);
+  add_costs_of_groups(original, applied.groups, fused);
   return fused;
 }
 
@@ -69,13 +40,15 @@ AppliedGroups apply_recorded(Analysis& analysis, const std::vector<FusedGroup>& 
       group_of[node] = number;
     }
   }
-  Groups groups(recorded.size());
+  std::vector<ChosenGroup> groups = c10::fmap(recorded, [](const FusedGroup& each) { return ChosenGroup{{}, each.name.find(kKeptName) != std::string::npos}; });
   for (const MethodAnalysis& method : analysis.methods) {
+    const std::unordered_set<const jit::Node*> on_weights = nodes_on_weights(method, [](const jit::Node* /*node*/) { return true; });
     for (jit::Node* node : method.effects.order) {
       const TaskId task = analysis.task_of.at(node);
       const auto found = group_of.find(analysis.graph.tasks[task].name);
-      if (found != group_of.end() && can_be_fused(method, node)) {
-        groups[found->second].push_back(task);
+      if (found != group_of.end() && can_leave_the_host(method.effects, node) && as_operation_of_a_group(method, node) &&
+          (!groups[found->second].is_kept || on_weights.contains(node))) {
+        groups[found->second].tasks.push_back(task);
       }
     }
   }
@@ -97,24 +70,20 @@ AppliedGroups apply_recorded(Analysis& analysis, const std::vector<FusedGroup>& 
 
 }  // namespace
 
-PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples,
-                         const Labels& only_on_host) {
+PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples, const FusionScope& scope) {
   const IdVector<TaskId, std::size_t> classes = constraint_classes(request);
-  Members members = find_members(analysis, request.model);
+  Permits permits(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {
     for (const jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
-      std::optional<Member>& member = members[id];
-      const DeviceId device = only_on_host.size() == 0 ? DeviceId{} : only_on_host[id];
-      if (member && can_leave_the_host(method.effects, node) &&
-          (only_on_host.size() == 0 || request.devices[device].device == "cpu")) {
-        member->constraint_class = (classes[id] * kMostDevices) + index(device);
-      } else {
-        member.reset();
-      }
+      const bool is_placed = scope.devices.size() > 0;
+      const bool is_on_host = !is_placed || request.devices[scope.devices[id]].device == "cpu";
+      const std::size_t host = is_placed && is_on_host ? index(scope.devices[id]) + 1 : 0;
+      permits[id] = {can_leave_the_host(method.effects, node) && (is_on_host || !scope.only_on_host), scope.packs && is_on_host,
+                     ((scope.ignores_constraints ? 0 : classes[id]) * (kMostDevices + 1)) + host};
     }
   }
-  const Groups groups = choose_groups(analysis.graph, members, /*lone_ops=*/false);
+  const std::vector<ChosenGroup> groups = choose_groups(analysis.graph, find_members(analysis, request.model, permits), /*lone_ops=*/false);
   if (groups.empty()) {
     return request;
   }

@@ -6,46 +6,23 @@
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include <algorithm>
-#include <atomic>
-#include <map>
 #include <mutex>
 
 #include "ir/node_state.h"
 #include "ir/values.h"
-#include "transform/split/write_watch.h"
+#include "ir/write_watch.h"
+#include "support/shared_for.h"
 
 namespace cleave {
 namespace {
 
 namespace jit = torch::jit;
 
-std::atomic<std::uint64_t> invalidations = 0;
-
-/// The object that all who ask with the same key share, for as long as any of them keeps it.
-template <class T, class Key, class Make>
-std::shared_ptr<T> shared_for(const Key& key, const Make& make) {
-  static std::mutex mutex;
-  static std::map<Key, std::weak_ptr<T>> all;
-  static std::size_t sweep_at = 0;
-  const std::scoped_lock lock(mutex);
-  if (all.size() >= sweep_at) {
-    std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at = (2 * all.size()) + 64;
-  }
-  std::weak_ptr<T>& known = all[key];
-  std::shared_ptr<T> object = known.lock();
-  if (!object) {
-    known = object = make();
-  }
-  return object;
-}
-
 /// The cached copy of one storage on one device. It is refreshed when the source may have been written to.
 class Copy {
  public:
   Copy(const c10::Storage& source, c10::Device device)
-      : watch_(shared_for<WriteWatch>(source.unsafeGetStorageImpl(),
-                                      [&] { return std::make_shared<WriteWatch>(source); })),
+      : watch_(WriteWatch::of(source)),
         device_(device) {}
 
   [[nodiscard]] bool is_of(const at::Tensor& tensor) const { return watch_->is_of(tensor); }
@@ -54,8 +31,7 @@ class Copy {
     const std::scoped_lock lock(mutex_);
     const c10::InferenceMode lasting(false);  // The copy outlives this call's mode.
     const std::optional<std::uint64_t> generation = watch_->generation(tensor);
-    const bool is_current = generation && generation == generation_ && invalidations_ == invalidations;
-    const std::uint64_t invalidations_before = invalidations;
+    const bool is_current = generation && generation == generation_;
     at::Tensor view = StorageMover([&](const at::Tensor& source) {
       if (!generation && bytes_.defined() && bytes_.numel() == source.numel()) {
         bytes_.copy_(source);  // In place, as this call may already hold a view of the copy.
@@ -66,7 +42,6 @@ class Copy {
       return bytes_;
     })(tensor);
     generation_ = generation;
-    invalidations_ = invalidations_before;
     return view;
   }
 
@@ -76,7 +51,6 @@ class Copy {
   std::mutex mutex_;
   at::Tensor bytes_;
   std::optional<std::uint64_t> generation_;
-  std::uint64_t invalidations_ = 0;
 };
 
 std::shared_ptr<Copy> shared_copy(const c10::Storage& source, c10::Device device) {
@@ -141,7 +115,7 @@ jit::Value* emit_cached_weight(jit::Value* weights, c10::Device device) {
 }
 
 void invalidate() {
-  ++invalidations;
+  WriteWatch::note_unseen_writes();
 }
 
 }  // namespace cleave

@@ -1,13 +1,18 @@
-#include "transform/split/write_watch.h"
+#include "ir/write_watch.h"
 
 #include <c10/core/impl/COW.h>
 
 #include <algorithm>
+#include <atomic>
+
+#include "support/shared_for.h"
 
 namespace cleave {
 namespace {
 
 namespace cow = c10::impl::cow;
+
+std::atomic<std::uint64_t> unseen_writes = 0;
 
 std::int64_t version_of(c10::TensorImpl& tensor) {
   return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
@@ -19,6 +24,14 @@ WriteWatch::~WriteWatch() {
   if (const auto storage = storage_.lock(); storage && cow::is_cow_data_ptr(storage->data_ptr())) {
     storage->mutable_data();  // Ends copy-on-write.
   }
+}
+
+std::shared_ptr<WriteWatch> WriteWatch::of(const c10::Storage& storage) {
+  return shared_for<WriteWatch>(storage.unsafeGetStorageImpl(), [&] { return std::make_shared<WriteWatch>(storage); });
+}
+
+void WriteWatch::note_unseen_writes() {
+  ++unseen_writes;
 }
 
 /// Records the version of each known tensor on the storage. Returns whether any has changed, or has been freed.
@@ -43,15 +56,28 @@ std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
   if (update_versions(tensor) || !cow::is_cow_data_ptr(storage.data_ptr())) {
     ++generation_;
   }
+  return mark(storage, viewers_.size());
+}
+
+std::optional<std::uint64_t> WriteWatch::generation_of_mark(const c10::Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  if (cow::is_cow_data_ptr(storage.data_ptr())) {
+    return generation_ + unseen_writes;
+  }
+  ++generation_;
+  return mark(storage, 1);
+}
+
+std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::size_t known_tensors) {
   // `numpy()` forbids resizing, and its array keeps a tensor of its own on the storage.
-  const bool may_be_exported = !storage.resizable() && storage.use_count() > viewers_.size();
+  const bool may_be_exported = !storage.resizable() && storage.use_count() > known_tensors;
   if (may_be_exported) {
     ++generation_;
     return std::nullopt;
   }
   const bool is_marked =
       cow::is_cow_data_ptr(storage.data_ptr()) || cow::lazy_clone_storage(*storage.unsafeGetStorageImpl());
-  return is_marked ? std::optional(generation_) : std::nullopt;
+  return is_marked ? std::optional(generation_ + unseen_writes) : std::nullopt;
 }
 
 }  // namespace cleave

@@ -19,6 +19,14 @@ class WriteWatch : Immovable {
   explicit WriteWatch(const c10::Storage& storage) : storage_(storage.getWeakStorageImpl()) {}
   ~WriteWatch();
 
+  /// The storage's one watch. A second would put the mark back on, and so hide a write from the first.
+  static std::shared_ptr<WriteWatch> of(const c10::Storage& storage);
+
+  /// Changes the generation of every storage, after writes through pointers that were taken before the mark.
+  static void note_unseen_writes();
+
+  [[nodiscard]] bool has_lost_its_storage() const { return storage_.expired(); }
+
   [[nodiscard]] bool is_of(const at::Tensor& tensor) const {
     return storage_._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl();
   }
@@ -26,6 +34,9 @@ class WriteWatch : Immovable {
   /// A number that changes whenever the storage of `tensor` may have been written to. Nothing if writes cannot be
   /// detected, as in memory that NumPy shares.
   std::optional<std::uint64_t> generation(const at::Tensor& tensor);
+
+  /// The same by the mark alone, for a caller that compares versions itself. It keeps no reference to a tensor.
+  std::optional<std::uint64_t> generation_of_mark(const c10::Storage& storage);
 
  private:
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
@@ -37,6 +48,7 @@ class WriteWatch : Immovable {
   };
 
   bool update_versions(const at::Tensor& tensor);
+  std::optional<std::uint64_t> mark(const c10::Storage& storage, std::size_t known_tensors);
 
   c10::weak_intrusive_ptr<c10::StorageImpl> storage_;
   std::mutex mutex_;

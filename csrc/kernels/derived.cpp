@@ -1,0 +1,107 @@
+#include "kernels/derived.h"
+
+#include <ATen/core/grad_mode.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "ir/write_watch.h"
+
+namespace cleave {
+namespace {
+
+/// A weight as it was when something was derived from it.
+struct Stamp {
+  std::shared_ptr<WriteWatch> watch;
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  std::int64_t offset;
+  c10::ScalarType dtype;
+  std::int64_t version = 0;
+  std::uint64_t generation = 0;
+
+  [[nodiscard]] bool is_of(const at::Tensor& weight) const {
+    return watch->is_of(weight) && weight.sizes() == sizes && weight.strides() == strides &&
+           weight.storage_offset() == offset && weight.scalar_type() == dtype;
+  }
+};
+
+std::int64_t version_in(const at::Tensor& weight) {
+  return weight.is_inference() ? 0 : weight._version();
+}
+
+struct Derived {
+  DerivedKey key;
+  std::vector<Stamp> stamps;
+  c10::ScalarType default_dtype;
+  std::shared_ptr<const Tensors> value;
+};
+
+/// All that was derived from one weight. It hangs on the weight's TensorImpl, and so is freed with the model.
+struct DerivedValues final : c10::BackendMeta {
+  /// An alias, as in a `state_dict`, does not keep the values alive.
+  [[nodiscard]] c10::intrusive_ptr<c10::BackendMeta> clone(const c10::intrusive_ptr<c10::BackendMeta>& /*self*/) const override {
+    return {};
+  }
+
+  std::mutex mutex;
+  std::vector<Derived> all;
+};
+
+/// Null if another library has hung something of its own on the weight.
+DerivedValues* values_on(const at::Tensor& weight) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  c10::TensorImpl& tensor = *weight.unsafeGetTensorImpl();
+  if (tensor.get_backend_meta() == nullptr) {
+    tensor.set_backend_meta(c10::make_intrusive<DerivedValues>());
+  }
+  return dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
+}
+
+bool is_current(const Stamp& stamp, const at::Tensor& weight) {
+  return stamp.version == version_in(weight) && stamp.watch->generation_of_mark(weight.storage()) == stamp.generation;
+}
+
+}  // namespace
+
+std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key, c10::function_ref<Tensors()> make) {
+  DerivedValues* const values = values_on(weights.front());
+  if (values == nullptr) {
+    return nullptr;
+  }
+  const std::scoped_lock lock(values->mutex);
+  const c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
+  const auto known = std::ranges::find_if(values->all, [&](const Derived& each) {
+    return each.key == key && std::ranges::equal(each.stamps, weights, &Stamp::is_of);
+  });
+  if (known != values->all.end()) {
+    if (known->default_dtype == default_dtype && std::ranges::equal(known->stamps, weights, is_current)) {
+      return known->value;
+    }
+    values->all.erase(known);
+  }
+  std::erase_if(values->all, [&](const Derived& each) {
+    return !each.stamps.front().is_of(weights.front()) ||
+           std::ranges::any_of(each.stamps, [](const Stamp& stamp) { return stamp.watch->has_lost_its_storage(); });
+  });
+
+  Derived derived{key, {}, default_dtype, nullptr};
+  for (const at::Tensor& weight : weights) {
+    const std::shared_ptr<WriteWatch> watch = WriteWatch::of(weight.storage());
+    const std::optional<std::uint64_t> generation = watch->generation_of_mark(weight.storage());
+    if (!generation) {
+      return nullptr;
+    }
+    derived.stamps.push_back({watch, c10::DimVector(weight.sizes()), c10::DimVector(weight.strides()), weight.storage_offset(),
+                              weight.scalar_type(), version_in(weight), *generation});
+  }
+  const c10::InferenceMode lasting(false);  // The value outlives this call's mode.
+  const at::NoGradGuard no_gradients;
+  derived.value = std::make_shared<Tensors>(make());
+  return values->all.emplace_back(std::move(derived)).value;
+}
+
+}  // namespace cleave

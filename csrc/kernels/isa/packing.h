@@ -1,0 +1,94 @@
+#pragma once
+
+#include "kernels/isa/products.h"
+
+namespace cleave::CPU_CAPABILITY {
+
+/// Packs 16 terms of 16 columns whose terms are adjacent.
+template <class Stored>
+C10_ALWAYS_INLINE void pack_square(const Stored* from, std::int64_t column_stride, float* to, std::int64_t width) {
+  constexpr int kSide = kColumnPadding;
+  alignas(64) std::array<float, kSide * kSide> square;
+  for (int column = 0; column < kSide; ++column) {
+    __builtin_prefetch(from + (column * column_stride) + (8 * kSide));
+    unrolled<kSide / kLanes>([&](auto v) { load_as_floats(from + (column * column_stride) + (v * kLanes)).store(&square[(column * kSide) + (v * kLanes)]); });
+  }
+  at::vec::transpose_mxn<float, kSide, kSide>(square.data(), kSide, to, width);
+}
+
+template <class Stored>
+[[gnu::flatten]] void pack_from(const Matrix& matrix, float* panels) {
+  constexpr std::int64_t kSide = kColumnPadding;
+  const auto pack_part = [&](std::int64_t term, std::int64_t column) {
+    const std::int64_t first = column / kPanelWidth * kPanelWidth;
+    const std::int64_t width = width_of_panel(matrix.columns - first);
+    const Stored* from = static_cast<const Stored*>(matrix.data) + (term * matrix.depth_stride) + (column * matrix.column_stride);
+    float* to = panels + (first * matrix.depth) + (term * width) + (column - first);
+    const std::int64_t terms = std::min(kSide, matrix.depth - term);
+    const std::int64_t columns = std::min(kSide, matrix.columns - column);
+    if (columns == kSide && terms == kSide && matrix.depth_stride == 1) {
+      pack_square(from, matrix.column_stride, to, width);
+      return;
+    }
+    for (std::int64_t i = 0; i < terms; ++i, from += matrix.depth_stride, to += width) {
+      if (columns == kSide && matrix.column_stride == 1) {
+        unrolled<kSide / kLanes>([&](auto v) { load_as_floats(from + (v * kLanes)).store(to + (v * kLanes)); });
+        continue;
+      }
+      unrolled<kSide / kLanes>([&](auto v) { Floats(0).store(to + (v * kLanes)); });
+      for (std::int64_t j = 0; j < columns; ++j) {
+        to[j] = static_cast<float>(from[j * matrix.column_stride]);
+      }
+    }
+  };
+  // The inner loop follows the source's memory.
+  const bool by_terms = matrix.depth_stride < matrix.column_stride;
+  for (std::int64_t outer = 0; outer < (by_terms ? matrix.columns : matrix.depth); outer += kSide) {
+    for (std::int64_t inner = 0; inner < (by_terms ? matrix.depth : matrix.columns); inner += kSide) {
+      pack_part(by_terms ? inner : outer, by_terms ? outer : inner);
+    }
+  }
+}
+
+inline void pack(const Matrix& matrix, float* panels) {
+  if (matrix.dtype == c10::kFloat) {
+    pack_from<float>(matrix, panels);
+  } else {
+    pack_from<c10::BFloat16>(matrix, panels);
+  }
+}
+
+template <class Stored>
+[[gnu::flatten]] void copy_rows_from(const Matrix matrix, float* rows) {
+  constexpr std::int64_t kSide = kColumnPadding;
+  const auto* const from = static_cast<const Stored*>(matrix.data);
+  const auto copy_one = [&](std::int64_t row, std::int64_t column) {
+    rows[(row * matrix.columns) + column] = static_cast<float>(from[(row * matrix.depth_stride) + (column * matrix.column_stride)]);
+  };
+  std::int64_t column = 0;
+  if (matrix.column_stride == 1) {
+    for (std::int64_t row = 0; row < matrix.depth; ++row) {
+      for (column = 0; column + kLanes <= matrix.columns; column += kLanes) {
+        load_as_floats(from + (row * matrix.depth_stride) + column).store(rows + (row * matrix.columns) + column);
+      }
+    }
+  } else if (matrix.depth_stride == 1 && matrix.depth >= kSide) {
+    for (; column + kSide <= matrix.columns; column += kSide) {
+      for (std::int64_t next = 0; next < matrix.depth; next += kSide) {
+        const std::int64_t row = std::min(next, matrix.depth - kSide);  // The last square overlaps the one before.
+        pack_square(from + row + (column * matrix.column_stride), matrix.column_stride, rows + (row * matrix.columns) + column, matrix.columns);
+      }
+    }
+  }
+  for (; column < matrix.columns; ++column) {
+    for (std::int64_t row = 0; row < matrix.depth; ++row) {
+      copy_one(row, column);
+    }
+  }
+}
+
+inline void copy_rows(const Matrix& matrix, float* rows) {
+  (matrix.dtype == c10::kFloat ? copy_rows_from<float> : copy_rows_from<c10::BFloat16>)(matrix, rows);
+}
+
+}  // namespace cleave::CPU_CAPABILITY

@@ -1,0 +1,139 @@
+// 2-D convolutions, on images whose channels are adjacent in memory.
+
+#include <algorithm>
+
+#include "kernels/derived.h"
+#include "kernels/layers/convolution.h"
+#include "kernels/layers/images.h"
+#include "kernels/layers/matrices.h"
+#include "kernels/layouts.h"
+
+namespace cleave::layers {
+namespace {
+
+bool is_depthwise(const Convolution& convolution, c10::IntArrayRef weight_sizes) {
+  return convolution.groups > 1 && convolution.groups == weight_sizes[0] && weight_sizes[1] == 1 && weight_sizes[3] <= kWidestDepthwiseWindow;
+}
+
+/// One matrix for each group, with a term for each of the window's lines, columns and channels.
+at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const LayerRoutines& routines) {
+  const at::Tensor matrices = weight.permute({0, 2, 3, 1}).reshape({groups, weight.size(0) / groups, -1});
+  const std::int64_t size = packed_size(matrices.size(2), matrices.size(1));
+  at::Tensor packed = allocate_packed(groups * size);
+  for (std::int64_t group = 0; group < groups; ++group) {
+    routines.pack(matrix_in(matrices, /*transposed=*/true, group * matrices.stride(0)), packed.mutable_data_ptr<float>() + (group * size));
+  }
+  return packed;
+}
+
+/// Each pixel's window as a row of a product, read where it lies. `input` has the padding as its border.
+LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::int64_t images) {
+  const Window& window = convolution.window;
+  const std::int64_t channels = input.channels / convolution.groups;
+  LeftSide left{input.data, {images, window.result[0], window.result[1]},
+                {input.image_stride, window.stride[0] * input.line_stride, window.stride[1] * input.pixel_stride}, {}, channels};
+  const std::int64_t step = window.dilation[1] * input.pixel_stride;
+  const std::int64_t together = step == channels ? window.size[1] : 1;
+  for (std::int64_t y = 0; y < window.size[0]; ++y) {
+    for (std::int64_t x = 0; x < window.size[1]; x += together) {
+      add_stretch(left.stretches, (y * window.dilation[0] * input.line_stride) + (x * step), together * channels);
+    }
+  }
+  return left;
+}
+
+void convolve(at::Tensor input, const at::Tensor& weight, const Convolution& convolution, const at::Tensor& result, const Epilogue& epilogue, const LayerRoutines& routines) {
+  const Window& window = convolution.window;
+  constexpr std::int64_t kDepthwiseForm = -1;  // The form of `pack_windows` is the number of groups.
+  constexpr std::int64_t kWinogradForm = 0;
+  const auto packed_as = [&](std::int64_t form, const auto& pack) {
+    return derived_from({&weight, 1}, {&routines, form}, [&] { return Tensors{pack()}; });
+  };
+  const auto kept_or_new = [&](std::int64_t form, const auto& pack) {
+    const std::shared_ptr<const Tensors> packed = packed_as(form, pack);
+    return packed ? packed->front() : pack();
+  };
+
+  if (is_depthwise(convolution, weight.sizes())) {
+    const at::Tensor taps = kept_or_new(kDepthwiseForm, [&] { return weight.permute({2, 3, 0, 1}).to(c10::kFloat, false, /*copy=*/true, c10::MemoryFormat::Contiguous); });
+    const Pixels pixels = pixels_of(input, routines);
+    by_lines(result, 4.0 * static_cast<double>(window.size[0] * window.size[1]), [&](Lines lines, const Block& block) {
+      epilogue.run(block, [&](const Store& store) { routines.convolve_depthwise(pixels, window, taps.const_data_ptr<float>(), lines, store); });
+    });
+    return;
+  }
+  if (const std::int64_t side = winograd_side(weight.sizes(), window, convolution.groups); side > 0) {
+    // Transforming the weights takes longer than a call, so it pays only if they can be kept.
+    if (const auto packed = packed_as(kWinogradForm, [&] { return pack_for_winograd(weight, side, routines); })) {
+      convolve_by_winograd(pixels_of(input, routines), window, side, packed->front().template const_data_ptr<float>(), result.sizes(), epilogue, routines);
+      return;
+    }
+  }
+
+  const std::int64_t depth = weight.numel() / weight.size(0);
+  RightSide right{{weight.const_data_ptr(), weight.scalar_type(), depth, weight.size(0) / convolution.groups, weight.stride(1), weight.stride(0)}, nullptr, convolution.groups};
+  const bool is_one_matrix = convolution.groups == 1 && depth == weight.size(1);
+  at::Tensor packed;
+  if (!is_one_matrix || result.numel() / result.size(1) > kFewRows) {
+    packed = kept_or_new(convolution.groups, [&] { return pack_windows(weight, convolution.groups, routines); });
+    right.panels = packed.const_data_ptr<float>();
+  }
+  multiply(windows_in(pixels_of(input, routines, window.padding), convolution, result.size(0)), right, epilogue, routines);
+}
+
+}  // namespace
+
+std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes, c10::IntArrayRef weight_sizes) {
+  const bool is_general = operands.name() != "conv2d";
+  const auto stride = operands.pair(3);
+  const auto padding = operands.pair(4);
+  const auto dilation = operands.pair(5);
+  const auto groups = static_cast<std::int64_t>(operands.number(is_general ? 8 : 6).value_or(0));
+  if (input_sizes.size() != 4 || weight_sizes.size() != 4 || !stride || !padding || !dilation || groups < 1 ||
+      input_sizes[1] != weight_sizes[1] * groups || weight_sizes[0] % groups != 0 || (is_general && operands.number(6) != 0)) {
+    return std::nullopt;
+  }
+  Window window{{weight_sizes[2], weight_sizes[3]}, *stride, *padding, *dilation};
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    const std::int64_t spare = input_sizes[2 + axis] + (2 * window.padding.at(axis)) - (window.dilation.at(axis) * (window.size.at(axis) - 1)) - 1;
+    if (window.stride.at(axis) < 1 || window.dilation.at(axis) < 1 || window.padding.at(axis) < 0 || spare < 0) {
+      return std::nullopt;
+    }
+    window.result.at(axis) = (spare / window.stride.at(axis)) + 1;
+  }
+  return Convolution{window, groups};
+}
+
+std::int64_t packed_size(const Convolution& convolution, c10::IntArrayRef weight_sizes) {
+  const std::int64_t taps = weight_sizes[2] * weight_sizes[3];
+  if (is_depthwise(convolution, weight_sizes)) {
+    return weight_sizes[0] * taps;
+  }
+  const std::int64_t side = winograd_side(weight_sizes, convolution.window, convolution.groups);
+  return convolution.groups * (side > 0 ? (side + 2) * (side + 2) : taps) * packed_size(weight_sizes[1], weight_sizes[0] / convolution.groups);
+}
+
+std::optional<Tensors> run_convolution(const LayerCall& call) {
+  const Operands operands = call.operands(0);
+  const at::Tensor& input = operands.tensor(0);
+  const at::Tensor& weight = operands.tensor(1);
+  if (!suits_layers(input) || !suits_layers(weight) || input.scalar_type() != weight.scalar_type()) {
+    return std::nullopt;
+  }
+  const std::optional<Convolution> convolution = convolution_of(operands, input.sizes(), weight.sizes());
+  if (!convolution || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
+    return std::nullopt;
+  }
+  constexpr c10::MemoryFormat kLast = c10::MemoryFormat::ChannelsLast;
+  const c10::MemoryFormat format = weight.suggest_memory_format() == kLast ? kLast : original_format(input);
+  const std::array sizes{input.size(0), weight.size(0), convolution->window.result[0], convolution->window.result[1]};
+  at::Tensor result;
+  std::optional<Epilogue> epilogue = call.into_images(sizes, input.scalar_type(), format, result);
+  if (!epilogue || !call.add_bias_and_norm(operands.tensor(2), result, 1, *epilogue)) {
+    return std::nullopt;
+  }
+  convolve(input, weight, *convolution, result, *epilogue, call.routines());
+  return Tensors{std::move(result)};
+}
+
+}  // namespace cleave::layers

@@ -1,0 +1,136 @@
+#include "kernels/layers/layer.h"
+
+#include <c10/util/strides.h>
+
+#include <numeric>
+
+#include "kernels/layouts.h"
+
+namespace cleave::layers {
+
+bool Operands::is_none(std::size_t at) const {
+  const Recipe::Operand& operand = operation_.operands.at(at);
+  return operand.kind == Recipe::Operand::Kind::kTensor ? !tensor(at).defined()
+                                                        : operand.kind == Recipe::Operand::Kind::kLiteral && operand.literal.isNone();
+}
+
+const at::Tensor& Operands::tensor_of(const Recipe::Operand& operand) const {
+  static const at::Tensor kUndefined;
+  return operand.kind == Recipe::Operand::Kind::kTensor ? arguments_.tensors[operand.index] : kUndefined;
+}
+
+Tensors Operands::tensors(std::size_t at) const {
+  Tensors all;
+  for (const Recipe::Operand& item : operation_.operands.at(at).items) {
+    all.push_back(tensor_of(item));
+  }
+  return all;
+}
+
+std::optional<double> Operands::number_of(const Recipe::Operand& operand) const {
+  using Kind = Recipe::Operand::Kind;
+  if (operand.kind == Kind::kInt) {
+    return arguments_.ints[operand.index];
+  }
+  if (operand.kind == Kind::kFloat) {
+    return arguments_.floats[operand.index];
+  }
+  if (const at::Tensor& tensor = tensor_of(operand); tensor.defined() && tensor.dim() == 0 && tensor.is_floating_point()) {
+    return tensor.item<double>();
+  }
+  return operand.literal.isScalar() ? std::optional(operand.literal.toScalar().toDouble()) : std::nullopt;
+}
+
+c10::DimVector Operands::integers(std::size_t at) const {
+  const Recipe::Operand& operand = operation_.operands.at(at);
+  if (operand.literal.isIntList()) {
+    return operand.literal.toDimVector();
+  }
+  c10::DimVector all;
+  for (const Recipe::Operand& item : operand.items) {
+    all.push_back(static_cast<std::int64_t>(number_of(item).value_or(0)));
+  }
+  return all;
+}
+
+std::optional<std::array<std::int64_t, 2>> Operands::pair(std::size_t at) const {
+  const c10::DimVector all = integers(at);
+  return all.size() == 1 || all.size() == 2 ? std::optional(std::array{all.front(), all.back()}) : std::nullopt;
+}
+
+std::optional<Epilogue> LayerCall::into_rows(c10::IntArrayRef sizes, c10::ScalarType dtype, at::Tensor& result) const {
+  const c10::DimVector order = natural_order(std::ssize(sizes));
+  result = allocate(sizes, c10::contiguous_strides(sizes), dtype, c10::kCPU);
+  return Epilogue::make(*layer.chain, arguments, {sizes, dtype, order, order}, result, machine);
+}
+
+std::optional<Epilogue> LayerCall::into_images(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::MemoryFormat format, at::Tensor& result) const {
+  constexpr std::array<std::int64_t, 4> kChannelsLast{0, 2, 3, 1};
+  constexpr std::array<std::int64_t, 4> kChannelsFirst{0, 1, 2, 3};
+  const bool is_last = format == c10::MemoryFormat::ChannelsLast;
+  const bool turns = !is_last && recipe.ending == Recipe::Ending::kPassOn && sizes[1] > 1 && sizes[2] * sizes[3] > 1;
+  const c10::DimVector last_strides{sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+  result = allocate(sizes, is_last || turns ? last_strides : c10::contiguous_strides(sizes), dtype, c10::kCPU);
+  set_turned(result, turns);
+  return Epilogue::make(*layer.chain, arguments, {sizes, dtype, kChannelsLast, is_last ? kChannelsLast : kChannelsFirst}, result, machine);
+}
+
+bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim, Epilogue& epilogue) const {
+  const std::int64_t channels = result.size(channel_dim);
+  if (!is_vector_or_none(bias, channels, result.scalar_type())) {
+    return false;
+  }
+  const Operands norm = operands(layer.head - 1);
+  if (norm.name() != "batch_norm") {
+    epilogue.scale_and_shift({}, bias);
+    return true;
+  }
+  const std::array<at::Tensor, 4> vectors{norm.tensor(1), norm.tensor(2), norm.tensor(3), norm.tensor(4)};
+  const std::optional<double> epsilon = norm.number(7);
+  if (channel_dim != 1 || !epsilon || !(*epsilon > 0) || !vectors[2].defined() || !vectors[3].defined()) {
+    return false;
+  }
+  // A model in bfloat16 may keep its norms in float32.
+  const c10::ScalarType dtype = vectors[2].scalar_type() == c10::kFloat ? c10::kFloat : result.scalar_type();
+  if (!std::ranges::all_of(vectors, [&](const at::Tensor& each) { return is_vector_or_none(each, channels, dtype); })) {
+    return false;
+  }
+  epilogue.normalise(bias, vectors, *epsilon);
+  return true;
+}
+
+bool suits_layers(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.numel() > 0 && tensor.dim() > 0 && (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kBFloat16);
+}
+
+bool is_vector_or_none(const at::Tensor& tensor, std::int64_t length, c10::ScalarType dtype) {
+  return !tensor.defined() || (tensor.dim() == 1 && tensor.size(0) == length && tensor.scalar_type() == dtype);
+}
+
+c10::DimVector natural_order(std::int64_t rank) {
+  c10::DimVector order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+std::optional<Tensors> run_layer(const LayerCall& call) {
+  // clang-format off
+  switch (call.layer.kind) {
+    case LayerKind::kLinear: return run_linear(call);
+    case LayerKind::kConvolution: return run_convolution(call);
+    case LayerKind::kBatchNorm: return run_batch_norm(call);
+    case LayerKind::kRmsNorm: return run_rms_norm(call);
+    case LayerKind::kSoftmax: return run_softmax(call);
+    case LayerKind::kBatchedProduct: return run_batched_product(call);
+    case LayerKind::kWrittenAttention: return run_written_attention(call);
+    case LayerKind::kAttention: return run_attention(call);
+    case LayerKind::kMultiHeadAttention: return run_multi_head_attention(call);
+    case LayerKind::kLstm: return run_lstm(call);
+    case LayerKind::kPooling: return run_pooling(call);
+    case LayerKind::kAnyLayout: break;
+  }
+  // clang-format on
+  return std::nullopt;
+}
+
+}  // namespace cleave::layers

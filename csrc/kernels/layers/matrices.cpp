@@ -1,0 +1,191 @@
+#include "kernels/layers/matrices.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/util/accumulate.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "kernels/derived.h"
+
+namespace cleave::layers {
+namespace {
+
+std::int64_t tune(const char* name, std::int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
+/// A block's rows take about this many floats in each pass, which leaves them in the second-level cache.
+const std::int64_t kBlockFloats = tune("BF", 48 << 10);
+const std::int64_t kMostBlockRows = tune("MR", 192);
+const std::int64_t kMostBlockColumns = tune("MC", 768);
+/// Weights of up to this many floats stay in the cache anyway. Blocks are then short, so that the rows and the result
+/// are gone through in the order of memory.
+const std::int64_t kSmallWeights = tune("SW", 32 << 10);
+const std::int64_t kRowsForSmallWeights = tune("SR", 48);
+
+/// Cuts `count` into equal pieces of at most `most`, whose number is a multiple of `threads`. Returns their size.
+std::int64_t piece_size(std::int64_t count, std::int64_t most, std::int64_t threads, std::int64_t multiple) {
+  const std::int64_t pieces = round_up((count + most - 1) / most, threads);
+  return round_up((count + pieces - 1) / pieces, multiple);
+}
+
+void find_rows(const LeftSide& left, std::int64_t first, std::span<std::int64_t> offsets) {
+  c10::DimVector index = left.sizes;
+  std::int64_t offset = 0;
+  for (std::size_t dim = index.size(); dim-- > 0; first /= left.sizes[dim]) {
+    index[dim] = first % left.sizes[dim];
+    offset += index[dim] * left.strides[dim];
+  }
+  for (std::int64_t& each : offsets) {
+    each = offset;
+    for (std::size_t dim = index.size(); dim-- > 0;) {
+      offset += left.strides[dim];
+      if (++index[dim] < left.sizes[dim]) {
+        break;
+      }
+      offset -= left.sizes[dim] * left.strides[dim];
+      index[dim] = 0;
+    }
+  }
+}
+
+Matrix columns_of(Matrix matrix, std::int64_t first, std::int64_t count) {
+  matrix.data = static_cast<const char*>(matrix.data) + (first * matrix.column_stride * c10::elementSize(matrix.dtype));
+  matrix.columns = count;
+  return matrix;
+}
+
+}  // namespace
+
+Matrix matrix_in(const at::Tensor& tensor, bool transposed, std::int64_t offset) {
+  const std::int64_t terms = transposed ? -1 : -2;
+  const std::int64_t columns = transposed ? -2 : -1;
+  return {static_cast<const char*>(tensor.const_data_ptr()) + (offset * tensor.element_size()), tensor.scalar_type(),
+          tensor.size(terms), tensor.size(columns), tensor.stride(terms), tensor.stride(columns)};
+}
+
+at::Tensor allocate_packed(std::int64_t floats) {
+  // Each call reads all the weights, and small pages would stop the processor's prefetching at each of their ends.
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  const std::size_t bytes = floats * sizeof(float);
+  void* data = nullptr;
+  if (bytes < kHugePage || posix_memalign(&data, kHugePage, bytes) != 0) {
+    return allocate({floats}, {1}, c10::kFloat, c10::kCPU);
+  }
+  madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return at::from_blob(data, {floats}, std::free, c10::TensorOptions(c10::kFloat));
+}
+
+void add_stretch(Stretches& stretches, std::int64_t offset, std::int64_t length) {
+  const std::int64_t piece = piece_size(length, kTermsInAPass, 1, kColumnPadding);
+  for (std::int64_t done = 0; done < length; done += piece) {
+    stretches.push_back({offset + done, std::min(piece, length - done)});
+  }
+}
+
+LeftSide rows_of(at::Tensor& tensor) {
+  if (tensor.scalar_type() != c10::kFloat || (tensor.stride(-1) != 1 && tensor.size(-1) > 1)) {
+    tensor = tensor.to(c10::kFloat, /*non_blocking=*/false, /*copy=*/true, c10::MemoryFormat::Contiguous);
+  }
+  const std::size_t rank = tensor.dim();
+  LeftSide left{tensor.const_data_ptr<float>(), c10::DimVector(tensor.sizes().slice(0, rank - 1)), c10::DimVector(tensor.strides().slice(0, rank - 1)), {}};
+  add_stretch(left.stretches, 0, tensor.size(-1));
+  return left;
+}
+
+RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines, std::shared_ptr<const Tensors>& packed) {
+  const Matrix matrix = matrix_in(weight, transposed);
+  // A packed copy is in float32, which for a language model in bfloat16 would take twice the memory of the model.
+  if ((matrix.depth_stride == 1 && rows <= kFewRows) || matrix.dtype != c10::kFloat) {
+    return {matrix};
+  }
+  packed = derived_from({&weight, 1}, {&routines, transposed ? 1 : 0}, [&] {
+    const at::Tensor panels = allocate_packed(packed_size(matrix.depth, matrix.columns));
+    routines.pack(matrix, panels.mutable_data_ptr<float>());
+    return Tensors{panels};
+  });
+  return {matrix, packed ? packed->front().const_data_ptr<float>() : nullptr};
+}
+
+bool is_left_to_aten([[maybe_unused]] c10::ScalarType dtype, [[maybe_unused]] std::int64_t rows) {
+#ifdef __x86_64__
+  return dtype == c10::kBFloat16 && rows > kFewRows && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+std::int64_t threads_for(double multiply_adds) {
+  constexpr double kWorthAThread = 1 << 17;  // A few microseconds, which is what waking one takes.
+  const double threads = at::in_parallel_region() ? 1 : at::get_num_threads();
+  return static_cast<std::int64_t>(std::clamp(multiply_adds / kWorthAThread, 1.0, threads));
+}
+
+void share_work(std::int64_t count, std::int64_t threads, c10::function_ref<void(std::int64_t)> work) {
+  in_parallel(count, std::max<std::int64_t>(count / threads, 1), [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t item = first; item < end; ++item) {
+      work(item);
+    }
+  });
+}
+
+void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epilogue, const LayerRoutines& routines) {
+  constexpr std::int64_t kTileRows = 6;
+  const std::int64_t rows = c10::multiply_integers(left.sizes);
+  const std::int64_t depth = right.matrix.depth;
+  const std::int64_t columns = right.matrix.columns;
+  const bool is_unpacked = right.panels == nullptr && rows <= kFewRows && (right.matrix.depth_stride == 1 || right.matrix.column_stride == 1);
+  const bool packs_blocks = right.panels == nullptr && !is_unpacked;
+  const std::int64_t threads = threads_for(static_cast<double>(std::max(rows, kFewRows)) * depth * columns * right.groups);
+
+  // The threads divide the larger side, and each reads all of the other.
+  const bool by_columns = right.groups == 1 && (columns > rows || packs_blocks) && columns >= threads * routines.panel_width;
+  const std::int64_t most_rows = depth * columns <= kSmallWeights
+                                     ? kRowsForSmallWeights
+                                     : std::min(kBlockFloats / std::min(depth, kTermsInAPass), kMostBlockRows);
+  const std::int64_t most_columns = packs_blocks ? std::clamp(kBlockFloats / depth, 4 * kColumnPadding, kMostBlockColumns) : kMostBlockColumns;
+  const std::int64_t height = piece_size(rows, most_rows, by_columns ? 1 : threads, kTileRows);
+  const std::int64_t width = piece_size(columns, most_columns, by_columns ? threads : 1, routines.panel_width);
+  const std::int64_t down = (rows + height - 1) / height;
+  const std::int64_t across = (columns + width - 1) / width;
+
+  const auto multiply_block = [&](std::int64_t item, std::int64_t& packed_column) {
+    const std::int64_t strip = by_columns ? item / down : item % (across * right.groups);
+    const std::int64_t row = (by_columns ? item % down : item / (across * right.groups)) * height;
+    const std::int64_t group = strip / across;
+    const std::int64_t column = strip % across * width;
+    const Block block{left.first_row + row, std::min(height, rows - row), (group * columns) + column, std::min(width, columns - column)};
+    std::array<std::int64_t, 512> offsets;
+    const std::span starts(offsets.data(), block.rows);
+    find_rows(left, row, starts);
+    epilogue.run(block, [&](const Store& store) {
+      if (is_unpacked) {
+        routines.multiply_unpacked(left.data, starts, columns_of(right.matrix, column, block.columns), store);
+        return;
+      }
+      Product product{left.data + (group * left.group_stride), starts, {left.stretches.data(), left.stretches.size()}, nullptr, depth, block.columns, store};
+      if (packs_blocks) {
+        float* const panels = thread_buffer(Buffer::kPanels, packed_size(depth, width));
+        if (std::exchange(packed_column, column) != column) {
+          routines.pack(columns_of(right.matrix, column, block.columns), panels);
+        }
+        product.panels = panels;
+      } else {
+        product.panels = right.panels + (group * packed_size(depth, columns)) + (column * depth);
+        const bool is_strip_done = !by_columns || row + height >= rows;
+        product.upcoming = is_strip_done && column + width < columns ? product.panels + (width * depth) : nullptr;
+      }
+      routines.multiply(product);
+    });
+  };
+  const std::int64_t blocks = down * across * right.groups;
+  in_parallel(blocks, std::max<std::int64_t>(blocks / threads, 1), [&](std::int64_t first, std::int64_t end) {
+    std::int64_t packed_column = -1;
+    for (std::int64_t item = first; item < end; ++item) {
+      multiply_block(item, packed_column);
+    }
+  });
+}
+
+}  // namespace cleave::layers
