@@ -2,7 +2,7 @@
 
 usage: ./dev exec python bench/whole_models.py FOLDER [NAME...] [--batches 1 8] [--threads 1 2]
 
-It needs `pip install onnx onnxruntime openvino`, and keeps the models' ONNX files in FOLDER. All run in float32.
+It needs `pip install onnx onnxscript onnxruntime openvino`, and keeps the models' ONNX files in FOLDER. All run in float32.
 The candidates take turns, and each ratio is the median of the turns.
 """
 
@@ -23,7 +23,7 @@ import torch
 import torch._inductor.config
 import torch_cleave
 import torchscript
-from make_models import ZOO, Subject, make_classifier
+from make_models import ZOO, Subject, Traceable, make_classifier
 from timing import median_ratio, turns_of
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -52,7 +52,8 @@ def count_operations(model: torch.nn.Module, inputs: tuple[Tensor, ...]) -> int:
 def onnx_file(path: Path, model: torch.nn.Module, inputs: tuple[Tensor, ...]) -> Path:
     if not path.exists():
         with torch.enable_grad():  # Without gradients, attention layers take a path that ONNX lacks.
-            torch.onnx.export(model, inputs, path, dynamo=False)
+            # The older exporter is quicker, but lacks an operator that transformers uses.
+            torch.onnx.export(model, inputs, path, dynamo=isinstance(model, Traceable), verbose=False)
     return path
 
 
@@ -83,7 +84,7 @@ def measure(calls: list[Call]) -> tuple[float, list[float]]:
     expected = calls[1]()
     for call in calls:
         torch.testing.assert_close(torch.as_tensor(call()), expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
-    own, *others = turns_of(calls, turns=5, turn_seconds=0.08, warm_ups=1, pause=0.025)
+    own, *others = turns_of(calls, turns=5, turn_seconds=0.08, warm_ups=2, pause=0.025)
     return statistics.median(own), [median_ratio(other, own) for other in others]
 
 
@@ -123,6 +124,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     torch._inductor.config.freezing = True
+    torch._inductor.config.cpp_wrapper = True  # Its calls then cost no Python, and it compiles sooner.
     peak = float(subprocess.run(["peak_bench"], capture_output=True, check=True).stdout)
     print(f"one core's peak: {peak / 1e9:.0f} GFLOP/s")
     print("| model | batch | threads | ms | share of the peak |", " | ".join(PEERS), "| the fastest |")

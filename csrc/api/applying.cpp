@@ -3,9 +3,9 @@
 #include "api/planning.h"
 #include "shard/planned.h"
 #include "support/guard.h"
+#include "transform/fuse/fuse.h"
 #include "transform/fuse/planned.h"
 #include "transform/stream/fetches.h"
-#include "transform/fuse/fuse.h"
 
 namespace cleave {
 namespace {
@@ -48,7 +48,9 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
   }
   const auto device_of = [&](const jit::Node* node) { return layout.placement.device[analysis.task_of.at(node)]; };
   for (const MethodAnalysis& method : analysis.methods) {
-    pass_images_on(*method.program.graph, [&](const jit::Node* maker, const jit::Node* reader) { return device_of(maker) == device_of(reader); });
+    pass_images_on(*method.program.graph, [&](const jit::Node* maker, const jit::Node* reader) {
+      return device_of(maker) == device_of(reader);
+    });
   }
   jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
   result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());

@@ -11,8 +11,8 @@
 #include "shard/planned.h"
 #include "shard/search.h"
 #include "support/guard.h"
-#include "transform/stream/file_weights.h"
 #include "transform/fuse/planned.h"
+#include "transform/stream/file_weights.h"
 
 namespace cleave {
 namespace {
@@ -143,7 +143,11 @@ jit::Module split_in_place(const jit::Module& module, Config config, const Plan&
       const Plan whole = plan(request);
       if (!first.groups.empty() && examples.others.empty()) {
         Analysis own = analyse();
-        PlanRequest fused = fuse_request(own, request, examples, {.packs = !options.fuse_exact, .devices = devices_in(whole, request), .only_on_host = true, .ignores_constraints = true});
+        PlanRequest fused = fuse_request(own, request, examples,
+                                         {.packs = !options.fuse_exact,
+                                          .devices = devices_in(whole, request),
+                                          .only_on_host = true,
+                                          .ignores_constraints = true});
         leave_weights(own, fused.model, options);
         if (const std::optional<Plan> quicker = plan_if_it_fits(fused)) {
           return apply_plan(module, *quicker, std::move(own), Relocation::kShare);

@@ -56,9 +56,9 @@ struct Outcome {
   std::optional<Analysis> analysis{};
 };
 
-/// Packed weights take memory, and a fused group cannot be cut and holds all its inputs at once. So a model may fit only
-/// with fewer groups. Returns the first plan that fits: with layers on the host, with all chains and norms, with only
-/// those that an unfused plan puts on the host, or with none.
+/// Packed weights take memory, and a fused group cannot be cut and holds all its inputs at once. So a model may fit
+/// only with fewer groups. Returns the first plan that fits: with layers on the host, with all chains and norms, with
+/// only those that an unfused plan puts on the host, or with none.
 Outcome plan_fused(const std::function<Analysis()>& analyse, const Examples& examples, const PlanRequest& request) {
   if (!examples.others.empty()) {
     fail(

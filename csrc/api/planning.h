@@ -4,8 +4,8 @@
 
 #include "frontend/examples.h"
 #include "frontend/sizing.h"
-#include "transform/split/rewrite.h"
 #include "planner/planner.h"
+#include "transform/split/rewrite.h"
 
 /// The steps behind the public functions.
 namespace cleave {

@@ -214,8 +214,7 @@ void add_commands(CLI::App& app, Options& options) {
            "Weights and submodules to keep although they are unused");
   prune->add_option("-o,--output", options.output, "The pruned module")->type_name("FILE")->required();
 
-  CLI::App* fuse =
-      add_command(app, "fuse", "Write a drop-in module that runs quicker on the host", options, cli::fuse);
+  CLI::App* fuse = add_command(app, "fuse", "Write a drop-in module that runs quicker on the host", options, cli::fuse);
   fuse->add_flag("--lone-ops", options.lone_ops, "Also wrap elementwise operators that have no neighbour to join");
   fuse->add_flag("--exact", options.exact, "Fuse only chains and norms: pack no weights, and reorder no sums");
   fuse->add_option("-o,--output", options.output, "The fused module")->type_name("FILE")->required();

@@ -19,7 +19,8 @@ Seconds step_time(const TaskGraph& graph, const Step& step, Rates rates) {
     return 0;
   }
   const Bytes moved = bytes_moved(graph, step) + (rates.fuses ? 0 : step.unfused_traffic);
-  const Seconds work = std::max(step.flops / (rates.flops * (rates.fuses ? step.fused_speed : 1)), static_cast<double>(moved) / rates.bytes);
+  const Seconds work = std::max(step.flops / (rates.flops * (rates.fuses ? step.fused_speed : 1)),
+                                static_cast<double>(moved) / rates.bytes);
   const double calls = 1 + (rates.fuses ? 0 : step.unfused_calls);
   return work > 0 ? (calls * rates.call) + work : 0;
 }

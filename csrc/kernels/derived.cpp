@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "ir/write_watch.h"
+#include "kernels/arena.h"
 
 namespace cleave {
 namespace {
@@ -36,15 +37,20 @@ struct Derived {
   DerivedKey key;
   std::vector<Stamp> stamps;
   c10::ScalarType default_dtype;
-  std::shared_ptr<const Tensors> value;
+  std::shared_ptr<const Tensors> value{};  ///< Null while the weights change from each call to the next.
+  bool has_served_again = false;
 };
 
 /// All that was derived from one weight. It hangs on the weight's TensorImpl, and so is freed with the model.
 struct DerivedValues final : c10::BackendMeta {
   /// An alias, as in a `state_dict`, does not keep the values alive.
-  [[nodiscard]] c10::intrusive_ptr<c10::BackendMeta> clone(const c10::intrusive_ptr<c10::BackendMeta>& /*self*/) const override {
+  [[nodiscard]] c10::intrusive_ptr<c10::BackendMeta> clone(
+      const c10::intrusive_ptr<c10::BackendMeta>& /*self*/) const override {
     return {};
   }
+
+  /// The model is probably being freed, and its calls' memory should go with it.
+  ~DerivedValues() override { release_idle_pages(); }
 
   std::mutex mutex;
   std::vector<Derived> all;
@@ -61,13 +67,29 @@ DerivedValues* values_on(const at::Tensor& weight) {
   return dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
 }
 
+/// Empty if writes to one of the weights cannot be detected.
+std::vector<Stamp> stamps_of(std::span<const at::Tensor> weights) {
+  std::vector<Stamp> stamps;
+  for (const at::Tensor& weight : weights) {
+    const std::shared_ptr<WriteWatch> watch = WriteWatch::of(weight.storage());
+    const std::optional<std::uint64_t> generation = watch->generation_of_mark(weight.storage());
+    if (!generation) {
+      return {};
+    }
+    stamps.push_back({watch, c10::DimVector(weight.sizes()), c10::DimVector(weight.strides()), weight.storage_offset(),
+                      weight.scalar_type(), version_in(weight), *generation});
+  }
+  return stamps;
+}
+
 bool is_current(const Stamp& stamp, const at::Tensor& weight) {
   return stamp.version == version_in(weight) && stamp.watch->generation_of_mark(weight.storage()) == stamp.generation;
 }
 
 }  // namespace
 
-std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key, c10::function_ref<Tensors()> make) {
+std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key,
+                                            c10::function_ref<Tensors()> make) {
   DerivedValues* const values = values_on(weights.front());
   if (values == nullptr) {
     return nullptr;
@@ -77,10 +99,15 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
   const auto known = std::ranges::find_if(values->all, [&](const Derived& each) {
     return each.key == key && std::ranges::equal(each.stamps, weights, &Stamp::is_of);
   });
+  bool is_unsteady = false;
   if (known != values->all.end()) {
-    if (known->default_dtype == default_dtype && std::ranges::equal(known->stamps, weights, is_current)) {
+    const bool is_unchanged =
+        known->default_dtype == default_dtype && std::ranges::equal(known->stamps, weights, is_current);
+    if (is_unchanged && known->value) {
+      known->has_served_again = true;
       return known->value;
     }
+    is_unsteady = !is_unchanged && !known->has_served_again;
     values->all.erase(known);
   }
   std::erase_if(values->all, [&](const Derived& each) {
@@ -88,20 +115,14 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
            std::ranges::any_of(each.stamps, [](const Stamp& stamp) { return stamp.watch->has_lost_its_storage(); });
   });
 
-  Derived derived{key, {}, default_dtype, nullptr};
-  for (const at::Tensor& weight : weights) {
-    const std::shared_ptr<WriteWatch> watch = WriteWatch::of(weight.storage());
-    const std::optional<std::uint64_t> generation = watch->generation_of_mark(weight.storage());
-    if (!generation) {
-      return nullptr;
-    }
-    derived.stamps.push_back({watch, c10::DimVector(weight.sizes()), c10::DimVector(weight.strides()), weight.storage_offset(),
-                              weight.scalar_type(), version_in(weight), *generation});
+  Derived derived{key, stamps_of(weights), default_dtype};
+  if (!derived.stamps.empty() && !is_unsteady) {
+    const c10::InferenceMode lasting(false);  // The value outlives this call's mode.
+    const at::NoGradGuard no_gradients;
+    derived.value = std::make_shared<Tensors>(make());
+    derived.stamps = stamps_of(weights);  // Some operators ask for a pointer to write through, and only read.
   }
-  const c10::InferenceMode lasting(false);  // The value outlives this call's mode.
-  const at::NoGradGuard no_gradients;
-  derived.value = std::make_shared<Tensors>(make());
-  return values->all.emplace_back(std::move(derived)).value;
+  return derived.stamps.empty() ? derived.value : values->all.emplace_back(std::move(derived)).value;
 }
 
 }  // namespace cleave

@@ -17,8 +17,9 @@ struct DerivedKey {
 /// Returns what `make` computes from `weights`, such as a packed matrix. It runs `make` again only after one of the
 /// weights has changed. The result lives as long as the first weight.
 ///
-/// Returns null if writes to a weight cannot be detected, as in a mapped file or in memory that NumPy shares.
-/// Thread-safe.
-std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key, c10::function_ref<Tensors()> make);
+/// Returns null if writes to a weight cannot be detected, as in a mapped file or in memory that NumPy shares, and for
+/// as long as the weights change between each call and the next. Thread-safe.
+std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key,
+                                            c10::function_ref<Tensors()> make);
 
 }  // namespace cleave

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
+#include "kernels/derived.h"
 #include "kernels/elementwise.h"
+#include "kernels/layouts.h"
 #include "kernels/lowering.h"
 #include "support/fail.h"
-#include "kernels/derived.h"
-#include "kernels/layouts.h"
 
 namespace cleave {
 namespace {
@@ -22,7 +22,8 @@ c10::OperatorHandle find_operator(const Recipe::Operation& operation) {
   const std::size_t dot = operation.op.find('.');
   const std::optional<c10::OperatorHandle> found = c10::Dispatcher::singleton().findSchema(
       {operation.op.substr(0, dot), dot == std::string::npos ? "" : operation.op.substr(dot + 1)});
-  if (!found || found->schema().arguments().size() != operation.operands.size() || found->schema().returns().size() != operation.results) {
+  if (!found || found->schema().arguments().size() != operation.operands.size() ||
+      found->schema().returns().size() != operation.results) {
     fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", operation.op);
   }
   return *found;
@@ -34,8 +35,9 @@ bool is_bare(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kOrdinary{DispatchKey::CPU,         DispatchKey::Meta,
                                           DispatchKey::AutogradCPU, DispatchKey::AutogradMeta,
                                           DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView};
-  return !tensor.defined() || (kOrdinary.has_all(tensor.key_set()) &&
-         !(tensor.requires_grad() && at::GradMode::is_enabled()) && !tensor._fw_grad(0).defined());
+  return !tensor.defined() ||
+         (kOrdinary.has_all(tensor.key_set()) && !(tensor.requires_grad() && at::GradMode::is_enabled()) &&
+          !tensor._fw_grad(0).defined());
 }
 
 /// Whether a mode, such as Cleave's sizing or a TorchDispatchMode, wants to see each operator.
@@ -45,7 +47,7 @@ bool is_observed() {
 }
 
 bool keeps_layouts(const std::optional<layers::Layer>& layer) {
-  return layer && (layer->kind == LayerKind::kPooling || layer->kind == LayerKind::kAnyLayout);
+  return layer && layers::keeps_layouts(layer->kind);
 }
 
 bool chooses_layouts(const std::optional<layers::Layer>& layer) {
@@ -81,14 +83,18 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vec
                     [&, own = type] { return graph->addInput()->setType(own); });
   }
   const auto value_of = [&](const Recipe::Operand& operand) {
-    return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal) : values[operand.kind][operand.index];
+    return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal)
+                                          : values[operand.kind][operand.index];
   };
   for (std::size_t at = 0; at < recipe.operations.size(); ++at) {
     const Recipe::Operation& operation = recipe.operations[at];
     std::vector<torch::jit::Value*> inputs;
     for (const Recipe::Operand& operand : operation.operands) {
       inputs.push_back(operand.kind == Kind::kList
-                           ? graph->insertNode(graph->createList(item_type(operators[at].schema(), inputs.size()), c10::fmap(operand.items, value_of)))->output()
+                           ? graph
+                                 ->insertNode(graph->createList(item_type(operators[at].schema(), inputs.size()),
+                                                                c10::fmap(operand.items, value_of)))
+                                 ->output()
                            : value_of(operand));
     }
     if (is_in_place(operation.op) && operation.operands[0].kind == Kind::kTensor) {
@@ -115,7 +121,8 @@ FusedKernel::FusedKernel(Recipe recipe)
   if (!has_kernel(recipe_)) {
     fail("a fused group has operators that this Cleave does not fuse\n  upgrade Cleave, or fuse the original again");
   }
-  if (std::optional<Expression> expression = layer_ || recipe_.ending == Recipe::Ending::kKeep ? std::nullopt : lower(recipe_)) {
+  if (std::optional<Expression> expression =
+          layer_ || recipe_.ending == Recipe::Ending::kKeep ? std::nullopt : lower(recipe_)) {
     if (expression->norm) {
       norm_ = NormKernel::make(*expression);
     } else {
@@ -157,9 +164,12 @@ Tensors FusedKernel::operator()(Arguments arguments, const Machine& machine) con
     return run_as_script(std::move(arguments));
   }
   // Where all its inputs are contiguous in the original, so are the results of an operator that keeps layouts.
-  const auto is_contiguous_there = [](const at::Tensor& each) { return is_turned(each) || (each.defined() && each.is_contiguous()); };
-  const bool stays_turned = (elementwise_ || keeps_layouts(layer_)) && std::ranges::any_of(arguments.tensors, is_turned) &&
-                            std::ranges::all_of(arguments.tensors, is_contiguous_there) && std::ranges::all_of(arguments.tensors, is_bare);
+  const auto is_contiguous_there = [](const at::Tensor& each) {
+    return is_turned(each) || (each.defined() && each.is_contiguous());
+  };
+  const bool stays_turned =
+      (elementwise_ || keeps_layouts(layer_)) && std::ranges::any_of(arguments.tensors, is_turned) &&
+      std::ranges::all_of(arguments.tensors, is_contiguous_there) && std::ranges::all_of(arguments.tensors, is_bare);
   if (!stays_turned && !chooses_layouts(layer_)) {
     restore_layouts(arguments.tensors);
   }
@@ -191,7 +201,8 @@ std::optional<Tensors> FusedKernel::run_fused(Arguments& arguments, const Machin
   if (recipe_.ending == Recipe::Ending::kKeep) {
     return run_kept(arguments);
   }
-  std::optional<Tensors> results = layer_ && machine.routines != nullptr ? layers::run_layer({recipe_, *layer_, arguments, machine}) : std::nullopt;
+  std::optional<Tensors> results =
+      layer_ && machine.routines != nullptr ? layers::run_layer({recipe_, *layer_, arguments, machine}) : std::nullopt;
   if (!results || results->size() == 1) {
     return results;
   }
@@ -206,13 +217,14 @@ std::optional<Tensors> FusedKernel::run_kept(const Arguments& arguments) const {
   if (!std::ranges::all_of(arguments.tensors, &at::Tensor::defined)) {
     return std::nullopt;
   }
-  const std::shared_ptr<const Tensors> kept = derived_from({arguments.tensors.data(), arguments.tensors.size()}, {this}, [&] {
-    Arguments detached;  // A view of a weight would otherwise keep that weight, and so itself, alive.
-    for (const at::Tensor& weight : arguments.tensors) {
-      detached.tensors.push_back(weight.unsafeGetTensorImpl()->is_wrapped_number() ? weight : weight.tensor_data());
-    }
-    return run_original(std::move(detached));
-  });
+  const std::shared_ptr<const Tensors> kept =
+      derived_from({arguments.tensors.data(), arguments.tensors.size()}, {this}, [&] {
+        Arguments detached;  // A view of a weight would otherwise keep that weight, and so itself, alive.
+        for (const at::Tensor& weight : arguments.tensors) {
+          detached.tensors.push_back(weight.unsafeGetTensorImpl()->is_wrapped_number() ? weight : weight.tensor_data());
+        }
+        return run_original(std::move(detached));
+      });
   return kept ? std::optional(*kept) : std::nullopt;
 }
 
@@ -267,8 +279,9 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
 
 /// Runs the operators as a TorchScript graph. Under autocast it inserts casts of its own, so it has to see them.
 Tensors FusedKernel::run_as_script(Arguments arguments) const {
-  std::call_once(scripted_,
-                 [&] { script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_, operators_), nullptr); });
+  std::call_once(scripted_, [&] {
+    script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_, operators_), nullptr);
+  });
   torch::jit::Stack stack(arguments.tensors.begin(), arguments.tensors.end());
   stack.insert(stack.end(), arguments.ints.begin(), arguments.ints.end());
   stack.insert(stack.end(), arguments.floats.begin(), arguments.floats.end());

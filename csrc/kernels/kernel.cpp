@@ -3,12 +3,15 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/InferenceMode.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <mutex>
+
+#include "kernels/arena.h"
 
 namespace cleave {
 
@@ -32,11 +35,19 @@ at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::Scala
   if (device.is_meta()) {
     return at::detail::empty_strided_meta(sizes, strides, dtype);
   }
+  std::size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype));
+  if (c10::DataPtr block = allocate_in_arena(bytes)) {
+    c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, std::move(block), c10::GetCPUAllocator(),
+                         /*resizable=*/true);
+    at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+        std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), c10::scalarTypeToTypeMeta(dtype));
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    return tensor;
+  }
   at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, dtype);
   // From this size on, malloc always maps new memory. Ask for huge pages, or page faults would outlast the kernel.
   constexpr std::size_t kAlwaysMapped = std::size_t{32} << 20;
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  std::size_t bytes = tensor.nbytes();
   if (void* data = tensor.data_ptr();
       bytes >= kAlwaysMapped && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
     madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);

@@ -6,7 +6,8 @@ namespace cleave {
 namespace {
 
 struct TurnedMark final : c10::BackendMeta {
-  [[nodiscard]] c10::intrusive_ptr<c10::BackendMeta> clone(const c10::intrusive_ptr<c10::BackendMeta>& /*self*/) const override {
+  [[nodiscard]] c10::intrusive_ptr<c10::BackendMeta> clone(
+      const c10::intrusive_ptr<c10::BackendMeta>& /*self*/) const override {
     return {};
   }
 };
@@ -33,7 +34,8 @@ c10::MemoryFormat original_format(const at::Tensor& tensor) {
 }
 
 bool follows_order(const at::Tensor& tensor, c10::IntArrayRef order) {
-  const c10::DimVector strides = is_turned(tensor) ? c10::contiguous_strides(tensor.sizes()) : c10::DimVector(tensor.strides());
+  const c10::DimVector strides =
+      is_turned(tensor) ? c10::contiguous_strides(tensor.sizes()) : c10::DimVector(tensor.strides());
   std::int64_t outer = INT64_MAX;
   for (const std::int64_t each : order) {
     const std::int64_t dim = each - (std::ssize(order) - tensor.dim());

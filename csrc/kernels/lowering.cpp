@@ -29,8 +29,9 @@ class Lowerer {
   std::optional<Expression> run(const Recipe& recipe) && {
     for (const Recipe::Operation& operation : recipe.operations) {
       const bool has_out = operation.op.find("out", operation.op.find('.')) != std::string::npos;
-      const std::size_t term =
-          has_out || operation.operands.empty() || operation.results > 1 ? refuse() : lower(operation.name(), operation.operands);
+      const std::size_t term = has_out || operation.operands.empty() || operation.results > 1
+                                   ? refuse()
+                                   : lower(operation.name(), operation.operands);
       if (is_in_place(operation.op) && lowers_) {
         const std::size_t target = value(operation.operands[0]);
         result_.terms[term].overwrites = target;
@@ -137,7 +138,8 @@ class Lowerer {
       return refuse();
     }
     const std::array operands{first, second, Recipe::Operand{.literal = sign * *factor}};
-    return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, Operands(operands).first(2)) : apply(Op::kAddScaled, operands);
+    return factor == 1 ? apply(sign > 0 ? Op::kAdd : Op::kSub, Operands(operands).first(2))
+                       : apply(Op::kAddScaled, operands);
   }
 
   /// ATen has these exponents as special cases, which differ from `pow` at the infinities and in speed.

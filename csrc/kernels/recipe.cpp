@@ -81,7 +81,9 @@ c10::IValue parse_literal(std::string_view word) {
 /// Parses one operand. `results` counts those of the earlier operations, which are all that it may refer to.
 Recipe::Operand operand_of(std::string_view word, std::size_t results) {
   if (word.starts_with('(') && word.ends_with(')') && word.rfind('(') == 0) {
-    return {.kind = Kind::kList, .items = c10::fmap(pieces(word.substr(1, word.size() - 2), ','), [&](std::string_view item) { return operand_of(item, results); })};
+    return {.kind = Kind::kList,
+            .items = c10::fmap(pieces(word.substr(1, word.size() - 2), ','),
+                               [&](std::string_view item) { return operand_of(item, results); })};
   }
   if (word.empty() || std::string_view("tifs").find(word[0]) == std::string_view::npos) {
     return {.literal = parse_literal(word)};

@@ -17,7 +17,7 @@ struct Recipe {
 
     Kind kind = Kind::kLiteral;
     std::size_t index = 0;
-    c10::IValue literal{};  ///< None, a number, a word, or a list of integers.
+    c10::IValue literal{};         ///< None, a number, a word, or a list of integers.
     std::vector<Operand> items{};  ///< Those of any other list.
   };
 

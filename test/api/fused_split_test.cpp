@@ -22,7 +22,7 @@ Inputs example() {
 }
 
 Config fusing(std::vector<Device> devices) {
-  return {.devices = std::move(devices), .fuse = true};
+  return {.devices = std::move(devices), .fuse = true, .fuse_exact = true};
 }
 
 std::vector<std::string> members_of(const Plan& plan) {

@@ -91,7 +91,7 @@ Plan scattered_plan(const Module& module, const Inputs& example, int count, unsi
     request.model = shard::size_cut(analysis, cuts, request.model, examples);
   }
   if (fuse) {
-    request = fuse_request(analysis, request, examples);
+    request = fuse_request(analysis, request, examples, {});
   }
   const TaskGraph& graph = request.model.graph;
   const Devices& devices = request.devices;

@@ -27,7 +27,7 @@ class Block(nn.Module):
 def test_a_fused_module_takes_other_shapes_and_dtypes(form):
     model, x = Block().eval(), torch.randn(3, 32)
     module = torchscript.trace(model, x) if form == "trace" else torchscript.script(model)
-    fused = torch_cleave.fuse(torchscript.freeze(module) if form == "frozen" else module, x)
+    fused = torch_cleave.fuse(torchscript.freeze(module) if form == "frozen" else module, x, exact=True)
     assert [len(group.nodes) for group in torch_cleave.groups_of(fused)] == [2, 7]
     for other in [x, torch.randn(2, 700, 32), torch.randn(32, 9).T, torch.randn(0, 32)]:
         assert_close(fused(other), model(other))
@@ -48,14 +48,14 @@ def test_gradients_other_methods_and_attributes_are_the_originals():
 
 def test_a_pruned_module_fuses():
     model, x = Block().eval(), torch.randn(3, 32)
-    fused = torch_cleave.fuse(torch_cleave.prune(torchscript.script(model), "norm"), x)
+    fused = torch_cleave.fuse(torch_cleave.prune(torchscript.script(model), "norm"), x, exact=True)
     assert [group.nodes for group in torch_cleave.groups_of(fused)] == [["aten::add", "norm/aten::layer_norm"]]
     assert_close(fused(x), model.norm(x + model.a(x)))
 
 
 def test_the_command_writes_a_file_that_needs_the_library(tmp_path, cleave):
     torchscript.save(torchscript.script(Block().eval()), tmp_path / "model.pt")
-    report = cleave("fuse", "model.pt", "--input", "3x32", "-o", "fused.pt")
+    report = cleave("fuse", "model.pt", "--input", "3x32", "--exact", "-o", "fused.pt")
     assert report["groups"][0] == {
         "name": "norm/cleave::fused",
         "nodes": ["aten::add", "norm/aten::layer_norm"],
@@ -77,7 +77,7 @@ def test_under_the_callers_autocast_the_dtypes_are_torchscripts():
             return torch.exp(y * 0.5), torch.layer_norm(y + y.t(), [4]), torch.mm(x, w.t()).add_(y).relu_()
 
     module, inputs = torchscript.script(Model()), (torch.randn(4, 4), torch.randn(4, 4))
-    fused = torch_cleave.fuse(module, inputs)
+    fused = torch_cleave.fuse(module, inputs, exact=True)
     assert len(torch_cleave.groups_of(fused)) == 3
     with torch.autocast("cpu"):
         for _ in range(3):

@@ -10,7 +10,7 @@ namespace {
 std::string groups_in(const std::string& body, bool lone_ops = false) {
   const auto make = [&] { return script("def forward(self, x, y):\n  " + body, {{"weight", normal({8}, 2)}}); };
   const Inputs example{normal({4, 8}), normal({4, 8}, 1)};
-  const Module fused = reloaded(fuse(make(), example, {.lone_ops = lone_ops}));
+  const Module fused = reloaded(fuse(make(), example, {.lone_ops = lone_ops, .exact = true}));
   EXPECT_TRUE(behaves_alike(make(), fused, {example, {normal({40, 8}), normal({1, 8}, 1)}})) << body;
   const auto text = [](const FusedGroup& group) {
     return fmt::format("{}",

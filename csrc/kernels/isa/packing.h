@@ -11,7 +11,9 @@ C10_ALWAYS_INLINE void pack_square(const Stored* from, std::int64_t column_strid
   alignas(64) std::array<float, kSide * kSide> square;
   for (int column = 0; column < kSide; ++column) {
     __builtin_prefetch(from + (column * column_stride) + (8 * kSide));
-    unrolled<kSide / kLanes>([&](auto v) { load_as_floats(from + (column * column_stride) + (v * kLanes)).store(&square[(column * kSide) + (v * kLanes)]); });
+    unrolled<kSide / kLanes>([&](auto v) {
+      load_as_floats(from + (column * column_stride) + (v * kLanes)).store(&square[(column * kSide) + (v * kLanes)]);
+    });
   }
   at::vec::transpose_mxn<float, kSide, kSide>(square.data(), kSide, to, width);
 }
@@ -22,7 +24,8 @@ template <class Stored>
   const auto pack_part = [&](std::int64_t term, std::int64_t column) {
     const std::int64_t first = column / kPanelWidth * kPanelWidth;
     const std::int64_t width = width_of_panel(matrix.columns - first);
-    const Stored* from = static_cast<const Stored*>(matrix.data) + (term * matrix.depth_stride) + (column * matrix.column_stride);
+    const Stored* from =
+        static_cast<const Stored*>(matrix.data) + (term * matrix.depth_stride) + (column * matrix.column_stride);
     float* to = panels + (first * matrix.depth) + (term * width) + (column - first);
     const std::int64_t terms = std::min(kSide, matrix.depth - term);
     const std::int64_t columns = std::min(kSide, matrix.columns - column);
@@ -63,7 +66,8 @@ template <class Stored>
   constexpr std::int64_t kSide = kColumnPadding;
   const auto* const from = static_cast<const Stored*>(matrix.data);
   const auto copy_one = [&](std::int64_t row, std::int64_t column) {
-    rows[(row * matrix.columns) + column] = static_cast<float>(from[(row * matrix.depth_stride) + (column * matrix.column_stride)]);
+    rows[(row * matrix.columns) + column] =
+        static_cast<float>(from[(row * matrix.depth_stride) + (column * matrix.column_stride)]);
   };
   std::int64_t column = 0;
   if (matrix.column_stride == 1) {
@@ -76,7 +80,8 @@ template <class Stored>
     for (; column + kSide <= matrix.columns; column += kSide) {
       for (std::int64_t next = 0; next < matrix.depth; next += kSide) {
         const std::int64_t row = std::min(next, matrix.depth - kSide);  // The last square overlaps the one before.
-        pack_square(from + row + (column * matrix.column_stride), matrix.column_stride, rows + (row * matrix.columns) + column, matrix.columns);
+        pack_square(from + row + (column * matrix.column_stride), matrix.column_stride,
+                    rows + (row * matrix.columns) + column, matrix.columns);
       }
     }
   }

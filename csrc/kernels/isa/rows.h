@@ -6,16 +6,21 @@ namespace cleave::CPU_CAPABILITY {
 
 inline void fold_norm(const BatchNorm& norm, float* scale, float* shift) {
   by_vectors(norm.channels, [&](std::int64_t at, auto lanes) {
-    const auto load_or = [&](const float* vector, float absent) { return vector == nullptr ? Floats(absent) : lanes.load(vector + at); };
+    const auto load_or = [&](const float* vector, float absent) {
+      return vector == nullptr ? Floats(absent) : lanes.load(vector + at);
+    };
     const Floats factor = load_or(norm.weight, 1) / (lanes.load(norm.variance + at) + Floats(norm.epsilon)).sqrt();
     lanes.store(factor, scale + at);
-    lanes.store(at::vec::fmadd(load_or(norm.earlier_bias, 0) - lanes.load(norm.mean + at), factor, load_or(norm.bias, 0)), shift + at);
+    lanes.store(
+        at::vec::fmadd(load_or(norm.earlier_bias, 0) - lanes.load(norm.mean + at), factor, load_or(norm.bias, 0)),
+        shift + at);
   });
 }
 
 C10_ALWAYS_INLINE void store_row(const DenseRows& input, std::int64_t row, Floats factor, const Store& store) {
   const float* const from = input.data + (row * input.stride);
-  by_vectors(input.columns, [&](std::int64_t at, auto lanes) { ColumnStore(store, at, lanes)(row, lanes.load(from + at) * factor); });
+  by_vectors(input.columns,
+             [&](std::int64_t at, auto lanes) { ColumnStore(store, at, lanes)(row, lanes.load(from + at) * factor); });
 }
 
 // These take copies, which the compiler knows that no store changes.
@@ -58,8 +63,11 @@ C10_ALWAYS_INLINE Floats exp_of_negative(Floats x) {
     const std::int64_t count = std::min(work.input.columns, work.visible + row);
     // A NaN gets past the maximum, and spreads through the sum.
     Floats largest(kMasked);
-    by_vectors(count, [&](std::int64_t at, auto lanes) { largest = at::vec::clamp_min(largest, lanes.load(from + at, Floats(kMasked))); });
-    const float top = at::vec::vec_reduce_all<float>([](Floats a, Floats b) { return at::vec::clamp_min(a, b); }, largest);
+    by_vectors(count, [&](std::int64_t at, auto lanes) {
+      largest = at::vec::clamp_min(largest, lanes.load(from + at, Floats(kMasked)));
+    });
+    const float top =
+        at::vec::vec_reduce_all<float>([](Floats a, Floats b) { return at::vec::clamp_min(a, b); }, largest);
     const Floats origin(top == kMasked && work.zeros_if_all_masked ? 0 : top);
     Floats sums(0);
     by_vectors(count, [&](std::int64_t at, auto lanes) {
@@ -77,7 +85,8 @@ C10_ALWAYS_INLINE Floats exp_of_negative(Floats x) {
 [[gnu::flatten]] inline void lstm_cell(const float* gates, std::int64_t width, float* cell, float* hidden) {
   by_vectors(width, [&](std::int64_t at, auto lanes) {
     const auto gate = [&](int number) { return lanes.load(gates + (number * width) + at); };
-    const Floats state = (lanes.load(cell + at) / one_plus_exp(gate(1).neg())) + (tanh(gate(2)) / one_plus_exp(gate(0).neg()));
+    const Floats state =
+        (lanes.load(cell + at) / one_plus_exp(gate(1).neg())) + (tanh(gate(2)) / one_plus_exp(gate(0).neg()));
     lanes.store(state, cell + at);
     lanes.store(tanh(state) / one_plus_exp(gate(3).neg()), hidden + at);
   });

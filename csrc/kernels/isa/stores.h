@@ -17,6 +17,26 @@ C10_ALWAYS_INLINE void unrolled(const Work& work) {
   }(std::make_integer_sequence<int, kCount>());
 }
 
+#ifdef __AVX512F__
+using Register = __m512;
+#else
+using Register = __m256;
+#endif
+
+/// sum += a * b, in the register that `sum` is in. Given the choice, GCC moves sums about until it runs out of
+/// registers.
+C10_ALWAYS_INLINE void accumulate(Floats& sum, Floats a, Floats b) {
+  Register raw = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(static_cast<Register>(a)), "v"(static_cast<Register>(b)));
+  sum = raw;
+}
+
+/// Keeps GCC from working out all the addresses of an unrolled loop ahead, on the stack.
+template <class Float>
+C10_ALWAYS_INLINE void keep_in_register(Float*& place) {
+  asm volatile("" : "+r"(place));
+}
+
 /// Loads and stores of all a vector's lanes.
 struct AllLanes {
   static C10_ALWAYS_INLINE Floats load(const float* from) { return Floats::loadu(from); }
@@ -30,16 +50,21 @@ class FirstLanes {
 #ifdef __AVX512F__
   explicit FirstLanes(std::int64_t count) : mask_(static_cast<__mmask16>((1U << count) - 1)) {}
   C10_ALWAYS_INLINE Floats load(const float* from) const { return _mm512_maskz_loadu_ps(mask_, from); }
-  C10_ALWAYS_INLINE Floats load(const float* from, Floats others) const { return _mm512_mask_loadu_ps(others, mask_, from); }
+  C10_ALWAYS_INLINE Floats load(const float* from, Floats others) const {
+    return _mm512_mask_loadu_ps(others, mask_, from);
+  }
   C10_ALWAYS_INLINE void store(Floats x, float* to) const { _mm512_mask_storeu_ps(to, mask_, x); }
 
  private:
   __mmask16 mask_;
 #else
   explicit FirstLanes(std::int64_t count)
-      : mask_(_mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))) {}
+      : mask_(_mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                                 _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))) {}
   C10_ALWAYS_INLINE Floats load(const float* from) const { return _mm256_maskload_ps(from, mask_); }
-  C10_ALWAYS_INLINE Floats load(const float* from, Floats others) const { return _mm256_blendv_ps(others, load(from), _mm256_castsi256_ps(mask_)); }
+  C10_ALWAYS_INLINE Floats load(const float* from, Floats others) const {
+    return _mm256_blendv_ps(others, load(from), _mm256_castsi256_ps(mask_));
+  }
   C10_ALWAYS_INLINE void store(Floats x, float* to) const { _mm256_maskstore_ps(to, mask_, x); }
 
  private:

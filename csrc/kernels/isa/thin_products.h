@@ -7,7 +7,8 @@ namespace cleave::CPU_CAPABILITY {
 
 /// The dot products of kRows rows with kColumns columns, which go to `sums` in rows of kLanes.
 template <int kRows, int kColumns, class Stored>
-C10_ALWAYS_INLINE void dot_products(const float* left, const std::int64_t* rows, const Stored* right, const Matrix& matrix, float* sums) {
+C10_ALWAYS_INLINE void dot_products(const float* left, const std::int64_t* rows, const Stored* right,
+                                    const Matrix& matrix, float* sums) {
   const std::int64_t stride = matrix.column_stride;
   std::array<Floats, kRows * kColumns> parts;
   unrolled<kRows * kColumns>([&](auto i) { parts[i] = Floats(0); });
@@ -17,7 +18,8 @@ C10_ALWAYS_INLINE void dot_products(const float* left, const std::int64_t* rows,
       __builtin_prefetch(right + ((c + kColumns) * stride) + at, 0, 2);
       const Floats weights = load_as_floats(right + (c * stride) + at);
       unrolled<kRows>([&](auto r) {
-        parts[(r * kColumns) + c] = at::vec::fmadd(Floats::loadu(left + rows[r] + at), weights, parts[(r * kColumns) + c]);
+        parts[(r * kColumns) + c] =
+            at::vec::fmadd(Floats::loadu(left + rows[r] + at), weights, parts[(r * kColumns) + c]);
       });
     });
   }
@@ -32,7 +34,8 @@ C10_ALWAYS_INLINE void dot_products(const float* left, const std::int64_t* rows,
 
 /// For a matrix whose terms are adjacent: takes dot products.
 template <class Stored>
-[[gnu::flatten]] void multiply_by_columns(const float* left, std::span<const std::int64_t> rows, const Matrix& right, const Store& store) {
+[[gnu::flatten]] void multiply_by_columns(const float* left, std::span<const std::int64_t> rows, const Matrix& right,
+                                          const Store& store) {
   constexpr int kColumns = 4;
   by_vectors(right.columns, [&](std::int64_t first, auto lanes) {
     const std::int64_t count = std::min<std::int64_t>(kLanes, right.columns - first);
@@ -60,7 +63,8 @@ template <class Stored>
 
 /// For a matrix whose columns are adjacent: adds up its rows, each times its term, a few at a time.
 template <class Stored>
-[[gnu::flatten]] void multiply_by_rows(const float* left, std::span<const std::int64_t> rows, const Matrix& right, const Store& store) {
+[[gnu::flatten]] void multiply_by_rows(const float* left, std::span<const std::int64_t> rows, const Matrix& right,
+                                       const Store& store) {
   const std::int64_t columns = right.columns;
   const std::int64_t stride = right.depth_stride;
   const auto add_terms = [&](auto count, std::int64_t first) {
@@ -96,7 +100,8 @@ template <class Stored>
   store_rows({store.data, store.stride, std::ssize(rows), columns}, store);
 }
 
-inline void multiply_unpacked(const float* left, std::span<const std::int64_t> rows, const Matrix& right, const Store& store) {
+inline void multiply_unpacked(const float* left, std::span<const std::int64_t> rows, const Matrix& right,
+                              const Store& store) {
   const bool is_float = right.dtype == c10::kFloat;
   if (right.depth_stride == 1) {
     (is_float ? multiply_by_columns<float> : multiply_by_columns<c10::BFloat16>)(left, rows, right, store);

@@ -34,64 +34,142 @@ inline WindowLine window_line(const Pixels& input, const Window& window, std::in
           steps_inside(top, window.size[0], window.dilation[0], input.height)};
 }
 
-/// Computes kPixels neighbours at once, so that a pixel that is loaded serves up to kTaps of them. A window of another
-/// width, stride or dilation goes through <1, 1> column by column.
+inline constexpr int kNeighbours = 7;
+
+/// kNeighbours adjacent pixels of a depthwise convolution's result, or fewer at the end of a line. Their windows cover
+/// a span of pixels in each of `lines` lines. The steps count floats.
+struct Neighbours {
+  const float* input;  ///< The first span's first pixel, which may be outside the image.
+  const float* weights;
+  std::int64_t channels;
+  std::int64_t lines;
+  std::int64_t line_step;
+  std::int64_t pixel_step;
+  std::int64_t weight_step;  ///< From line to line.
+  std::int64_t count;
+  /// A window that goes column by column has a part for each, with a span of its own. Any other has one part.
+  std::int64_t parts;
+  std::int64_t part_step;
+  const unsigned* inside;  ///< For each part, a bit for each pixel of its span that is in the image.
+  const float* upcoming_input = nullptr;
+  const float* upcoming_result = nullptr;
+};
+
+/// A pixel that is loaded serves up to kTaps of the neighbours. With kIsWhole, there are kNeighbours, and only the
+/// pixels within half a window of the span's ends can be outside the image.
+template <int kTaps, int kStride, bool kIsWhole>
+[[gnu::flatten]] C10_NOINLINE void convolve_neighbours(const Neighbours own, const Store store) {
+  constexpr int kSpan = ((kNeighbours - 1) * kStride) + kTaps;
+  const unsigned first_mask = own.inside[0];
+  const bool has_limits = store.low != Store().low || store.high != Store().high;
+  by_vectors(own.channels, [&](std::int64_t channel, auto lanes) {
+    std::array<Floats, kNeighbours> sums;
+    unrolled<kNeighbours>([&](auto p) { sums[p] = Floats(0); });
+    // The processor does not foresee this order of reads and writes. So the next line's are prefetched, in its own.
+    unrolled<(kNeighbours * kLanes + 15) / 16>([&](auto line) {
+      const std::int64_t at = (channel * kNeighbours) + (line * 16);
+      __builtin_prefetch(own.upcoming_result + at, 0, 2);
+      unrolled<kStride * kStride>([&](auto i) {
+        __builtin_prefetch(own.upcoming_input + (i / kStride * own.line_step) + (at * kStride) + (i % kStride * 16), 0,
+                           2);
+      });
+    });
+    const auto add_span = [&](const float* pixels, const float* weights, unsigned mask) {
+      std::array<Floats, kTaps> taps;
+      unrolled<kTaps>([&](auto t) { taps[t] = lanes.load(weights + (t * own.channels)); });
+      unrolled<kSpan>([&](auto j) {
+        if ((kIsWhole && j >= kTaps / 2 && j < kSpan - (kTaps / 2)) || (mask & (1U << j)) != 0) [[likely]] {
+          const Floats pixel = lanes.load(pixels);
+          unrolled<kNeighbours>([&](auto p) {
+            constexpr int kTap = decltype(j)::value - (p * kStride);
+            if constexpr (kTap >= 0 && kTap < kTaps) {
+              accumulate(sums[p], pixel, taps[kTap]);
+            }
+          });
+        }
+        pixels += own.pixel_step;
+        keep_in_register(pixels);
+      });
+    };
+    const float* pixels = own.input + channel;
+    const float* weights = own.weights + channel;
+    for (std::int64_t y = 0; y < own.lines; ++y, pixels += own.line_step, weights += own.weight_step) {
+      add_span(pixels, weights, first_mask);
+      for (std::int64_t part = 1; kTaps == 1 && part < own.parts; ++part) {
+        add_span(pixels + (part * own.part_step), weights + (part * own.channels), own.inside[part]);
+      }
+    }
+
+    const auto along = [&](auto* place, std::int64_t stride, const auto& work) {
+      unrolled<kNeighbours>([&](auto p) {
+        if (kIsWhole || p < own.count) {
+          work(sums[p], place);
+        }
+        place += stride;
+        keep_in_register(place);
+      });
+    };
+    const Floats scale = store.scale == nullptr ? Floats(1) : lanes.load(store.scale + channel);
+    const Floats shift = store.shift == nullptr ? Floats(0) : lanes.load(store.shift + channel);
+    unrolled<kNeighbours>([&](auto p) { sums[p] = at::vec::fmadd(sums[p], scale, shift); });
+    if (store.residual != nullptr) {
+      along(store.residual + channel, store.residual_stride,
+            [&](Floats& sum, const float* place) { sum = sum + lanes.load(place); });
+    }
+    if (has_limits) {
+      unrolled<kNeighbours>([&](auto p) { sums[p] = at::vec::clamp(sums[p], Floats(store.low), Floats(store.high)); });
+    }
+    along(store.data + channel, store.stride, [&](const Floats& sum, float* place) { lanes.store(sum, place); });
+  });
+}
+
+/// A window of another width, stride or dilation than those that are compiled goes through <1, 1> column by column.
 template <int kTaps, int kStride>
-[[gnu::flatten]] void convolve_lines(const Pixels& input, const Window& window, const float* weights, Lines lines, const Store& store) {
-  constexpr int kPixels = 7;
-  constexpr int kSpan = ((kPixels - 1) * kStride) + kTaps;
-  const std::int64_t channels = input.channels;
-  const std::int64_t parts = kTaps == 1 ? window.size[1] : 1;
+void convolve_lines(const Pixels& input, const Window& window, const float* weights, Lines lines, const Store& store) {
+  constexpr int kSpan = ((kNeighbours - 1) * kStride) + kTaps;
+  constexpr unsigned kMiddle = (1U << (kSpan - (kTaps / 2))) - (1U << (kTaps / 2));
   const std::int64_t pitch = window.stride[1] / kStride;
-  const std::int64_t pixel_step = pitch * input.pixel_stride;
+  std::array<unsigned, kWidestDepthwiseWindow> inside{};
+  Neighbours own{nullptr,
+                 nullptr,
+                 input.channels,
+                 0,
+                 window.dilation[0] * input.line_stride,
+                 pitch * input.pixel_stride,
+                 window.size[1] * input.channels,
+                 0,
+                 kTaps == 1 ? window.size[1] : 1,
+                 window.dilation[1] * input.pixel_stride,
+                 inside.data()};
   for (std::int64_t line = lines.first; line < lines.end; ++line) {
     const WindowLine place = window_line(input, window, line);
-    for (std::int64_t x = 0; x < window.result[1]; x += kPixels) {
+    own.weights = weights + (place.steps.first * own.weight_step);
+    own.lines = place.steps.end - place.steps.first;
+    for (std::int64_t x = 0; x < window.result[1]; x += kNeighbours) {
       const std::int64_t left = (x * window.stride[1]) - window.padding[1];
-      std::array<unsigned, kTaps == 1 ? kWidestDepthwiseWindow : 1> inside;  // A bit for each pixel of the span.
-      for (std::int64_t part = 0; part < parts; ++part) {
+      for (std::int64_t part = 0; part < own.parts; ++part) {
         const Steps steps = steps_inside(left + (part * window.dilation[1]), kSpan, pitch, input.width);
         inside[part] = (1U << steps.end) - (1U << steps.first);
       }
-      const std::int64_t count = window.result[1] - x;
-      const std::int64_t first_row = ((line - lines.first) * window.result[1]) + x;
-      by_vectors(channels, [&](std::int64_t channel, auto lanes) {
-        std::array<Floats, kPixels> sums;
-        unrolled<kPixels>([&](auto p) { sums[p] = Floats(0); });
-        for (std::int64_t y = place.steps.first; y < place.steps.end; ++y) {
-          for (std::int64_t part = 0; part < parts; ++part) {
-            std::array<Floats, kTaps> taps;
-            const float* const own = weights + (((y * window.size[1]) + part) * channels) + channel;
-            unrolled<kTaps>([&](auto t) { taps[t] = lanes.load(own + (t * channels)); });
-            std::int64_t at = place.offset + (y * window.dilation[0] * input.line_stride) +
-                              ((left + (part * window.dilation[1])) * input.pixel_stride) + channel;
-            const unsigned mask = inside[part];
-            unrolled<kSpan>([&](auto j) {
-              if ((mask & (1U << j)) != 0) [[likely]] {
-                const Floats pixel = lanes.load(input.data + at);
-                unrolled<kPixels>([&](auto p) {
-                  constexpr int kTap = decltype(j)::value - (p * kStride);
-                  if constexpr (kTap >= 0 && kTap < kTaps) {
-                    sums[p] = at::vec::fmadd(pixel, taps[kTap], sums[p]);
-                  }
-                });
-              }
-              at += pixel_step;
-            });
-          }
-        }
-        const ColumnStore finish(store, channel, lanes);
-        unrolled<kPixels>([&](auto p) {
-          if (p < count) {
-            finish(first_row + p, sums[p]);
-          }
-        });
-      });
+      own.input = input.data + (place.offset + (place.steps.first * own.line_step) + (left * input.pixel_stride));
+      own.count = window.result[1] - x;
+      const std::int64_t row = ((line - lines.first) * window.result[1]) + x;
+      Store part = store;
+      part.data += row * store.stride;
+      part.residual += store.residual == nullptr ? 0 : row * store.residual_stride;
+      own.upcoming_input = own.input + (own.lines * own.line_step);
+      own.upcoming_result = part.data + (window.result[1] * store.stride);
+      if (kTaps > 1 && own.count >= kNeighbours && (inside[0] & kMiddle) == kMiddle) {
+        convolve_neighbours<kTaps, kStride, (kTaps > 1)>(own, part);
+      } else {
+        convolve_neighbours<kTaps, kStride, false>(own, part);
+      }
     }
   }
 }
 
-inline void convolve_depthwise(const Pixels& input, const Window& window, const float* weights, Lines lines, const Store& store) {
+inline void convolve_depthwise(const Pixels& input, const Window& window, const float* weights, Lines lines,
+                               const Store& store) {
   auto convolve = &convolve_lines<1, 1>;
   if (window.dilation[1] == 1 && window.stride[1] <= 2) {
     const bool halves = window.stride[1] == 2;
@@ -108,32 +186,24 @@ inline void convolve_depthwise(const Pixels& input, const Window& window, const 
 
 /// Pools kVectors vectors of channels over `height` lines of `width` pixels.
 template <bool kIsMaximum, int kVectors, class Lanes>
-C10_ALWAYS_INLINE void pool_window(const float* first, Steps lines, std::int64_t line_step, Steps pixels, std::int64_t pixel_step,
-                                   float share, Lanes lanes, float* result) {
+C10_ALWAYS_INLINE void pool_window(const float* first, Steps lines, std::int64_t line_step, Steps pixels,
+                                   std::int64_t pixel_step, float share, Lanes lanes, float* result) {
   std::array<Floats, kVectors> totals;
   unrolled<kVectors>([&](auto v) { totals[v] = Floats(kIsMaximum ? -std::numeric_limits<float>::infinity() : 0); });
   for (std::int64_t y = 0; y < lines.end - lines.first; ++y) {
-    std::array<Floats, kVectors> sums;  // Of one line, which keeps the rounding of a large image's mean small.
-    unrolled<kVectors>([&](auto v) { sums[v] = Floats(0); });
     for (std::int64_t x = 0; x < pixels.end - pixels.first; ++x) {
       unrolled<kVectors>([&](auto v) {
         const Floats pixel = lanes.load(first + (y * line_step) + (x * pixel_step) + (v * kLanes));
-        if constexpr (kIsMaximum) {
-          totals[v] = at::vec::maximum(totals[v], pixel);
-        } else {
-          sums[v] = sums[v] + pixel;
-        }
+        totals[v] = kIsMaximum ? at::vec::maximum(totals[v], pixel) : totals[v] + pixel;
       });
-    }
-    if constexpr (!kIsMaximum) {
-      unrolled<kVectors>([&](auto v) { totals[v] = totals[v] + sums[v]; });
     }
   }
   unrolled<kVectors>([&](auto v) { lanes.store(totals[v] * Floats(share), result + (v * kLanes)); });
 }
 
 template <bool kIsMaximum>
-[[gnu::flatten]] void pool_lines(const Pixels& input, const Window& window, Pooling pooling, Lines lines, const Store& store) {
+[[gnu::flatten]] void pool_lines(const Pixels& input, const Window& window, Pooling pooling, Lines lines,
+                                 const Store& store) {
   constexpr int kVectors = 4;
   const std::int64_t line_step = window.dilation[0] * input.line_stride;
   const std::int64_t pixel_step = window.dilation[1] * input.pixel_stride;
@@ -148,14 +218,16 @@ template <bool kIsMaximum>
                                      : std::min(window.size[0], input.height + window.padding[0] - place.top) *
                                            std::min(window.size[1], input.width + window.padding[1] - left);
       const float share = kIsMaximum ? 1 : 1 / static_cast<float>(count);
-      const float* const first =
-          input.data + (place.offset + (place.steps.first * line_step) + (left * input.pixel_stride) + (pixels.first * pixel_step));
+      const float* const first = input.data + (place.offset + (place.steps.first * line_step) +
+                                               (left * input.pixel_stride) + (pixels.first * pixel_step));
       std::int64_t done = 0;
       for (; done + (kVectors * kLanes) <= input.channels; done += kVectors * kLanes) {
-        pool_window<kIsMaximum, kVectors>(first + done, place.steps, line_step, pixels, pixel_step, share, AllLanes(), result + done);
+        pool_window<kIsMaximum, kVectors>(first + done, place.steps, line_step, pixels, pixel_step, share, AllLanes(),
+                                          result + done);
       }
       by_vectors(input.channels - done, [&](std::int64_t at, auto lanes) {
-        pool_window<kIsMaximum, 1>(first + done + at, place.steps, line_step, pixels, pixel_step, share, lanes, result + done + at);
+        pool_window<kIsMaximum, 1>(first + done + at, place.steps, line_step, pixels, pixel_step, share, lanes,
+                                   result + done + at);
       });
     }
   }

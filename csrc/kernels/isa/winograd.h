@@ -25,9 +25,12 @@ C10_ALWAYS_INLINE std::array<Floats, 6> spread(const std::array<Floats, 6>& d) {
   const Floats near_odd = fmadd(Floats(-kB * kB), d[1], d[3]);
   const Floats far_even = fmadd(Floats(-kA * kA), d[2], d[4]);
   const Floats far_odd = fmadd(Floats(-kA * kA), d[1], d[3]);
-  return {fmadd(product, d[0], fmadd(minus_sum, d[2], d[4])), fmadd(Floats(kA), near_odd, near_even),
-          fmadd(Floats(-kA), near_odd, near_even), fmadd(Floats(kB), far_odd, far_even),
-          fmadd(Floats(-kB), far_odd, far_even), fmadd(product, d[1], fmadd(minus_sum, d[3], d[5]))};
+  return {fmadd(product, d[0], fmadd(minus_sum, d[2], d[4])),
+          fmadd(Floats(kA), near_odd, near_even),
+          fmadd(Floats(-kA), near_odd, near_even),
+          fmadd(Floats(kB), far_odd, far_even),
+          fmadd(Floats(-kB), far_odd, far_even),
+          fmadd(product, d[1], fmadd(minus_sum, d[3], d[5]))};
 }
 
 C10_ALWAYS_INLINE std::array<Floats, 4> collect(const std::array<Floats, 6>& m) {
@@ -68,9 +71,10 @@ template <int kSide>
       for (int j = 0; j < kReach; ++j) {
         const std::int64_t y = place.y + i - window.padding[0];
         const std::int64_t x = place.x + j - window.padding[1];
-        pixels[(i * kReach) + j] = y < 0 || y >= input.height || x < 0 || x >= input.width
-                                       ? zeros.data()
-                                       : input.data + (place.image * input.image_stride) + (y * input.line_stride) + (x * input.pixel_stride);
+        pixels[(i * kReach) + j] =
+            y < 0 || y >= input.height || x < 0 || x >= input.width
+                ? zeros.data()
+                : input.data + (place.image * input.image_stride) + (y * input.line_stride) + (x * input.pixel_stride);
       }
     }
     by_vectors(input.channels, [&](std::int64_t channel, auto lanes) {
@@ -94,14 +98,16 @@ template <int kSide>
 }
 
 template <int kSide>
-[[gnu::flatten]] void transform_output_tiles(const WinogradTiles& tiles, const Window& window, std::int64_t columns, std::int64_t first_pixel, const Store& store) {
+[[gnu::flatten]] void transform_output_tiles(const WinogradTiles& tiles, const Window& window, std::int64_t columns,
+                                             std::int64_t first_pixel, const Store& store) {
   constexpr int kReach = kSide + 2;
   const std::int64_t position_stride = tiles.position_stride;
   for (std::int64_t tile = 0; tile < tiles.count; ++tile) {
     const TilePlace place = place_of_tile<kSide>(window, tiles.first + tile);
     const std::int64_t height = std::min<std::int64_t>(kSide, window.result[0] - place.y);
     const std::int64_t width = window.result[1] - place.x;
-    const std::int64_t corner = (((place.image * window.result[0]) + place.y) * window.result[1]) + place.x - first_pixel;
+    const std::int64_t corner =
+        (((place.image * window.result[0]) + place.y) * window.result[1]) + place.x - first_pixel;
     by_vectors(columns, [&](std::int64_t channel, auto lanes) {
       const float* const from = tiles.data + (tile * tiles.tile_stride) + channel;
       std::array<std::array<Floats, kReach>, kSide> half;
@@ -128,7 +134,8 @@ inline void transform_inputs(const Pixels& input, const Window& window, const Wi
   (tiles.side == 2 ? transform_input_tiles<2> : transform_input_tiles<4>)(input, window, tiles);
 }
 
-inline void transform_outputs(const WinogradTiles& tiles, const Window& window, std::int64_t columns, std::int64_t first_pixel, const Store& store) {
+inline void transform_outputs(const WinogradTiles& tiles, const Window& window, std::int64_t columns,
+                              std::int64_t first_pixel, const Store& store) {
   (tiles.side == 2 ? transform_output_tiles<2> : transform_output_tiles<4>)(tiles, window, columns, first_pixel, store);
 }
 

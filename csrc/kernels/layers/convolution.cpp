@@ -12,7 +12,8 @@ namespace cleave::layers {
 namespace {
 
 bool is_depthwise(const Convolution& convolution, c10::IntArrayRef weight_sizes) {
-  return convolution.groups > 1 && convolution.groups == weight_sizes[0] && weight_sizes[1] == 1 && weight_sizes[3] <= kWidestDepthwiseWindow;
+  return convolution.groups > 1 && convolution.groups == weight_sizes[0] && weight_sizes[1] == 1 &&
+         weight_sizes[3] <= kWidestDepthwiseWindow;
 }
 
 /// One matrix for each group, with a term for each of the window's lines, columns and channels.
@@ -21,7 +22,8 @@ at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const Lay
   const std::int64_t size = packed_size(matrices.size(2), matrices.size(1));
   at::Tensor packed = allocate_packed(groups * size);
   for (std::int64_t group = 0; group < groups; ++group) {
-    routines.pack(matrix_in(matrices, /*transposed=*/true, group * matrices.stride(0)), packed.mutable_data_ptr<float>() + (group * size));
+    routines.pack(matrix_in(matrices, /*transposed=*/true, group * matrices.stride(0)),
+                  packed.mutable_data_ptr<float>() + (group * size));
   }
   return packed;
 }
@@ -30,8 +32,11 @@ at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const Lay
 LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::int64_t images) {
   const Window& window = convolution.window;
   const std::int64_t channels = input.channels / convolution.groups;
-  LeftSide left{input.data, {images, window.result[0], window.result[1]},
-                {input.image_stride, window.stride[0] * input.line_stride, window.stride[1] * input.pixel_stride}, {}, channels};
+  LeftSide left{input.data,
+                {images, window.result[0], window.result[1]},
+                {input.image_stride, window.stride[0] * input.line_stride, window.stride[1] * input.pixel_stride},
+                {},
+                channels};
   const std::int64_t step = window.dilation[1] * input.pixel_stride;
   const std::int64_t together = step == channels ? window.size[1] : 1;
   for (std::int64_t y = 0; y < window.size[0]; ++y) {
@@ -42,7 +47,8 @@ LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::in
   return left;
 }
 
-void convolve(at::Tensor input, const at::Tensor& weight, const Convolution& convolution, const at::Tensor& result, const Epilogue& epilogue, const LayerRoutines& routines) {
+void convolve(at::Tensor input, const at::Tensor& weight, const Convolution& convolution, const at::Tensor& result,
+              const Epilogue& epilogue, const LayerRoutines& routines) {
   const Window& window = convolution.window;
   constexpr std::int64_t kDepthwiseForm = -1;  // The form of `pack_windows` is the number of groups.
   constexpr std::int64_t kWinogradForm = 0;
@@ -55,47 +61,59 @@ void convolve(at::Tensor input, const at::Tensor& weight, const Convolution& con
   };
 
   if (is_depthwise(convolution, weight.sizes())) {
-    const at::Tensor taps = kept_or_new(kDepthwiseForm, [&] { return weight.permute({2, 3, 0, 1}).to(c10::kFloat, false, /*copy=*/true, c10::MemoryFormat::Contiguous); });
+    const at::Tensor taps = kept_or_new(kDepthwiseForm, [&] {
+      return weight.permute({2, 3, 0, 1}).to(c10::kFloat, false, /*copy=*/true, c10::MemoryFormat::Contiguous);
+    });
     const Pixels pixels = pixels_of(input, routines);
     by_lines(result, 4.0 * static_cast<double>(window.size[0] * window.size[1]), [&](Lines lines, const Block& block) {
-      epilogue.run(block, [&](const Store& store) { routines.convolve_depthwise(pixels, window, taps.const_data_ptr<float>(), lines, store); });
+      epilogue.run(block, [&](const Store& store) {
+        routines.convolve_depthwise(pixels, window, taps.const_data_ptr<float>(), lines, store);
+      });
     });
     return;
   }
   if (const std::int64_t side = winograd_side(weight.sizes(), window, convolution.groups); side > 0) {
     // Transforming the weights takes longer than a call, so it pays only if they can be kept.
     if (const auto packed = packed_as(kWinogradForm, [&] { return pack_for_winograd(weight, side, routines); })) {
-      convolve_by_winograd(pixels_of(input, routines), window, side, packed->front().template const_data_ptr<float>(), result.sizes(), epilogue, routines);
+      convolve_by_winograd(pixels_of(input, routines), window, side, packed->front().template const_data_ptr<float>(),
+                           result.sizes(), epilogue, routines);
       return;
     }
   }
 
   const std::int64_t depth = weight.numel() / weight.size(0);
-  RightSide right{{weight.const_data_ptr(), weight.scalar_type(), depth, weight.size(0) / convolution.groups, weight.stride(1), weight.stride(0)}, nullptr, convolution.groups};
+  RightSide right{{weight.const_data_ptr(), weight.scalar_type(), depth, weight.size(0) / convolution.groups,
+                   weight.stride(1), weight.stride(0)},
+                  nullptr,
+                  convolution.groups};
   const bool is_one_matrix = convolution.groups == 1 && depth == weight.size(1);
   at::Tensor packed;
   if (!is_one_matrix || result.numel() / result.size(1) > kFewRows) {
     packed = kept_or_new(convolution.groups, [&] { return pack_windows(weight, convolution.groups, routines); });
     right.panels = packed.const_data_ptr<float>();
   }
-  multiply(windows_in(pixels_of(input, routines, window.padding), convolution, result.size(0)), right, epilogue, routines);
+  multiply(windows_in(pixels_of(input, routines, window.padding), convolution, result.size(0)), right, epilogue,
+           routines);
 }
 
 }  // namespace
 
-std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes, c10::IntArrayRef weight_sizes) {
+std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes,
+                                          c10::IntArrayRef weight_sizes) {
   const bool is_general = operands.name() != "conv2d";
   const auto stride = operands.pair(3);
   const auto padding = operands.pair(4);
   const auto dilation = operands.pair(5);
   const auto groups = static_cast<std::int64_t>(operands.number(is_general ? 8 : 6).value_or(0));
   if (input_sizes.size() != 4 || weight_sizes.size() != 4 || !stride || !padding || !dilation || groups < 1 ||
-      input_sizes[1] != weight_sizes[1] * groups || weight_sizes[0] % groups != 0 || (is_general && operands.number(6) != 0)) {
+      input_sizes[1] != weight_sizes[1] * groups || weight_sizes[0] % groups != 0 ||
+      (is_general && operands.number(6) != 0)) {
     return std::nullopt;
   }
   Window window{{weight_sizes[2], weight_sizes[3]}, *stride, *padding, *dilation};
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    const std::int64_t spare = input_sizes[2 + axis] + (2 * window.padding.at(axis)) - (window.dilation.at(axis) * (window.size.at(axis) - 1)) - 1;
+    const std::int64_t spare = input_sizes[2 + axis] + (2 * window.padding.at(axis)) -
+                               (window.dilation.at(axis) * (window.size.at(axis) - 1)) - 1;
     if (window.stride.at(axis) < 1 || window.dilation.at(axis) < 1 || window.padding.at(axis) < 0 || spare < 0) {
       return std::nullopt;
     }
@@ -110,7 +128,8 @@ std::int64_t packed_size(const Convolution& convolution, c10::IntArrayRef weight
     return weight_sizes[0] * taps;
   }
   const std::int64_t side = winograd_side(weight_sizes, convolution.window, convolution.groups);
-  return convolution.groups * (side > 0 ? (side + 2) * (side + 2) : taps) * packed_size(weight_sizes[1], weight_sizes[0] / convolution.groups);
+  return convolution.groups * (side > 0 ? (side + 2) * (side + 2) : taps) *
+         packed_size(weight_sizes[1], weight_sizes[0] / convolution.groups);
 }
 
 std::optional<Tensors> run_convolution(const LayerCall& call) {

@@ -50,7 +50,8 @@ std::unique_ptr<Chain> Chain::make(const Recipe& recipe, std::size_t first, std:
   using Kind = Recipe::Operand::Kind;
   const std::size_t sums = recipe.count(Kind::kTensor);
   // The sums are floats, and the chain starts by rounding them to the layer's dtype.
-  Recipe chain{{{"aten::to.dtype", {{Kind::kTensor, sums}, {}, {.literal = false}, {.literal = false}, {}}}}, {end - first}};
+  Recipe chain{{{"aten::to.dtype", {{Kind::kTensor, sums}, {}, {.literal = false}, {.literal = false}, {}}}},
+               {end - first}};
   for (std::size_t at = first; at < end; ++at) {
     for (Recipe::Operand& operand : chain.operations.emplace_back(recipe.operations[at]).operands) {
       if (operand.kind == Kind::kResult && operand.index + 1 < first) {
@@ -72,7 +73,10 @@ std::unique_ptr<Chain> Chain::make(const Recipe& recipe, std::size_t first, std:
 }
 
 Chain::Chain(Expression for_float, Expression for_bfloat16, std::size_t sums)
-    : for_float_(std::move(for_float)), for_bfloat16_(std::move(for_bfloat16)), sums_(sums), native_(as_native(for_float_.expression(), sums)) {}
+    : for_float_(std::move(for_float)),
+      for_bfloat16_(std::move(for_bfloat16)),
+      sums_(sums),
+      native_(as_native(for_float_.expression(), sums)) {}
 
 std::optional<Chain::Native> Chain::as_native(const Expression& expression, std::size_t sums) {
   using Op = Expression::Op;
@@ -86,13 +90,16 @@ std::optional<Chain::Native> Chain::as_native(const Expression& expression, std:
     }
     const bool is_first = term.operands.front() == latest;
     const Expression::Term& other = expression.terms[is_first ? term.operands.back() : term.operands.front()];
-    const std::optional<double> number = other.op == Op::kNumber ? expression.numbers[other.input].literal : std::nullopt;
+    const std::optional<double> number =
+        other.op == Op::kNumber ? expression.numbers[other.input].literal : std::nullopt;
     const bool is_unlimited = native.limits.low == unlimited.low && native.limits.high == unlimited.high;
-    if (term.op == Op::kAdd && latest == 1 && other.op == Op::kTensor && other.input != sums && std::ranges::count(term.operands, latest) == 1) {
+    if (term.op == Op::kAdd && latest == 1 && other.op == Op::kTensor && other.input != sums &&
+        std::ranges::count(term.operands, latest) == 1) {
       native.residual = other.input;
     } else if (is_first && is_unlimited && (term.op == Op::kRelu || (term.op == Op::kAtLeast && number))) {
       native.limits.low = static_cast<float>(number.value_or(0));
-    } else if (is_first && term.op == Op::kAtMost && number && *number >= native.limits.low && native.limits.high == unlimited.high) {
+    } else if (is_first && term.op == Op::kAtMost && number && *number >= native.limits.low &&
+               native.limits.high == unlimited.high) {
       native.limits.high = static_cast<float>(*number);
     } else {
       return std::nullopt;
@@ -102,7 +109,8 @@ std::optional<Chain::Native> Chain::as_native(const Expression& expression, std:
   return native;
 }
 
-std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& arguments, const Shape& shape, const at::Tensor& result, const Machine& machine) {
+std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& arguments, const Shape& shape,
+                                       const at::Tensor& result, const Machine& machine) {
   const Compiled& compiled = shape.dtype == c10::kFloat ? chain.for_float_ : chain.for_bfloat16_;
   const Expression& expression = compiled.expression();
   c10::SmallVector<TensorType, 16> types;
@@ -115,7 +123,8 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
   epilogue.code_ = compiled.code_for({types.data(), types.size()});
   const Code* const code = epilogue.code_;
   std::optional<Constants> constants = code == nullptr ? std::nullopt : constants_of(expression, *code, arguments);
-  if (!constants || code->streams.front().dtype != shape.dtype || !overwrites_only_whole_tensors(expression, arguments.tensors, shape.sizes)) {
+  if (!constants || code->streams.front().dtype != shape.dtype ||
+      !overwrites_only_whole_tensors(expression, arguments.tensors, shape.sizes)) {
     return std::nullopt;
   }
   epilogue.constants_ = *std::move(constants);
@@ -142,12 +151,15 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
   epilogue.merge_dimensions();
 
   const auto as_matrix = [](const Stream& stream) {
-    return std::pair(reinterpret_cast<float*>(stream.data), stream.strides.front() / static_cast<std::int64_t>(sizeof(float)));
+    return std::pair(reinterpret_cast<float*>(stream.data),
+                     stream.strides.front() / static_cast<std::int64_t>(sizeof(float)));
   };
-  const bool stores_directly = result.defined() && shape.dtype == c10::kFloat && epilogue.is_dense_matrix(epilogue.streams_.front());
+  const bool stores_directly =
+      result.defined() && shape.dtype == c10::kFloat && epilogue.is_dense_matrix(epilogue.streams_.front());
   if (stores_directly && chain.native_) {
     const bool adds = chain.native_->residual.has_value();
-    if (!adds || (code->streams.size() == 3 && code->streams[2].dtype == c10::kFloat && epilogue.is_dense_matrix(epilogue.streams_[2]))) {
+    if (!adds || (code->streams.size() == 3 && code->streams[2].dtype == c10::kFloat &&
+                  epilogue.is_dense_matrix(epilogue.streams_[2]))) {
       epilogue.code_ = nullptr;
       epilogue.whole_ = chain.native_->limits;
       if (adds) {
@@ -173,7 +185,9 @@ void Epilogue::merge_dimensions() {
   }
   for (std::size_t inner = sizes_.size() - 2; inner > 0; --inner) {
     const std::size_t outer = inner - 1;
-    const auto continues = [&](const Stream& stream) { return stream.strides[outer] == stream.strides[inner] * sizes_[inner]; };
+    const auto continues = [&](const Stream& stream) {
+      return stream.strides[outer] == stream.strides[inner] * sizes_[inner];
+    };
     if (sizes_[inner] != 1 && sizes_[outer] != 1 && !std::ranges::all_of(streams_, continues)) {
       continue;
     }
@@ -192,14 +206,17 @@ void Epilogue::scale_and_shift(const at::Tensor& scale, const at::Tensor& shift)
   whole_.shift = floats_in(shift_);
 }
 
-void Epilogue::normalise(const at::Tensor& bias, const std::array<at::Tensor, 4>& weight_bias_mean_variance, double epsilon) {
-  const std::array<at::Tensor, 5> vectors{as_floats(weight_bias_mean_variance[0]), as_floats(weight_bias_mean_variance[1]),
-                                          as_floats(weight_bias_mean_variance[2]), as_floats(weight_bias_mean_variance[3]), as_floats(bias)};
+void Epilogue::normalise(const at::Tensor& bias, const std::array<at::Tensor, 4>& weight_bias_mean_variance,
+                         double epsilon) {
+  const std::array<at::Tensor, 5> vectors{
+      as_floats(weight_bias_mean_variance[0]), as_floats(weight_bias_mean_variance[1]),
+      as_floats(weight_bias_mean_variance[2]), as_floats(weight_bias_mean_variance[3]), as_floats(bias)};
   const std::int64_t columns = sizes_.back();
   scale_ = at::detail::empty_cpu({2, columns}, c10::kFloat);
   auto* const scale = scale_.mutable_data_ptr<float>();
-  machine_->routines->fold_norm({floats_in(vectors[0]), floats_in(vectors[1]), floats_in(vectors[2]), floats_in(vectors[3]), floats_in(vectors[4]),
-                               static_cast<float>(epsilon), columns}, scale, scale + columns);
+  machine_->routines->fold_norm({floats_in(vectors[0]), floats_in(vectors[1]), floats_in(vectors[2]),
+                                 floats_in(vectors[3]), floats_in(vectors[4]), static_cast<float>(epsilon), columns},
+                                scale, scale + columns);
   whole_.scale = scale;
   whole_.shift = scale + columns;
 }

@@ -58,7 +58,8 @@ class Epilogue {
 
   /// Nullopt if the chain would raise, or would change the shape, the dtype or the layout of the sums. `result` has
   /// any strides. Without one, each block's result stays where its sums are.
-  static std::optional<Epilogue> make(const Chain& chain, const Arguments& arguments, const Shape& shape, const at::Tensor& result, const Machine& machine);
+  static std::optional<Epilogue> make(const Chain& chain, const Arguments& arguments, const Shape& shape,
+                                      const at::Tensor& result, const Machine& machine);
 
   /// An epilogue without a chain, for a matrix of floats.
   explicit Epilogue(const Store& whole) : whole_(whole) {}

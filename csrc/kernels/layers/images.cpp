@@ -16,10 +16,12 @@ Pixels pixels_of(at::Tensor& images, const LayerRoutines& routines, std::array<s
   const std::int64_t width = images.size(3) + (2 * border[1]);
   if (!has_dense_pixels(images) || border[0] > 0 || border[1] > 0) {
     const std::int64_t line_size = width * channels;
-    const at::Tensor copy = allocate({images.size(0), channels, height, width}, {height * line_size, 1, line_size, channels}, c10::kFloat, c10::kCPU);
+    const at::Tensor copy = allocate({images.size(0), channels, height, width},
+                                     {height * line_size, 1, line_size, channels}, c10::kFloat, c10::kCPU);
     auto* const lines = copy.mutable_data_ptr<float>();
     // A line of an image is a matrix with a row for each pixel.
-    const Matrix first{images.const_data_ptr(), images.scalar_type(), images.size(3), channels, images.stride(3), images.stride(1)};
+    const Matrix first{images.const_data_ptr(), images.scalar_type(), images.size(3), channels,
+                       images.stride(3),        images.stride(1)};
     share_work(images.size(0) * height, threads_for(8.0 * static_cast<double>(copy.numel())), [&](std::int64_t line) {
       float* const to = lines + (line * line_size);
       const std::int64_t y = (line % height) - border[0];
@@ -31,12 +33,14 @@ Pixels pixels_of(at::Tensor& images, const LayerRoutines& routines, std::array<s
       std::fill_n(to, margin, 0.0F);
       std::fill_n(to + line_size - margin, margin, 0.0F);
       Matrix from = first;
-      from.data = static_cast<const char*>(first.data) + (((line / height * images.stride(0)) + (y * images.stride(2))) * images.element_size());
+      from.data = static_cast<const char*>(first.data) +
+                  (((line / height * images.stride(0)) + (y * images.stride(2))) * images.element_size());
       routines.copy_rows(from, to + margin);
     });
     images = copy;
   }
-  return {images.const_data_ptr<float>(), height, width, channels, images.stride(0), images.stride(2), images.stride(3)};
+  return {
+      images.const_data_ptr<float>(), height, width, channels, images.stride(0), images.stride(2), images.stride(3)};
 }
 
 void by_lines(const at::Tensor& result, double work_per_element, c10::function_ref<void(Lines, const Block&)> compute) {
@@ -44,9 +48,9 @@ void by_lines(const at::Tensor& result, double work_per_element, c10::function_r
   const std::int64_t lines = result.size(0) * result.size(2);
   const std::int64_t width = result.size(3);
   const std::int64_t threads = threads_for(work_per_element * static_cast<double>(result.numel()));
-  const std::int64_t step = std::clamp<std::int64_t>(kBlockFloats / (width * result.size(1)), 1, (lines + threads - 1) / threads);
-  share_work((lines + step - 1) / step, threads, [&](std::int64_t item) {
-    const Lines own{item * step, std::min(lines, (item + 1) * step)};
+  const std::int64_t blocks = std::min(round_up((result.numel() / kBlockFloats) + 1, threads), lines);
+  share_work(blocks, threads, [&](std::int64_t item) {
+    const Lines own{lines * item / blocks, lines * (item + 1) / blocks};
     compute(own, {own.first * width, (own.end - own.first) * width, 0, result.size(1)});
   });
 }

@@ -4,6 +4,10 @@
 
 namespace cleave::layers {
 
+inline c10::DimVector channels_last_strides(c10::IntArrayRef sizes) {
+  return {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+}
+
 /// Whether a tensor is a batch of images that `pixels_of` need not copy.
 bool has_dense_pixels(const at::Tensor& images);
 
@@ -19,7 +23,7 @@ std::int64_t winograd_side(c10::IntArrayRef weight_sizes, const Window& window, 
 
 at::Tensor pack_for_winograd(const at::Tensor& weight, std::int64_t side, const LayerRoutines& routines);
 
-void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed, c10::IntArrayRef result_sizes,
-                          const Epilogue& epilogue, const LayerRoutines& routines);
+void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
+                          c10::IntArrayRef result_sizes, const Epilogue& epilogue, const LayerRoutines& routines);
 
 }  // namespace cleave::layers

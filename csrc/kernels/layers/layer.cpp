@@ -4,14 +4,16 @@
 
 #include <numeric>
 
+#include "kernels/layers/images.h"
 #include "kernels/layouts.h"
 
 namespace cleave::layers {
 
 bool Operands::is_none(std::size_t at) const {
   const Recipe::Operand& operand = operation_.operands.at(at);
-  return operand.kind == Recipe::Operand::Kind::kTensor ? !tensor(at).defined()
-                                                        : operand.kind == Recipe::Operand::Kind::kLiteral && operand.literal.isNone();
+  return operand.kind == Recipe::Operand::Kind::kTensor
+             ? !tensor(at).defined()
+             : operand.kind == Recipe::Operand::Kind::kLiteral && operand.literal.isNone();
 }
 
 const at::Tensor& Operands::tensor_of(const Recipe::Operand& operand) const {
@@ -35,7 +37,8 @@ std::optional<double> Operands::number_of(const Recipe::Operand& operand) const 
   if (operand.kind == Kind::kFloat) {
     return arguments_.floats[operand.index];
   }
-  if (const at::Tensor& tensor = tensor_of(operand); tensor.defined() && tensor.dim() == 0 && tensor.is_floating_point()) {
+  if (const at::Tensor& tensor = tensor_of(operand);
+      tensor.defined() && tensor.dim() == 0 && tensor.is_floating_point()) {
     return tensor.item<double>();
   }
   return operand.literal.isScalar() ? std::optional(operand.literal.toScalar().toDouble()) : std::nullopt;
@@ -64,18 +67,21 @@ std::optional<Epilogue> LayerCall::into_rows(c10::IntArrayRef sizes, c10::Scalar
   return Epilogue::make(*layer.chain, arguments, {sizes, dtype, order, order}, result, machine);
 }
 
-std::optional<Epilogue> LayerCall::into_images(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::MemoryFormat format, at::Tensor& result) const {
+std::optional<Epilogue> LayerCall::into_images(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::MemoryFormat format,
+                                               at::Tensor& result) const {
   constexpr std::array<std::int64_t, 4> kChannelsLast{0, 2, 3, 1};
   constexpr std::array<std::int64_t, 4> kChannelsFirst{0, 1, 2, 3};
   const bool is_last = format == c10::MemoryFormat::ChannelsLast;
   const bool turns = !is_last && recipe.ending == Recipe::Ending::kPassOn && sizes[1] > 1 && sizes[2] * sizes[3] > 1;
-  const c10::DimVector last_strides{sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
-  result = allocate(sizes, is_last || turns ? last_strides : c10::contiguous_strides(sizes), dtype, c10::kCPU);
+  result = allocate(sizes, is_last || turns ? channels_last_strides(sizes) : c10::contiguous_strides(sizes), dtype,
+                    c10::kCPU);
   set_turned(result, turns);
-  return Epilogue::make(*layer.chain, arguments, {sizes, dtype, kChannelsLast, is_last ? kChannelsLast : kChannelsFirst}, result, machine);
+  return Epilogue::make(*layer.chain, arguments,
+                        {sizes, dtype, kChannelsLast, is_last ? kChannelsLast : kChannelsFirst}, result, machine);
 }
 
-bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim, Epilogue& epilogue) const {
+bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim,
+                                  Epilogue& epilogue) const {
   const std::int64_t channels = result.size(channel_dim);
   if (!is_vector_or_none(bias, channels, result.scalar_type())) {
     return false;
@@ -100,7 +106,8 @@ bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& resu
 }
 
 bool suits_layers(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.numel() > 0 && tensor.dim() > 0 && (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kBFloat16);
+  return tensor.defined() && tensor.numel() > 0 && tensor.dim() > 0 &&
+         (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kBFloat16);
 }
 
 bool is_vector_or_none(const at::Tensor& tensor, std::int64_t length, c10::ScalarType dtype) {
@@ -127,6 +134,7 @@ std::optional<Tensors> run_layer(const LayerCall& call) {
     case LayerKind::kMultiHeadAttention: return run_multi_head_attention(call);
     case LayerKind::kLstm: return run_lstm(call);
     case LayerKind::kPooling: return run_pooling(call);
+    case LayerKind::kConcatenation: return run_concatenation(call);
     case LayerKind::kAnyLayout: break;
   }
   // clang-format on

@@ -22,8 +22,14 @@ enum class LayerKind : std::uint8_t {
   kMultiHeadAttention,
   kLstm,
   kPooling,
+  kConcatenation,
   kAnyLayout,  ///< It has no kernel: ATen's own takes turned images as they are.
 };
+
+/// Whether a layer of this kind gives its result the layout of its input, whichever that is.
+inline bool keeps_layouts(std::optional<LayerKind> kind) {
+  return kind == LayerKind::kPooling || kind == LayerKind::kConcatenation || kind == LayerKind::kAnyLayout;
+}
 
 struct Layer {
   LayerKind kind;
@@ -45,7 +51,8 @@ std::vector<std::size_t> packed_operands(const Recipe::Operation& operation);
 /// One operation's operands in one call.
 class Operands {
  public:
-  Operands(const Recipe::Operation& operation, const Arguments& arguments) : operation_(operation), arguments_(arguments) {}
+  Operands(const Recipe::Operation& operation, const Arguments& arguments)
+      : operation_(operation), arguments_(arguments) {}
 
   [[nodiscard]] std::string_view name() const { return operation_.name(); }
   [[nodiscard]] std::size_t size() const { return operation_.operands.size(); }
@@ -79,12 +86,15 @@ struct LayerCall {
   [[nodiscard]] Operands operands(std::size_t operation) const { return {recipe.operations.at(operation), arguments}; }
 
   /// Allocates a contiguous result, and returns the epilogue for its rows.
-  [[nodiscard]] std::optional<Epilogue> into_rows(c10::IntArrayRef sizes, c10::ScalarType dtype, at::Tensor& result) const;
+  [[nodiscard]] std::optional<Epilogue> into_rows(c10::IntArrayRef sizes, c10::ScalarType dtype,
+                                                  at::Tensor& result) const;
   /// The same for images, whose rows are pixels. `format` is the layout of the original's result.
-  [[nodiscard]] std::optional<Epilogue> into_images(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::MemoryFormat format, at::Tensor& result) const;
+  [[nodiscard]] std::optional<Epilogue> into_images(c10::IntArrayRef sizes, c10::ScalarType dtype,
+                                                    c10::MemoryFormat format, at::Tensor& result) const;
 
   /// Gives an epilogue a bias, and the batch norm that ends the head, if one does. False if they do not fit `result`.
-  [[nodiscard]] bool add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim, Epilogue& epilogue) const;
+  [[nodiscard]] bool add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim,
+                                       Epilogue& epilogue) const;
 };
 
 /// Whether the layers take this tensor: it is not empty, and of float32 or bfloat16.
@@ -109,5 +119,6 @@ std::optional<Tensors> run_attention(const LayerCall& call);
 std::optional<Tensors> run_multi_head_attention(const LayerCall& call);
 std::optional<Tensors> run_lstm(const LayerCall& call);
 std::optional<Tensors> run_pooling(const LayerCall& call);
+std::optional<Tensors> run_concatenation(const LayerCall& call);
 
 }  // namespace cleave::layers

@@ -12,8 +12,9 @@ std::optional<Tensors> run_linear(const LayerCall& call) {
   at::Tensor input = operands.tensor(is_addmm ? 1 : 0);
   const at::Tensor& weight = operands.tensor(is_addmm ? 2 : 1);
   const at::Tensor bias = is_linear || is_addmm ? operands.tensor(is_addmm ? 0 : 2) : at::Tensor();
-  if (!suits_layers(input) || !suits_layers(weight) || weight.dim() != 2 || input.scalar_type() != weight.scalar_type() ||
-      input.size(-1) != weight.size(is_linear ? 1 : 0) || (!is_linear && operands.name() != "matmul" && input.dim() != 2) ||
+  if (!suits_layers(input) || !suits_layers(weight) || weight.dim() != 2 ||
+      input.scalar_type() != weight.scalar_type() || input.size(-1) != weight.size(is_linear ? 1 : 0) ||
+      (!is_linear && operands.name() != "matmul" && input.dim() != 2) ||
       (is_addmm && (operands.number(3) != 1 || operands.number(4) != 1))) {
     return std::nullopt;
   }

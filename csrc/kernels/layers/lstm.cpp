@@ -24,7 +24,8 @@ void run_lstm_pass(LstmPass pass, const LayerRoutines& routines) {
   const std::int64_t steps = pass.output.size(0);
   const std::int64_t batch = pass.output.size(1);
   const std::int64_t width = pass.output.size(2);
-  const at::Tensor gates = allocate({steps + 1, batch, 4 * width}, {batch * 4 * width, 4 * width, 1}, c10::kFloat, c10::kCPU);
+  const at::Tensor gates =
+      allocate({steps + 1, batch, 4 * width}, {batch * 4 * width, 4 * width, 1}, c10::kFloat, c10::kCPU);
   auto* const from_inputs = gates.mutable_data_ptr<float>();
   float* const current = from_inputs + (steps * gates.stride(0));
   std::shared_ptr<const Tensors> packed;
@@ -32,7 +33,8 @@ void run_lstm_pass(LstmPass pass, const LayerRoutines& routines) {
 
   Epilogue into_gates({from_inputs, 4 * width});
   into_gates.scale_and_shift({}, has_biases ? pass.weights[2] : at::Tensor());
-  multiply(rows_of(pass.input), weight_side(pass.weights[0], /*transposed=*/true, steps * batch, routines, packed), into_gates, routines);
+  multiply(rows_of(pass.input), weight_side(pass.weights[0], /*transposed=*/true, steps * batch, routines, packed),
+           into_gates, routines);
 
   const RightSide recurrent = weight_side(pass.weights[1], /*transposed=*/true, batch, routines, packed);
   const LeftSide state = rows_of(pass.hidden);
@@ -41,12 +43,16 @@ void run_lstm_pass(LstmPass pass, const LayerRoutines& routines) {
   auto* const output = pass.output.mutable_data_ptr<float>();
   for (std::int64_t done = 0; done < steps; ++done) {
     const std::int64_t step = pass.is_reversed ? steps - 1 - done : done;
-    Epilogue into_current({.data = current, .stride = 4 * width, .residual = from_inputs + (step * gates.stride(0)), .residual_stride = 4 * width});
+    Epilogue into_current({.data = current,
+                           .stride = 4 * width,
+                           .residual = from_inputs + (step * gates.stride(0)),
+                           .residual_stride = 4 * width});
     into_current.scale_and_shift({}, has_biases ? pass.weights[3] : at::Tensor());
     multiply(state, recurrent, into_current, routines);
     for (std::int64_t row = 0; row < batch; ++row) {
       routines.lstm_cell(current + (row * 4 * width), width, cell + (row * width), hidden + (row * width));
-      std::copy_n(hidden + (row * width), width, output + (step * pass.output.stride(0)) + (row * pass.output.stride(1)));
+      std::copy_n(hidden + (row * width), width,
+                  output + (step * pass.output.stride(0)) + (row * pass.output.stride(1)));
     }
   }
 }
@@ -61,14 +67,18 @@ std::optional<Tensors> run_lstm(const LayerCall& call) {
   const auto layers = static_cast<std::int64_t>(operands.number(4).value_or(0));
   const std::int64_t directions = operands.number(7) == 0 ? 1 : 2;
   const bool is_batch_first = operands.number(8) != 0;
-  const auto is_of_floats = [](const at::Tensor& tensor, std::int64_t rank) { return suits_layers(tensor) && tensor.scalar_type() == c10::kFloat && tensor.dim() == rank; };
-  if (!is_of_floats(operands.tensor(0), 3) || states.size() != 2 || !is_of_floats(states[0], 3) || !is_of_floats(states[1], 3) || layers < 1 ||
-      std::ssize(weights) != layers * directions * each || (operands.number(5) != 0 && operands.number(6) != 0)) {
+  const auto is_of_floats = [](const at::Tensor& tensor, std::int64_t rank) {
+    return suits_layers(tensor) && tensor.scalar_type() == c10::kFloat && tensor.dim() == rank;
+  };
+  if (!is_of_floats(operands.tensor(0), 3) || states.size() != 2 || !is_of_floats(states[0], 3) ||
+      !is_of_floats(states[1], 3) || layers < 1 || std::ssize(weights) != layers * directions * each ||
+      (operands.number(5) != 0 && operands.number(6) != 0)) {
     return std::nullopt;
   }
   at::Tensor input = is_batch_first ? operands.tensor(0).transpose(0, 1) : operands.tensor(0);
   const std::int64_t width = states[0].size(2);
-  if (states[0].sizes() != c10::IntArrayRef{layers * directions, input.size(1), width} || states[1].sizes() != states[0].sizes()) {
+  if (states[0].sizes() != c10::IntArrayRef{layers * directions, input.size(1), width} ||
+      states[1].sizes() != states[0].sizes()) {
     return std::nullopt;
   }
   for (std::int64_t at = 0; at < std::ssize(weights); ++at) {
@@ -86,7 +96,8 @@ std::optional<Tensors> run_lstm(const LayerCall& call) {
     const at::Tensor output = allocate(sizes, c10::contiguous_strides(sizes), c10::kFloat, c10::kCPU);
     for (std::int64_t direction = 0; direction < directions; ++direction) {
       const std::int64_t number = (layer * directions) + direction;
-      run_lstm_pass({input, std::span(weights.data() + (number * each), each), direction == 1, output.narrow(2, direction * width, width), hidden[number], cell[number]},
+      run_lstm_pass({input, std::span(weights.data() + (number * each), each), direction == 1,
+                     output.narrow(2, direction * width, width), hidden[number], cell[number]},
                     call.routines());
     }
     input = output;

@@ -40,7 +40,8 @@ bool is_softmax(const Operation& operation) {
 /// x * rsqrt(mean(x ** 2) + epsilon), as transformers writes it.
 bool is_written_rms_norm(const Recipe& recipe) {
   const std::vector<Operation>& all = recipe.operations;
-  constexpr std::array<std::pair<std::string_view, std::size_t>, 5> kSteps{{{"pow", 2}, {"mean", 4}, {"add", 3}, {"rsqrt", 1}, {"mul", 2}}};
+  constexpr std::array<std::pair<std::string_view, std::size_t>, 5> kSteps{
+      {{"pow", 2}, {"mean", 4}, {"add", 3}, {"rsqrt", 1}, {"mul", 2}}};
   for (std::size_t at = 0; at < kSteps.size(); ++at) {
     if (at >= all.size() || all[at].name() != kSteps.at(at).first || all[at].operands.size() != kSteps.at(at).second ||
         all[at].op.find("_.") != std::string::npos || (at > 0 && at < 4 && !continues(recipe, at))) {
@@ -49,8 +50,9 @@ bool is_written_rms_norm(const Recipe& recipe) {
   }
   const Recipe::Operand& x = all[0].operands[0];
   const auto is_x = [&](const Recipe::Operand& each) { return each.kind == x.kind && each.index == x.index; };
-  return is_literal(all[0].operands[1], 2) && is_literal(all[1].operands[2], 1) && all[1].operands[3].literal.isNone() &&
-         is_literal(all[2].operands[2], 1) && std::ranges::any_of(all[4].operands, is_x) &&
+  return is_literal(all[0].operands[1], 2) && is_literal(all[1].operands[2], 1) &&
+         all[1].operands[3].literal.isNone() && is_literal(all[2].operands[2], 1) &&
+         std::ranges::any_of(all[4].operands, is_x) &&
          std::ranges::any_of(all[4].operands, [](const Recipe::Operand& each) { return is_result(each, 3); });
 }
 
@@ -63,8 +65,9 @@ std::optional<Layer> match_written_attention(const Recipe& recipe) {
   }
   for (std::size_t at = softmax; at < all.size(); ++at) {
     const Operation& operation = all[at];
-    const bool is_idle = (operation.op == "aten::to.dtype" && operation.operands.size() == 5 && operation.operands[1].literal.isInt()) ||
-                         (operation.op == "aten::dropout" && operation.operands.size() == 3 && is_literal(operation.operands[2], 0));
+    const bool is_idle =
+        (operation.op == "aten::to.dtype" && operation.operands.size() == 5 && operation.operands[1].literal.isInt()) ||
+        (operation.op == "aten::dropout" && operation.operands.size() == 3 && is_literal(operation.operands[2], 0));
     if (!continues(recipe, at) || (at != softmax && at + 1 != all.size() && !is_idle)) {
       return std::nullopt;
     }
@@ -78,17 +81,33 @@ std::optional<Layer> match_written_attention(const Recipe& recipe) {
 std::optional<LayerKind> kind_of_layer(const Operation& operation) {
   using enum LayerKind;
   static const std::map<std::string_view, LayerKind> kKinds{
-      {"aten::linear", kLinear}, {"aten::addmm", kLinear}, {"aten::mm", kLinear},
-      {"aten::matmul", kBatchedProduct}, {"aten::bmm", kBatchedProduct},
-      {"aten::conv2d", kConvolution}, {"aten::convolution", kConvolution}, {"aten::_convolution", kConvolution},
+      {"aten::linear", kLinear},
+      {"aten::addmm", kLinear},
+      {"aten::mm", kLinear},
+      {"aten::matmul", kBatchedProduct},
+      {"aten::bmm", kBatchedProduct},
+      {"aten::conv2d", kConvolution},
+      {"aten::convolution", kConvolution},
+      {"aten::_convolution", kConvolution},
       {"aten::_convolution.deprecated", kConvolution},
-      {"aten::batch_norm", kBatchNorm}, {"aten::rms_norm", kRmsNorm}, {"aten::pow.Tensor_Scalar", kRmsNorm},
-      {"aten::softmax.int", kSoftmax}, {"aten::scaled_dot_product_attention", kAttention},
-      {"aten::_native_multi_head_attention", kMultiHeadAttention}, {"aten::lstm.input", kLstm},
-      {"aten::max_pool2d", kPooling}, {"aten::avg_pool2d", kPooling}, {"aten::adaptive_avg_pool2d", kPooling}, {"aten::mean.dim", kPooling},
-      {"aten::cat", kAnyLayout}, {"aten::concat", kAnyLayout}, {"aten::constant_pad_nd", kAnyLayout},
-      {"aten::upsample_nearest2d", kAnyLayout}, {"aten::upsample_nearest2d.vec", kAnyLayout},
-      {"aten::upsample_bilinear2d", kAnyLayout}, {"aten::upsample_bilinear2d.vec", kAnyLayout},
+      {"aten::batch_norm", kBatchNorm},
+      {"aten::rms_norm", kRmsNorm},
+      {"aten::pow.Tensor_Scalar", kRmsNorm},
+      {"aten::softmax.int", kSoftmax},
+      {"aten::scaled_dot_product_attention", kAttention},
+      {"aten::_native_multi_head_attention", kMultiHeadAttention},
+      {"aten::lstm.input", kLstm},
+      {"aten::max_pool2d", kPooling},
+      {"aten::avg_pool2d", kPooling},
+      {"aten::adaptive_avg_pool2d", kPooling},
+      {"aten::mean.dim", kPooling},
+      {"aten::cat", kConcatenation},
+      {"aten::concat", kConcatenation},
+      {"aten::constant_pad_nd", kAnyLayout},
+      {"aten::upsample_nearest2d", kAnyLayout},
+      {"aten::upsample_nearest2d.vec", kAnyLayout},
+      {"aten::upsample_bilinear2d", kAnyLayout},
+      {"aten::upsample_bilinear2d.vec", kAnyLayout},
   };
   const auto found = kKinds.find(operation.op);
   return found == kKinds.end() ? std::nullopt : std::optional(found->second);
@@ -121,7 +140,7 @@ std::optional<Layer> match_layer(const Recipe& recipe) {
   if (recipe.outputs != std::vector{all.size() - 1}) {
     return std::nullopt;
   }
-  if (kind == kAttention || kind == kPooling || kind == kAnyLayout) {
+  if (kind == kAttention || keeps_layouts(kind)) {
     return all.size() == 1 ? std::optional(Layer{*kind}) : std::nullopt;
   }
   if (kind == kBatchedProduct && std::ranges::any_of(all, is_softmax)) {

@@ -1,5 +1,6 @@
 #include "kernels/layers/matrices.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/util/accumulate.h>
@@ -13,16 +14,15 @@
 namespace cleave::layers {
 namespace {
 
-std::int64_t tune(const char* name, std::int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
-
 /// A block's rows take about this many floats in each pass, which leaves them in the second-level cache.
-const std::int64_t kBlockFloats = tune("BF", 48 << 10);
-const std::int64_t kMostBlockRows = tune("MR", 192);
-const std::int64_t kMostBlockColumns = tune("MC", 768);
-/// Weights of up to this many floats stay in the cache anyway. Blocks are then short, so that the rows and the result
-/// are gone through in the order of memory.
-const std::int64_t kSmallWeights = tune("SW", 32 << 10);
-const std::int64_t kRowsForSmallWeights = tune("SR", 48);
+constexpr std::int64_t kBlockFloats = 64 << 10;
+constexpr std::int64_t kMostBlockRows = 384;
+constexpr std::int64_t kMostBlockColumns = 768;
+/// Weights of up to this many floats stay in the cache from block to block.
+constexpr std::int64_t kSmallWeights = 32 << 10;
+constexpr std::int64_t kLargeWeights = 512 << 10;
+/// With this many rows, the arithmetic takes longer than reading the weights from memory.
+constexpr std::int64_t kRowsThatHideReads = 24;
 
 /// Cuts `count` into equal pieces of at most `most`, whose number is a multiple of `threads`. Returns their size.
 std::int64_t piece_size(std::int64_t count, std::int64_t most, std::int64_t threads, std::int64_t multiple) {
@@ -30,22 +30,21 @@ std::int64_t piece_size(std::int64_t count, std::int64_t most, std::int64_t thre
   return round_up((count + pieces - 1) / pieces, multiple);
 }
 
-void find_rows(const LeftSide& left, std::int64_t first, std::span<std::int64_t> offsets) {
-  c10::DimVector index = left.sizes;
+std::int64_t offset_of_row(const LeftSide& left, std::int64_t row) {
   std::int64_t offset = 0;
-  for (std::size_t dim = index.size(); dim-- > 0; first /= left.sizes[dim]) {
-    index[dim] = first % left.sizes[dim];
-    offset += index[dim] * left.strides[dim];
+  for (std::size_t dim = left.sizes.size(); dim-- > 0; row /= left.sizes[dim]) {
+    offset += row % left.sizes[dim] * left.strides[dim];
   }
-  for (std::int64_t& each : offsets) {
-    each = offset;
-    for (std::size_t dim = index.size(); dim-- > 0;) {
-      offset += left.strides[dim];
-      if (++index[dim] < left.sizes[dim]) {
-        break;
-      }
-      offset -= left.sizes[dim] * left.strides[dim];
-      index[dim] = 0;
+  return offset;
+}
+
+void find_rows(const LeftSide& left, std::int64_t first, std::span<std::int64_t> offsets) {
+  const std::int64_t length = left.sizes.empty() ? 1 : left.sizes.back();
+  const std::int64_t stride = left.sizes.empty() ? 0 : left.strides.back();
+  for (std::int64_t done = 0; done < std::ssize(offsets);) {
+    const std::int64_t end = std::min(std::ssize(offsets), done + length - ((first + done) % length));
+    for (std::int64_t offset = offset_of_row(left, first + done); done < end; ++done, offset += stride) {
+      offsets[done] = offset;
     }
   }
 }
@@ -61,8 +60,12 @@ Matrix columns_of(Matrix matrix, std::int64_t first, std::int64_t count) {
 Matrix matrix_in(const at::Tensor& tensor, bool transposed, std::int64_t offset) {
   const std::int64_t terms = transposed ? -1 : -2;
   const std::int64_t columns = transposed ? -2 : -1;
-  return {static_cast<const char*>(tensor.const_data_ptr()) + (offset * tensor.element_size()), tensor.scalar_type(),
-          tensor.size(terms), tensor.size(columns), tensor.stride(terms), tensor.stride(columns)};
+  return {static_cast<const char*>(tensor.const_data_ptr()) + (offset * tensor.element_size()),
+          tensor.scalar_type(),
+          tensor.size(terms),
+          tensor.size(columns),
+          tensor.stride(terms),
+          tensor.stride(columns)};
 }
 
 at::Tensor allocate_packed(std::int64_t floats) {
@@ -71,7 +74,7 @@ at::Tensor allocate_packed(std::int64_t floats) {
   const std::size_t bytes = floats * sizeof(float);
   void* data = nullptr;
   if (bytes < kHugePage || posix_memalign(&data, kHugePage, bytes) != 0) {
-    return allocate({floats}, {1}, c10::kFloat, c10::kCPU);
+    return at::detail::empty_cpu({floats}, c10::kFloat);
   }
   madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   return at::from_blob(data, {floats}, std::free, c10::TensorOptions(c10::kFloat));
@@ -89,12 +92,16 @@ LeftSide rows_of(at::Tensor& tensor) {
     tensor = tensor.to(c10::kFloat, /*non_blocking=*/false, /*copy=*/true, c10::MemoryFormat::Contiguous);
   }
   const std::size_t rank = tensor.dim();
-  LeftSide left{tensor.const_data_ptr<float>(), c10::DimVector(tensor.sizes().slice(0, rank - 1)), c10::DimVector(tensor.strides().slice(0, rank - 1)), {}};
+  LeftSide left{tensor.const_data_ptr<float>(),
+                c10::DimVector(tensor.sizes().slice(0, rank - 1)),
+                c10::DimVector(tensor.strides().slice(0, rank - 1)),
+                {}};
   add_stretch(left.stretches, 0, tensor.size(-1));
   return left;
 }
 
-RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines, std::shared_ptr<const Tensors>& packed) {
+RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines,
+                      std::shared_ptr<const Tensors>& packed) {
   const Matrix matrix = matrix_in(weight, transposed);
   // A packed copy is in float32, which for a language model in bfloat16 would take twice the memory of the model.
   if ((matrix.depth_stride == 1 && rows <= kFewRows) || matrix.dtype != c10::kFloat) {
@@ -135,16 +142,23 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
   const std::int64_t rows = c10::multiply_integers(left.sizes);
   const std::int64_t depth = right.matrix.depth;
   const std::int64_t columns = right.matrix.columns;
-  const bool is_unpacked = right.panels == nullptr && rows <= kFewRows && (right.matrix.depth_stride == 1 || right.matrix.column_stride == 1);
+  const bool is_unpacked = right.panels == nullptr && rows <= kFewRows &&
+                           (right.matrix.depth_stride == 1 || right.matrix.column_stride == 1);
   const bool packs_blocks = right.panels == nullptr && !is_unpacked;
-  const std::int64_t threads = threads_for(static_cast<double>(std::max(rows, kFewRows)) * depth * columns * right.groups);
+  const std::int64_t threads =
+      threads_for(static_cast<double>(std::max(rows, kFewRows)) * depth * columns * right.groups);
 
-  // The threads divide the larger side, and each reads all of the other.
-  const bool by_columns = right.groups == 1 && (columns > rows || packs_blocks) && columns >= threads * routines.panel_width;
-  const std::int64_t most_rows = depth * columns <= kSmallWeights
-                                     ? kRowsForSmallWeights
-                                     : std::min(kBlockFloats / std::min(depth, kTermsInAPass), kMostBlockRows);
-  const std::int64_t most_columns = packs_blocks ? std::clamp(kBlockFloats / depth, 4 * kColumnPadding, kMostBlockColumns) : kMostBlockColumns;
+  // Threads that divide the rows find those in their own caches, from the layer before, but each reads all the weights.
+  const bool has_large_side =
+      columns > rows && (rows < threads * kRowsThatHideReads || depth * columns > kLargeWeights);
+  const bool by_columns =
+      right.groups == 1 && (has_large_side || packs_blocks) && columns >= threads * routines.panel_width;
+  const bool has_small_weights = depth * columns <= kSmallWeights;
+  const std::int64_t row_floats =
+      std::min(depth, kTermsInAPass) + (has_small_weights ? std::min(depth + columns, kMostBlockColumns) : 0);
+  const std::int64_t most_rows = std::min(kBlockFloats / row_floats, kMostBlockRows);
+  const std::int64_t most_columns =
+      packs_blocks ? std::clamp(kBlockFloats / depth, 4 * kColumnPadding, kMostBlockColumns) : kMostBlockColumns;
   const std::int64_t height = piece_size(rows, most_rows, by_columns ? 1 : threads, kTileRows);
   const std::int64_t width = piece_size(columns, most_columns, by_columns ? threads : 1, routines.panel_width);
   const std::int64_t down = (rows + height - 1) / height;
@@ -155,8 +169,9 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
     const std::int64_t row = (by_columns ? item % down : item / (across * right.groups)) * height;
     const std::int64_t group = strip / across;
     const std::int64_t column = strip % across * width;
-    const Block block{left.first_row + row, std::min(height, rows - row), (group * columns) + column, std::min(width, columns - column)};
-    std::array<std::int64_t, 512> offsets;
+    const Block block{left.first_row + row, std::min(height, rows - row), (group * columns) + column,
+                      std::min(width, columns - column)};
+    std::array<std::int64_t, kMostBlockRows> offsets;
     const std::span starts(offsets.data(), block.rows);
     find_rows(left, row, starts);
     epilogue.run(block, [&](const Store& store) {
@@ -164,7 +179,13 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
         routines.multiply_unpacked(left.data, starts, columns_of(right.matrix, column, block.columns), store);
         return;
       }
-      Product product{left.data + (group * left.group_stride), starts, {left.stretches.data(), left.stretches.size()}, nullptr, depth, block.columns, store};
+      Product product{left.data + (group * left.group_stride),
+                      starts,
+                      {left.stretches.data(), left.stretches.size()},
+                      nullptr,
+                      depth,
+                      block.columns,
+                      store};
       if (packs_blocks) {
         float* const panels = thread_buffer(Buffer::kPanels, packed_size(depth, width));
         if (std::exchange(packed_column, column) != column) {
@@ -175,6 +196,11 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
         product.panels = right.panels + (group * packed_size(depth, columns)) + (column * depth);
         const bool is_strip_done = !by_columns || row + height >= rows;
         product.upcoming = is_strip_done && column + width < columns ? product.panels + (width * depth) : nullptr;
+      }
+      if (has_small_weights && left.stretches.size() == 1 &&
+          starts.back() - starts.front() == (block.rows - 1) * depth && row + (2 * height) <= rows) {
+        product.upcoming_rows = {left.data + offset_of_row(left, row + height),
+                                 static_cast<std::size_t>(height * depth)};
       }
       routines.multiply(product);
     });

@@ -48,7 +48,8 @@ struct RightSide {
 };
 
 /// A weight as the right side of a product with so many rows. `packed` keeps the packed copy alive.
-RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines, std::shared_ptr<const Tensors>& packed);
+RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines,
+                      std::shared_ptr<const Tensors>& packed);
 
 /// Whether this processor multiplies bfloat16 itself, in which case LibTorch is quicker at all but a few rows.
 bool is_left_to_aten(c10::ScalarType dtype, std::int64_t rows);

@@ -17,7 +17,8 @@ std::optional<Window> sliding_window(const Operands& operands, c10::IntArrayRef 
   const auto stride = operands.integers(2).empty() ? size : operands.pair(2);
   const auto padding = operands.pair(3);
   const bool rounds_up = operands.number(is_maximum ? 5 : 4) != 0;
-  if (!size || !stride || !padding || (is_maximum ? operands.pair(4) != std::array<std::int64_t, 2>{1, 1} : !operands.is_none(6))) {
+  if (!size || !stride || !padding ||
+      (is_maximum ? operands.pair(4) != std::array<std::int64_t, 2>{1, 1} : !operands.is_none(6))) {
     return std::nullopt;
   }
   Window window{*size, *stride, *padding};
@@ -46,37 +47,45 @@ bool covers_whole_images(const Operands& operands) {
   return dims == c10::DimVector{2, 3} && operands.is_none(3);
 }
 
+at::Tensor pooled(at::Tensor input, const Window& window, Pooling pooling, const LayerRoutines& routines) {
+  const std::int64_t channels = input.size(1);
+  const std::array sizes{input.size(0), channels, window.result[0], window.result[1]};
+  at::Tensor result = allocate(sizes, channels_last_strides(sizes), c10::kFloat, c10::kCPU);
+  const Pixels pixels = pixels_of(input, routines);
+  auto* const data = result.mutable_data_ptr<float>();
+  by_lines(result, 8.0 * static_cast<double>(window.size[0] * window.size[1]), [&](Lines lines, const Block& block) {
+    routines.pool(pixels, window, pooling, lines, {data + (block.row * channels), channels});
+  });
+  return result;
+}
+
 }  // namespace
 
 std::optional<Tensors> run_pooling(const LayerCall& call) {
   const Operands operands = call.operands(0);
-  at::Tensor input = operands.tensor(0);
-  if (!suits_layers(input) || !has_dense_pixels(input) || input.suggest_memory_format() != c10::MemoryFormat::ChannelsLast) {
+  const at::Tensor& input = operands.tensor(0);
+  if (!suits_layers(input) || !has_dense_pixels(input) ||
+      input.suggest_memory_format() != c10::MemoryFormat::ChannelsLast) {
     return std::nullopt;
   }
-  const bool slides = operands.name() == "max_pool2d" || operands.name() == "avg_pool2d";
-  std::optional<Window> window = slides ? sliding_window(operands, input.sizes()) : std::nullopt;
-  if (!slides && covers_whole_images(operands)) {
-    window = Window{.size = {input.size(2), input.size(3)}, .result = {1, 1}};
-  }
-  if (!window) {
+  at::Tensor result;
+  if (operands.name() == "max_pool2d" || operands.name() == "avg_pool2d") {
+    const std::optional<Window> window = sliding_window(operands, input.sizes());
+    if (!window) {
+      return std::nullopt;
+    }
+    const Pooling mean = operands.number(5) == 0 ? Pooling::kMean : Pooling::kMeanWithPadding;
+    result = pooled(input, *window, operands.name() == "max_pool2d" ? Pooling::kMaximum : mean, call.routines());
+  } else if (covers_whole_images(operands)) {  // Line by line first, which threads can share.
+    const std::int64_t height = input.size(2);
+    result = pooled(input, {.size = {1, input.size(3)}, .result = {height, 1}}, Pooling::kMean, call.routines());
+    result = pooled(result, {.size = {height, 1}, .result = {1, 1}}, Pooling::kMean, call.routines());
+  } else {
     return std::nullopt;
   }
-  Pooling pooling = operands.name() == "max_pool2d" ? Pooling::kMaximum : Pooling::kMean;
-  if (operands.name() == "avg_pool2d" && operands.number(5) != 0) {
-    pooling = Pooling::kMeanWithPadding;
-  }
-
-  const std::int64_t channels = input.size(1);
-  const auto [height, width] = window->result;
-  at::Tensor result = allocate({input.size(0), channels, height, width}, {height * width * channels, 1, width * channels, channels}, c10::kFloat, c10::kCPU);
-  const Pixels pixels = pixels_of(input, call.routines());
-  auto* const data = result.mutable_data_ptr<float>();
-  by_lines(result, 4.0 * static_cast<double>(window->size[0] * window->size[1]), [&](Lines lines, const Block& block) {
-    call.routines().pool(pixels, *window, pooling, lines, {data + (block.row * channels), channels});
-  });
   if (operands.name() == "mean") {
-    result.unsafeGetTensorImpl()->set_sizes_contiguous(c10::DimVector(result.sizes().slice(0, operands.number(2) == 0 ? 2 : 4)));
+    result.unsafeGetTensorImpl()->set_sizes_contiguous(
+        c10::DimVector(result.sizes().slice(0, operands.number(2) == 0 ? 2 : 4)));
   }
   return Tensors{std::move(result)};
 }

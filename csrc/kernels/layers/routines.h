@@ -45,9 +45,9 @@ struct Stretch {
   std::int64_t length;
 };
 
-/// A product goes over all its columns with this many terms, and then with the next, so that its rows stay in the cache.
-/// No stretch should be longer.
-inline std::int64_t kTermsInAPass = getenv("KC") ? atoi(getenv("KC")) : 512;
+/// A product goes over all its columns with this many terms, and then with the next, so that its rows stay in the
+/// cache. No stretch should be longer.
+inline constexpr std::int64_t kTermsInAPass = 768;
 
 struct Product {
   const float* left;
@@ -57,7 +57,8 @@ struct Product {
   std::int64_t panel_depth;  ///< The rows that were packed. A product may use only the first ones.
   std::int64_t columns;
   Store store;
-  const float* upcoming = nullptr;  ///< The panels of the next product, which this one prefetches.
+  const float* upcoming = nullptr;         ///< The panels of the next product, which this one prefetches.
+  std::span<const float> upcoming_rows{};  ///< If given, the panels are in the cache anyway, and it prefetches these.
 };
 
 /// Float32 images whose channels are adjacent in memory.
@@ -100,7 +101,8 @@ struct WinogradTiles {
   std::int64_t position_stride;
 };
 
-/// The points beside 0 at which tiles of side 4 are interpolated, each with its negative. These round less than 1 and 2.
+/// The points beside 0 at which tiles of side 4 are interpolated, each with its negative. These round less than 1
+/// and 2.
 inline constexpr float kNearPoint = 0.625F;
 inline constexpr float kFarPoint = 1.5F;
 
@@ -139,15 +141,18 @@ struct LayerRoutines {
   void (*copy_rows)(const Matrix& matrix, float* rows);
   void (*multiply)(const Product& product);
   /// The same on a matrix that is not packed, and one of whose strides is 1. It suits a few rows.
-  void (*multiply_unpacked)(const float* left, std::span<const std::int64_t> rows, const Matrix& right, const Store& store);
+  void (*multiply_unpacked)(const float* left, std::span<const std::int64_t> rows, const Matrix& right,
+                            const Store& store);
 
   /// `weights` is indexed by the window's line, its column, and the channel.
-  void (*convolve_depthwise)(const Pixels& input, const Window& window, const float* weights, Lines lines, const Store& store);
+  void (*convolve_depthwise)(const Pixels& input, const Window& window, const float* weights, Lines lines,
+                             const Store& store);
   void (*pool)(const Pixels& input, const Window& window, Pooling pooling, Lines lines, const Store& store);
 
   void (*transform_inputs)(const Pixels& input, const Window& window, const WinogradTiles& tiles);
   /// `first_pixel` is the row of the result at which `store` starts.
-  void (*transform_outputs)(const WinogradTiles& tiles, const Window& window, std::int64_t columns, std::int64_t first_pixel, const Store& store);
+  void (*transform_outputs)(const WinogradTiles& tiles, const Window& window, std::int64_t columns,
+                            std::int64_t first_pixel, const Store& store);
 
   /// Works out a `Store`'s scale and shift.
   void (*fold_norm)(const BatchNorm& norm, float* scale, float* shift);

@@ -17,7 +17,8 @@ namespace {
 
 /// Evaluates three weights at each point, and divides by what the interpolation would. The last point is infinity.
 at::Tensor weight_transform(std::int64_t side) {
-  const std::vector<double> points = side == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, kNearPoint, -kNearPoint, kFarPoint, -kFarPoint};
+  const std::vector<double> points = side == 2 ? std::vector<double>{0, 1, -1}
+                                               : std::vector<double>{0, kNearPoint, -kNearPoint, kFarPoint, -kFarPoint};
   std::vector<double> matrix;
   for (const double point : points) {
     double divisor = 1;
@@ -36,9 +37,9 @@ std::int64_t winograd_side(c10::IntArrayRef weight_sizes, const Window& window, 
   constexpr std::array<std::int64_t, 2> kOnes{1, 1};
   constexpr std::int64_t kFewestChannels = 16;  // With fewer, the transforms take longer than what they save.
   // Tiles of side 4 make the weights four times as large. Wide layers have small images, and would wait for memory.
-  static const std::int64_t kMostWeightsForFour = getenv("W4") ? atoi(getenv("W4")) : 256 * 256;
-  if (groups != 1 || window.size != std::array<std::int64_t, 2>{3, 3} || window.stride != kOnes || window.dilation != kOnes ||
-      std::min(weight_sizes[0], weight_sizes[1]) < kFewestChannels) {
+  constexpr std::int64_t kMostWeightsForFour = 256 * 256;
+  if (groups != 1 || window.size != std::array<std::int64_t, 2>{3, 3} || window.stride != kOnes ||
+      window.dilation != kOnes || std::min(weight_sizes[0], weight_sizes[1]) < kFewestChannels) {
     return 0;
   }
   return weight_sizes[0] * weight_sizes[1] <= kMostWeightsForFour ? 4 : 2;
@@ -53,7 +54,8 @@ at::Tensor pack_for_winograd(const at::Tensor& weight, std::int64_t side, const 
   const at::Tensor packed = allocate_packed(positions * packed_size(depth, columns));
   for (std::int64_t first = 0; first < columns; first += routines.panel_width) {
     const at::Tensor panel = weight.slice(0, first, first + routines.panel_width).to(c10::kDouble);
-    const at::Tensor values = at::mm(transform, panel.reshape({-1, 9}).t()).to(c10::kFloat).view({positions, -1, depth});
+    const at::Tensor values =
+        at::mm(transform, panel.reshape({-1, 9}).t()).to(c10::kFloat).view({positions, -1, depth});
     for (std::int64_t position = 0; position < positions; ++position) {
       routines.pack(matrix_in(values, /*transposed=*/true, position * values.stride(0)),
                     packed.mutable_data_ptr<float>() + (position * packed_size(depth, columns)) + (first * depth));
@@ -62,8 +64,8 @@ at::Tensor pack_for_winograd(const at::Tensor& weight, std::int64_t side, const 
   return packed;
 }
 
-void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed, c10::IntArrayRef result_sizes,
-                          const Epilogue& epilogue, const LayerRoutines& routines) {
+void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
+                          c10::IntArrayRef result_sizes, const Epilogue& epilogue, const LayerRoutines& routines) {
   const std::int64_t depth = input.channels;
   const std::int64_t columns = result_sizes[1];
   const std::int64_t positions = (side + 2) * (side + 2);
@@ -72,15 +74,17 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
   const std::int64_t across = (window.result[1] + side - 1) / side;
   const std::int64_t down = (window.result[0] + side - 1) / side;
   const std::int64_t bands = result_sizes[0] * down;
-  const auto first_pixel_of = [&](std::int64_t band) { return ((band / down * window.result[0]) + (band % down * side)) * window.result[1]; };
+  const auto first_pixel_of = [&](std::int64_t band) {
+    return ((band / down * window.result[0]) + (band % down * side)) * window.result[1];
+  };
 
   // More tiles at once read the weights less often, and fewer stay in the cache.
-  static const std::int64_t kT1 = getenv("T1") ? atoi(getenv("T1")) : 18;
-  static const std::int64_t kT2 = getenv("T2") ? atoi(getenv("T2")) : 48;
-  const std::int64_t most_tiles = matrix_size <= 64 * 64 ? kT1 : kT2;
-  const std::int64_t threads = threads_for(static_cast<double>(bands * across * positions) * static_cast<double>(matrix_size));
-  const bool by_columns = bands * across < threads * most_tiles && columns >= threads * std::max<std::int64_t>(routines.panel_width, 32);
-  const std::int64_t parts = round_up((bands * across + most_tiles - 1) / most_tiles, by_columns ? 1 : threads);
+  constexpr std::int64_t kMostTiles = 36;
+  const std::int64_t threads =
+      threads_for(static_cast<double>(bands * across * positions) * static_cast<double>(matrix_size));
+  const bool by_columns =
+      bands * across < threads * kMostTiles && columns >= threads * std::max<std::int64_t>(routines.panel_width, 32);
+  const std::int64_t parts = round_up((bands * across + kMostTiles - 1) / kMostTiles, by_columns ? 1 : threads);
   const std::int64_t height = (bands + parts - 1) / parts;
   const std::int64_t width = by_columns ? round_up((columns + threads - 1) / threads, routines.panel_width) : columns;
   const std::int64_t strips = (columns + width - 1) / width;
@@ -100,11 +104,18 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
       rows.push_back(tile * spread.tile_stride);
     }
     routines.transform_inputs(input, window, spread);
-    const auto panels_at = [&](std::int64_t position) { return packed + (position % positions * matrix_size) + (block.column * depth); };
+    const auto panels_at = [&](std::int64_t position) {
+      return packed + (position % positions * matrix_size) + (block.column * depth);
+    };
     for (std::int64_t position = 0; position < positions; ++position) {
-      routines.multiply({spread.data + (position * spread.position_stride), {rows.data(), rows.size()}, {stretches.data(), stretches.size()},
-                         panels_at(position), depth, block.columns,
-                         {products.data + (position * products.position_stride), products.tile_stride}, panels_at(position + 1)});
+      routines.multiply({spread.data + (position * spread.position_stride),
+                         {rows.data(), rows.size()},
+                         {stretches.data(), stretches.size()},
+                         panels_at(position),
+                         depth,
+                         block.columns,
+                         {products.data + (position * products.position_stride), products.tile_stride},
+                         panels_at(position + 1)});
     }
     routines.transform_outputs(products, window, block.columns, block.row, store);
   };
@@ -113,9 +124,10 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
     const std::int64_t band = item / strips * height;
     const std::int64_t end = std::min(bands, band + height);
     const std::int64_t column = item % strips * width;
-    const Block block{first_pixel_of(band), first_pixel_of(end) - first_pixel_of(band), column, std::min(width, columns - column)};
+    const Block block{first_pixel_of(band), first_pixel_of(end) - first_pixel_of(band), column,
+                      std::min(width, columns - column)};
     const std::int64_t tiles = (end - band) * across;
-    const std::int64_t rounds = std::max<std::int64_t>(tiles / most_tiles, 1);
+    const std::int64_t rounds = std::max<std::int64_t>(tiles / kMostTiles, 1);
     epilogue.run(block, [&](const Store& store) {
       for (std::int64_t round = 0; round < rounds; ++round) {
         const std::int64_t first = tiles * round / rounds;

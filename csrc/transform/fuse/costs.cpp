@@ -24,7 +24,8 @@ class GroupCosts {
     }
     for (const AppliedGroup& group : groups) {
       groups_[group.tasks.front()] = &group;
-      turns_images_ = turns_images_ || layers::kind_of_layer(group.recipe.operations.front()) == LayerKind::kConvolution;
+      turns_images_ =
+          turns_images_ || layers::kind_of_layer(group.recipe.operations.front()) == LayerKind::kConvolution;
     }
   }
 
@@ -52,17 +53,21 @@ class GroupCosts {
   }
 
   /// The operator, and the weights that it reads. A group on a view of a weight, or on a kept result, is its own case.
-  static std::pair<std::string, std::set<std::size_t>> what_is_packed(const TaskGraph& graph, const AppliedGroup& group, const Step& step) {
+  static std::pair<std::string, std::set<std::size_t>> what_is_packed(const TaskGraph& graph, const AppliedGroup& group,
+                                                                      const Step& step) {
     std::set<std::size_t> weights;
     Bytes bytes = 0;
     for (const Use& use : step.uses) {
-      if (const Value& value = graph.values[use.value]; value.is_attribute && value.bytes == graph.weights[value.weight].bytes) {
+      if (const Value& value = graph.values[use.value];
+          value.is_attribute && value.bytes == graph.weights[value.weight].bytes) {
         weights.insert(index(value.weight));
         bytes += value.bytes;
       }
     }
     const bool is_on_whole_weights = group.recipe.ending != Recipe::Ending::kKeep && 8 * bytes >= step.packed;
-    return {is_on_whole_weights ? fmt::format("{} {}", group.recipe.operations.front().op, step.packed) : group.group.name, weights};
+    return {
+        is_on_whole_weights ? fmt::format("{} {}", group.recipe.operations.front().op, step.packed) : group.group.name,
+        weights};
   }
 
   void add_host_costs(const TaskGraph& graph, const AppliedGroup& group, Step& step) const {
@@ -84,7 +89,7 @@ class GroupCosts {
       step.workspace = std::max(step.workspace, most.copies);
       step.fused_speed = kSpeedOfALayer;
     }
-    const bool may_restore = !layer || layer->kind == LayerKind::kPooling || layer->kind == LayerKind::kAnyLayout;
+    const bool may_restore = !layer || layers::keeps_layouts(layer->kind);
     if (turns_images_ && may_restore && takes_turned_images(group.recipe)) {
       step.workspace += results;  // Its turned results, while they are copied to the original's layout.
     }

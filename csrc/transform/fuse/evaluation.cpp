@@ -17,8 +17,11 @@ std::pair<jit::Node*, jit::Node*> rank_check_after(jit::Node* node) {
     return {};
   }
   jit::Node* const check = dim->next()->next();
-  const auto is_in_the_message = [&](const jit::Use& use) { return enclosing(use.user) == check && is_on_the_way_to_an_error(use.user); };
-  const bool matches = check->kind() == prim::If && check->outputs().empty() && check->input() == dim->next()->output() &&
+  const auto is_in_the_message = [&](const jit::Use& use) {
+    return enclosing(use.user) == check && is_on_the_way_to_an_error(use.user);
+  };
+  const bool matches = check->kind() == prim::If && check->outputs().empty() &&
+                       check->input() == dim->next()->output() &&
                        check->blocks()[1]->nodes().begin() == check->blocks()[1]->nodes().end() &&
                        std::ranges::any_of(dim->output()->uses(), is_in_the_message);
   return matches ? std::pair(check, dim) : std::pair<jit::Node*, jit::Node*>();
@@ -50,8 +53,8 @@ std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& 
   jit::Graph& graph = *program.graph;
   std::vector<std::string> flags;
   for (jit::Node* node : all_nodes(graph)) {
-    if (node->kind() == prim::GetAttr && node->s(c10::attr::name) == "training" && program.attributes.contains(node->output()) &&
-        node->output()->type()->kind() == c10::TypeKind::BoolType) {
+    if (node->kind() == prim::GetAttr && node->s(c10::attr::name) == "training" &&
+        program.attributes.contains(node->output()) && node->output()->type()->kind() == c10::TypeKind::BoolType) {
       flags.push_back(program.attributes.at(node->output()).path);
       const jit::WithInsertPoint before(node);
       node->output()->replaceAllUsesWith(graph.insertConstant(false));
@@ -70,7 +73,8 @@ std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& 
   return flags;
 }
 
-std::shared_ptr<jit::Graph> choose_by_mode(const std::vector<std::string>& flags, jit::Graph& for_training, jit::Graph& for_evaluation) {
+std::shared_ptr<jit::Graph> choose_by_mode(const std::vector<std::string>& flags, jit::Graph& for_training,
+                                           jit::Graph& for_evaluation) {
   auto graph = std::make_shared<jit::Graph>();
   for (jit::Value* input : for_training.inputs()) {
     graph->addInput()->copyMetadata(input);

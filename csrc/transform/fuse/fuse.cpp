@@ -10,8 +10,8 @@
 #include "ir/values.h"
 #include "kernels/group.h"
 #include "kernels/lowering.h"
-#include "support/interrupt.h"
 #include "kernels/registration.h"
+#include "support/interrupt.h"
 
 namespace cleave {
 namespace {
@@ -34,8 +34,8 @@ jit::Node* replace(const std::vector<jit::Node*>& nodes, GroupCall call) {
   const c10::TypePtr tensor_type = has_optionals ? c10::TypePtr(c10::OptionalType::ofTensor()) : c10::TensorType::get();
   const bool many = call.outputs.size() > 1;
   jit::Value* result = graph.insert(c10::Symbol::fromQualString(many ? "cleave::fused_many" : "cleave::fused"),
-                                    {recipe, list(Kind::kTensor, tensor_type),
-                                     list(Kind::kInt, c10::IntType::get()), list(Kind::kFloat, c10::FloatType::get())});
+                                    {recipe, list(Kind::kTensor, tensor_type), list(Kind::kInt, c10::IntType::get()),
+                                     list(Kind::kFloat, c10::FloatType::get())});
   result->node()->setSourceRange(nodes.back()->sourceRange());
   jit::Node* maker = many ? graph.insertNode(graph.createListUnpack(result, call.outputs.size())) : result->node();
   for (std::size_t i = 0; i < call.outputs.size(); ++i) {
@@ -157,7 +157,8 @@ class Fuser {
     FusedGroup group{{},
                      c10::fmap(nodes, [&](const jit::Node* node) { return names_.extract(node).mapped(); }),
                      bytes_saved(call.recipe, bytes)};
-    group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) + std::string(is_kept ? kKeptName : kFusedName);
+    group.name = group.nodes.back().substr(0, group.nodes.back().rfind("aten::")) +
+                 std::string(is_kept ? kKeptName : kFusedName);
     const int count = ++counts_[group.name];
     group.name += count > 1 ? fmt::format("#{}", count) : "";
     result_.groups.push_back({group, tasks, inner_bytes(call.recipe, bytes), call.recipe});

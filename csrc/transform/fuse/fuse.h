@@ -48,8 +48,8 @@ struct AppliedGroups {
 /// analysis is then out of date. `sized` gives the groups' figures, and may be null where those are not wanted.
 AppliedGroups apply_groups(Analysis& analysis, const std::vector<ChosenGroup>& groups, const Model* sized);
 
-/// Lets each group pass its images on turned if only groups read them, and `are_together` holds for it and each of those.
-/// A copy to another device would lose the mark of kernels/layouts.h.
+/// Lets each group pass its images on turned if only groups read them, and `are_together` holds for it and each of
+/// those. A copy to another device would lose the mark of kernels/layouts.h.
 void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*, const jit::Node*)>& are_together);
 
 /// A copy of the module in which the groups of one method are fused.

@@ -1,4 +1,5 @@
 #include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/passes/constant_pooling.h>
 
 #include "frontend/binding.h"
 #include "frontend/examples.h"
@@ -6,9 +7,9 @@
 #include "ir/inline_calls.h"
 #include "ir/passes.h"
 #include "support/fail.h"
+#include "transform/fuse/evaluation.h"
 #include "transform/fuse/fuse.h"
 #include "transform/split/rewrite.h"
-#include "transform/fuse/evaluation.h"
 
 namespace cleave {
 namespace {
@@ -46,15 +47,21 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
   Program program = simplify(*jit::toGraphFunction(method).graph(), module._ivalue(), options.method);
   refuse_opaque(*program.graph, "fuse " + options.method);
   refuse_autocast(*program.graph, "fuse " + options.method);
-  const std::vector<std::string> flags = options.exact ? std::vector<std::string>() : assume_evaluation(program, module._ivalue());
+  const std::vector<std::string> flags =
+      options.exact ? std::vector<std::string>() : assume_evaluation(program, module._ivalue());
   Analysis analysis = analyze({std::move(program)}, {});
   const Model sized = size_values(analysis, {bound});
   const Permits permits(analysis.graph.tasks.size(), {.may_pack = !options.exact});
-  const std::vector<ChosenGroup> chosen = choose_groups(analysis.graph, find_members(analysis, sized, permits), options.lone_ops);
+  const std::vector<ChosenGroup> chosen =
+      choose_groups(analysis.graph, find_members(analysis, sized, permits), options.lone_ops);
   const c10::IValue groups = to_attribute(apply_groups(analysis, chosen, &sized).groups);
   std::shared_ptr<jit::Graph> fused_graph = analysis.methods[0].program.graph;
   pass_images_on(*fused_graph, [](const jit::Node* /*maker*/, const jit::Node* /*reader*/) { return true; });
-  const auto inlined = [&](jit::Function& function) { return inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue()).graph; };
+  const auto inlined = [&](jit::Function& function) {
+    std::shared_ptr<jit::Graph> graph = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue()).graph;
+    jit::ConstantPooling(graph);  // A branch with nothing but a constant would be saved as code that does not parse.
+    return graph;
+  };
   if (!flags.empty()) {
     fused_graph = choose_by_mode(flags, *inlined(method), *fused_graph);
   }
@@ -63,8 +70,7 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
   DeepCopy copy([&](const at::Tensor& tensor) { return relocator(tensor, tensor.device()); });
   jit::Module fused = clone_module_type(module, copy);
   for (jit::Function* function : functions_of(module)) {
-    const std::shared_ptr<jit::Graph> graph =
-        function == &method ? fused_graph : inlined(*function);
+    const std::shared_ptr<jit::Graph> graph = function == &method ? fused_graph : inlined(*function);
     graph->inputs()[0]->setType(fused.type());
     unfold_generators(*graph);
     add_function(fused, module, *function, graph);

@@ -86,7 +86,8 @@ std::vector<ChosenGroup> choose_groups(const TaskGraph& graph, const Members& me
     const std::optional<Member>& a = members[producer];
     const std::optional<Member>& b = members[task];
     const auto is_kept = [](const Member& each) { return each.role == Member::Role::kKept; };
-    return a && b && is_kept(*a) == is_kept(*b) && a->pattern == b->pattern && a->constraint_class == b->constraint_class && a->shapes == b->shapes;
+    return a && b && is_kept(*a) == is_kept(*b) && a->pattern == b->pattern &&
+           a->constraint_class == b->constraint_class && a->shapes == b->shapes;
   };
   std::vector<ChosenGroup> groups;
   const auto choose_in = [&](const std::vector<TaskId>& block) {
@@ -96,8 +97,8 @@ std::vector<ChosenGroup> choose_groups(const TaskGraph& graph, const Members& me
         continue;
       }
       const bool is_kept = first->role == Member::Role::kKept;
-      if (std::ranges::any_of(tasks, [&](TaskId task) { return members[task].value().is_worth_a_group; }) || (!is_kept && tasks.size() > 1) ||
-          (lone_ops && first->role == Member::Role::kElementwise)) {
+      if (std::ranges::any_of(tasks, [&](TaskId task) { return members[task].value().is_worth_a_group; }) ||
+          (!is_kept && tasks.size() > 1) || (lone_ops && first->role == Member::Role::kElementwise)) {
         groups.push_back({std::move(tasks), is_kept});
       }
     }

@@ -18,18 +18,22 @@ bool is_small_enough_to_keep(const Signature& signature) {
   for (const TensorInfo& input : signature.first) {
     inputs += input.bytes;
   }
-  return signature.second.size() == 1 && !signature.second[0].sizes.empty() && signature.second[0].bytes <= (kMostGrowth * inputs) + kAlwaysSmall;
+  return signature.second.size() == 1 && !signature.second[0].sizes.empty() &&
+         signature.second[0].bytes <= (kMostGrowth * inputs) + kAlwaysSmall;
 }
 
 }  // namespace
 
 bool is_unwritten_weight(const MethodAnalysis& method, const jit::Value* value) {
   const auto attribute = method.program.attributes.find(value);
-  const c10::IValue known = attribute == method.program.attributes.end() ? jit::toIValue(value).value_or(c10::IValue()) : attribute->second.value;
-  return known.isTensor() && known.toTensor().defined() && is_plain(known.toTensor()) && !method.aliases.has_writers(value);
+  const c10::IValue known = attribute == method.program.attributes.end() ? jit::toIValue(value).value_or(c10::IValue())
+                                                                         : attribute->second.value;
+  return known.isTensor() && known.toTensor().defined() && is_plain(known.toTensor()) &&
+         !method.aliases.has_writers(value);
 }
 
-std::unordered_set<const jit::Node*> nodes_on_weights(const MethodAnalysis& method, c10::function_ref<bool(const jit::Node*)> is_allowed) {
+std::unordered_set<const jit::Node*> nodes_on_weights(const MethodAnalysis& method,
+                                                      c10::function_ref<bool(const jit::Node*)> is_allowed) {
   using Kind = Recipe::Operand::Kind;
   std::unordered_set<AliasSetId> returned;
   for (const jit::Value* output : method.program.graph->outputs()) {
@@ -40,10 +44,11 @@ std::unordered_set<const jit::Node*> nodes_on_weights(const MethodAnalysis& meth
     const Effect& effect = method.effects.of.at(node);
     const auto is_weight_or_literal = [&](const Operand& each) {
       const jit::Value* value = each.value();
-      return !holds_tensors(value->type()) || value->mustBeNone() || nodes.contains(value->node()) || is_unwritten_weight(method, value);
+      return !holds_tensors(value->type()) || value->mustBeNone() || nodes.contains(value->node()) ||
+             is_unwritten_weight(method, value);
     };
-    if (!node->kind().is_aten() || node->outputs().size() != 1 || effect.random || !std::ranges::all_of(effect.operands, is_weight_or_literal) ||
-        !is_allowed(node)) {
+    if (!node->kind().is_aten() || node->outputs().size() != 1 || effect.random ||
+        !std::ranges::all_of(effect.operands, is_weight_or_literal) || !is_allowed(node)) {
       continue;
     }
     const std::optional<Recipe::Operation> operation = as_operation_of_a_group(method, node);
@@ -52,7 +57,8 @@ std::unordered_set<const jit::Node*> nodes_on_weights(const MethodAnalysis& meth
     }
     const Recipe alone{{*operation}, {0}};
     const jit::Value* result = node->output();
-    const bool is_private = !method.aliases.has_writers(result) && !returned.contains(method.aliases.alias_set(result)) &&
+    const bool is_private = !method.aliases.has_writers(result) &&
+                            !returned.contains(method.aliases.alias_set(result)) &&
                             (is_a_view(effect) || !method.aliases.is_external(result));
     if (is_private && alone.count(Kind::kTensor) > 0 && alone.count(Kind::kInt) + alone.count(Kind::kFloat) == 0) {
       nodes.insert(node);
@@ -61,10 +67,12 @@ std::unordered_set<const jit::Node*> nodes_on_weights(const MethodAnalysis& meth
   return nodes;
 }
 
-void mark_kept(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits, Members& members) {
+void mark_kept(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits,
+               Members& members) {
   const auto is_allowed = [&](const jit::Node* node) {
     const TaskId id = analysis.task_of.at(node);
-    return permits[id].may_fuse && permits[id].may_pack && !sized.signatures[id].empty() && std::ranges::all_of(sized.signatures[id], is_small_enough_to_keep);
+    return permits[id].may_fuse && permits[id].may_pack && !sized.signatures[id].empty() &&
+           std::ranges::all_of(sized.signatures[id], is_small_enough_to_keep);
   };
   for (const jit::Node* node : nodes_on_weights(method, is_allowed)) {
     members[analysis.task_of.at(node)] = Member{Member::Role::kKept, !is_a_view(method.effects.of.at(node))};

@@ -29,22 +29,26 @@ std::optional<layers::Convolution> convolution_in(const Recipe::Operation& opera
 
 class LayerFinder {
  public:
-  LayerFinder(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits, Members& members)
+  LayerFinder(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits,
+              Members& members)
       : analysis_(analysis), method_(method), sized_(sized), permits_(permits), members_(members) {}
 
   void run() && {
     std::vector<jit::Node*> starts;
     for (jit::Node* node : method_.effects.order) {
       const TaskId id = analysis_.task_of.at(node);
-      const std::optional<Recipe::Operation> operation = is_free(id) ? as_operation_of_a_group(method_, node) : std::nullopt;
+      const std::optional<Recipe::Operation> operation =
+          is_free(id) ? as_operation_of_a_group(method_, node) : std::nullopt;
       const std::optional<LayerKind> kind = operation ? layers::kind_of_layer(*operation) : std::nullopt;
-      const bool follows_convolution = std::ranges::any_of(analysis_.graph.tasks[id].inputs, [&](TaskId each) { return images_.contains(each); });
-      const bool needs_images = kind == LayerKind::kBatchNorm || kind == LayerKind::kPooling || kind == LayerKind::kAnyLayout;
+      const bool follows_convolution =
+          std::ranges::any_of(analysis_.graph.tasks[id].inputs, [&](TaskId each) { return images_.contains(each); });
+      const bool needs_images = kind == LayerKind::kBatchNorm || layers::keeps_layouts(kind);
       const bool starts_one = kind && (follows_convolution || !needs_images) && suits_example(node, *operation, *kind);
       if (starts_one) {
         starts.push_back(node);
       }
-      const bool passes_images = operation && follows_convolution && is_elementwise(id) && signature_of(id).second[0].sizes.size() == 4;
+      const bool passes_images =
+          operation && follows_convolution && is_elementwise(id) && signature_of(id).second[0].sizes.size() == 4;
       if (passes_images) {
         members_[id].value().is_worth_a_group = true;
       }
@@ -69,8 +73,9 @@ class LayerFinder {
   [[nodiscard]] bool is_elementwise(TaskId id) const { return has_role(id, Member::Role::kElementwise); }
 
   [[nodiscard]] bool is_free(TaskId id) const {
-    return permits_[id].may_fuse && permits_[id].may_pack && !sized_.signatures[id].empty() && !signature_of(id).first.empty() &&
-           !signature_of(id).second.empty() && !has_role(id, Member::Role::kKept) && !is_on_the_way_to_an_error(analysis_.nodes[id]);
+    return permits_[id].may_fuse && permits_[id].may_pack && !sized_.signatures[id].empty() &&
+           !signature_of(id).first.empty() && !signature_of(id).second.empty() && !has_role(id, Member::Role::kKept) &&
+           !is_on_the_way_to_an_error(analysis_.nodes[id]);
   }
 
   [[nodiscard]] bool is_lasting(const jit::Value* value) const {
@@ -87,7 +92,8 @@ class LayerFinder {
   [[nodiscard]] std::vector<jit::Value*> packed_inputs(jit::Node* node, const Recipe::Operation& operation) const {
     const std::vector<TensorInfo>& inputs = signature_of(analysis_.task_of.at(node)).first;
     const bool is_on_a_matrix = operation.name() == "matmul" && inputs.back().sizes.size() == 2;
-    return c10::fmap(is_on_a_matrix ? std::vector<std::size_t>{1} : layers::packed_operands(operation), [&](std::size_t at) { return node->input(at); });
+    return c10::fmap(is_on_a_matrix ? std::vector<std::size_t>{1} : layers::packed_operands(operation),
+                     [&](std::size_t at) { return node->input(at); });
   }
 
   /// Whether the layer's kernel would take the example. Otherwise its group would only hide its chain from fusion.
@@ -95,11 +101,14 @@ class LayerFinder {
     const Signature& signature = signature_of(analysis_.task_of.at(node));
     const TensorInfo& first = signature.first.front();
     const std::vector<jit::Value*> weights = packed_inputs(node, operation);
-    if ((first.dtype != "float32" && first.dtype != "bfloat16") || !std::ranges::all_of(weights, [&](const jit::Value* each) { return is_lasting(each); })) {
+    if ((first.dtype != "float32" && first.dtype != "bfloat16") ||
+        !std::ranges::all_of(weights, [&](const jit::Value* each) { return is_lasting(each); })) {
       return false;
     }
     if (kind == LayerKind::kBatchedProduct && weights.empty()) {
-      const auto batch_of = [](const TensorInfo& each) { return c10::IntArrayRef(each.sizes).slice(0, std::max<std::size_t>(each.sizes.size(), 2) - 2); };
+      const auto batch_of = [](const TensorInfo& each) {
+        return c10::IntArrayRef(each.sizes).slice(0, std::max<std::size_t>(each.sizes.size(), 2) - 2);
+      };
       return !batch_of(first).empty() && batch_of(first) == batch_of(signature.first.back());
     }
     return kind != LayerKind::kConvolution || convolution_in(operation, signature);
@@ -117,14 +126,16 @@ class LayerFinder {
       }
     }
     const TaskId start = analysis_.task_of.at(nodes.front());
-    if (next == kNone<TaskId> || !is_free(next) || permits_[next].constraint_class != permits_[start].constraint_class ||
-        analysis_.nodes[next]->owningBlock() != nodes.front()->owningBlock() || analysis_.nodes[next]->outputs().size() != 1 ||
-        !as_operation_of_a_group(method_, analysis_.nodes[next])) {
+    if (next == kNone<TaskId> || !is_free(next) ||
+        permits_[next].constraint_class != permits_[start].constraint_class ||
+        analysis_.nodes[next]->owningBlock() != nodes.front()->owningBlock() ||
+        analysis_.nodes[next]->outputs().size() != 1 || !as_operation_of_a_group(method_, analysis_.nodes[next])) {
       return nullptr;
     }
     const Task& task = analysis_.graph.tasks[next];
     const auto is_no_obstacle = [&](TaskId earlier) {
-      return earlier < start || std::ranges::count(task.inputs, earlier) > 0 || std::ranges::count(nodes, analysis_.nodes[earlier]) > 0;
+      return earlier < start || std::ranges::count(task.inputs, earlier) > 0 ||
+             std::ranges::count(nodes, analysis_.nodes[earlier]) > 0;
     };
     return std::ranges::all_of(task.after, is_no_obstacle) ? analysis_.nodes[next] : nullptr;
   }
@@ -137,11 +148,14 @@ class LayerFinder {
       const TaskId id = analysis_.task_of.at(nodes[at]);
       const TensorInfo& own = signature_of(id).second[0];
       const auto owner = owners_.find(id);
-      if (owner != owners_.end() && !std::ranges::all_of(layers_.at(owner->second), [&](jit::Node* each) { return std::ranges::count(nodes, each) > 0; }) &&
+      if (owner != owners_.end() &&
+          !std::ranges::all_of(layers_.at(owner->second),
+                               [&](jit::Node* each) { return std::ranges::count(nodes, each) > 0; }) &&
           layer.kind != LayerKind::kWrittenAttention) {
         return false;
       }
-      if (at >= layer.head && (!is_elementwise(id) || own.sizes != sums.sizes || (at + 1 == nodes.size() && own.dtype != sums.dtype))) {
+      if (at >= layer.head &&
+          (!is_elementwise(id) || own.sizes != sums.sizes || (at + 1 == nodes.size() && own.dtype != sums.dtype))) {
         return false;
       }
     }
@@ -151,9 +165,11 @@ class LayerFinder {
   [[nodiscard]] std::vector<jit::Node*> longest_layer(jit::Node* start) const {
     std::vector<jit::Node*> longest;
     std::vector<jit::Node*> nodes;
-    for (jit::Node* next = start; next != nullptr && nodes.size() < kLongestLayer; next = start->outputs().size() == 1 ? next_after(nodes) : nullptr) {
+    for (jit::Node* next = start; next != nullptr && nodes.size() < kLongestLayer;
+         next = start->outputs().size() == 1 ? next_after(nodes) : nullptr) {
       nodes.push_back(next);
-      if (const std::optional<layers::Layer> layer = layers::match_layer(call_of(nodes).recipe); layer && may_have(nodes, *layer)) {
+      if (const std::optional<layers::Layer> layer = layers::match_layer(call_of(nodes).recipe);
+          layer && may_have(nodes, *layer)) {
         longest = nodes;
       }
     }
@@ -203,15 +219,19 @@ class LayerFinder {
 
 }  // namespace
 
-void mark_layers(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits, Members& members) {
+void mark_layers(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits,
+                 Members& members) {
   LayerFinder(analysis, method, sized, permits, members).run();
 }
 
 LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& signature) {
   const auto& [inputs, outputs] = signature;
-  const auto as_floats = [](const TensorInfo& each) { return Bytes{sizeof(float)} * c10::multiply_integers(each.sizes); };
+  const auto as_floats = [](const TensorInfo& each) {
+    return Bytes{sizeof(float)} * c10::multiply_integers(each.sizes);
+  };
   const std::optional<LayerKind> kind = layers::kind_of_layer(first);
-  if (const std::optional<layers::Convolution> convolution = kind == LayerKind::kConvolution ? convolution_in(first, signature) : std::nullopt) {
+  if (const std::optional<layers::Convolution> convolution =
+          kind == LayerKind::kConvolution ? convolution_in(first, signature) : std::nullopt) {
     TensorInfo padded = inputs[0];
     padded.sizes[2] += 2 * convolution->window.padding[0];
     padded.sizes[3] += 2 * convolution->window.padding[1];
@@ -224,14 +244,16 @@ LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& sig
   }
   const bool is_product = kind == LayerKind::kLinear || (first.name() == "matmul" && inputs.back().sizes.size() == 2);
   const bool has_weights = is_product || kind == LayerKind::kMultiHeadAttention || kind == LayerKind::kLstm;
-  if (!has_weights || (first.name() == "linear" && c10::multiply_integers(input.sizes) <= layers::kFewRows * input.sizes.back())) {
+  if (!has_weights ||
+      (first.name() == "linear" && c10::multiply_integers(input.sizes) <= layers::kFewRows * input.sizes.back())) {
     return {};
   }
   const bool has_columns_first = !is_product || first.name() == "linear";
   LayerMemory memory;
   for (const TensorInfo& weight : std::span(inputs).subspan(is_addmm ? 2 : 1)) {
     if (weight.sizes.size() == 2) {
-      memory.packed += Bytes{sizeof(float)} * layers::packed_size(weight.sizes[has_columns_first ? 1 : 0], weight.sizes[has_columns_first ? 0 : 1]);
+      memory.packed += Bytes{sizeof(float)} * layers::packed_size(weight.sizes[has_columns_first ? 1 : 0],
+                                                                  weight.sizes[has_columns_first ? 0 : 1]);
     }
   }
   return memory;

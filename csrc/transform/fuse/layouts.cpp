@@ -16,8 +16,10 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
     if (!is_fused(node->kind().toQualString())) {
       continue;
     }
-    if (Recipe recipe = Recipe::parse(jit::constant_as<std::string>(node->input(0)).value_or("")); takes_turned_images(recipe)) {
-      has_convolution = has_convolution || layers::kind_of_layer(recipe.operations.front()) == layers::LayerKind::kConvolution;
+    if (Recipe recipe = Recipe::parse(jit::constant_as<std::string>(node->input(0)).value_or(""));
+        takes_turned_images(recipe)) {
+      has_convolution =
+          has_convolution || layers::kind_of_layer(recipe.operations.front()) == layers::LayerKind::kConvolution;
       groups.emplace_back(node, std::move(recipe));
       takers.insert(node);
     }
@@ -31,11 +33,15 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
     jit::Node* const node = group.first;
     const auto takes_it_turned = [&](const jit::Use& use) {
       const jit::Node* reader = reader_of(use);
-      return reader->kind() == aten::size || reader->kind() == aten::dim || (reader->kind() == aten::conv2d && is_on_the_way_to_an_error(reader)) ||
+      return reader->kind() == aten::size || reader->kind() == aten::dim ||
+             (reader->kind() == aten::conv2d && is_on_the_way_to_an_error(reader)) ||
              (takers.contains(reader) && are_together(node, reader));
     };
-    const jit::Node* maker = group.second.outputs.size() == 1 ? node : node->output()->uses().at(0).user;  // It unpacks them.
-    if (std::ranges::all_of(maker->outputs(), [&](const jit::Value* each) { return std::ranges::all_of(each->uses(), takes_it_turned); })) {
+    const jit::Node* maker =
+        group.second.outputs.size() == 1 ? node : node->output()->uses().at(0).user;  // It unpacks them.
+    if (std::ranges::all_of(maker->outputs(), [&](const jit::Value* each) {
+          return std::ranges::all_of(each->uses(), takes_it_turned);
+        })) {
       group.second.ending = Recipe::Ending::kPassOn;
       node->replaceInput(0, graph.insertConstant(group.second.text()));
     }

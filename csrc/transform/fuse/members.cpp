@@ -37,7 +37,8 @@ bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
          });
 }
 
-std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures, const Permit& permit) {
+std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures,
+                                const Permit& permit) {
   // `masked_fill` has strides of its own, and is only for the scores of attention. The others came with the layers.
   constexpr std::array<std::string_view, 4> kOnlyWithLayers{"hardswish", "hardsigmoid", "relu6", "leaky_relu"};
   const std::optional<Recipe::Operation> operation = as_operation_of_a_group(method, node);
@@ -116,7 +117,8 @@ bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Membe
   jit::Node* norm = analysis.nodes[id];
   const auto is_free = [&](const jit::Node* node) {
     const std::optional<Member>& member = members[analysis.task_of.at(node)];
-    return member && member->role == Role::kElementwise && member->pattern == kNone<TaskId> && node->owningBlock() == norm->owningBlock();
+    return member && member->role == Role::kElementwise && member->pattern == kNone<TaskId> &&
+           node->owningBlock() == norm->owningBlock();
   };
   bool found = false;
   for (std::vector<jit::Node*> nodes : {nodes_before(analysis, sized, norm), nodes_after(norm)}) {
@@ -138,12 +140,15 @@ bool mark_pattern(const Analysis& analysis, const Model& sized, TaskId id, Membe
 
 std::optional<Recipe::Operation> as_operation_of_a_group(const MethodAnalysis& method, jit::Node* node) {
   const Effect& effect = method.effects.of.at(node);
-  if (effect.kind != TaskKind::kCompute || effect.on_caller || effect.draws || effect.side_effects || !has_no_visible_alias(method, effect)) {
+  if (effect.kind != TaskKind::kCompute || effect.on_caller || effect.draws || effect.side_effects ||
+      !has_no_visible_alias(method, effect)) {
     return std::nullopt;
   }
   std::optional<Recipe::Operation> operation = operation_of(node);
   // With a rate of dropout that is no literal, it could draw on another call.
-  const bool may_draw = operation && effect.random && std::ranges::count(operation->operands, Recipe::Operand::Kind::kFloat, &Recipe::Operand::kind) > 0;
+  const bool may_draw =
+      operation && effect.random &&
+      std::ranges::count(operation->operands, Recipe::Operand::Kind::kFloat, &Recipe::Operand::kind) > 0;
   return may_draw ? std::nullopt : operation;
 }
 

@@ -19,9 +19,10 @@ struct Member {
   Role role = Role::kElementwise;
   bool is_worth_a_group = false;  ///< Even if it joins nothing.
   // Two members join only if these fields are equal, and both or neither are kept.
-  TaskId pattern = kNone<TaskId>;                ///< The norm or the first task of the layer that it goes with, or none.
-  std::size_t constraint_class = 0;              ///< Keeps apart tasks with different constraints.
-  std::set<std::vector<std::int64_t>> shapes{};  ///< Of its result, in the example's call. Empty where that is no matter.
+  TaskId pattern = kNone<TaskId>;    ///< The norm or the first task of the layer that it goes with, or none.
+  std::size_t constraint_class = 0;  ///< Keeps apart tasks with different constraints.
+  std::set<std::vector<std::int64_t>>
+      shapes{};  ///< Of its result, in the example's call. Empty where that is no matter.
 };
 
 using Members = IdVector<TaskId, std::optional<Member>>;

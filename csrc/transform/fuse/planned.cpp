@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "support/fail.h"
-#include "transform/fuse/fuse.h"
 #include "transform/fuse/costs.h"
+#include "transform/fuse/fuse.h"
 #include "transform/fuse/kept.h"
 
 namespace cleave {
@@ -40,14 +40,16 @@ AppliedGroups apply_recorded(Analysis& analysis, const std::vector<FusedGroup>& 
       group_of[node] = number;
     }
   }
-  std::vector<ChosenGroup> groups = c10::fmap(recorded, [](const FusedGroup& each) { return ChosenGroup{{}, each.name.find(kKeptName) != std::string::npos}; });
+  std::vector<ChosenGroup> groups = c10::fmap(
+      recorded, [](const FusedGroup& each) { return ChosenGroup{{}, each.name.find(kKeptName) != std::string::npos}; });
   for (const MethodAnalysis& method : analysis.methods) {
-    const std::unordered_set<const jit::Node*> on_weights = nodes_on_weights(method, [](const jit::Node* /*node*/) { return true; });
+    const std::unordered_set<const jit::Node*> on_weights =
+        nodes_on_weights(method, [](const jit::Node* /*node*/) { return true; });
     for (jit::Node* node : method.effects.order) {
       const TaskId task = analysis.task_of.at(node);
       const auto found = group_of.find(analysis.graph.tasks[task].name);
-      if (found != group_of.end() && can_leave_the_host(method.effects, node) && as_operation_of_a_group(method, node) &&
-          (!groups[found->second].is_kept || on_weights.contains(node))) {
+      if (found != group_of.end() && can_leave_the_host(method.effects, node) &&
+          as_operation_of_a_group(method, node) && (!groups[found->second].is_kept || on_weights.contains(node))) {
         groups[found->second].tasks.push_back(task);
       }
     }
@@ -70,7 +72,8 @@ AppliedGroups apply_recorded(Analysis& analysis, const std::vector<FusedGroup>& 
 
 }  // namespace
 
-PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples, const FusionScope& scope) {
+PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples,
+                         const FusionScope& scope) {
   const IdVector<TaskId, std::size_t> classes = constraint_classes(request);
   Permits permits(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {
@@ -79,11 +82,13 @@ PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const E
       const bool is_placed = scope.devices.size() > 0;
       const bool is_on_host = !is_placed || request.devices[scope.devices[id]].device == "cpu";
       const std::size_t host = is_placed && is_on_host ? index(scope.devices[id]) + 1 : 0;
-      permits[id] = {can_leave_the_host(method.effects, node) && (is_on_host || !scope.only_on_host), scope.packs && is_on_host,
+      permits[id] = {can_leave_the_host(method.effects, node) && (is_on_host || !scope.only_on_host),
+                     scope.packs && is_on_host,
                      ((scope.ignores_constraints ? 0 : classes[id]) * (kMostDevices + 1)) + host};
     }
   }
-  const std::vector<ChosenGroup> groups = choose_groups(analysis.graph, find_members(analysis, request.model, permits), /*lone_ops=*/false);
+  const std::vector<ChosenGroup> groups =
+      choose_groups(analysis.graph, find_members(analysis, request.model, permits), /*lone_ops=*/false);
   if (groups.empty()) {
     return request;
   }

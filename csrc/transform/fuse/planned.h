@@ -20,7 +20,8 @@ struct FusionScope {
 
 /// Chooses groups, fuses them in `analysis`, which `request` was made from, and returns the request for the fused
 /// model. The members of a group have one constraint class.
-PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples, const FusionScope& scope);
+PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const Examples& examples,
+                         const FusionScope& scope);
 
 /// Fuses an analysis as a plan records, and chooses nothing. Throws for a group that cannot be one node.
 void fuse_as_planned(Analysis& analysis, const std::vector<FusedGroup>& groups);

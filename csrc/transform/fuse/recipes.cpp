@@ -13,12 +13,16 @@ using Kind = Recipe::Operand::Kind;
 using Translate = c10::function_ref<Recipe::Operand(jit::Value*)>;
 
 Kind kind_of_input(const jit::Value* value) {
-  return is_one_tensor(value->type()) ? Kind::kTensor : value->type()->kind() == c10::TypeKind::IntType ? Kind::kInt : Kind::kFloat;
+  return is_one_tensor(value->type())                      ? Kind::kTensor
+         : value->type()->kind() == c10::TypeKind::IntType ? Kind::kInt
+                                                           : Kind::kFloat;
 }
 
 std::optional<Recipe::Operand> constant_operand(const c10::IValue& known) {
   if (known.isDoubleList()) {
-    return Recipe::Operand{.kind = Kind::kList, .items = c10::fmap(known.toListRef(), [](const c10::IValue& item) { return Recipe::Operand{.literal = item}; })};
+    return Recipe::Operand{.kind = Kind::kList, .items = c10::fmap(known.toListRef(), [](const c10::IValue& item) {
+                                                  return Recipe::Operand{.literal = item};
+                                                })};
   }
   const auto is_letter = [](unsigned char each) { return std::isalnum(each) != 0; };
   const bool fits = known.isInt() || known.isDouble() || known.isBool() || known.isIntList() ||
@@ -42,25 +46,28 @@ std::optional<Recipe::Operand> operand_for(jit::Value* value, bool may_be_option
     if (!std::ranges::all_of(list.items, [](const Recipe::Operand& each) { return each.literal.isInt(); })) {
       return list;
     }
-    return Recipe::Operand{.literal = c10::fmap(list.items, [](const Recipe::Operand& each) { return each.literal.toInt(); })};
+    return Recipe::Operand{.literal =
+                               c10::fmap(list.items, [](const Recipe::Operand& each) { return each.literal.toInt(); })};
   }
   if (const std::optional<c10::IValue> known = jit::toIValue(value); known && !known->isTensor()) {
     return constant_operand(*known);
   }
   const c10::TypeKind kind = value->type()->kind();
-  const bool is_input = kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType || kind == c10::TypeKind::FloatType ||
-                        (may_be_optional && is_one_tensor(value->type()));
+  const bool is_input = kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType ||
+                        kind == c10::TypeKind::FloatType || (may_be_optional && is_one_tensor(value->type()));
   return is_input ? std::optional(translate(value)) : std::nullopt;
 }
 
 std::optional<Recipe::Operation> translated(jit::Node* node, Translate translate) {
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || node->outputs().empty() || !std::ranges::all_of(node->outputs(), is_tensor, &jit::Value::type)) {
+  if (schema == nullptr || node->outputs().empty() ||
+      !std::ranges::all_of(node->outputs(), is_tensor, &jit::Value::type)) {
     return std::nullopt;
   }
   Recipe::Operation operation{c10::toString(schema->operator_name()), {}, node->outputs().size()};
   // A scripted layer's bias or statistics. Such a group has one output, and so can be `cleave::fused.optional`.
-  const bool takes_optionals = node->kind() == aten::conv2d || node->kind() == aten::linear || node->kind() == aten::batch_norm;
+  const bool takes_optionals =
+      node->kind() == aten::conv2d || node->kind() == aten::linear || node->kind() == aten::batch_norm;
   for (jit::Value* input : node->inputs()) {
     std::optional<Recipe::Operand> operand = operand_for(input, takes_optionals, translate);
     if (!operand) {

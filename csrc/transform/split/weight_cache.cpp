@@ -21,9 +21,7 @@ namespace jit = torch::jit;
 /// The cached copy of one storage on one device. It is refreshed when the source may have been written to.
 class Copy {
  public:
-  Copy(const c10::Storage& source, c10::Device device)
-      : watch_(WriteWatch::of(source)),
-        device_(device) {}
+  Copy(const c10::Storage& source, c10::Device device) : watch_(WriteWatch::of(source)), device_(device) {}
 
   [[nodiscard]] bool is_of(const at::Tensor& tensor) const { return watch_->is_of(tensor); }
 

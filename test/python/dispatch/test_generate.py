@@ -55,6 +55,23 @@ def assert_within_plan(dispatched):
         assert torch_cleave.sim.peak_bytes(index) <= device["peak_bytes"]
 
 
+@pytest.mark.parametrize(
+    "devices",
+    [{"devices": ["cpu"]}, {"devices": ["sim:0", "cpu"], "pin": {"model.layers.0": "cpu", "model.layers.1": "sim:0"}}],
+)
+def test_with_fuse_the_hosts_layers_run_in_cleaves_kernels(devices):
+    model = decoder()
+    dispatched = torch_cleave.dispatch(model, **devices, max_batch=2, max_length=32, fuse=True)
+    for rows in (1, 2):
+        assert_generates_alike(dispatched, model, prompt(rows, 9), max_new_tokens=6, do_sample=False)
+    with torch.profiler.profile() as profile:
+        dispatched.generate(**prompt(1, 9), max_new_tokens=2)
+    names = {event.name for event in profile.events()}
+    assert "cleave::fused" in names
+    if devices["devices"] == ["cpu"] and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        assert not names & {"aten::linear", "aten::scaled_dot_product_attention"}
+
+
 @pytest.mark.parametrize("overflow", ["stream", "auto"])
 def test_a_decoder_that_fits_no_device_streams_from_its_checkpoint(overflow, tmp_path):
     config = transformers.AutoConfig.for_model("llama", **SMALL | {"intermediate_size": 4096}, **HEADS)

@@ -1,0 +1,272 @@
+"""Fused layers are a drop-in: for each form of a model, for other inputs, and after any change to it."""
+
+import copy
+import gc
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torch_cleave
+import torchscript
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="this processor has no layers"
+)
+
+
+class Images(nn.Module):
+    """A residual block, a gate, a pooling and a skip. Its result is an image, whose strides the caller sees."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU(inplace=True))
+        self.block = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16))
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(16, 16, 1), nn.Hardsigmoid())
+        self.depthwise = nn.Conv2d(32, 32, 3, groups=32)
+        for each in (self.stem[1], self.block[1]):
+            each.running_mean.normal_()
+            each.running_var.uniform_(0.5, 2)
+
+    def forward(self, x):
+        x = self.stem(x)
+        y = torch.relu(self.block(x) + x)
+        y = torch.cat([y * self.gate(y), x], 1)
+        return F.hardswish(self.depthwise(F.max_pool2d(y, 2)))
+
+
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.out, self.scale = nn.Linear(32, 96), nn.Linear(32, 32), nn.Parameter(torch.rand(32))
+
+    def forward(self, x):
+        normed = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.scale.exp()
+        q, k, v = self.qkv(normed).unflatten(2, (3, 4, 8)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = torch.softmax(q @ k.transpose(2, 3) / 3, -1) @ v
+        return x + self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def in_form(model, x, form):
+    if form == "exported":
+        sizes = dict.fromkeys([0, 2, 3] if x.dim() == 4 else [0, 1], torch.export.Dim.AUTO)
+        return torch.export.export(model, (x,), dynamic_shapes=(sizes,))
+    module = torchscript.trace(model, x) if form == "traced" else torchscript.script(model)
+    return torchscript.freeze(module) if form == "frozen" else module
+
+
+def reloaded(module):
+    file = io.BytesIO()
+    torchscript.save(module, file)
+    return torchscript.load(io.BytesIO(file.getvalue()))
+
+
+def operators_in_groups(module):
+    groups = torch_cleave.groups_of(module)
+    return [" ".join(node.split("::")[1].split("#")[0].strip("_") for node in group.nodes) for group in groups]
+
+
+def operators_run_by(call):
+    with torch.profiler.profile() as profile:
+        call()
+    return {event.name.removeprefix("aten::") for event in profile.events()}
+
+
+def assert_same(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=1e-5 * float(expected.detach().abs().max()), check_stride=True)
+
+
+@pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
+def test_a_network_of_convolutions_keeps_its_results_and_their_strides(form):
+    model, x = Images().eval(), torch.randn(2, 3, 12, 12)
+    fused = reloaded(torch_cleave.fuse(in_form(model, x, form), x))
+    for other in [x, torch.randn(3, 3, 17, 22), x.contiguous(memory_format=torch.channels_last), x.transpose(2, 3)]:
+        assert_same(fused(other), model(other))
+    assert not operators_run_by(lambda: fused(x)) & {"convolution", "batch_norm", "max_pool2d", "cat", "contiguous"}
+    with pytest.raises((RuntimeError, torch.jit.Error)):
+        fused(torch.randn(2, 4, 12, 12))
+
+
+@pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
+def test_attention_that_is_written_out_runs_as_one_kernel(form):
+    model, x = Tokens().eval(), torch.randn(2, 9, 32)
+    fused = reloaded(torch_cleave.fuse(in_form(model, x, form), x))
+    assert {"pow mean add rsqrt mul mul", "matmul div softmax matmul", "linear add"} <= set(operators_in_groups(fused))
+    for other in [x, torch.randn(2, 2, 32), torch.randn(3, 70, 32)]:
+        assert_same(fused(other), model(other))
+    assert not operators_run_by(lambda: fused(x)) & {"linear", "matmul", "softmax", "exp"}
+
+
+@pytest.mark.parametrize("make", [Images, Tokens])
+def test_bfloat16_is_as_close_to_float32_as_the_original_is(make):
+    model, x = make().eval(), torch.randn(2, 3, 12, 12) if make is Images else torch.randn(2, 9, 32)
+    narrow = torchscript.trace(copy.deepcopy(model).bfloat16(), x.bfloat16())
+    result = torch_cleave.fuse(narrow, x.bfloat16())(x.bfloat16())
+    assert (result.dtype, result.stride()) == (torch.bfloat16, model(x).stride())
+    assert (result - model(x)).norm() < 1.2 * (narrow(x.bfloat16()) - model(x)).norm()
+
+
+CHANGES = {
+    "in place": lambda module: module.state_dict(keep_vars=True)["block.0.weight"].mul_(2),
+    "through data": lambda module: module.state_dict(keep_vars=True)["block.0.weight"].data.neg_(),
+    "through numpy": lambda module: module.depthwise.weight.detach().numpy().fill(0.1),
+    "other data": lambda module: setattr(module.depthwise.weight, "data", module.depthwise.weight.flip(0)),
+    "another tensor": lambda module: setattr(module.depthwise, "weight", nn.Parameter(module.depthwise.weight * 3)),
+    "statistics": lambda module: module.state_dict()["stem.1.running_mean"].data.add_(1),
+    "state_dict": lambda module: module.load_state_dict({key: 2 * each for key, each in module.state_dict().items()}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("load", [lambda module: module, reloaded])
+def test_a_changed_weight_shows_in_the_next_call(change, load):
+    x = torch.randn(2, 3, 12, 12)
+    original = torchscript.trace(Images().eval(), x)
+    fused = load(torch_cleave.fuse(original, x))
+    assert_close(fused.state_dict(), original.state_dict(), rtol=0, atol=0)
+    for calls in (2, 1, 0, 2):
+        for _ in range(calls):
+            fused(x)
+        for module in (original, fused):
+            CHANGES[change](module)
+        assert_same(fused(x), original(x))
+
+
+def test_an_array_from_before_the_first_call_is_followed_too():
+    model, x = nn.Linear(32, 32), torch.randn(9, 32)
+    fused = torch_cleave.fuse(torchscript.script(model), x)
+    array = fused.weight.detach().numpy()
+    fused(x)
+    array *= 2
+    assert_same(fused(x), F.linear(x, 2 * model.weight, model.bias))
+
+
+def test_what_depends_only_on_weights_is_computed_once_until_they_change():
+    model, x = nn.Sequential(weight_norm(nn.Linear(32, 32)), nn.ReLU()), torch.randn(9, 32)
+    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
+    assert operators_in_groups(fused) == ["weight_norm", "linear relu"]
+    for _ in range(2):
+        assert_same(fused(x), model(x))
+        assert "_weight_norm" not in operators_run_by(lambda: fused(x))
+        for parameter in [*model.parameters(), *fused.parameters()]:
+            parameter.data.add_(0.5)
+
+
+def test_a_result_that_depends_only_on_weights_is_the_callers_own():
+    class Model(nn.Linear):
+        def forward(self, x):
+            return x + 1, self.weight.exp().t()
+
+    model, x = Model(4, 4), torch.randn(4)
+    fused = torch_cleave.fuse(torchscript.script(model), x)
+    fused(x)[1].zero_()
+    assert_close(fused(x), model(x))
+
+
+def test_another_method_with_a_batch_norm_is_saved_and_loaded():
+    class Model(Images):
+        @torch.jit.export
+        def features(self, x):
+            return self.stem(x)
+
+    model, x = Model().eval(), torch.randn(2, 3, 12, 12)
+    assert_same(reloaded(torch_cleave.fuse(torchscript.script(model), x)).features(x), model.features(x))
+
+
+def test_training_and_gradients_run_the_original_operators():
+    model, x = Images().eval(), torch.randn(2, 3, 12, 12)
+    fused = torch_cleave.fuse(torchscript.script(copy.deepcopy(model)), x)
+    fused(x)
+    for set_mode in (lambda module: module.eval(), lambda module: module.block.train(), lambda module: module.train()):
+        with torch.enable_grad():
+            for module in (model, fused):
+                set_mode(module)
+                module(x).square().sum().backward()
+        assert_close(fused.state_dict(), model.state_dict())
+        assert_close([each.grad for each in fused.parameters()], [each.grad for each in model.parameters()])
+    assert_same(fused.eval()(x), model.eval()(x))
+
+
+def test_a_scripted_batch_norm_raises_its_own_error_after_the_convolutions():
+    model = torchscript.script(Images().eval())
+    fused = torch_cleave.fuse(model, torch.randn(2, 3, 12, 12))
+    for x, words in [(torch.randn(3, 12, 12), "expected 4D input .got 3D"), (torch.randn(12, 12), "input to conv2d")]:
+        for module in (model, fused):
+            with pytest.raises((RuntimeError, torch.jit.Error), match=words):
+                module(x)
+
+
+def test_under_autocast_and_in_inference_mode_it_follows_the_original():
+    x = torch.randn(2, 3, 12, 12)
+    original = torchscript.script(Images().eval())
+    fused = torch_cleave.fuse(original, x)
+    with torch.inference_mode():
+        assert_same(fused(x), original(x))
+    assert_same(fused(x), original(x))
+    with torch.autocast("cpu"):
+        assert_close(fused(x), original(x), rtol=0.05, atol=0.05)
+
+
+def test_exact_fusion_gives_the_originals_bits():
+    x = torch.randn(2, 3, 12, 12)
+    original = torchscript.trace(Images().eval(), x)
+    host = {"devices": ["cpu"], "fuse": True, "fuse_exact": True}
+    for fused in (torch_cleave.fuse(original, x, exact=True), torch_cleave.split(original, x, **host)):
+        assert operators_in_groups(fused) == ["add relu"]
+        assert torch.equal(fused(x), original(x))
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    x, threads = torch.randn(2, 3, 40, 40), torch.get_num_threads()
+    fused = torch_cleave.fuse(torchscript.trace(Images().eval(), x), x)
+    results = []
+    for count in (1, 3, threads):
+        torch.set_num_threads(count)
+        results.append(fused(x))
+    assert torch.equal(results[0], results[1])
+
+
+def test_packed_weights_are_freed_with_the_module():
+    def resident():
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    size, x = 64 << 20, torch.randn(8, 4096)
+    fused = torch_cleave.fuse(torchscript.script(nn.Linear(4096, 4096)), x)
+    weights, before = fused.state_dict(), resident()
+    fused(x)
+    assert resident() > before + 0.9 * size
+    del fused
+    assert resident() < before + 0.2 * size and weights
+
+
+def test_a_plan_counts_the_packed_weights_and_does_without_where_they_do_not_fit():
+    module, x = torchscript.script(nn.Sequential(nn.Linear(256, 256), nn.ReLU())), torch.randn(64, 256)
+    plain = torch_cleave.plan(module, x, devices=["cpu"])
+    packed = torch_cleave.plan(module, x, devices=["cpu"], fuse=True)
+    peak = packed.devices[0]["peak_bytes"]
+    assert 0 <= plain.devices[0]["peak_bytes"] + 256 * 256 * 4 - peak <= x.nbytes
+    assert packed.objective["value"] < plain.objective["value"]
+    assert operators_in_groups(torch_cleave.apply(module, packed)) == ["linear relu"]
+    assert not torch_cleave.groups_of(torch_cleave.split(module, x, devices=[f"cpu={peak - 1}"], fuse=True))
+
+
+@pytest.mark.parametrize("pin", [{"stem": "sim:0"}, {"block": "sim:0"}, {"gate": "sim:0"}])
+def test_a_split_has_layers_on_the_host_and_the_originals_strides(pin):
+    x = torch.randn(2, 3, 12, 12)
+    original = torchscript.trace(Images().eval(), x)
+    pin = dict.fromkeys(["stem", "block", "gate", "depthwise"], "cpu") | pin
+    plan = torch_cleave.plan(original, x, devices=["sim:0", "cpu"], pin=pin, fuse=True)
+    layers = [each["name"] for each in json.loads(plan.to_json())["groups"] if "convolution" in each["nodes"][0]]
+    assert len(layers) == 3
+    for each in (plan, plan.moved({layers[0]: "sim:0"})):
+        split = reloaded(torch_cleave.apply(original, each))
+        assert_same(split(x), original(x))
+        with torch_cleave.Pipeline(split) as pipeline:
+            assert_same(pipeline.submit(x).result(), original(x))
