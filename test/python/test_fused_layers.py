@@ -193,10 +193,10 @@ def test_training_and_gradients_run_the_original_operators():
     assert_same(fused.eval()(x), model.eval()(x))
 
 
-def test_a_scripted_batch_norm_raises_its_own_error_after_the_convolutions():
+def test_images_of_another_rank_raise_the_originals_errors():
     model = torchscript.script(Images().eval())
     fused = torch_cleave.fuse(model, torch.randn(2, 3, 12, 12))
-    for x, words in [(torch.randn(3, 12, 12), "expected 4D input .got 3D"), (torch.randn(12, 12), "input to conv2d")]:
+    for x, words in [(torch.randn(3, 12, 12), "should contain 12 elements"), (torch.randn(12, 12), "input to conv2d")]:
         for module in (model, fused):
             with pytest.raises((RuntimeError, torch.jit.Error), match=words):
                 module(x)

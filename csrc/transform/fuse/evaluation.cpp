@@ -1,50 +1,20 @@
 #include "transform/fuse/evaluation.h"
 
-#include <algorithm>
 #include <map>
 #include <ranges>
-
-#include "ir/lists.h"
-#include "transform/fuse/members.h"
 
 namespace cleave {
 namespace {
 
-/// The `if y.dim() != 4: raise ...` right after the node that makes y, and that `dim`. Nulls if there is none.
-std::pair<jit::Node*, jit::Node*> rank_check_after(jit::Node* node) {
-  jit::Node* const dim = node->next();
-  if (dim->kind() != aten::dim || dim->input() != node->output() || dim->next()->kind() != aten::ne) {
-    return {};
-  }
-  jit::Node* const check = dim->next()->next();
-  const auto is_in_the_message = [&](const jit::Use& use) {
-    return enclosing(use.user) == check && is_on_the_way_to_an_error(use.user);
-  };
-  const bool matches = check->kind() == prim::If && check->outputs().empty() &&
-                       check->input() == dim->next()->output() &&
-                       check->blocks()[1]->nodes().begin() == check->blocks()[1]->nodes().end() &&
-                       std::ranges::any_of(dim->output()->uses(), is_in_the_message);
-  return matches ? std::pair(check, dim) : std::pair<jit::Node*, jit::Node*>();
-}
-
-/// A convolution's result has the rank of its input, so a batch norm's check of that rank can come first. The branch
-/// that raises gets a convolution of its own, whose error would have come before the check's.
-void check_rank_first(jit::Node* convolution) {
-  const auto [check, dim] = rank_check_after(convolution);
-  if (check == nullptr) {
-    return;
-  }
-  jit::Graph& graph = *convolution->owningGraph();
-  const jit::WithInsertPoint in_branch(check->blocks()[0]->nodes().front());
-  jit::Node* const copy = graph.insertNode(graph.createClone(convolution, [](jit::Value* input) { return input; }));
-  jit::Value* const own_dim = graph.insert(aten::dim, {copy->output()});
-  for (const jit::Use& use : jit::use_list(dim->output()->uses())) {
-    if (enclosing(use.user) == check) {
-      use.user->replaceInput(use.offset, own_dim);
+/// TorchScript's executor takes the result of `conv2d` to have four dimensions, and so drops a batch norm's check of
+/// that.
+void drop_rank_checks(jit::Graph& graph) {
+  for (jit::Node* node : all_nodes(graph)) {
+    if (node->kind() == aten::dim && node->input()->node()->kind() == aten::conv2d) {
+      const jit::WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(graph.insertConstant(4));
     }
   }
-  dim->replaceInput(0, convolution->input(0));
-  convolution->moveAfter(check);
 }
 
 }  // namespace
@@ -60,16 +30,10 @@ std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& 
       node->output()->replaceAllUsesWith(graph.insertConstant(false));
     }
   }
-  if (flags.empty()) {
-    return flags;
+  if (!flags.empty()) {
+    drop_rank_checks(graph);
+    program = simplify_inlined(program.graph, self, program.method);
   }
-  program = simplify_inlined(program.graph, self, program.method);
-  for (jit::Node* node : all_nodes(graph)) {
-    if (node->kind() == aten::conv2d) {
-      check_rank_first(node);
-    }
-  }
-  localise_argument_lists(graph);
   return flags;
 }
 

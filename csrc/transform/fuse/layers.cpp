@@ -74,8 +74,7 @@ class LayerFinder {
 
   [[nodiscard]] bool is_free(TaskId id) const {
     return permits_[id].may_fuse && permits_[id].may_pack && !sized_.signatures[id].empty() &&
-           !signature_of(id).first.empty() && !signature_of(id).second.empty() && !has_role(id, Member::Role::kKept) &&
-           !is_on_the_way_to_an_error(analysis_.nodes[id]);
+           !signature_of(id).first.empty() && !signature_of(id).second.empty() && !has_role(id, Member::Role::kKept);
   }
 
   [[nodiscard]] bool is_lasting(const jit::Value* value) const {

@@ -34,7 +34,7 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
     const auto takes_it_turned = [&](const jit::Use& use) {
       const jit::Node* reader = reader_of(use);
       return reader->kind() == aten::size || reader->kind() == aten::dim ||
-             (reader->kind() == aten::conv2d && is_on_the_way_to_an_error(reader)) ||
+
              (takers.contains(reader) && are_together(node, reader));
     };
     const jit::Node* maker =

@@ -152,12 +152,6 @@ std::optional<Recipe::Operation> as_operation_of_a_group(const MethodAnalysis& m
   return may_draw ? std::nullopt : operation;
 }
 
-bool is_on_the_way_to_an_error(const jit::Node* node) {
-  const auto raises = [](const jit::Node* each) { return each->kind() == prim::RaiseException; };
-  const auto nodes = node->owningBlock()->nodes();
-  return enclosing(node) != nullptr && nodes.rbegin() != nodes.rend() && raises(*nodes.rbegin());
-}
-
 Members find_members(const Analysis& analysis, const Model& sized, const Permits& permits) {
   Members members(analysis.graph.tasks.size());
   for (const MethodAnalysis& method : analysis.methods) {

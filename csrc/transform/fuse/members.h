@@ -47,7 +47,4 @@ std::optional<Recipe::Operation> as_operation_of_a_group(const MethodAnalysis& m
 /// Whether a member takes no host scalar (a traced model's number), which a group on another device could not read.
 bool can_leave_the_host(const Effects& effects, const jit::Node* node);
 
-/// Whether a node is in a branch that ends by raising an exception.
-bool is_on_the_way_to_an_error(const jit::Node* node);
-
 }  // namespace cleave
