@@ -49,6 +49,16 @@ def difference(expected: Any, actual: Any) -> float:
     return max(float((a - b).abs().max() / a.abs().max()) for a, b in pairs if a.numel())
 
 
+def difference_of_detections(expected: Any, actual: Any) -> float:
+    """An untrained detector's scores nearly tie, so that rounding reorders them. Each is compared with its nearest."""
+    largest = 0.0
+    for images in zip(expected[1], actual[1], strict=True):
+        wanted, got = (torch.column_stack([each["boxes"], each["labels"], each["scores"]]) for each in images)
+        distances = ((wanted[:, None] - got[None]).abs() / wanted.abs().amax(0)).amax(2)
+        largest = max(largest, float(distances.amin(0).max()), float(distances.amin(1).max()))
+    return largest
+
+
 def check_form(name: str, subject: Subject, form: str) -> float:
     if form == "exported":
         calls = [at_batch(name, subject.example, batch) for batch in (2, 3)]
@@ -57,10 +67,13 @@ def check_form(name: str, subject: Subject, form: str) -> float:
             sizes[tensor] = {int(name == "dlrm" and at == 1): torch.export.Dim.AUTO}
         original, source = subject.model, torch.export.export(subject.model, calls[0], dynamic_shapes=sizes)
     else:
-        calls = [subject.example, at_batch(name, subject.example, 2)]
+        is_text = isinstance(subject.model, Traceable)  # Tracing fixes the batch of such a model, but not its length.
+        other = tuple(each[:, :19] for each in subject.example) if is_text else at_batch(name, subject.example, 2)
+        calls = [subject.example, other]
         original = source = in_form(subject, form)
     fused = reloaded(torch_cleave.fuse(source, calls[0]))
-    differences = [difference(original(*call), fused(*call)) for call in calls]
+    compare = difference_of_detections if name == "ssdlite" else difference
+    differences = [compare(original(*call), fused(*call)) for call in calls]
     groups = len(torch_cleave.groups_of(fused))
     print(f"| {name} | {form} | {groups} |", " | ".join(f"{each:.1e}" for each in differences), "|", flush=True)
     return max(differences)
@@ -100,8 +113,9 @@ def compare_classes(name: str, model: torch.nn.Module, inputs: Tensor) -> bool:
         seconds.append(time.perf_counter() - start)
     expected, actual = (torch.cat([each(batch) for batch in batches]) for each in (original, fused))
     same = int((expected.argmax(-1) == actual.argmax(-1)).view(len(inputs), -1).all(1).sum())
+    classes = len(expected.argmax(-1).unique())
     print(
-        f"{name}: the same top classes for {same} of {len(inputs)} inputs ({len(expected.argmax(-1).unique())} classes), "
+        f"{name}: the same top classes for {same} of {len(inputs)} inputs ({classes} classes), "
         f"difference {difference(expected, actual):.1e}; the first call takes {seconds[0] - seconds[-1]:.2f} s longer"
     )
     return same == len(inputs)

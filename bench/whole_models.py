@@ -2,8 +2,8 @@
 
 usage: ./dev exec python bench/whole_models.py FOLDER [NAME...] [--batches 1 8] [--threads 1 2]
 
-It needs `pip install onnx onnxscript onnxruntime openvino`, and keeps the models' ONNX files in FOLDER. All run in float32.
-The candidates take turns, and each ratio is the median of the turns.
+It needs `pip install onnx onnxscript onnxruntime openvino`, and keeps the models' ONNX files in FOLDER.
+All run in float32. The candidates take turns, and each ratio is the median of the turns.
 """
 
 import argparse

@@ -14,6 +14,29 @@ namespace cow = c10::impl::cow;
 
 std::atomic<std::uint64_t> unseen_writes = 0;
 
+#if __has_include(<c10/core/StorageMaterializer.h>)
+/// Resizing gives a storage new memory, and leaves it the hook that ends copy-on-write. LibTorch's own would then fail.
+void end_copy_on_write(c10::StorageImpl* storage) {
+  if (cow::is_cow_data_ptr(storage->data_ptr())) {
+    cow::materialize_cow(storage);
+  }
+}
+
+bool mark_copy_on_write(c10::StorageImpl& storage) {
+  storage.mutable_data();  // Runs such a hook, if one is left.
+  if (!cow::lazy_clone_storage(storage)) {
+    return false;
+  }
+  storage.clear_materializer();
+  storage.set_materializer(&end_copy_on_write);
+  return true;
+}
+#else
+bool mark_copy_on_write(c10::StorageImpl& storage) {
+  return static_cast<bool>(cow::lazy_clone_storage(storage));
+}
+#endif
+
 std::int64_t version_of(c10::TensorImpl& tensor) {
   return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
 }
@@ -76,7 +99,7 @@ std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::
     return std::nullopt;
   }
   const bool is_marked =
-      cow::is_cow_data_ptr(storage.data_ptr()) || cow::lazy_clone_storage(*storage.unsafeGetStorageImpl());
+      cow::is_cow_data_ptr(storage.data_ptr()) || mark_copy_on_write(*storage.unsafeGetStorageImpl());
   return is_marked ? std::optional(generation_ + unseen_writes) : std::nullopt;
 }
 

@@ -72,7 +72,8 @@ c10::TypePtr item_type(const c10::FunctionSchema& schema, std::size_t argument) 
 }
 
 /// The recipe as a graph, whose inputs are the tensors, then the ints, then the floats. It writes to none of them.
-std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vector<c10::OperatorHandle>& operators) {
+std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vector<c10::OperatorHandle>& operators,
+                                            const std::vector<bool>& is_none = {}) {
   auto graph = std::make_shared<torch::jit::Graph>();
   std::map<Kind, std::vector<torch::jit::Value*>> values;
   for (const auto& [kind, type] :
@@ -81,6 +82,9 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vec
                                                             {Kind::kFloat, c10::FloatType::get()}}) {
     std::generate_n(std::back_inserter(values[kind]), recipe.count(kind),
                     [&, own = type] { return graph->addInput()->setType(own); });
+  }
+  for (std::size_t at = 0; at < is_none.size(); ++at) {
+    values[Kind::kTensor][at] = is_none[at] ? graph->insertConstant(c10::IValue()) : values[Kind::kTensor][at];
   }
   const auto value_of = [&](const Recipe::Operand& operand) {
     return operand.kind == Kind::kLiteral ? graph->insertConstant(operand.literal)
@@ -277,15 +281,24 @@ Tensors FusedKernel::run_original(Arguments arguments) const {
   return outputs;
 }
 
+std::shared_ptr<torch::jit::Graph> FusedKernel::graph() const {
+  return graph_of(recipe_, operators_);
+}
+
 /// Runs the operators as a TorchScript graph. Under autocast it inserts casts of its own, so it has to see them.
 Tensors FusedKernel::run_as_script(Arguments arguments) const {
-  std::call_once(scripted_, [&] {
-    script_ = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_, operators_), nullptr);
-  });
+  const std::vector<bool> is_none =
+      c10::fmap(arguments.tensors, [](const at::Tensor& each) { return !each.defined(); });
+  std::unique_lock lock(scripting_);
+  std::shared_ptr<torch::jit::Function>& script = scripts_[is_none];
+  if (!script) {
+    script = std::make_shared<torch::jit::GraphFunction>("fused", graph_of(recipe_, operators_, is_none), nullptr);
+  }
+  lock.unlock();
   torch::jit::Stack stack(arguments.tensors.begin(), arguments.tensors.end());
   stack.insert(stack.end(), arguments.ints.begin(), arguments.ints.end());
   stack.insert(stack.end(), arguments.floats.begin(), arguments.floats.end());
-  script_->run(stack);
+  script->run(stack);
   Tensors outputs;
   for (const c10::IValue& output : stack) {
     outputs.push_back(output.toTensor());

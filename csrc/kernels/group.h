@@ -3,6 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/function.h>
 
+#include <torch/csrc/jit/ir/ir.h>
+
 #include <mutex>
 
 #include "kernels/layers/layer.h"
@@ -29,6 +31,9 @@ class FusedKernel {
   /// Runs the original operators one by one. Even in-place ones change no tensor that the caller can see.
   [[nodiscard]] Tensors run_original(Arguments arguments) const;
 
+  /// The original operators as a graph, whose inputs are the tensors, then the ints, then the floats.
+  [[nodiscard]] std::shared_ptr<torch::jit::Graph> graph() const;
+
  private:
   [[nodiscard]] std::optional<Tensors> run_kept(const Arguments& arguments) const;
   [[nodiscard]] Tensors run_as_script(Arguments arguments) const;
@@ -40,8 +45,8 @@ class FusedKernel {
   std::unique_ptr<Compiled> elementwise_;
   std::unique_ptr<NormKernel> norm_;
   std::optional<layers::Layer> layer_;
-  mutable std::once_flag scripted_;
-  mutable std::shared_ptr<torch::jit::Function> script_;
+  mutable std::mutex scripting_;
+  mutable std::map<std::vector<bool>, std::shared_ptr<torch::jit::Function>> scripts_;  ///< By which tensors are None.
 };
 
 /// Whether a recipe is one that `FusedKernel` takes.

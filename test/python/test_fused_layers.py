@@ -210,7 +210,34 @@ def test_under_autocast_and_in_inference_mode_it_follows_the_original():
         assert_same(fused(x), original(x))
     assert_same(fused(x), original(x))
     with torch.autocast("cpu"):
-        assert_close(fused(x), original(x), rtol=0.05, atol=0.05)
+        for _ in range(3):  # The executor optimises in the second call.
+            assert_close(fused(x), original(x), rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
+def test_a_pixel_that_is_not_finite_reaches_only_its_own_windows(value):
+    x = torch.randn(1, 16, 12, 12)
+    original = torchscript.trace(nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.Tanh()), x)
+    fused = torch_cleave.fuse(original, x)
+    for place in range(0, 144, 13):
+        other = x.clone()
+        other[0, 3].view(-1)[place] = value
+        assert_close(fused(other), original(other), equal_nan=True)
+
+
+def test_an_image_of_one_channel_leads_to_the_originals_layout():
+    x = torch.randn(2, 4, 5, 5).contiguous(memory_format=torch.channels_last)
+    original = torchscript.trace(nn.Sequential(nn.Conv2d(4, 1, 1), nn.BatchNorm2d(1), nn.Conv2d(1, 8, 1)).eval(), x)
+    assert_same(torch_cleave.fuse(original, x)(x), original(x))
+
+
+def test_a_packed_weight_can_be_resized():
+    x = torch.randn(8, 8)
+    fused = torch_cleave.fuse(torchscript.script(nn.Linear(8, 8, bias=False).requires_grad_(False)), x)
+    for columns in (16, 32):
+        fused(x)
+        fused.weight.resize_(columns, 8).fill_(columns)
+        assert_same(fused(x), F.linear(x, fused.weight))
 
 
 def test_exact_fusion_gives_the_originals_bits():

@@ -10,7 +10,8 @@
 namespace cleave::CPU_CAPABILITY {
 
 inline constexpr LayerRoutines kLayerRoutines{
-    kPanelWidth,       pack,      copy_rows,  multiply, multiply_unpacked, convolve_depthwise, pool, transform_inputs,
-    transform_outputs, fold_norm, store_rows, rms_norm, softmax,           lstm_cell};
+    kPanelWidth,        pack,    copy_rows,        transpose,         multiply,  multiply_unpacked,
+    convolve_depthwise, pool,    transform_inputs, transform_outputs, fold_norm, store_rows,
+    rms_norm,           softmax, lstm_cell};
 
 }  // namespace cleave::CPU_CAPABILITY

@@ -96,4 +96,26 @@ inline void copy_rows(const Matrix& matrix, float* rows) {
   (matrix.dtype == c10::kFloat ? copy_rows_from<float> : copy_rows_from<c10::BFloat16>)(matrix, rows);
 }
 
+[[gnu::flatten]] inline void transpose(const DenseRows& rows, float* columns, std::int64_t column_stride) {
+  constexpr std::int64_t kSide = kColumnPadding;
+  for (std::int64_t column = 0; column < rows.columns; column += kSide) {
+    for (std::int64_t row = 0; row < rows.rows; row += kSide) {
+      const float* const from = rows.data + (row * rows.stride) + column;
+      float* const to = columns + (column * column_stride) + row;
+      const auto height = static_cast<int>(std::min(kSide, rows.rows - row));
+      const auto width = static_cast<int>(std::min(kSide, rows.columns - column));
+      if (height < kSide || width < kSide) {
+        at::vec::transpose_mxn<float>(from, rows.stride, to, column_stride, height, width);
+        continue;
+      }
+      // Each line of the result is written whole, as the lines of a square may all be in one set of the cache.
+      alignas(64) std::array<float, kSide * kSide> square;
+      at::vec::transpose_mxn<float, kSide, kSide>(from, rows.stride, square.data(), kSide);
+      for (std::int64_t line = 0; line < kSide; ++line) {
+        std::copy_n(&square[line * kSide], kSide, to + (line * column_stride));
+      }
+    }
+  }
+}
+
 }  // namespace cleave::CPU_CAPABILITY

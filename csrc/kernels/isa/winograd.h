@@ -60,9 +60,10 @@ TilePlace place_of_tile(const Window& window, std::int64_t tile) {
 }
 
 template <int kSide>
-[[gnu::flatten]] void transform_input_tiles(const Pixels& input, const Window& window, const WinogradTiles& tiles) {
+[[gnu::flatten]] bool transform_input_tiles(const Pixels& input, const Window& window, const WinogradTiles& tiles) {
   constexpr int kReach = kSide + 2;
   const std::vector<float> zeros(input.channels);
+  Floats zero_or_nan(0);
   const std::int64_t position_stride = tiles.position_stride;
   for (std::int64_t tile = 0; tile < tiles.count; ++tile) {
     const TilePlace place = place_of_tile<kSide>(window, tiles.first + tile);
@@ -92,9 +93,13 @@ template <int kSide>
           line[j].store(to);  // Positions are padded to whole vectors.
           to += position_stride;
         });
+        if (i == 0 || i == kReach - 1) {  // Each pixel has a share in one of the four corners.
+          zero_or_nan = fmadd(line.front() + line.back(), Floats(0), zero_or_nan);
+        }
       }
     });
   }
+  return sum_of_lanes(zero_or_nan) == 0;
 }
 
 template <int kSide>
@@ -130,8 +135,8 @@ template <int kSide>
   }
 }
 
-inline void transform_inputs(const Pixels& input, const Window& window, const WinogradTiles& tiles) {
-  (tiles.side == 2 ? transform_input_tiles<2> : transform_input_tiles<4>)(input, window, tiles);
+inline bool transform_inputs(const Pixels& input, const Window& window, const WinogradTiles& tiles) {
+  return (tiles.side == 2 ? transform_input_tiles<2> : transform_input_tiles<4>)(input, window, tiles);
 }
 
 inline void transform_outputs(const WinogradTiles& tiles, const Window& window, std::int64_t columns,

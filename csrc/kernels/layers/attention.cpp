@@ -327,6 +327,11 @@ std::optional<Tensors> run_batched_product(const LayerCall& call) {
     return std::nullopt;
   }
   const Heads right{operands.tensor(1)};
+  constexpr std::int64_t kSmallestProduct = 16 << 10;  // Setting one up takes as long as so many multiply-adds.
+  if (left.tensor.size(-2) * right.tensor.size(-2) * right.tensor.size(-1) < kSmallestProduct ||
+      right.tensor.size(-1) < kFewestColumns) {
+    return std::nullopt;
+  }
   at::Tensor result;
   const std::optional<Epilogue> epilogue =
       call.into_rows(with_columns(left.tensor.sizes(), right.tensor.size(-1)), right.tensor.scalar_type(), result);

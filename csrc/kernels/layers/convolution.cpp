@@ -47,53 +47,80 @@ LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::in
   return left;
 }
 
-void convolve(at::Tensor input, const at::Tensor& weight, const Convolution& convolution, const at::Tensor& result,
+/// The forms in which a convolution's weight is packed. That of `pack_windows` is the number of groups.
+constexpr std::int64_t kDepthwiseForm = -1;
+constexpr std::int64_t kWinogradForm = 0;
+
+/// Undefined if no packed copy can be kept.
+at::Tensor kept_as(std::int64_t form, const at::Tensor& weight, const LayerRoutines& routines,
+                   c10::function_ref<at::Tensor()> pack) {
+  const std::shared_ptr<const Tensors> packed =
+      derived_from({&weight, 1}, {&routines, form}, [&] { return Tensors{pack()}; });
+  return packed ? packed->front() : at::Tensor();
+}
+
+void convolve_depthwise(at::Tensor input, const at::Tensor& weight, const Window& window, const at::Tensor& result,
+                        const Epilogue& epilogue, const LayerRoutines& routines) {
+  const auto pack = [&] {
+    return weight.permute({2, 3, 0, 1})
+        .to(c10::kFloat, /*non_blocking=*/false, /*copy=*/true, c10::MemoryFormat::Contiguous);
+  };
+  at::Tensor taps = kept_as(kDepthwiseForm, weight, routines, pack);
+  if (!taps.defined()) {
+    taps = pack();
+  }
+  const Pixels pixels = pixels_of(input, routines);
+  by_lines(result, 4.0 * static_cast<double>(window.size[0] * window.size[1]), [&](Lines lines, const Block& block) {
+    epilogue.run(block, [&](const Store& store) {
+      routines.convolve_depthwise(pixels, window, taps.const_data_ptr<float>(), lines, store);
+    });
+  });
+}
+
+/// Returns false where ATen must do it after all.
+bool convolve(at::Tensor input, const at::Tensor& weight, const Convolution& convolution, const at::Tensor& result,
               const Epilogue& epilogue, const LayerRoutines& routines) {
+  constexpr std::int64_t kPixelsWorthPacking = 512;  // For one call alone.
   const Window& window = convolution.window;
-  constexpr std::int64_t kDepthwiseForm = -1;  // The form of `pack_windows` is the number of groups.
-  constexpr std::int64_t kWinogradForm = 0;
-  const auto packed_as = [&](std::int64_t form, const auto& pack) {
-    return derived_from({&weight, 1}, {&routines, form}, [&] { return Tensors{pack()}; });
-  };
-  const auto kept_or_new = [&](std::int64_t form, const auto& pack) {
-    const std::shared_ptr<const Tensors> packed = packed_as(form, pack);
-    return packed ? packed->front() : pack();
-  };
-
   if (is_depthwise(convolution, weight.sizes())) {
-    const at::Tensor taps = kept_or_new(kDepthwiseForm, [&] {
-      return weight.permute({2, 3, 0, 1}).to(c10::kFloat, false, /*copy=*/true, c10::MemoryFormat::Contiguous);
-    });
-    const Pixels pixels = pixels_of(input, routines);
-    by_lines(result, 4.0 * static_cast<double>(window.size[0] * window.size[1]), [&](Lines lines, const Block& block) {
-      epilogue.run(block, [&](const Store& store) {
-        routines.convolve_depthwise(pixels, window, taps.const_data_ptr<float>(), lines, store);
-      });
-    });
-    return;
+    convolve_depthwise(std::move(input), weight, window, result, epilogue, routines);
+    return true;
   }
-  if (const std::int64_t side = winograd_side(weight.sizes(), window, convolution.groups); side > 0) {
-    // Transforming the weights takes longer than a call, so it pays only if they can be kept.
-    if (const auto packed = packed_as(kWinogradForm, [&] { return pack_for_winograd(weight, side, routines); })) {
-      convolve_by_winograd(pixels_of(input, routines), window, side, packed->front().template const_data_ptr<float>(),
-                           result.sizes(), epilogue, routines);
-      return;
-    }
-  }
-
+  const std::int64_t pixels = result.numel() / result.size(1);
   const std::int64_t depth = weight.numel() / weight.size(0);
-  RightSide right{{weight.const_data_ptr(), weight.scalar_type(), depth, weight.size(0) / convolution.groups,
-                   weight.stride(1), weight.stride(0)},
-                  nullptr,
-                  convolution.groups};
   const bool is_one_matrix = convolution.groups == 1 && depth == weight.size(1);
+  const auto pack = [&] { return pack_windows(weight, convolution.groups, routines); };
   at::Tensor packed;
-  if (!is_one_matrix || result.numel() / result.size(1) > kFewRows) {
-    packed = kept_or_new(convolution.groups, [&] { return pack_windows(weight, convolution.groups, routines); });
-    right.panels = packed.const_data_ptr<float>();
+  if (const std::int64_t side = winograd_side(weight.sizes(), window, convolution.groups); side > 0) {
+    packed = kept_as(kWinogradForm, weight, routines, [&] { return pack_for_winograd(weight, side, routines); });
+    if (packed.defined()) {
+      return convolve_by_winograd(pixels_of(input, routines), window, side, packed.const_data_ptr<float>(),
+                                  result.sizes(), epilogue, routines);
+    }
+  } else if (!is_one_matrix || pixels > kFewRows) {
+    packed = kept_as(convolution.groups, weight, routines, pack);
   }
-  multiply(windows_in(pixels_of(input, routines, window.padding), convolution, result.size(0)), right, epilogue,
+  if (!packed.defined() && !is_one_matrix) {
+    if (pixels < kPixelsWorthPacking) {
+      return false;
+    }
+    packed = pack();
+  }
+  const Matrix matrix{weight.const_data_ptr(), weight.scalar_type(), depth, weight.size(0) / convolution.groups,
+                      weight.stride(1),        weight.stride(0)};
+  multiply(windows_in(pixels_of(input, routines, window.padding), convolution, result.size(0)),
+           {matrix, packed.defined() ? packed.const_data_ptr<float>() : nullptr, convolution.groups}, epilogue,
            routines);
+  return true;
+}
+
+/// Whether a convolution has so little arithmetic for each pixel that turning its input and its result would take
+/// longer.
+bool is_quicker_unturned(const LayerCall& call, const at::Tensor& input, const at::Tensor& weight) {
+  constexpr std::int64_t kFewestTerms = 128;
+  const bool has_planes =
+      input.scalar_type() == c10::kFloat && !has_dense_pixels(input) && call.recipe.ending != Recipe::Ending::kPassOn;
+  return has_planes && (weight.numel() / weight.size(0) < kFewestTerms || weight.size(0) < kFewestColumns);
 }
 
 }  // namespace
@@ -140,7 +167,7 @@ std::optional<Tensors> run_convolution(const LayerCall& call) {
     return std::nullopt;
   }
   const std::optional<Convolution> convolution = convolution_of(operands, input.sizes(), weight.sizes());
-  if (!convolution || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
+  if (!convolution || is_quicker_unturned(call, input, weight) || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
     return std::nullopt;
   }
   constexpr c10::MemoryFormat kLast = c10::MemoryFormat::ChannelsLast;
@@ -151,8 +178,9 @@ std::optional<Tensors> run_convolution(const LayerCall& call) {
   if (!epilogue || !call.add_bias_and_norm(operands.tensor(2), result, 1, *epilogue)) {
     return std::nullopt;
   }
-  convolve(input, weight, *convolution, result, *epilogue, call.routines());
-  return Tensors{std::move(result)};
+  return convolve(input, weight, *convolution, result, *epilogue, call.routines())
+             ? std::optional(Tensors{std::move(result)})
+             : std::nullopt;
 }
 
 }  // namespace cleave::layers

@@ -132,9 +132,15 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
   for (const std::int64_t dim : shape.order) {
     epilogue.sizes_.push_back(shape.sizes[dim]);
   }
+  const bool has_planes = result.defined() && shape.dtype == c10::kFloat && shape.order.back() != result.dim() - 1 &&
+                          result.is_contiguous() && !result.is_contiguous(c10::MemoryFormat::ChannelsLast);
+  if (has_planes) {
+    epilogue.planes_ = result.mutable_data_ptr<float>();
+    epilogue.plane_size_ = result.size(2) * result.size(3);
+  }
   for (std::size_t at = 0; at < code->streams.size(); ++at) {
     Stream& stream = epilogue.streams_.emplace_back();
-    if (at == 0 ? !result.defined() : code->streams[at].tensor == chain.sums_) {
+    if (at == 0 ? !result.defined() || has_planes : code->streams[at].tensor == chain.sums_) {
       continue;
     }
     const at::Tensor& tensor = at == 0 ? result : arguments.tensors[code->streams[at].tensor];
@@ -154,9 +160,9 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
     return std::pair(reinterpret_cast<float*>(stream.data),
                      stream.strides.front() / static_cast<std::int64_t>(sizeof(float)));
   };
-  const bool stores_directly =
-      result.defined() && shape.dtype == c10::kFloat && epilogue.is_dense_matrix(epilogue.streams_.front());
-  if (stores_directly && chain.native_) {
+  const bool stores_directly = result.defined() && !has_planes && shape.dtype == c10::kFloat &&
+                               epilogue.is_dense_matrix(epilogue.streams_.front());
+  if ((stores_directly || has_planes) && chain.native_) {
     const bool adds = chain.native_->residual.has_value();
     if (!adds || (code->streams.size() == 3 && code->streams[2].dtype == c10::kFloat &&
                   epilogue.is_dense_matrix(epilogue.streams_[2]))) {
@@ -234,6 +240,15 @@ void Epilogue::run(const Block& block, c10::function_ref<void(const Store&)> com
   store.residual += store.residual == nullptr ? 0 : (block.row * store.residual_stride) + block.column;
   compute(store);
   finish(block, store.data, store.stride);
+  for (std::int64_t done = 0; planes_ != nullptr && done < block.rows;) {
+    const std::int64_t image = (block.row + done) / plane_size_;
+    const std::int64_t pixel = (block.row + done) % plane_size_;
+    const std::int64_t rows = std::min(block.rows - done, plane_size_ - pixel);
+    machine_->routines->transpose({store.data + (done * store.stride), store.stride, rows, block.columns},
+                                  planes_ + (((image * sizes_.back()) + block.column) * plane_size_) + pixel,
+                                  plane_size_);
+    done += rows;
+  }
 }
 
 void Epilogue::finish(const Block& block, float* sums, std::int64_t stride) const {

@@ -85,7 +85,9 @@ class Epilogue {
   [[nodiscard]] bool is_dense_matrix(const Stream& stream) const;
   void merge_dimensions();
 
-  Store whole_;  ///< For the first block. Its `data` is null if the sums go through a buffer.
+  Store whole_;              ///< For the first block. Its `data` is null if the sums go through a buffer.
+  float* planes_ = nullptr;  ///< Contiguous images of floats, into which each finished block is transposed.
+  std::int64_t plane_size_ = 0;
   at::Tensor scale_;
   at::Tensor shift_;
   const Machine* machine_ = nullptr;

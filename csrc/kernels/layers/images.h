@@ -23,7 +23,8 @@ std::int64_t winograd_side(c10::IntArrayRef weight_sizes, const Window& window, 
 
 at::Tensor pack_for_winograd(const at::Tensor& weight, std::int64_t side, const LayerRoutines& routines);
 
-void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
+/// Returns false if the input has a NaN or an infinity, which has then spread over all of its tile.
+bool convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
                           c10::IntArrayRef result_sizes, const Epilogue& epilogue, const LayerRoutines& routines);
 
 }  // namespace cleave::layers

@@ -72,6 +72,11 @@ std::optional<Epilogue> LayerCall::into_images(c10::IntArrayRef sizes, c10::Scal
   constexpr std::array<std::int64_t, 4> kChannelsLast{0, 2, 3, 1};
   constexpr std::array<std::int64_t, 4> kChannelsFirst{0, 1, 2, 3};
   const bool is_last = format == c10::MemoryFormat::ChannelsLast;
+  // Such a result fits both layouts. Each operator has its own way with the strides, by which the next convolution
+  // goes.
+  if (is_last && (sizes[1] == 1 || sizes[2] * sizes[3] == 1) && recipe.operations.size() > 1) {
+    return std::nullopt;
+  }
   const bool turns = !is_last && recipe.ending == Recipe::Ending::kPassOn && sizes[1] > 1 && sizes[2] * sizes[3] > 1;
   result = allocate(sizes, is_last || turns ? channels_last_strides(sizes) : c10::contiguous_strides(sizes), dtype,
                     c10::kCPU);

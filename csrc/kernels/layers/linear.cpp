@@ -19,7 +19,8 @@ std::optional<Tensors> run_linear(const LayerCall& call) {
     return std::nullopt;
   }
   const std::int64_t rows = input.numel() / input.size(-1);
-  if (is_left_to_aten(input.scalar_type(), rows)) {
+  const bool is_thin = weight.size(is_linear ? 0 : 1) < kFewestColumns && rows > 16 * kFewRows;
+  if (is_thin || is_left_to_aten(input.scalar_type(), rows)) {
     return std::nullopt;
   }
   c10::DimVector sizes(input.sizes());

@@ -8,6 +8,9 @@ namespace cleave::layers {
 /// Up to this many rows, a product is bound by reading its right side, which then need not be packed.
 inline constexpr std::int64_t kFewRows = 4;
 
+/// With fewer columns than this, most of a vector's lanes would idle.
+inline constexpr std::int64_t kFewestColumns = 4;
+
 inline std::int64_t round_up(std::int64_t count, std::int64_t multiple) {
   return (count + multiple - 1) / multiple * multiple;
 }

@@ -6,6 +6,7 @@
 
 #include "kernels/layers/images.h"
 #include "kernels/layers/layer.h"
+#include "kernels/layouts.h"
 
 namespace cleave::layers {
 namespace {
@@ -71,7 +72,7 @@ std::optional<Tensors> run_pooling(const LayerCall& call) {
   at::Tensor result;
   if (operands.name() == "max_pool2d" || operands.name() == "avg_pool2d") {
     const std::optional<Window> window = sliding_window(operands, input.sizes());
-    if (!window) {
+    if (!window || (!is_turned(input) && (input.size(1) == 1 || window->result[0] * window->result[1] == 1))) {
       return std::nullopt;
     }
     const Pooling mean = operands.number(5) == 0 ? Pooling::kMean : Pooling::kMeanWithPadding;

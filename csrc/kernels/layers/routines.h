@@ -139,6 +139,8 @@ struct LayerRoutines {
   void (*pack)(const Matrix& matrix, float* panels);
   /// Copies a matrix to floats, with its columns adjacent and no gap between its rows.
   void (*copy_rows)(const Matrix& matrix, float* rows);
+  /// Copies rows to columns, which are `column_stride` apart.
+  void (*transpose)(const DenseRows& rows, float* columns, std::int64_t column_stride);
   void (*multiply)(const Product& product);
   /// The same on a matrix that is not packed, and one of whose strides is 1. It suits a few rows.
   void (*multiply_unpacked)(const float* left, std::span<const std::int64_t> rows, const Matrix& right,
@@ -149,7 +151,8 @@ struct LayerRoutines {
                              const Store& store);
   void (*pool)(const Pixels& input, const Window& window, Pooling pooling, Lines lines, const Store& store);
 
-  void (*transform_inputs)(const Pixels& input, const Window& window, const WinogradTiles& tiles);
+  /// Returns whether all the pixels are finite.
+  bool (*transform_inputs)(const Pixels& input, const Window& window, const WinogradTiles& tiles);
   /// `first_pixel` is the row of the result at which `store` starts.
   void (*transform_outputs)(const WinogradTiles& tiles, const Window& window, std::int64_t columns,
                             std::int64_t first_pixel, const Store& store);

@@ -8,6 +8,7 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/layers/images.h"
 #include "kernels/layers/matrices.h"
@@ -64,7 +65,7 @@ at::Tensor pack_for_winograd(const at::Tensor& weight, std::int64_t side, const 
   return packed;
 }
 
-void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
+bool convolve_by_winograd(const Pixels& input, const Window& window, std::int64_t side, const float* packed,
                           c10::IntArrayRef result_sizes, const Epilogue& epilogue, const LayerRoutines& routines) {
   const std::int64_t depth = input.channels;
   const std::int64_t columns = result_sizes[1];
@@ -89,6 +90,7 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
   const std::int64_t width = by_columns ? round_up((columns + threads - 1) / threads, routines.panel_width) : columns;
   const std::int64_t strips = (columns + width - 1) / width;
 
+  std::atomic<bool> is_finite = true;
   Stretches stretches;
   add_stretch(stretches, 0, depth);
   const auto convolve_tiles = [&](std::int64_t first, std::int64_t count, const Block& block, const Store& store) {
@@ -103,7 +105,9 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
     for (std::int64_t tile = 0; tile < count; ++tile) {
       rows.push_back(tile * spread.tile_stride);
     }
-    routines.transform_inputs(input, window, spread);
+    if (!routines.transform_inputs(input, window, spread)) {
+      is_finite = false;
+    }
     const auto panels_at = [&](std::int64_t position) {
       return packed + (position % positions * matrix_size) + (block.column * depth);
     };
@@ -135,6 +139,7 @@ void convolve_by_winograd(const Pixels& input, const Window& window, std::int64_
       }
     });
   });
+  return is_finite;
 }
 
 }  // namespace cleave::layers

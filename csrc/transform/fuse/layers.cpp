@@ -243,8 +243,7 @@ LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& sig
   }
   const bool is_product = kind == LayerKind::kLinear || (first.name() == "matmul" && inputs.back().sizes.size() == 2);
   const bool has_weights = is_product || kind == LayerKind::kMultiHeadAttention || kind == LayerKind::kLstm;
-  if (!has_weights ||
-      (first.name() == "linear" && c10::multiply_integers(input.sizes) <= layers::kFewRows * input.sizes.back())) {
+  if (!has_weights) {
     return {};
   }
   const bool has_columns_first = !is_product || first.name() == "linear";
