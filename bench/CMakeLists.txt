@@ -6,9 +6,11 @@ target_include_directories(check_support PRIVATE "${PROJECT_SOURCE_DIR}/test")
 target_link_libraries(check_support PUBLIC cleave_cli_objects)
 cleave_use_torch(check_support)
 
-add_executable(pruning_bench pruning_bench.cpp)
-target_link_libraries(pruning_bench PUBLIC cleave_api_objects)
-cleave_use_torch(pruning_bench)
+foreach(name pruning_bench batching_bench)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PUBLIC cleave_api_objects)
+  cleave_use_torch(${name})
+endforeach()
 
 # It is compiled for the widest instruction set that this machine has, as one of the kernels is.
 file(READ /proc/cpuinfo processor LIMIT 8192)

@@ -12,6 +12,29 @@
 #include "views/views.h"
 
 namespace cleave {
+namespace {
+
+std::optional<std::future<c10::IValue>> submit_within(Engine& engine, Inputs inputs, const RequestOptions& options,
+                                                      Duration patience) {
+  const auto promise = std::make_shared<std::promise<c10::IValue>>();
+  std::future<c10::IValue> future = promise->get_future();
+  Reply reply = reply_to(promise);
+  if (options.on_done) {
+    reply = [fulfil = std::move(reply), on_done = options.on_done](c10::IValue result, std::exception_ptr error) {
+      try {
+        on_done(result, error);
+      } catch (...) {
+        error = std::current_exception();
+      }
+      fulfil(std::move(result), error);
+    };
+  }
+  const bool is_taken = guarded("submit the request",
+                                [&] { return engine.submit(std::move(inputs), std::move(reply), options, patience); });
+  return is_taken ? std::optional(std::move(future)) : std::nullopt;
+}
+
+}  // namespace
 
 std::filesystem::path own_file(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -44,6 +67,10 @@ std::unique_ptr<Engine> start_engine(const jit::Module& split, const PipelineOpt
   });
 }
 
+jit::Module load_for_pipeline(const std::filesystem::path& path) {
+  return load_with_stages(own_file(path));
+}
+
 struct Pipeline::State {
   jit::Module module;
   std::unique_ptr<Engine> engine;
@@ -53,7 +80,7 @@ Pipeline::Pipeline(const jit::Module& split, const PipelineOptions& options)
     : state_(std::make_unique<State>(split, start_engine(split, options))) {}
 
 Pipeline::Pipeline(const std::filesystem::path& path, const PipelineOptions& options)
-    : Pipeline(load_with_stages(own_file(path)), options) {}
+    : Pipeline(load_for_pipeline(path), options) {}
 
 Pipeline::~Pipeline() {
   try {
@@ -66,11 +93,13 @@ Pipeline::~Pipeline() {
   }
 }
 
-std::future<c10::IValue> Pipeline::submit(const Inputs& inputs) {
-  const auto promise = std::make_shared<std::promise<c10::IValue>>();
-  std::future<c10::IValue> future = promise->get_future();
-  guarded("submit the request", [&] { state_->engine->submit(inputs, reply_to(promise)); });
-  return future;
+std::future<c10::IValue> Pipeline::submit(Inputs inputs, const RequestOptions& options) {
+  return submit_within(*state_->engine, std::move(inputs), options, Duration::max())
+      .value_or(std::future<c10::IValue>());
+}
+
+std::optional<std::future<c10::IValue>> Pipeline::try_submit(Inputs inputs, const RequestOptions& options) {
+  return submit_within(*state_->engine, std::move(inputs), options, Duration());
 }
 
 void Pipeline::close() {
@@ -83,6 +112,31 @@ void Pipeline::cancel() {
 
 std::vector<StageCounters> Pipeline::counters() const {
   return state_->engine->counters();
+}
+
+QueueCounters Pipeline::queue_counters() const {
+  return state_->engine->queue_counters();
+}
+
+std::vector<DeviceCounters> Pipeline::device_counters() const {
+  const Plan& plan = state_->engine->plan();
+  const std::vector<StageCounters> stages = counters();
+  std::vector<DeviceCounters> devices;
+  for (const Plan::Device& device : plan.devices) {
+    const bool has_stages = std::ranges::count(stages, device.name, &StageCounters::device) > 0;
+    if (const c10::Device own = to_torch_device(device.device);
+        (has_stages || device.rank == rank()) && is_present(own)) {
+      DeviceCounters& sum = devices.emplace_back(DeviceCounters{device.name, device.peak_bytes, used_on(own)});
+      for (const StageCounters& stage : stages) {
+        sum.busy_seconds += stage.device == device.name ? stage.busy_seconds : 0;
+      }
+    }
+  }
+  return devices;
+}
+
+std::int64_t Pipeline::max_batch() const {
+  return state_->engine->max_batch();
 }
 
 std::string Pipeline::trace() const {

@@ -104,6 +104,18 @@ void count_elements(const Json& json, std::vector<std::int64_t>& counts) {
   }
 }
 
+/// Calls `visit` on each object in a document, from the outside in.
+void for_each_object(const Json& json, const std::function<void(const Json&)>& visit) {
+  if (json.is_object()) {
+    visit(json);
+  }
+  if (json.is_structured()) {
+    for (const Json& item : json) {
+      for_each_object(item, visit);
+    }
+  }
+}
+
 at::Tensor stand_in_tensor(const JsonView& json) {
   json.allow_only({"dtype", "requires_grad", "shape", "strides"});
   const at::ScalarType dtype = parse_dtype(json.place(), json["dtype"].text());
@@ -183,6 +195,23 @@ std::vector<std::int64_t> elements_in(const std::string& outline) {
   std::vector<std::int64_t> counts;
   count_elements(parse_json(outline, "example"), counts);
   return counts;
+}
+
+std::vector<std::vector<std::int64_t>> shapes_in(const std::string& outline) {
+  std::vector<std::vector<std::int64_t>> shapes;
+  for_each_object(parse_json(outline, "example"), [&](const Json& object) {
+    if (object.contains("shape")) {
+      shapes.push_back(JsonView(object["shape"], "shape").counts());
+    }
+  });
+  return shapes;
+}
+
+bool is_complete(const std::string& outline) {
+  bool has_gap = false;
+  for_each_object(parse_json(outline, "example"),
+                  [&](const Json& object) { has_gap = has_gap || object.contains("opaque"); });
+  return !has_gap;
 }
 
 std::vector<ArgumentForm> forms_in(const std::string& outline) {

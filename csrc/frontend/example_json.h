@@ -19,6 +19,12 @@ Inputs stand_in_example(const std::string& outline);
 /// The number of elements in each tensor of an outline.
 std::vector<std::int64_t> elements_in(const std::string& outline);
 
+/// The sizes of each tensor of an outline.
+std::vector<std::vector<std::int64_t>> shapes_in(const std::string& outline);
+
+/// Whether an outline left no value out, so that `stand_in_example` can rebuild it.
+bool is_complete(const std::string& outline);
+
 /// What an outline says of one argument's tensors, beyond their sizes.
 struct ArgumentForm {
   bool is_host_only = false;  ///< A tensor in it is sparse or quantized.

@@ -178,6 +178,16 @@ std::optional<Bytes> peak_on(c10::Device device) {
   return allocator->getDeviceStats(device.index()).allocated_bytes[0].peak;  // Of all its pools.
 }
 
+std::optional<Bytes> used_on(c10::Device device) {
+  if (device.is_cpu()) {
+    const std::optional<Bytes> kibibytes = number_in("/proc/self/status", "VmRSS:");
+    return kibibytes ? std::optional(*kibibytes << 10) : std::nullopt;
+  }
+  c10::DeviceAllocator* allocator = counting_allocator(device);
+  return allocator == nullptr ? std::nullopt
+                              : std::optional(allocator->getDeviceStats(device.index()).allocated_bytes[0].current);
+}
+
 bool says_out_of_memory(std::string_view cause) {
   return cause.find("out of memory") != std::string_view::npos ||
          cause.find("can't allocate memory") != std::string_view::npos;

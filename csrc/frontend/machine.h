@@ -38,6 +38,10 @@ std::optional<Bytes> free_host_memory();
 /// The most that tensors have held on a device, or nothing if its allocator does not count.
 std::optional<Bytes> peak_on(c10::Device device);
 
+/// What tensors hold on a device now, or nothing if its allocator does not count. For the host, what this process
+/// holds.
+std::optional<Bytes> used_on(c10::Device device);
+
 /// Whether the cause of an error is that a device's allocator, or the host's, has no more memory.
 bool says_out_of_memory(std::string_view cause);
 

@@ -22,7 +22,7 @@ if(NOT httplib_FOUND)  # Debian's package has no CMake files.
   add_library(httplib::httplib ALIAS PkgConfig::httplib)
 endif()
 
-add_executable(serve serve.cpp service.cpp protocol.cpp)
+add_executable(serve serve.cpp routes.cpp service.cpp generator.cpp metrics.cpp protocol.cpp)
 target_link_libraries(serve PRIVATE Cleave::cleave httplib::httplib nlohmann_json::nlohmann_json CLI11::CLI11 Threads::Threads)
 # With the default of 5, clients that connect at once would wait for seconds.
 target_compile_definitions(serve PRIVATE CPPHTTPLIB_LISTEN_BACKLOG=1024)

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 #include <c10/util/safe_numerics.h>
+#include <cleave/error.h>
 
 #include <algorithm>
 #include <array>
@@ -125,6 +126,35 @@ Json list_of(const at::Tensor& tensor) {
   return std::vector<Number>(numbers.const_data_ptr<Number>(), numbers.const_data_ptr<Number>() + numbers.numel());
 }
 
+/// Objects and arrays take far more memory than their text does.
+Json parse_head(std::string_view head) {
+  constexpr int kDeepest = 32;
+  constexpr int kMostObjects = 4096;
+  const auto limit = [objects = 0](int depth, Json::parse_event_t event, Json& /*value*/) mutable {
+    if (depth > kDeepest || (event == Json::parse_event_t::object_start && ++objects > kMostObjects)) {
+      throw Refusal(400, "the JSON is nested too deeply, or has too many objects");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(head, limit);
+  } catch (const Json::parse_error& error) {
+    const std::string_view rest = head.substr(std::min(error.byte - 1, head.size()));
+    const bool is_not_finite = rest.starts_with("NaN") || rest.starts_with("Infinity");
+    throw Refusal(400, "the body is no JSON object from byte " + std::to_string(error.byte) + " on" +
+                           (is_not_finite ? ": JSON has no NaN or Infinity, so send that tensor as binary data" : ""));
+  } catch (const Json::out_of_range&) {
+    throw Refusal(400, "the body has a number that is too large for JSON");
+  }
+}
+
+/// TorchScript's errors have their cause after a traceback that shows the model's code, and before any C++ frames.
+std::string last_line(std::string_view text) {
+  text = text.substr(0, text.find("\nException raised from"));
+  text = text.substr(0, text.find_last_not_of('\n') + 1);
+  return std::string(text.substr(text.rfind('\n') + 1));
+}
+
 }  // namespace
 
 std::string datatype_of(c10::ScalarType dtype) {
@@ -137,6 +167,32 @@ c10::ScalarType dtype_of(std::string_view datatype) {
   const auto* const found = std::ranges::find(kDatatypes, datatype, [](const auto& each) { return each.first; });
   require(found != kDatatypes.end(), c10::str("'", datatype, "' is no datatype; write FP32, INT64, BOOL or the like"));
   return found->second;
+}
+
+c10::ScalarType dtype_named(std::string_view name) {
+  const auto* const found =
+      std::ranges::find(kDatatypes, name, [](const auto& each) { return c10::getDtypeNames(each.second).first; });
+  require(found != kDatatypes.end(), c10::str("the protocol has no datatype for ", name));
+  return found->second;
+}
+
+Json parse_request(std::string_view head) {
+  Json request = parse_head(head);
+  require(request.is_object() && (!request.contains("id") || request["id"].is_string()),
+          "the body must be a JSON object, whose id is a string if it has one");
+  return request;
+}
+
+void run_model(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const cleave::Error& error) {
+    throw Refusal(503, error.what());
+  } catch (const cleave::DeadlineExceeded&) {
+    throw Refusal(504, "the request's timeout has passed");
+  } catch (const std::exception& error) {
+    throw Refusal(400, "the model fails on these inputs: " + last_line(error.what()));
+  }
 }
 
 Json describe(const Port& port) {

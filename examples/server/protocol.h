@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
@@ -29,6 +30,14 @@ struct Port {
 /// "FP32". Throws for what the protocol has no name for.
 std::string datatype_of(c10::ScalarType dtype);
 c10::ScalarType dtype_of(std::string_view datatype);
+/// The same for PyTorch's name: "float32".
+c10::ScalarType dtype_named(std::string_view name);
+
+/// Throws unless the JSON is an object, with an id that is a string if it has one.
+Json parse_request(std::string_view head);
+
+/// Runs a call of the model, and turns its errors into refusals. 503 says that the pipeline has failed.
+void run_model(const std::function<void()>& work);
 
 Json describe(const Port& port);
 

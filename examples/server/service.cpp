@@ -5,6 +5,7 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/ScopeExit.h>
+#include <cleave/cleave.h>
 
 #include <algorithm>
 #include <charconv>
@@ -15,9 +16,9 @@ namespace {
 
 using Outputs = std::vector<std::pair<std::string, at::Tensor>>;
 
-Port parse_port(const std::string& name, std::string_view text) {
+Port parse_port(std::string_view text) {
   const std::size_t colon = std::min(text.find(':'), text.size());
-  Port port{name, dtype_of(text.substr(0, colon)), {}};
+  Port port{"", dtype_of(text.substr(0, colon)), {}};
   for (const auto piece : std::views::split(text.substr(std::min(colon + 1, text.size())), 'x')) {
     std::int64_t& size = port.shape.emplace_back(-2);
     if (std::from_chars(piece.data(), piece.data() + piece.size(), size).ptr != piece.data() + piece.size() ||
@@ -69,66 +70,108 @@ void collect_outputs(const c10::IValue& value, const std::string& key, Outputs& 
   }
 }
 
-Outputs run(cleave::Pipeline& pipeline, const std::vector<at::Tensor>& inputs) {
+Outputs outputs_in(const c10::IValue& result) {
   Outputs outputs;
-  collect_outputs(pipeline.submit({inputs.begin(), inputs.end()}).get(), "", outputs);
+  collect_outputs(result, "", outputs);
   std::erase_if(outputs, [](const auto& output) { return !output.second.defined(); });
   return outputs;
 }
 
-/// Objects and arrays take far more memory than their text does.
-Json parse_head(std::string_view head) {
-  constexpr int kDeepest = 32;
-  constexpr int kMostObjects = 4096;
-  const auto limit = [objects = 0](int depth, Json::parse_event_t event, Json& /*value*/) mutable {
-    if (depth > kDeepest || (event == Json::parse_event_t::object_start && ++objects > kMostObjects)) {
-      throw Refusal(400, "the JSON is nested too deeply, or has too many objects");
+/// The sizes and dtypes of the tensors with which an example of the plan starts.
+std::vector<Port> ports_in(const cleave::Plan::Example& example) {
+  std::vector<Port> ports;
+  for (const Json& argument : Json::parse(example.arguments)) {
+    const Json value = argument.contains("keyword") ? argument.value("value", Json()) : argument;
+    if (!value.contains("shape")) {
+      break;
     }
-    return true;
-  };
-  try {
-    return Json::parse(head, limit);
-  } catch (const Json::parse_error& error) {
-    const std::string_view rest = head.substr(std::min(error.byte - 1, head.size()));
-    const bool is_not_finite = rest.starts_with("NaN") || rest.starts_with("Infinity");
-    throw Refusal(400, "the body is no JSON object from byte " + std::to_string(error.byte) + " on" +
-                           (is_not_finite ? ": JSON has no NaN or Infinity, so send that tensor as binary data" : ""));
-  } catch (const Json::out_of_range&) {
-    throw Refusal(400, "the body has a number that is too large for JSON");
+    ports.push_back({"", dtype_named(value["dtype"].get<std::string>()), value["shape"]});
   }
+  return ports;
 }
 
-/// TorchScript's errors have their cause after a traceback that shows the model's code, and before any C++ frames.
-std::string last_line(std::string_view text) {
-  text = text.substr(0, text.find("\nException raised from"));
-  text = text.substr(0, text.find_last_not_of('\n') + 1);
-  return std::string(text.substr(text.rfind('\n') + 1));
+/// Triton's parameter, in microseconds.
+cleave::RequestOptions with_timeout(const Json& request) {
+  const Json parameters = request.value("parameters", Json());
+  const Json timeout = parameters.is_object() ? parameters.value("timeout", Json(0U)) : Json(0U);
+  if (!timeout.is_number_unsigned() || timeout > std::uint64_t{1} << 50) {
+    throw Refusal(400, "the timeout must be a number of microseconds");
+  }
+  if (timeout == 0) {
+    return {};
+  }
+  return {.deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(timeout.get<std::int64_t>())};
 }
 
 }  // namespace
 
 Service::Service(cleave::Pipeline& pipeline, std::string name, const std::vector<std::string>& inputs,
                  int longest_queue)
-    : pipeline_(pipeline), name_(std::move(name)), most_pending_(pipeline.in_flight() + longest_queue) {
+    : pipeline_(pipeline),
+      name_(std::move(name)),
+      most_pending_((pipeline.in_flight() * pipeline.max_batch()) + longest_queue) {
+  const cleave::Plan plan = cleave::plan_of(pipeline.module()).value_or(cleave::Plan());
+  for (const cleave::Plan::Example& example : plan.examples) {
+    if (example.method == "forward") {
+      planned_.push_back(ports_in(example));
+    }
+  }
+  inputs_ = c10::fmap(inputs, parse_port);
+  if (inputs.empty() && !planned_.empty()) {
+    inputs_ = c10::fmap(planned_.front(), [](const Port& each) {
+      return Port{"", each.dtype, std::vector<std::int64_t>(each.shape.size(), -1)};
+    });
+  }
   const std::vector<c10::Argument>& arguments =
       pipeline.module().get_method("forward").function().getSchema().arguments();
-  if (inputs.size() >= arguments.size()) {
+  if (inputs_.size() >= arguments.size()) {
     throw std::runtime_error("there are more inputs than forward has arguments");
+  }
+  if (inputs_.empty() && arguments.size() > 1) {
+    throw std::runtime_error("the plan has no example that starts with a tensor; give each argument with --input");
   }
   bool varies = false;
   std::vector<at::Tensor> example;
-  for (const std::string& text : inputs) {
-    std::vector<std::int64_t> sizes =
-        inputs_.emplace_back(parse_port(arguments[example.size() + 1].name(), text)).shape;
-    varies = varies || std::ranges::count(sizes, -1) > 0;
-    std::ranges::replace(sizes, -1, 2);  // The dynamic sizes of an exported model may start there.
-    example.push_back(at::zeros(sizes, inputs_.back().dtype));
+  for (Port& port : inputs_) {
+    const std::size_t place = example.size();
+    port.name = arguments[place + 1].name();
+    const bool is_planned =
+        !planned_.empty() && place < planned_[0].size() && planned_[0][place].shape.size() == port.shape.size();
+    std::vector<std::int64_t> sizes = port.shape;
+    for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+      if (sizes[dim] < 0) {
+        varies = true;
+        sizes[dim] = is_planned ? planned_[0][place].shape[dim] : 2;  // An exported model's sizes may start at 2.
+      }
+    }
+    example.push_back(at::zeros(sizes, port.dtype));
   }
-  for (const auto& [output, tensor] : run(pipeline, example)) {
+  for (const auto& [output, tensor] : outputs_in(pipeline.submit({example.begin(), example.end()}).get())) {
     outputs_.push_back(
         {output, tensor.scalar_type(), varies ? std::vector<std::int64_t>(tensor.dim(), -1) : tensor.sizes().vec()});
   }
   static_cast<void>(metadata());  // It throws for a dtype that the protocol lacks.
+}
+
+void Service::check_planned(const std::vector<at::Tensor>& inputs) const {
+  const auto holds_them = [&](const std::vector<Port>& example) {
+    for (std::size_t at = 0; at < std::min(inputs.size(), example.size()); ++at) {
+      if (!std::ranges::equal(inputs[at].sizes(), example[at].shape, std::less_equal())) {
+        return false;
+      }
+    }
+    return true;
+  };
+  if (!planned_.empty() && std::ranges::none_of(planned_, holds_them)) {
+    throw Refusal(400, "the inputs are larger than the plan holds, which is " + planned_shapes().dump() +
+                           "; send smaller ones, or plan with a larger example");
+  }
+}
+
+Json Service::planned_shapes() const {
+  return c10::fmap(planned_, [](const std::vector<Port>& example) {
+    return c10::fmap(example, [](const Port& each) { return each.shape; });
+  });
 }
 
 Json Service::metadata() const {
@@ -136,7 +179,8 @@ Json Service::metadata() const {
           {"versions", {"1"}},
           {"platform", "pytorch_torchscript"},
           {"inputs", c10::fmap(inputs_, describe)},
-          {"outputs", c10::fmap(outputs_, describe)}};
+          {"outputs", c10::fmap(outputs_, describe)},
+          {"parameters", {{"max_shapes", planned_shapes()}, {"max_batch", pipeline_.max_batch()}}}};
 }
 
 Service::Answer Service::infer(std::string_view head, std::string_view binary) {
@@ -144,20 +188,20 @@ Service::Answer Service::infer(std::string_view head, std::string_view binary) {
   if (++pending_ > most_pending_) {
     throw Refusal(429, "the queue is full; try again later");
   }
-  const Json request = parse_head(head);
-  if (!request.is_object() || (request.contains("id") && !request["id"].is_string())) {
-    throw Refusal(400, "the body must be a JSON object, whose id is a string if it has one");
-  }
+  const Json request = parse_request(head);
   const std::vector<at::Tensor> inputs = read_inputs(request, binary, inputs_);
   std::vector<Wish> wishes = read_wishes(request, outputs_);
+  check_planned(inputs);
   Outputs outputs;
-  try {
-    outputs = run(pipeline_, inputs);
-  } catch (const cleave::Error& error) {
-    throw Refusal(503, error.what());
-  } catch (const std::exception& error) {
-    throw Refusal(400, "the model fails on these inputs: " + last_line(error.what()));
-  }
+  run_model([&, options = with_timeout(request)] {
+    std::future<c10::IValue> result;
+    {
+      ++waiting_;
+      const auto stop_waiting = c10::make_scope_exit([&] { --waiting_; });
+      result = pipeline_.submit({inputs.begin(), inputs.end()}, options);
+    }
+    outputs = outputs_in(result.get());
+  });
 
   Answer answer{{{"model_name", name_}, {"model_version", "1"}, {"outputs", Json::array()}}, {}};
   if (request.contains("id")) {

@@ -12,7 +12,7 @@ from torch_cleave._fuse import FusedGroup, fuse, groups_of
 from torch_cleave._index import DependencyIndex, Span
 from torch_cleave._ops import Error
 from torch_cleave._pass import enabled, invalidate
-from torch_cleave._pipeline import Pipeline, StageCounters
+from torch_cleave._pipeline import Pipeline, QueueCounters, StageCounters
 from torch_cleave._plan import Plan
 from torch_cleave._profile import Profile
 from torch_cleave._prune import prune
@@ -27,6 +27,7 @@ __all__ = [
     "Pipeline",
     "Plan",
     "Profile",
+    "QueueCounters",
     "Span",
     "StageCounters",
     "TensorInfo",

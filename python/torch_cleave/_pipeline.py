@@ -1,9 +1,9 @@
-import contextlib
 import itertools
+import math
 import os
-import threading
+import time
 import weakref
-from concurrent.futures import Future
+from functools import partial
 from types import TracebackType
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import torch.distributed
 
 from torch_cleave._api import plan_of
 from torch_cleave._groups import make_groups
-from torch_cleave._modules import Example, runner_of, to_arguments, wrap
+from torch_cleave._modules import Call, runner_of, to_arguments, to_call, wrap
 from torch_cleave._ops import Error, call, call_long
+from torch_cleave._replies import Replies, RequestFuture
 
 
 class StageCounters(NamedTuple):
@@ -27,69 +28,23 @@ class StageCounters(NamedTuple):
     most_queued: int
 
 
-class _Replies:
-    """Completes the futures, on a thread of its own. It does not keep its Pipeline alive."""
+class QueueCounters(NamedTuple):
+    """The requests that have not started, the batches under way, and how many batches have started, by their rows."""
 
-    def __init__(self, handle: int, in_flight: int) -> None:
-        self.handle = handle
-        self._process = os.getpid()
-        self.room = threading.Semaphore(in_flight)  # A wait in C++ would not see Ctrl-C.
-        self.futures: dict[int, tuple[Future[Any], bool]] = {}  # Each with whether it holds a place.
-        self.last_counters: tuple[Any, ...] | None = None
-        self.last_trace = ""
-        self._ending = threading.Lock()
-        self._thread = threading.Thread(target=self._collect, name="cleave replies", daemon=True)
-        self._thread.start()
+    waiting: int
+    in_flight: int
+    batches: dict[int, int]
 
-    def is_forked(self) -> bool:
-        """A forked child has none of the threads, and may have their locks held for good."""
-        return os.getpid() != self._process
 
-    def _collect(self) -> None:
-        while (reply := call("_wait_for_reply", self.handle))[0] >= 0:
-            self._complete(*reply)
-        call("_drop_pipeline", self.handle)
-        while self.futures:  # A reply that raced with the closing.
-            self.take(next(iter(self.futures))).set_exception(Error("the pipeline is closed\n  make a new one"))
+_NO_INPUTS: Any = object()
+_BETWEEN_INTERRUPTS = 0.05  # A wait in C++ does not see Ctrl-C.
 
-    def add(self, ticket: int, future: Future[Any]) -> None:
-        """Waits for a place, except in a future's callback: only that thread frees places. C++ then waits."""
-        self.futures[ticket] = future, self.room.acquire(blocking=threading.current_thread() is not self._thread)
 
-    def take(self, ticket: int) -> Future[Any]:
-        future, holds_place = self.futures.pop(ticket, (Future(), False))
-        if holds_place:
-            self.room.release()
-        return future
-
-    def _complete(self, ticket: int, is_own_error: bool) -> None:
-        future = self.take(ticket)
-        try:
-            result = torch.ops.cleave._take_reply.default(self.handle)
-        except Exception as error:
-            future.set_exception(Error(str(error)) if is_own_error else error)
-        else:
-            future.set_result(result)
-
-    def end(self) -> None:
-        """Cancels what is left, and waits for the futures."""
-        if self.is_forked():
-            return
-        with self._ending:
-            if self.last_counters is None:
-                call("_close_pipeline", self.handle, True)
-                self.last_trace = call("_trace", self.handle)
-                self.last_counters = call("_counters", self.handle)
-                call("_end_replies", self.handle)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
-
-    def close_quietly(self) -> None:
-        if self.is_forked():
-            return
-        with contextlib.suppress(Error):
-            call("_close_pipeline", self.handle, False)
-        self.end()
+def call_of(inputs: Any, more: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
+    """One argument by itself is an example, as `split` takes it. With others, it is the first of a plain call."""
+    if inputs is _NO_INPUTS:
+        return (), keywords
+    return ((inputs, *more), keywords) if more or keywords else to_call(inputs)
 
 
 class Pipeline:
@@ -105,10 +60,14 @@ class Pipeline:
     Args:
         split: A split module, or the path of one. Under torchrun, "split.pt" means this rank's "split.rankN.pt".
         method: One that the plan splits.
-        in_flight: The most requests under way at once. By default two to four a device, if the plan has room.
+        in_flight: The most requests, or batches, under way at once. By default two to four a device, if the plan has room.
         micro_batches: Cuts each request into this many along the first dimension. The model must treat rows apart.
         timeout: Seconds after which a silent rank, or a stage that does not end, counts as stalled.
         backend: One of torch.distributed's, such as "nccl", for the tensors on its devices. All else goes by gloo.
+        max_batch: Joins waiting requests of like shapes, up to this many rows and no more than the plan holds. 0 stands
+            for all that it holds, if the model is proved to treat rows apart.
+        max_delay: The seconds for which a request waits for others to join it. On an idle pipeline it does not wait.
+        rows_are_independent: Vouches that the model treats rows apart, where Cleave cannot prove it.
     """
 
     __module__ = "torch_cleave"
@@ -129,6 +88,9 @@ class Pipeline:
         micro_batches: int = 1,
         timeout: float = 120,
         backend: str | None = None,
+        max_batch: int = 1,
+        max_delay: float = 0,
+        rows_are_independent: bool = False,
     ) -> None:
         if isinstance(split, str | os.PathLike):
             split = wrap(call_long("_load_with_stages", call("_own_file", os.fspath(split))))
@@ -137,56 +99,93 @@ class Pipeline:
         groups = make_groups(plan_of(split) if backend else None, backend, timeout)
         self._groups = [group for group in groups if group is not None]
         names = ["" if group is None else group.group_name for group in groups]
-        options = (method, in_flight, micro_batches, float(timeout), names)
-        handle, rank, in_flight = call_long("_open_pipeline", split._c, *options)
+        options = (
+            method,
+            in_flight,
+            micro_batches,
+            float(timeout),
+            names,
+            max_batch,
+            float(max_delay),
+            rows_are_independent,
+        )
+        handle, rank, in_flight, max_batch, self._has_state = call_long("_open_pipeline", split._c, *options)
         self.module: torch.jit.ScriptModule = split
         self.rank: int = rank
         self.in_flight: int = in_flight
+        self.max_batch: int = max_batch
         self._method = method
         self._tickets = itertools.count()
-        self._replies = _Replies(handle, self.in_flight)
+        self._replies = Replies(handle)
         weakref.finalize(self, self._replies.close_quietly)
 
-    def submit(self, inputs: Example) -> Future[Any]:
-        """Blocks while `in_flight` requests are under way. The future gets the result, or the model's own exception.
+    def submit(
+        self, inputs: Any = _NO_INPUTS, *more: Any, deadline: float | None = None, **keywords: Any
+    ) -> RequestFuture:
+        """Blocks while the pipeline is full. The future gets the result, or the model's own exception.
 
         Args:
-            inputs: One tensor, a tuple of arguments, or a dict of keywords. They must not change until it is done.
+            inputs: The first argument. By itself, it may also be a tuple of arguments or a dict of keywords.
+            *more: The other arguments. None of them must change until the request is done.
+            deadline: The seconds from now after which the request is given up, with a TimeoutError.
+            **keywords: Arguments by name.
         """
-        if self._replies.is_forked():
+        request, start = call_of(inputs, more, keywords), time.monotonic()
+        while True:
+            left = None if deadline is None else deadline - (time.monotonic() - start)
+            if future := self._submit(request, left, _BETWEEN_INTERRUPTS):
+                return future
+
+    def try_submit(
+        self, inputs: Any = _NO_INPUTS, *more: Any, deadline: float | None = None, **keywords: Any
+    ) -> RequestFuture | None:
+        """The same, but returns None in place of blocking."""
+        return self._submit(call_of(inputs, more, keywords), deadline, 0)
+
+    def _submit(self, request: Call, seconds_left: float | None, patience: float) -> RequestFuture | None:
+        replies, ticket = self._replies, next(self._tickets)
+        if replies.is_forked():
             raise Error("the pipeline was made before this process was forked\n  make a new one here")
-        arguments = to_arguments(self.module, self._method, inputs)
-        replies, ticket, future = self._replies, next(self._tickets), Future[Any]()
-        future.set_running_or_notify_cancel()
-        replies.add(ticket, future)
+        if seconds_left is not None and math.isnan(seconds_left):
+            raise Error("the deadline is NaN\n  give seconds from now")
+        arguments = to_arguments(self.module, self._method, self._as_example(*request))
+        future = replies.futures[ticket] = RequestFuture(partial(replies.give_up, ticket))
+        if self._has_state:  # It starts at once, and must then run to its end.
+            future.set_running_or_notify_cancel()
+        is_taken = False
         try:
-            call("_submit", replies.handle, ticket, arguments)
-        except Error:
-            replies.take(ticket)
-            raise
-        return future
+            is_taken = call("_submit", replies.handle, ticket, arguments, seconds_left, patience)
+        finally:
+            if not is_taken:
+                replies.futures.pop(ticket, None)
+        return future if is_taken else None
+
+    def _as_example(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not keywords:
+            return arguments
+        names = [each.name for each in self.module._c._get_method(self._method).schema.arguments[1:]]
+        if len(arguments) > len(names) or keywords.keys() & names[: len(arguments)]:
+            raise Error(f"{self._method} got an argument twice, or too many\n  it takes: {', '.join(names)}")
+        return dict(zip(names, arguments, strict=False)) | keywords
 
     def counters(self) -> list[StageCounters]:
         """For the stages of this rank."""
-        try:
-            rows = call("_counters", self._replies.handle)
-        except Error:
-            rows = self._replies.last_counters or ()
-        return [StageCounters(*row) for row in rows]
+        return [StageCounters(*row) for row in self._replies.ask("_counters")]
+
+    def queue_counters(self) -> QueueCounters:
+        waiting, in_flight, rows, counts = self._replies.ask("_queue_counters")
+        return QueueCounters(waiting, in_flight, dict(zip(rows, counts, strict=True)))
 
     def trace(self) -> str:
         """For Perfetto: the predicted schedule, and when this rank's stages ran for the latest requests."""
-        try:
-            return str(call("_trace", self._replies.handle))
-        except Error:
-            return self._replies.last_trace
+        return str(self._replies.ask("_trace"))
 
     def close(self) -> None:
         """Waits for the requests under way, or on another rank for rank 0 to close. Raises after a fatal error."""
         if self._replies.is_forked():
             return
         try:
-            if self._replies.last_counters is None:
+            if not self._replies.last:
                 call_long("_close_pipeline", self._replies.handle, False)
         finally:
             self._replies.end()

@@ -6,13 +6,14 @@ import http.client
 import json
 import shutil
 import signal
-import subprocess
 import time
+import urllib.parse
 
 import pytest
 import torch
 import torch_cleave
 import torchscript
+from serving import Running
 from torch import nn
 from torch.testing import assert_close
 
@@ -32,6 +33,11 @@ class Model(nn.Module):
         return self.out(y), y > 0
 
 
+class Plain(Model):
+    def forward(self, x, ids):
+        return self.out(self.table(ids) + x)
+
+
 class Namesakes(Model):
     def forward(self, x, ids):
         y = self.table(ids) + x
@@ -49,36 +55,16 @@ class Rows(Model):
         return best, x.unbind()
 
 
-class Server:
-    def __init__(self, folder, *options, kind=Model):
+class Server(Running):
+    def __init__(self, folder, *options, kind=Model, inputs=("--input=FP32:-1x4", "--input=INT64:-1")):
         torch.manual_seed(0)
         self.model = kind().requires_grad_(False)
-        example, pin = (torch.ones(1, 4), torch.tensor([1])), {"table": "sim:0", "out": "sim:1"}
+        example, pin = (torch.ones(8, 4), torch.ones(8, dtype=torch.long)), {"table": "sim:0", "out": "sim:1"}
         module = torchscript.script(self.model)
         torch_cleave.save(
             module, folder / "split.pt", torch_cleave.plan(module, example, devices=list(pin.values()), pin=pin)
         )
-        command = ["serve", folder / "split.pt", "--input=FP32:-1x4", "--input=INT64:-1", "--port=0", *options]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.address = self.process.stdout.readline().removeprefix("listening on ").strip()
-
-    def ask(self, path, body=None, headers=()):
-        connection = http.client.HTTPConnection(self.address, timeout=120)
-        connection.request(
-            "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body, dict(headers)
-        )
-        with connection.getresponse() as response:
-            content = response.read()
-        connection.close()
-        length = int(response.headers.get("Inference-Header-Content-Length", len(content)))
-        return response.status, json.loads(content[:length]), content[length:]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        self.process.kill()
-        self.process.communicate()
+        super().__init__(folder / "split.pt", *inputs, *options)
 
 
 @pytest.fixture(scope="module")
@@ -211,6 +197,9 @@ def test_binary_tensors_in_and_out(server):
         (request(shape=[-1, 4]), 400, "shape [-1,4]"),
         (request(shape=[2**31 - 1, 4]), 400, "does not match its shape"),
         (request(data=[1, 2, 3, "4"]), 400, "no FP32"),
+        (request([[1, 2, 3, 4]] * 9, [1] * 9), 400, "larger than the plan holds, which is [[[8,4],[8]]]"),
+        (request() | {"parameters": {"timeout": "soon"}}, 400, "microseconds"),
+        (request([[1234, 0, 0, 0]]) | {"parameters": {"timeout": 1}}, 504, "timeout has passed"),
         (request(ids=[1.5]), 400, "no INT64"),
         (request(ids=[10]), 400, "index out of range"),
         (request() | {"outputs": [{"name": "nothing"}]}, 400, "no output 'nothing'"),
@@ -241,7 +230,8 @@ def test_a_full_queue_refuses_and_sigterm_lets_what_was_taken_end(tmp_path):
 
 
 def test_tritons_own_client_gets_right_answers(server):
-    triton = pytest.importorskip("tritonclient.http")
+    import tritonclient.http as triton
+
     client, x, ids = triton.InferenceServerClient(server.address), torch.randn(3, 4), torch.tensor([3, 1, 4])
     assert client.is_server_ready() and client.is_model_ready("model")
     for binary in (True, False):
@@ -251,3 +241,37 @@ def test_tritons_own_client_gets_right_answers(server):
         outputs = [triton.InferRequestedOutput(f"output__{i}", binary) for i in range(2)]
         result = client.infer("model", inputs, outputs=outputs)
         assert_close([torch.tensor(result.as_numpy(each.name())) for each in outputs], server.model(x, ids))
+
+
+def test_it_takes_its_inputs_from_the_plan_batches_and_tells_prometheus(tmp_path):
+    name = 'a "b" \\c'
+    with Server(tmp_path, "--max-delay=0.02", f"--name={name}", kind=Plain, inputs=()) as server:
+        path = f"/v2/models/{urllib.parse.quote(name)}"
+        metadata = server.ask(path)[1]
+        assert [(each["name"], each["datatype"]) for each in metadata["inputs"]] == [("x", "FP32"), ("ids", "INT64")]
+        assert metadata["parameters"] == {"max_batch": 8, "max_shapes": [[[8, 4], [8]]]}
+
+        def check(number):
+            x, ids = torch.randn(1, 4), torch.tensor([number % 11])
+            status, answer, _ = server.ask(path + "/infer", request(x.tolist(), ids.tolist()))
+            assert status == (400 if ids == 10 else 200)
+            if status == 200:
+                assert_close(torch.tensor([answer["outputs"][0]["data"]]), server.model(x, ids))
+
+        with concurrent.futures.ThreadPoolExecutor(32) as pool:
+            list(pool.map(check, range(440)))
+        metrics = server.metrics()
+    assert [metrics["cleave_requests_total", name, "infer", status] for status in ("200", "400")] == [400, 40]
+    assert (
+        metrics["cleave_request_seconds_count", name] == metrics["cleave_request_seconds_bucket", name, "+Inf"] == 400
+    )
+    assert metrics["cleave_batch_rows_bucket", name, "8"] == metrics["cleave_batch_rows_count", name]
+    assert metrics["cleave_batch_rows_sum", name] >= 448
+    assert metrics["cleave_queued_requests", name] == metrics["cleave_batches_in_flight", name] == 0
+    for device in ("sim:0", "sim:1"):
+        assert (
+            0
+            < metrics["cleave_device_used_bytes", name, device]
+            <= metrics["cleave_device_planned_bytes", name, device]
+        )
+        assert metrics["cleave_device_busy_seconds_total", name, device] > 0

@@ -103,16 +103,26 @@ class Lookup(nn.Module):
         return table[ids]
 
 
+class Unproved(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs):
+        return self.model(*inputs).flip(0).flip(0)
+
+
 def test_micro_batches_cut_only_the_arguments_that_are_a_batch():
     weighted = Weighted(), (torch.randn(8, 8), torch.randn(8), torch.randn(8))
     lookup = Lookup(), (torch.tensor([0, 1] * 4), torch.randn(8, 3))
-    # Shapes show which of the first model's vectors is a batch. Either choice runs the second, so it is not cut.
-    for (model, inputs), parts in [(weighted, 4), (lookup, 1)]:
-        split = torch_cleave.split(torchscript.script(model), inputs, devices=["sim:0"])
-        with torch_cleave.Pipeline(split, micro_batches=4, in_flight=1) as pipeline:
-            assert_close(pipeline.submit(inputs).result(), model(*inputs))
-        trials = pipeline.counters()[0].requests - parts
-        assert trials == 2 ** (len(inputs) - 1)
+    # Without the proof, trials show which of the first model's vectors is a batch. Either choice runs the second.
+    for (model, inputs), trials, parts in [(weighted, 4, 4), (lookup, 2, 1)]:
+        for hides_the_proof in (False, True):
+            source = Unproved(model) if hides_the_proof else model
+            split = torch_cleave.split(torchscript.trace(source, inputs), inputs, devices=["sim:0"])
+            with torch_cleave.Pipeline(split, micro_batches=4, rows_are_independent=hides_the_proof) as pipeline:
+                assert_close(pipeline.submit(inputs).result(), model(*inputs))
+            assert pipeline.counters()[0].requests == (trials + parts if hides_the_proof else 4)
 
 
 def test_micro_batches_do_not_take_a_bias_for_the_batch_that_an_earlier_request_had_there():

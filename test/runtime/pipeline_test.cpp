@@ -234,17 +234,18 @@ TEST(Pipeline, TakesMoreRequestsWhereTheyReturnToADevice) {
 }
 
 TEST(Pipeline, MicroBatchesAreJoinedOrRefused) {
-  const auto in_three = [](const std::string& result) {
+  const auto in_three = [](const std::string& result, bool vouches = false) {
     const Module module = script("def forward(self, x, scale, n: int):\n  return " + result);
     const Inputs example{normal({7, 4}), normal({4}, 1), 5};
-    Pipeline pipeline(split(module, example, on_sims(1)), {.micro_batches = 3});
+    Pipeline pipeline(split(module, example, on_sims(1)), {.micro_batches = 3, .rows_are_independent = vouches});
     const c10::IValue joined = pipeline.submit(example).get();
     EXPECT_EQ(pipeline.counters().at(0).requests, 3);
     EXPECT_TRUE(same(module.get_method("forward")(example), joined));
   };
   in_three("x * scale, [x + 1], {'k': x.sum(1)}, n");
-  EXPECT_TRUE(fails_with([&] { in_three("x.sum()"); }, {"cannot be joined"}));
-  EXPECT_TRUE(fails_with([&] { in_three("x * 2, x.size(0)"); }, {"cannot be joined"}));
+  EXPECT_TRUE(fails_with([&] { in_three("x.sum()"); }, {"cannot prove", "aten::sum"}));
+  EXPECT_TRUE(fails_with([&] { in_three("x.sum()", /*vouches=*/true); }, {"cannot be joined"}));
+  EXPECT_TRUE(fails_with([&] { in_three("x * 2, x.size(0)", /*vouches=*/true); }, {"cannot be joined"}));
   EXPECT_TRUE(fails_with([&] { in_three("x * scale.add_(1)"); }, {"micro-batches would repeat"}));
 }
 

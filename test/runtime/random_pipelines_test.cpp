@@ -97,10 +97,8 @@ class Ranks {
   std::future<IValue> submit(const Inputs& inputs) {
     const auto promise = std::make_shared<std::promise<IValue>>();
     std::future<IValue> future = promise->get_future();
-    schedulers_[0]->submit(std::make_shared<Request>(
-        loaded_[0], post(), inputs, [promise](const IValue& result, const std::exception_ptr& error) {
-          error ? promise->set_exception(error) : promise->set_value(result);
-        }));
+    schedulers_[0]->submit(std::make_shared<Request>(loaded_[0], post(), inputs, Caller::current(*loaded_[0], inputs),
+                                                     reply_to(promise), nullptr));
     return future;
   }
 

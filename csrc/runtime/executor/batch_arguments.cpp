@@ -11,6 +11,23 @@ namespace {
 /// With up to this many doubtful tensors, every subset is tried as the batch. With more, at most one is left out.
 constexpr std::size_t kMostToCombine = 5;
 
+bool works(const Inputs& inputs, const BatchMask& choice, const BatchFinder::Run& run) {
+  // The trial needs a row count other than 1, which broadcasts against anything, and other than the batch's own.
+  const std::int64_t rows = rows_of(inputs);
+  const std::int64_t few = rows == 2 ? 3 : 2;
+  try {
+    const c10::IValue result = run(with_batch_replaced(inputs, choice, [&](const at::Tensor& tensor) {
+      return tensor.index_select(0, at::arange(few, tensor.device()).remainder(rows));
+    }));
+    join_batches({result, result}, {few, few});
+  } catch (const std::exception&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 std::vector<BatchMask> choices_among(const BatchMask& candidates) {
   std::vector<std::size_t> doubtful;  // The first candidate is part of the batch by definition.
   for (std::size_t i = std::ranges::find(candidates, true) - candidates.begin() + 1; i < candidates.size(); ++i) {
@@ -29,23 +46,6 @@ std::vector<BatchMask> choices_among(const BatchMask& candidates) {
   }
   return choices;
 }
-
-bool works(const Inputs& inputs, const BatchMask& choice, const BatchFinder::Run& run) {
-  // The trial needs a row count other than 1, which broadcasts against anything, and other than the batch's own.
-  const std::int64_t rows = rows_of(inputs);
-  const std::int64_t few = rows == 2 ? 3 : 2;
-  try {
-    const c10::IValue result = run(with_batch_replaced(inputs, choice, [&](const at::Tensor& tensor) {
-      return tensor.index_select(0, at::arange(few, tensor.device()).remainder(rows));
-    }));
-    join_batches({result, result}, {few, few});
-  } catch (const std::exception&) {
-    return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 std::optional<BatchMask> BatchFinder::find(const Inputs& inputs, const Run& run) {
   BatchMask candidates = as_long_as_the_batch(inputs);

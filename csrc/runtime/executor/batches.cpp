@@ -43,11 +43,6 @@ IValue with_contents(const IValue& like, std::vector<IValue> items) {
   return dict;
 }
 
-/// Replaces each tensor. Arguments are copied separately, so `replace` sees a tensor passed as two arguments twice.
-Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
-  return c10::fmap(inputs, [&](const IValue& input) { return DeepCopy(replace)(input); });
-}
-
 [[noreturn]] void refuse(const IValue& part, std::int64_t rows) {
   fail(
       "the results of micro-batches cannot be joined: {} rows gave {}\n  leave micro_batches at 1, unless every "
@@ -56,6 +51,10 @@ Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
 }
 
 }  // namespace
+
+Inputs map_tensors(const Inputs& inputs, const DeepCopy::Replace& replace) {
+  return c10::fmap(inputs, [&](const IValue& input) { return DeepCopy(replace)(input); });
+}
 
 std::int64_t rows_of(const Inputs& inputs) {
   std::optional<std::int64_t> first;
@@ -121,6 +120,26 @@ IValue join_batches(const std::vector<IValue>& results, const std::vector<std::i
     joined.push_back(join_batches(c10::fmap(items, [&](const std::vector<IValue>& part) { return part[i]; }), rows));
   }
   return is_container ? with_contents(first, std::move(joined)) : first;
+}
+
+Inputs join_requests(const std::vector<const Inputs*>& requests, const BatchMask& mask) {
+  std::vector<std::vector<at::Tensor>> parts(mask.size());
+  for (const Inputs* request : requests) {
+    std::size_t next = 0;
+    with_batch_replaced(*request, mask, [&](const at::Tensor& tensor) { return parts[next++].emplace_back(tensor); });
+  }
+  std::size_t next = 0;
+  return with_batch_replaced(*requests.front(), mask,
+                             [&](const at::Tensor& /*own*/) { return at::cat(parts[next++]); });
+}
+
+IValue copy_rows(const IValue& result, std::int64_t first, std::int64_t count, std::int64_t all) {
+  return DeepCopy([&](const at::Tensor& tensor) {
+    if (tensor.dim() == 0 || tensor.size(0) != all) {
+      refuse(tensor, all);
+    }
+    return tensor.narrow(0, first, count).clone();
+  })(result);
 }
 
 }  // namespace cleave

@@ -21,6 +21,12 @@ using BatchMask = std::vector<bool>;
 std::int64_t rows_of(const Inputs& inputs);
 BatchMask as_long_as_the_batch(const Inputs& inputs);
 
+/// The sets of tensors that may be the batch, given those that have as many rows as the first. The first has them all.
+std::vector<BatchMask> choices_among(const BatchMask& candidates);
+
+/// Replaces each tensor. Arguments are copied separately, so `replace` sees a tensor passed as two arguments twice.
+Inputs map_tensors(const Inputs& inputs, const std::function<at::Tensor(const at::Tensor&)>& replace);
+
 Inputs with_batch_replaced(const Inputs& inputs, const BatchMask& mask,
                            const std::function<at::Tensor(const at::Tensor&)>& replace);
 
@@ -30,8 +36,14 @@ Batches cut_batch(const Inputs& inputs, const BatchMask& mask, std::int64_t coun
 /// Concatenates micro-batch results. Throws unless result i's tensors have `rows[i]` rows and all other values agree.
 c10::IValue join_batches(const std::vector<c10::IValue>& results, const std::vector<std::int64_t>& rows);
 
-/// Finds which of a request's tensors are the batch, and which only happen to have as many rows, such as a scale for
-/// each feature. Thread-safe.
+/// Concatenates the tensors in `mask` of requests that are alike in all else.
+Inputs join_requests(const std::vector<const Inputs*>& requests, const BatchMask& mask);
+
+/// Copies some rows out of the result of a batch of `all` rows. A view would let its owner read the others.
+c10::IValue copy_rows(const c10::IValue& result, std::int64_t first, std::int64_t count, std::int64_t all);
+
+/// For a model that the user vouches for, finds which of a request's tensors are the batch, and which only happen to
+/// have as many rows, such as a scale for each feature. Thread-safe.
 ///
 /// If several tensors have as many rows as the first, it runs trials in which a subset of them is resized to two or
 /// three rows. The batch is the one subset for which the model returns a result with that many rows.

@@ -10,7 +10,6 @@
 
 #include "frontend/binding.h"
 #include "graph/devices.h"
-#include "runtime/executor/batches.h"
 #include "runtime/executor/cores.h"
 #include "runtime/transport/peers.h"
 #include "runtime/transport/rendezvous.h"
@@ -28,6 +27,15 @@ void check_options(const PipelineOptions& options, std::int64_t ranks) {
   }
   if (options.in_flight.value_or(1) > kMostInFlight) {
     fail("in_flight is {}\n  give a number of requests from 1 to {}", options.in_flight.value_or(1), kMostInFlight);
+  }
+  if (options.max_batch < 0 || !(options.max_delay >= 0 && options.max_delay <= kLongestTimeout)) {
+    fail(
+        "max_batch is {} and max_delay is {}\n  give a number of rows, or 0 for all that the plan holds, and seconds "
+        "from 0",
+        options.max_batch, options.max_delay);
+  }
+  if (options.max_batch > 1 && options.micro_batches > 1) {
+    fail("max_batch joins requests, and micro_batches cuts them\n  leave one of the two at 1");
   }
   if (!(options.timeout > 0 && options.timeout <= kLongestTimeout)) {
     fail("the timeout is {}\n  give seconds, above 0 and up to {}", options.timeout, kLongestTimeout);
@@ -90,40 +98,6 @@ DeviceBackend device_backend_for(const Plan& plan, const std::vector<c10::Device
   return {};
 }
 
-/// Collects the results of one request's micro-batches. The last one to finish joins them and sends the reply.
-struct Gathering {
-  std::mutex mutex;
-  Reply reply;
-  std::vector<std::int64_t> rows;
-  std::vector<c10::IValue> results;
-  std::vector<std::exception_ptr> errors;
-  Streams callers;
-  std::vector<c10::Device> with_streams;
-  std::size_t ended = 0;
-
-  void note(std::size_t part, c10::IValue result, const std::exception_ptr& error) {
-    std::unique_lock lock(mutex);
-    results[part] = std::move(result);
-    errors[part] = error;
-    if (++ended < rows.size()) {
-      return;
-    }
-    lock.unlock();
-    std::erase(errors, nullptr);
-    c10::IValue whole;
-    try {
-      if (errors.empty()) {
-        whole = join_batches(results, rows);
-      }
-      callers.hold(whole);
-      Streams::current(with_streams).finish();
-    } catch (...) {
-      errors.push_back(std::current_exception());
-    }
-    reply(std::move(whole), errors.empty() ? nullptr : errors.front());
-  }
-};
-
 }  // namespace
 
 Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Device>& devices, PipelineOptions options)
@@ -142,15 +116,10 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
     post_ = [peers = peers_](std::int64_t to, Message message) { peers->send(to, std::move(message)); };
   }
   loaded_ = std::make_shared<LoadedPlan>(load_plan(split, plan_, options_.method, devices, rank));
-  if (options_.micro_batches > 1 &&
-      std::ranges::any_of(loaded_->execution.segments, &ExecutionPlan::Segment::in_turn)) {
-    fail(
-        "{} draws random numbers, prints, or changes its state or its arguments, which micro-batches would repeat\n  "
-        "leave micro_batches at 1",
-        options_.method);
-  }
+  Batching batching = Batching::of(split, plan_, options_, cleave::has_state(*loaded_));
   in_flight_ = options_.in_flight ? *options_.in_flight : in_flight_for(plan_, loaded_->execution);
   start_workers();
+  admission_ = std::make_shared<Admission>(loaded_, post_, *scheduler_, options_, std::move(batching), in_flight_);
   if (peers_) {
     start_peers();
   } else {
@@ -165,10 +134,11 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
 Engine::~Engine() {   // NOLINT(bugprone-exception-escape): only if memory runs out.
   if (is_forked()) {  // Leak the scheduler and peers: their destructors would wait for the parent's threads.
     // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): as above.
-    static_cast<void>(new std::pair(std::move(scheduler_), std::move(peers_)));
+    static_cast<void>(new std::tuple(std::move(scheduler_), std::move(peers_), std::move(admission_)));
     return;
   }
   cancel();
+  admission_->batcher().join();
 }
 
 void Engine::refuse_if_forked() const {
@@ -194,7 +164,7 @@ void Engine::start_workers() {
       rule.helpers.push_back(device);
     }
     if (!loaded_->replicas[number].empty() && loaded_->replicas[number].front().lockstep) {
-      rule.together = room_in_requests(plan_);
+      rule.together = std::min(room_in_requests(plan_), in_flight_);
     }
   }
   const bool has_cores =
@@ -205,7 +175,8 @@ void Engine::start_workers() {
       at::set_num_threads(threads);
     }
   });
-  scheduler_ = std::make_unique<Scheduler>(std::move(rules), in_flight_, [&](std::size_t worker) {
+  // The batcher keeps to `in_flight_`. It starts the next batch from the reply to the last, which is still open here.
+  scheduler_ = std::make_unique<Scheduler>(std::move(rules), 2 * in_flight_, [&](std::size_t worker) {
     if (worker < plan_.devices.size() && !plan_.devices[worker].cores.empty()) {
       take_cores(plan_.devices[worker]);
     }
@@ -232,7 +203,7 @@ void Engine::start_peers() {
   peers_->start({segment, fault, stall});
 }
 
-void Engine::submit(const Inputs& inputs, Reply reply) {
+bool Engine::submit(Inputs inputs, Reply reply, const RequestOptions& options, Duration patience) {
   refuse_if_forked();
   if (rank() != 0) {
     fail("rank {} takes no requests\n  submit on rank 0; on the others, just close the pipeline, which waits for that",
@@ -243,38 +214,10 @@ void Engine::submit(const Inputs& inputs, Reply reply) {
   }
   Inputs arguments = bind_example(loaded_->split, options_.method, inputs);
   arguments.erase(arguments.begin());
+  inputs.clear();
+  scheduler_->check_open();
   reply = oversize_notes_.add_to(std::move(reply), arguments, options_.micro_batches);
-  if (options_.micro_batches > 1) {
-    submit_in_batches(arguments, std::move(reply));
-  } else {
-    scheduler_->submit(std::make_shared<Request>(loaded_, post_, std::move(arguments), std::move(reply)));
-  }
-}
-
-void Engine::submit_in_batches(const Inputs& arguments, Reply reply) {
-  const std::optional<BatchMask> mask = batch_finder_.find(arguments, [&](const Inputs& trial) {
-    const auto promise = std::make_shared<std::promise<c10::IValue>>();
-    scheduler_->submit(std::make_shared<Request>(loaded_, post_, trial, reply_to(promise)));
-    return promise->get_future().get();
-  });
-  if (!mask) {
-    scheduler_->submit(std::make_shared<Request>(loaded_, post_, arguments, std::move(reply)));
-    return;
-  }
-  Batches batches = cut_batch(arguments, *mask, options_.micro_batches);
-  const auto gathering = std::make_shared<Gathering>();
-  gathering->reply = std::move(reply);
-  gathering->with_streams = loaded_->with_streams;
-  gathering->callers = Streams::current(loaded_->with_streams);
-  gathering->results.resize(batches.rows.size());
-  gathering->errors.resize(batches.rows.size());
-  gathering->rows = std::move(batches.rows);
-  for (std::size_t part = 0; part < batches.inputs.size(); ++part) {
-    const auto note = [gathering, part](c10::IValue result, const std::exception_ptr& error) {
-      gathering->note(part, std::move(result), error);
-    };
-    scheduler_->submit(std::make_shared<Request>(loaded_, post_, std::move(batches.inputs[part]), note));
-  }
+  return admission_->submit(std::move(arguments), std::move(reply), options, patience);
 }
 
 void Engine::close() {
@@ -284,7 +227,9 @@ void Engine::close() {
   bool drained = true;
   if (rank() == 0) {
     // In a single process the watchdog ends the wait, with an error that names the stalled stage.
-    drained = scheduler_->drain(peers_ ? Duration(options_.timeout) : Duration::max());
+    const Duration patience = peers_ ? Duration(options_.timeout) : Duration::max();
+    const auto segments = static_cast<double>(peers_ ? loaded_->execution.segments.size() : 1);
+    drained = admission_->batcher().drain(segments * patience) && scheduler_->drain(patience);
   } else {
     peers_->wait_for_the_end();
   }
@@ -315,6 +260,7 @@ void Engine::cancel() {
 }
 
 std::string Engine::shut_down(const std::string& why, Duration patience) {
+  admission_->batcher().stop(std::make_exception_ptr(Error(why)));
   scheduler_->stop(std::make_exception_ptr(Error(why)));
   const std::scoped_lock lock(closing_);
   std::string fault = peers_ ? peers_->close() : "";
@@ -344,6 +290,12 @@ std::vector<StageCounters> Engine::counters() const {
     }
   }
   return counters;
+}
+
+QueueCounters Engine::queue_counters() const {
+  refuse_if_forked();
+  Batcher::Counters counters = admission_->batcher().counters();
+  return {counters.waiting, counters.in_flight, std::move(counters.batches)};
 }
 
 std::vector<StageRun> Engine::latest_runs() const {

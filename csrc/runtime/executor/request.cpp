@@ -27,27 +27,35 @@ Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post)
       readers_(loaded_->readers),
       outcomes_(loaded_->execution.segments.size()) {}
 
-Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Reply reply)
-    : Request(std::move(loaded), std::move(post)) {
-  arguments_ = std::move(arguments);
-  reply_ = std::move(reply);
-  settings_.emplace();
-  grad_mode_ = at::GradMode::is_enabled();
-  std::vector<c10::Device> devices = loaded_->with_streams;
-  for (const c10::IValue& argument : arguments_) {
+Caller Caller::current(const LoadedPlan& loaded, const jit::Stack& arguments) {
+  for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
-      if (std::ranges::count(devices, tensor.device()) == 0 && behaves_as_cuda(tensor.device())) {
-        Streams::current({tensor.device()}).finish();  // No segment has a stream on this device to wait on.
+      if (std::ranges::count(loaded.with_streams, tensor.device()) == 0 && behaves_as_cuda(tensor.device())) {
+        Streams::current({tensor.device()}).finish();
       }
     });
   }
-  callers_ = Streams::current(devices);
+  return {{}, at::GradMode::is_enabled(), Streams::current(loaded.with_streams)};
+}
+
+Request::Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Caller caller, Reply reply,
+                 std::function<bool()> is_abandoned)
+    : Request(std::move(loaded), std::move(post)) {
+  arguments_ = std::move(arguments);
+  settings_ = std::move(caller.settings);
+  grad_mode_ = caller.grad_mode;
+  callers_ = std::move(caller.streams);
+  reply_ = std::move(reply);
+  is_abandoned_ = std::move(is_abandoned);
 }
 
 Failure Request::gather(std::size_t segment, const Streams& streams, jit::Stack& stack) {
   const ExecutionPlan& execution = loaded_->execution;
   const std::scoped_lock lock(mutex_);
   Failure first;
+  if (is_abandoned_ && is_abandoned_()) {
+    first = {segment, std::make_exception_ptr(Cancelled("the request was given up"))};
+  }
   for (const std::size_t earlier : execution.segments[segment].after) {
     if (outcomes_[earlier].failure.segment < first.segment) {
       first = outcomes_[earlier].failure;

@@ -18,13 +18,24 @@ Reply reply_to(std::shared_ptr<std::promise<c10::IValue>> promise);
 
 using Send = std::function<void(std::int64_t rank, Message)>;
 
+/// What a request takes over from the thread that submits it.
+struct Caller {
+  /// This thread's. It waits for arguments that are on a device on which no segment has a stream.
+  static Caller current(const LoadedPlan& loaded, const jit::Stack& arguments);
+
+  at::ThreadLocalState settings;
+  bool grad_mode;
+  Streams streams;
+};
+
 /// One call of the method, with the values of it that this rank holds. A segment that follows a failed one does not
 /// run, and passes the failure on. So every segment of every request ends, and errors need no separate signal.
 class Request final : public Job {
  public:
-  /// For rank 0. The segments run with the calling thread's thread-local state, such as autocast, and with gradients
-  /// off unless the method takes gradients itself.
-  Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Reply reply);
+  /// For rank 0. The segments run with the caller's thread-local state, such as autocast, and with gradients
+  /// off unless the method takes gradients itself. Once `is_abandoned` holds, the remaining ones are skipped.
+  Request(std::shared_ptr<const LoadedPlan> loaded, Send post, jit::Stack arguments, Caller caller, Reply reply,
+          std::function<bool()> is_abandoned);
   /// For the other ranks, which get all their values through `accept`.
   Request(std::shared_ptr<const LoadedPlan> loaded, Send post);
 
@@ -58,6 +69,7 @@ class Request final : public Job {
   jit::Stack arguments_;
   std::optional<at::ThreadLocalState> settings_;
   Streams callers_;
+  std::function<bool()> is_abandoned_;
   bool grad_mode_ = false;  ///< The caller's grad mode, then each segment's last. Used if the method takes gradients.
   std::mutex mutex_;
   Reply reply_;

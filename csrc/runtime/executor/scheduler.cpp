@@ -326,6 +326,13 @@ void Scheduler::submit(const std::shared_ptr<Job>& job) {
   state.complete(request, 0);
 }
 
+void Scheduler::check_open() const {
+  const std::scoped_lock lock(state_->mutex);
+  if (state_->refusal) {
+    std::rethrow_exception(state_->refusal);
+  }
+}
+
 void Scheduler::arrive(std::int64_t request, std::size_t segment, std::shared_ptr<Job> fresh,
                        const std::function<void(Job&)>& deliver) {
   State& state = *state_;

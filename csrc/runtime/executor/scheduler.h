@@ -73,6 +73,9 @@ class Scheduler : Immovable {
   /// Waits until fewer than `in_flight` requests are open, then runs the entry segment. Throws after `drain` or `stop`.
   void submit(const std::shared_ptr<Job>& job);
 
+  /// Throws what `submit` would.
+  void check_open() const;
+
   /// Records that another process has run a segment, and calls `deliver` with the request's job. `fresh` becomes that
   /// job if the request is new here. Every request number must arrive sooner or later, or `in_turn` segments stall.
   void arrive(std::int64_t request, std::size_t segment, std::shared_ptr<Job> fresh,
