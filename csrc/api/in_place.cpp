@@ -43,15 +43,24 @@ Homes present_homes(const jit::Module& module, const Analysis& analysis, const T
       parameters.insert(each.tensor.storage().unsafeGetStorageImpl());
     }
   }
+  // Devices that share their memory, as sets of the host's cores do, can each use a weight where it is.
+  const auto home_at = [&](const std::string& name) {
+    const DeviceId home = devices.find(name);
+    const auto shares_it = [&](DeviceId each) {
+      return home != kNone<DeviceId> && devices[each].device == devices[home].device;
+    };
+    return std::ranges::count_if(devices.offered(), shares_it) > 1 ? kNone<DeviceId> : home;
+  };
   for (const auto& [storage, id] : analysis.weight_of) {
     if (!storage->device().is_cpu() || parameters.contains(storage) || file_range_of(*storage) != nullptr) {
-      homes[id] = devices.find(storage->device().str());
+      homes[id] =
+          file_range_of(*storage) != nullptr ? devices.find(storage->device().str()) : home_at(storage->device().str());
     }
   }
   for (const WeightId id : graph.weights.ids()) {
     const auto known = std::ranges::find(first.cache_tensors, graph.weights[id].name, &Plan::CacheTensor::name);
     if (graph.weights[id].is_cache && known != first.cache_tensors.end()) {
-      homes[id] = devices.find(known->device);
+      homes[id] = home_at(known->device);
     }
   }
   return homes;

@@ -40,7 +40,8 @@ struct PipelineOptions {
 };
 
 /// A request that is given up gets its error at once, and its remaining stages are skipped. One that has started to
-/// change the module's state is not given up.
+/// change the module's state is not given up. A stage that is running may still read the request's inputs, so those
+/// must own their memory, which a tensor from `from_blob` does not.
 struct RequestOptions {
   /// If it has no answer by then, it gets `DeadlineExceeded`.
   std::optional<std::chrono::steady_clock::time_point> deadline{};

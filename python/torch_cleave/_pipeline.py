@@ -60,7 +60,7 @@ class Pipeline:
     Args:
         split: A split module, or the path of one. Under torchrun, "split.pt" means this rank's "split.rankN.pt".
         method: One that the plan splits.
-        in_flight: The most requests, or batches, under way at once. By default two to four a device, if the plan has room.
+        in_flight: The most requests, or batches, under way. By default up to four a device, if the plan has room.
         micro_batches: Cuts each request into this many along the first dimension. The model must treat rows apart.
         timeout: Seconds after which a silent rank, or a stage that does not end, counts as stalled.
         backend: One of torch.distributed's, such as "nccl", for the tensors on its devices. All else goes by gloo.

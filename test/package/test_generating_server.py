@@ -56,6 +56,22 @@ def test_sequences_at_once_each_get_their_own_tokens_whole_or_as_a_stream(server
         assert list(pool.map(ask, range(len(prompts)))) == [server.expected(prompt, 12) for prompt in prompts]
 
 
+def test_a_decoders_steps_are_shared_by_two_sets_of_the_hosts_cores(tmp_path):
+    config = transformers.LlamaConfig(
+        vocab_size=64, hidden_size=256, intermediate_size=768, num_hidden_layers=2, num_attention_heads=4
+    )
+    devices = [{"device": "cpu", "name": name, "cores": [core]} for core, name in enumerate("ab")]
+    keys = {"devices": devices, "objective": "throughput"}
+    torch_cleave.save(
+        torch_cleave.dispatch(transformers.LlamaForCausalLM(config).eval(), max_length=16, **keys),
+        tmp_path / "decoder.pt",
+    )
+    stages = torch_cleave.plan_of(torch_cleave.load(tmp_path / "decoder.pt")).stages
+    steps = [each for each in stages if each["nodes"][0].startswith("decode:")]
+    times = [sum(each["time"] for each in steps if each["device"] == name) for name in "ab"]
+    assert min(times) > 0.7 * max(times)
+
+
 def test_a_stop_token_ends_a_sequence(server):
     tokens = server.expected([3, 4], 9)
     answer = server.ask(GENERATE, {"input_ids": [3, 4], "max_tokens": 9, "stop_ids": [tokens[4]]})[1]

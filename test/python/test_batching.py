@@ -87,7 +87,7 @@ def split_of_scaled(rows=8):
         (name, form)
         for name in MODELS
         for form in ("scripted", "traced", "exported", "fused")
-        if (name, form) != ("encoder", "scripted")
+        if name == "images" or form != "scripted"
     ],
 )
 def test_real_layers_are_proved_to_treat_rows_apart_and_are_batched(name, form):
@@ -117,7 +117,7 @@ def test_a_model_that_may_mix_rows_is_refused_unless_the_user_vouches_for_it():
             return x.flip(0).flip(0) + 1
 
     split = torch_cleave.split(torchscript.script(nn.Sequential(Twice())), torch.randn(8, 2), devices=["sim:0"])
-    with pytest.raises(torch_cleave.Error, match="(?s)aten::flip.*rows_are_independent"):
+    with pytest.raises(torch_cleave.Error, match=r"(?s)aten::flip.*rows_are_independent"):
         torch_cleave.Pipeline(split, max_batch=8)
     with torch_cleave.Pipeline(split, max_batch=0) as unbatched:
         assert unbatched.max_batch == 1
@@ -126,6 +126,31 @@ def test_a_model_that_may_mix_rows_is_refused_unless_the_user_vouches_for_it():
         futures = [pipeline.submit(x) for x in requests]
     assert_close(torch.stack([future.result() for future in futures]), requests + 1)
     assert max(pipeline.queue_counters().batches) > 1
+
+
+def test_a_check_of_the_number_of_rows_holds_for_each_request_by_itself():
+    class Pairs(nn.Module):
+        def forward(self, x):
+            assert x.size(0) > 1, "too few"
+            return x + 1
+
+    split = torch_cleave.split(torchscript.script(Pairs()), torch.randn(8, 2), devices=["sim:0"])
+    for options in ({"max_batch": 8, "in_flight": 1}, {"micro_batches": 2}):
+        with slow_link(), torch_cleave.Pipeline(split, **options) as pipeline:
+            futures = {rows: [pipeline.submit(torch.zeros(rows, 2)) for _ in range(3)] for rows in (2, 1)}
+        assert all("too few" in str(future.exception()) for future in futures[1])
+        assert_close([future.result() for future in futures[2]], [torch.ones(2, 2)] * 3)
+
+
+def test_a_tensor_that_was_shared_in_one_request_may_be_the_batch_in_the_next():
+    class Sum(nn.Module):
+        def forward(self, x, other):
+            return x + other
+
+    split = torch_cleave.split(torchscript.script(Sum()), (torch.ones(8, 4), torch.ones(1, 4)), devices=["sim:0"])
+    with torch_cleave.Pipeline(split, micro_batches=2) as pipeline:
+        for x, other in (torch.randn(2, 1, 4), torch.randn(2, 4, 4)):
+            assert_close(pipeline.submit(x, other).result(), x + other)
 
 
 def test_arguments_go_by_position_or_by_keyword_and_only_equal_numbers_join():

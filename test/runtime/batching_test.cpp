@@ -41,7 +41,7 @@ TEST(Rows, AreProvedApartThroughViewsSizesLookupsAndControlFlow) {
            "y = x.clone()\n  y[:, 0] = x[:, 1] + shared\n  return y[: x.size(0)]",
            "for i in range(x.size(1)):\n    x = x + x.bmm(x.transpose(1, 2)).tanh().bmm(x) / 8\n  return x",
            "assert x.size(0) <= 64\n  return x if x.size(0) == ids.size(0) and x.numel() > 0 else -x",
-           "return (x > 0).sum(1) + (x > 0).any(1)",
+           "return abs(x).sum(1) + (x > 0).sum(1) + (x > 0).any(1)",
            "return torch.stack(x.unbind(1)[1:], 2).flatten(1)",
        }) {
     EXPECT_EQ(objection_to(body), "") << body;
@@ -75,6 +75,16 @@ TEST(Rows, WhatMayMixThemOrCountThemIsNamed) {
            {"return x if bool(x.sum() > 0) else -x", "aten::sum"},
            {"return x * float(x.flatten(1)[:, 0].max())", "aten::max"},
            {"return x if bool(shared.sum() > 0) else -x", "aten::Bool"},
+           {"return x - x.mean(0) if x.is_cpu else x", "prim::is_cpu"},
+           {"return x - x.mean(0) if x.device.type == 'cpu' else x", "prim::type"},
+           {"return x if x[:, :2].is_contiguous() else -x", "aten::is_contiguous"},
+           {"return x / torch._shape_as_tensor(x).float()[0]", "aten::_shape_as_tensor"},
+           {"return x[: 2 * x.size(0) - 3]", "aten::slice"},
+           {"return x / abs(x).max()", "aten::max"},
+           {"n = x.size(0)\n  return x.view(n * 2, 24)[torch.arange(n).unsqueeze(1).expand(n, 2).reshape(-1)].view(n, "
+            "-1)",
+            "aten::index"},
+           {"assert x.size(0) % 2 == 0\n  return x + 1", "aten::remainder"},
            {"return x * float(shared[0])", "aten::Float"},
            {"return x[x[:, 0, 0] > -9]", "aten::index"},
            {"for i in range(x.size(0)):\n    x = x + 1\n  return x", "for a loop"},

@@ -144,10 +144,11 @@ bool Admission::submit_whole(Inputs arguments, Reply reply, const RequestOptions
   ticket->deadline = options.deadline;
   ticket->runs_to_its_end = has_state_;
   if (ticket->rows < batching_.max_batch && batching_.max_batch > 1 && !batcher_.is_idle()) {
-    const RequestForm& form = *(ticket->form = batching_.forms->of(ticket->arguments));
-    if (!form.text.empty() && (form.objection.empty() || options_.rows_are_independent)) {
-      ticket->kind = kind_of_request(form, ticket->arguments);
-      ticket->most_rows = std::min(batching_.max_batch, form.most_rows);
+    const RequestForm* form = (ticket->form = batching_.forms->of(ticket->arguments, /*may_wait=*/false)).get();
+    if (form != nullptr && !form->text.empty() && (form->is_proved() || options_.rows_are_independent) &&
+        form->passes_checks(ticket->rows)) {
+      ticket->kind = kind_of_request(*form, ticket->arguments);
+      ticket->most_rows = std::min(batching_.max_batch, form->most_rows);
     }
   }
   if (options.stop.stop_possible()) {
@@ -166,12 +167,16 @@ bool Admission::submit_whole(Inputs arguments, Reply reply, const RequestOptions
   return is_taken || ticket->is_answered();
 }
 
-std::optional<BatchMask> Admission::mask_for_parts(const Inputs& arguments) {
+std::optional<BatchMask> Admission::mask_for_parts(const Inputs& arguments, bool may_block) {
   const std::shared_ptr<const RequestForm> form = batching_.forms->of(arguments);
-  if (form->objection.empty()) {
-    return form->mask;
+  if (form->is_proved()) {
+    const std::int64_t rows = rows_of(arguments);
+    const std::int64_t parts = std::min(rows, options_.micro_batches);
+    const bool passes = form->passes_checks(rows) && form->passes_checks(rows / parts) &&
+                        form->passes_checks((rows + parts - 1) / parts);
+    return passes ? std::optional(form->mask) : std::nullopt;
   }
-  if (!options_.rows_are_independent) {
+  if (!options_.rows_are_independent || !may_block) {
     return std::nullopt;
   }
   return batch_finder_.find(arguments, [&](const Inputs& trial) {
@@ -183,7 +188,7 @@ std::optional<BatchMask> Admission::mask_for_parts(const Inputs& arguments) {
 
 bool Admission::submit_in_parts(Inputs arguments, Reply reply, const RequestOptions& options,
                                 std::optional<Duration> patience) {
-  const std::optional<BatchMask> mask = mask_for_parts(arguments);
+  const std::optional<BatchMask> mask = mask_for_parts(arguments, patience > Duration());
   if (!mask) {
     return submit_whole(std::move(arguments), std::move(reply), options, patience);
   }

@@ -37,7 +37,7 @@ class Admission : public std::enable_shared_from_this<Admission>, Immovable {
 
   bool submit_whole(Inputs arguments, Reply reply, const RequestOptions& options, std::optional<Duration> patience);
   bool submit_in_parts(Inputs arguments, Reply reply, const RequestOptions& options, std::optional<Duration> patience);
-  std::optional<BatchMask> mask_for_parts(const Inputs& arguments);
+  std::optional<BatchMask> mask_for_parts(const Inputs& arguments, bool may_block);
   void start(const std::shared_ptr<Batch>& batch);
   void finish(const std::shared_ptr<Batch>& batch, c10::IValue result, std::exception_ptr error);
 

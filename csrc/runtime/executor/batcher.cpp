@@ -60,6 +60,7 @@ bool Batcher::submit(const std::shared_ptr<Ticket>& ticket, std::optional<Durati
     return true;
   }
   if (refusal_) {
+    mark_answered(*ticket);  // By the exception.
     std::rethrow_exception(refusal_);
   }
   if (ticket->deadline && now() >= deadline) {

@@ -118,6 +118,9 @@ Engine::Engine(const jit::Module& split, Plan plan, const std::vector<c10::Devic
   loaded_ = std::make_shared<LoadedPlan>(load_plan(split, plan_, options_.method, devices, rank));
   Batching batching = Batching::of(split, plan_, options_, cleave::has_state(*loaded_));
   in_flight_ = options_.in_flight ? *options_.in_flight : in_flight_for(plan_, loaded_->execution);
+  if (!options_.in_flight && batching.max_batch > 1) {  // A further batch would only wait, while it could still grow.
+    in_flight_ = std::min(in_flight_, std::ssize(plan_.stages) + 1);
+  }
   start_workers();
   admission_ = std::make_shared<Admission>(loaded_, post_, *scheduler_, options_, std::move(batching), in_flight_);
   if (peers_) {

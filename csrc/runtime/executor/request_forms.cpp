@@ -84,6 +84,10 @@ std::int64_t first_size_in(const std::vector<std::vector<std::int64_t>>& shapes)
 
 }  // namespace
 
+bool RequestForm::passes_checks(std::int64_t rows) const {
+  return std::ranges::all_of(verdict.checks, [&](const rows::RowTest& check) { return check(rows); });
+}
+
 RequestForms::RequestForms(const jit::Module& split, const Plan& plan, const std::string& method)
     : split_(split), method_(method), prover_(split, method) {
   for (const Plan::Example& example : plan.examples) {
@@ -94,42 +98,60 @@ RequestForms::RequestForms(const jit::Module& split, const Plan& plan, const std
   }
 }
 
-std::shared_ptr<const RequestForm> RequestForms::of(const Inputs& arguments) {
+std::shared_ptr<const RequestForm> RequestForms::of(const Inputs& arguments, bool may_wait) {
   constexpr std::size_t kRemembered = 1024;
   const std::int64_t rows = rows_of(arguments);
   std::string text;
   for (const c10::IValue& argument : arguments) {
     if (std::vector<const void*> seen; rows == 0 || !append_form(argument, rows, seen, text)) {
       return std::make_shared<RequestForm>(RequestForm{
-          .text = "", .objection = "it has no rows, or an argument that is no plain tensor, number or container"});
+          .text = "", .verdict = {"it has no rows, or an argument that is no plain tensor, number or container"}});
     }
   }
-  // One proof runs at a time, as it asks its nodes for their operators, which they look up on first use.
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = known_.find(text); found != known_.end()) {
-    return found->second;
+  // If a tensor only happens to be as long as the batch, the form holds for this number of rows alone.
+  const std::string with_rows = fmt::format("{}#{}", text, rows);
+  const auto look_up = [&]() -> std::shared_ptr<const RequestForm> {
+    const std::scoped_lock lock(mutex_);
+    const auto found = known_.contains(with_rows) ? known_.find(with_rows) : known_.find(text);
+    return found == known_.end() ? nullptr : found->second;
+  };
+  std::shared_ptr<const RequestForm> form = look_up();
+  std::unique_lock proving(proving_, std::defer_lock);
+  if (!form && may_wait) {
+    proving.lock();
+    form = look_up();
   }
+  if (form || !(proving || proving.try_lock())) {
+    return form;
+  }
+  form = std::make_shared<RequestForm>(work_out(text, arguments));
+  const BatchMask candidates = as_long_as_the_batch(arguments);
+  const bool holds_for_any_rows =
+      std::ranges::count(candidates, true) == 1 || (form->is_proved() && form->mask == candidates);
+  const std::scoped_lock lock(mutex_);
   if (known_.size() >= kRemembered) {
     known_.clear();
   }
-  return known_[text] = std::make_shared<RequestForm>(work_out(text, arguments));
+  return known_[holds_for_any_rows ? text : with_rows] = form;
 }
 
 RequestForm RequestForms::work_out(std::string text, const Inputs& arguments) const {
-  BatchMask candidates = as_long_as_the_batch(arguments);
+  const BatchMask candidates = as_long_as_the_batch(arguments);
   std::vector<BatchMask> choices = choices_among(candidates);
   // A request of one row makes a shared tensor of one row look like the batch. The plan has room for the right choice.
   std::ranges::stable_sort(choices, std::greater{},
                            [&](const BatchMask& choice) { return most_rows(arguments, choice); });
-  std::string first_objection;
+  rows::Verdict on_all;
   for (const BatchMask& choice : choices) {
-    const std::optional<std::string> objection = prover_.objection(trials_of(arguments, choice));
-    if (!objection) {
-      return {std::move(text), choice, "", most_rows(arguments, choice)};
+    rows::Verdict verdict = prover_.prove(trials_of(arguments, choice));
+    if (verdict.objection.empty()) {
+      return {std::move(text), choice, std::move(verdict), most_rows(arguments, choice)};
     }
-    first_objection = choice == candidates ? *objection : first_objection;
+    if (choice == candidates) {
+      on_all = std::move(verdict);
+    }
   }
-  return {std::move(text), candidates, first_objection, most_rows(arguments, candidates)};
+  return {std::move(text), candidates, std::move(on_all), most_rows(arguments, candidates)};
 }
 
 std::int64_t RequestForms::most_rows(const Inputs& arguments, const BatchMask& mask) const {
@@ -156,7 +178,7 @@ std::string RequestForms::objection_to_the_example() {
   }
   Inputs arguments = bind_example(split_, method_, stand_in_example(outlines_.front()));
   arguments.erase(arguments.begin());
-  return of(arguments)->objection;
+  return of(arguments)->verdict.objection;
 }
 
 std::optional<std::int64_t> RequestForms::planned_rows() const {
@@ -166,6 +188,9 @@ std::optional<std::int64_t> RequestForms::planned_rows() const {
 std::string kind_of_request(const RequestForm& form, const Inputs& arguments) {
   constexpr std::size_t kMostToCompare = 1 << 20;
   std::string kind = form.text;
+  for (const bool is_batch : form.mask) {
+    kind += is_batch ? 'B' : 'S';
+  }
   kind += c10::InferenceMode::is_enabled() ? 'I' : '-';
   for (const c10::DeviceType type : {c10::kCPU, c10::kCUDA, c10::kPrivateUse1}) {
     append_bytes(

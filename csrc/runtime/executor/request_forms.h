@@ -12,9 +12,12 @@ namespace cleave {
 /// A request's *form* is all of it but its tensors' elements and its number of rows.
 struct RequestForm {
   std::string text;
-  BatchMask mask{};         ///< Which tensors are the batch. Without a proof, all that have as many rows as the first.
-  std::string objection{};  ///< Why there is no proof that the method treats those rows apart, if there is none.
+  BatchMask mask{};  ///< Which tensors are the batch. Without a proof, all that have as many rows as the first.
+  rows::Verdict verdict{};
   std::int64_t most_rows = 1;  ///< That the plan holds.
+
+  [[nodiscard]] bool is_proved() const { return verdict.objection.empty(); }
+  [[nodiscard]] bool passes_checks(std::int64_t rows) const;
 };
 
 /// Works out the forms of one method's requests, and remembers the latest. Thread-safe.
@@ -22,7 +25,8 @@ class RequestForms {
  public:
   RequestForms(const jit::Module& split, const Plan& plan, const std::string& method);
 
-  std::shared_ptr<const RequestForm> of(const Inputs& arguments);
+  /// Without `may_wait`, returns null for a new form while another thread works one out.
+  std::shared_ptr<const RequestForm> of(const Inputs& arguments, bool may_wait = true);
 
   /// Why the plan's first example has no proof. Empty if it has one, or if the plan does not record all its values.
   [[nodiscard]] std::string objection_to_the_example();
@@ -41,6 +45,7 @@ class RequestForms {
   rows::Prover prover_;
   std::vector<std::string> outlines_;
   std::vector<Shapes> examples_;
+  std::mutex proving_;  ///< One proof runs at a time, as its nodes look their operators up on first use.
   std::mutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<const RequestForm>> known_;
 };

@@ -222,9 +222,11 @@ class Runner:
             yield larger._replace(total=larger.total if grows else larger.new)
             larger = Extent(*((each + least) // 2 for each, least in zip(larger, own, strict=True)))
 
-    def split_in_place(self, programs: Mapping[str, Serialized], examples: Mapping[str, Any]) -> tuple[Any, str]:
+    def split_in_place(
+        self, programs: Mapping[str, Serialized], examples: Mapping[str, Any], **keys: Any
+    ) -> tuple[Any, str]:
         """A split over the weights where they are, or else None and why it does not fit."""
         self._shards.refresh()
-        arguments = planner_arguments(import_programs(programs, ANY_MODE), examples, self._config)
+        arguments = planner_arguments(import_programs(programs, ANY_MODE), examples, {**self._config, **keys})
         module, why_not = call_long("_try_split_in_place", *arguments, self.plan.to_json(), self._shards.as_argument())
         return module, why_not

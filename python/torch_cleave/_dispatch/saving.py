@@ -28,8 +28,11 @@ def saved_decoder(runner: Runner) -> Any:
         decoder = _Decoder(runner)
         programs = {"prefill": decoder.export_step(2, min(length, 9)), "decode": decoder.export_step(1, min(length, 9))}
         examples = {"prefill": decoder.example(piece, length), "decode": decoder.example(1, length)}
+        rare = 0.1 / piece  # Sequences overlap in their steps, so those are what the devices should share evenly.
         module, why_not = runner.split_in_place(
-            {**programs, "start": decoder.export_start()}, {**examples, "start": ()}
+            {**programs, "start": decoder.export_start()},
+            {**examples, "start": ()},
+            frequency={"prefill": rare, "start": rare},
         )
     if module is None:
         raise Error(

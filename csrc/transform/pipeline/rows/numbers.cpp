@@ -82,6 +82,23 @@ bool counts_rows(const Twin& value) {
   return integer_in(value[0]) != integer_in(value[1]);
 }
 
+RowTest as_comparison(const Call& call) {
+  const std::string_view name = call.node->kind().toUnqualString();
+  const bool compares = call.inputs.size() == 2 && is_among(name, {"eq", "ne", "lt", "le", "gt", "ge"});
+  const std::optional<Line> left = compares ? line_through(call.inputs[0]) : std::nullopt;
+  const std::optional<Line> right = compares ? line_through(call.inputs[1]) : std::nullopt;
+  if (!left || !right) {
+    return nullptr;
+  }
+  return [name, apart = Line{left->slope - right->slope, left->offset - right->offset}](std::int64_t rows) {
+    const std::int64_t difference = (apart.slope * rows) + apart.offset;
+    if (difference == 0) {
+      return is_among(name, {"eq", "le", "ge"});
+    }
+    return name == "ne" || name.starts_with(difference < 0 ? 'l' : 'g');
+  };
+}
+
 bool is_linear_in_rows(const Call& call) {
   const std::string_view name = call.node->kind().toUnqualString();
   const std::span<const Twin> inputs = call.inputs;

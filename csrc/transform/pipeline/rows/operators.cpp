@@ -124,7 +124,8 @@ class OperatorCheck {
            argument("step") == 1 && (argument("start").isNone() || argument("start") == 0) &&
            !counts_rows(call_.inputs[1]) && !counts_rows(call_.inputs[2]) &&
            c10::maybe_wrap_dim(argument("dim").toInt(), result.dim()) == batched_[0].second.dim &&
-           counts_rows(call_.inputs[3]);
+           argument("end") == result.size(batched_[0].second.dim) &&
+           call_.inputs[3][1] == call_.inputs[0][1].toTensor().size(batched_[0].second.dim);
   }
 
   /// A lookup in a shared table, or in the rows themselves: by shared indices, or by `x[arange(rows), ...]`.
@@ -144,7 +145,7 @@ class OperatorCheck {
       return batched_.size() == 1 && row_numbers == 0;
     }
     const BatchDim* own = dims_.find(indices[source->dim]);
-    return own != nullptr && own->is_row_number && row_numbers == 1;
+    return own != nullptr && own->is_row_number && row_numbers == 1 && source->inner == 1;
   }
 
   [[nodiscard]] bool works_along_other_dims() const {
@@ -171,7 +172,8 @@ class OperatorCheck {
     const auto all_have_it_at = [&](std::int64_t dim) {
       return std::ranges::all_of(batched_, [&](const auto& each) { return each.second.dim == dim; });
     };
-    if (name_ == "copy" || name_ == "fill" || name_ == "zero" || name_ == "set_data") {
+    if (name_ == "abs" || name_ == "data" || name_ == "copy" || name_ == "fill" || name_ == "zero" ||
+        name_ == "set_data") {
       return std::ranges::all_of(batched_, [&](const auto& each) {
         return each.first.dim() - each.second.dim == batched_[0].first.dim() - batched_[0].second.dim;
       });

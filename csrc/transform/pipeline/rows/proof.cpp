@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <algorithm>
+#include <set>
 
 #include "frontend/sizing/node_runner.h"
 #include "frontend/sizing/probe.h"
@@ -12,7 +13,6 @@
 #include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "kernels/group.h"
-#include "support/interrupt.h"
 #include "support/text.h"
 #include "transform/pipeline/rows/trial.h"
 
@@ -45,29 +45,73 @@ bool makes_tensors(const jit::Node* node) {
   const std::string_view name = node->kind().toUnqualString();
   const bool is_on_a_list = !node->inputs().empty() && node->input(0)->type()->kind() == c10::TypeKind::ListType &&
                             (name == "add" || name == "slice");
-  return node->kind() == aten::set_data || node->kind() == c10::Symbol::prim("data") ||
+  return node->kind() == aten::set_data || (node->kind() == prim::abs && is_tensor(node->output()->type())) ||
+         node->kind() == c10::Symbol::prim("data") ||
          (!node->kind().is_prim() && std::ranges::any_of(node->outputs(), has_tensors) && !is_on_a_list &&
           std::ranges::count(kOnContainers, name) == 0);
+}
+
+/// Whether a node that makes no tensors gives on meta tensors what it would on real ones, of any number of rows. One
+/// that asks for a device's type, for strides or for a mode does not.
+bool answers_truly(const Call& call) {
+  static const std::set<std::string_view> kTrue{"size",
+                                                "sym_size",
+                                                "shape",
+                                                "dim",
+                                                "ndim",
+                                                "numel",
+                                                "sym_numel",
+                                                "len",
+                                                "dtype",
+                                                "device",
+                                                "layout",
+                                                "is_floating_point",
+                                                "is_complex",
+                                                "is_nested",
+                                                "is_sparse",
+                                                "is_quantized",
+                                                "is_mkldnn",
+                                                "is_scripting",
+                                                "__is__",
+                                                "__isnot__",
+                                                "unchecked_cast",
+                                                "unchecked_unwrap_optional",
+                                                "isinstance",
+                                                "SetAttr",
+                                                "ListConstruct",
+                                                "TupleConstruct",
+                                                "DictConstruct",
+                                                "append",
+                                                "insert",
+                                                "_set_item",
+                                                "warn"};
+  const std::string_view name = call.node->kind().toUnqualString();
+  const auto is_a_stand_in = [](const Twin& each) {
+    return each[0].isDevice() || (each[0].isTensor() && each[0].toTensor().defined() && each[0].toTensor().is_meta());
+  };
+  return kTrue.contains(name) ||
+         !(name.starts_with("is_") || name.starts_with("get_") || std::ranges::any_of(call.inputs, is_a_stand_in));
 }
 
 /// Runs a graph for both trials at once.
 class Walk {
  public:
-  /// A value that is not known, and the node that made it so. That is harmless if only a check of sizes reads it.
+  /// A value that is not known, and the node that made it so. That is harmless if nothing needs it.
   struct Entry {
     Twin twin{};
     const jit::Node* unknown_since = nullptr;
+    RowTest by_rows{};  ///< For an unknown bool, if the number of rows decides it.
   };
   using Entries = std::vector<Entry>;
 
   BatchDims dims;
+  std::vector<RowTest> checks;
 
   Entries run(jit::Block* block, const Entries& inputs) {
     for (std::size_t at = 0; at < inputs.size(); ++at) {
       entries_[block->inputs()[at]] = inputs[at];
     }
     for (jit::Node* node : block->nodes()) {
-      check_interrupt();
       const Entries outputs = run(node, entries_of(node->inputs()));
       for (std::size_t at = 0; at < outputs.size(); ++at) {
         entries_[node->output(at)] = outputs[at];
@@ -78,8 +122,8 @@ class Walk {
 
   static const c10::IValue& fixed(const Entry& entry, std::string_view use) {
     if (entry.unknown_since != nullptr) {
-      throw Objection(
-          fmt::format("{} computes with the size of the batch, {}", name_in_message(entry.unknown_since), use));
+      throw Objection(fmt::format("{} may depend on the size of the batch or on the device, and is needed {}",
+                                  name_in_message(entry.unknown_since), use));
     }
     if (counts_rows(entry.twin)) {
       throw Objection(fmt::format("the size of the batch is used, {}", use));
@@ -94,10 +138,7 @@ class Walk {
 
   Entries run(jit::Node* node, const Entries& inputs) {
     if (node->kind() == prim::If) {
-      // A request that a check of sizes refuses makes its batch fail, and then fails alone.
-      const bool is_check = raises(node->blocks()[0]) || raises(node->blocks()[1]);
-      const bool takes_first = is_check ? raises(node->blocks()[1]) : fixed(inputs[0], "for a branch").toBool();
-      return run(node->blocks()[takes_first ? 0 : 1], {});
+      return run(node->blocks()[takes_first_branch(node, inputs[0]) ? 0 : 1], {});
     }
     if (node->kind() == prim::Loop) {
       return run_loop(node, inputs);
@@ -117,9 +158,25 @@ class Walk {
       if (makes_tensors(node) || is_mutable(node)) {
         fixed(*unknown, "for " + name_in_message(node));
       }
-      return Entries(node->outputs().size(), {{}, unknown->unknown_since});
+      RowTest by_rows = node->kind() == aten::Bool ? unknown->by_rows : nullptr;
+      if (node->kind() == aten::__not__ && unknown->by_rows) {
+        by_rows = std::not_fn(unknown->by_rows);
+      }
+      return Entries(node->outputs().size(), {{}, unknown->unknown_since, by_rows});
     }
     return is_fused(node->kind().toQualString()) ? run_fused(node, inputs) : run_operator(node, inputs);
+  }
+
+  /// A branch that raises is never followed. If every request of this form takes it, so does their batch.
+  bool takes_first_branch(const jit::Node* node, const Entry& condition) {
+    const bool is_check = raises(node->blocks()[0]) || raises(node->blocks()[1]);
+    const bool passes_if = raises(node->blocks()[1]);
+    if (is_check && condition.by_rows) {
+      checks.emplace_back([test = condition.by_rows, passes_if](std::int64_t rows) { return test(rows) == passes_if; });
+      return passes_if;
+    }
+    const bool value = fixed(condition, "for a branch").toBool();
+    return is_check ? passes_if : value;
   }
 
   static bool is_mutable(const jit::Node* node) {
@@ -201,11 +258,11 @@ class Walk {
       if (!carry_rows(call, dims)) {
         throw Objection(name_in_message(node) + " may mix the rows, or has no rule that says otherwise");
       }
-    } else if (std::ranges::any_of(inputs, counts_rows) && !is_linear_in_rows(call)) {
+    } else if (!answers_truly(call) || (std::ranges::any_of(inputs, counts_rows) && !is_linear_in_rows(call))) {
       if (is_mutable(node)) {
         throw Objection(name_in_message(node) + " computes with the size of the batch");
       }
-      return Entries(outputs.size(), {{}, node});
+      return Entries(outputs.size(), {{}, node, as_comparison(call)});
     }
     return c10::fmap(outputs, [](const Twin& each) { return Entry{each}; });
   }
@@ -224,7 +281,7 @@ Prover::Prover(const jit::Module& module, const std::string& method)
           inline_calls(*jit::toGraphFunction(find_method(module, method).function()).graph(), module._ivalue()).graph) {
 }
 
-std::optional<std::string> Prover::objection(const std::array<Inputs, 2>& trials) const {
+Verdict Prover::prove(const std::array<Inputs, 2>& trials) const {
   const at::NoGradGuard no_gradients;
   Walk walk;
   Walk::Entries arguments{{{module_._ivalue(), module_._ivalue()}}};
@@ -248,9 +305,11 @@ std::optional<std::string> Prover::objection(const std::array<Inputs, 2>& trials
       }
     });
   } catch (const Objection& objection) {
-    return objection.what();
+    return {objection.what()};
+  } catch (const std::exception& error) {
+    return {"it cannot be followed on shapes: " + root_cause(error.what())};
   }
-  return std::nullopt;
+  return {"", std::move(walk.checks)};
 }
 
 }  // namespace cleave::rows

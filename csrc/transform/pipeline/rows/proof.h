@@ -2,7 +2,7 @@
 
 #include <cleave/inputs.h>
 
-#include <optional>
+#include <functional>
 #include <string>
 
 #include "ir/program.h"
@@ -11,6 +11,15 @@ namespace cleave::rows {
 
 /// The two sizes of the batch that a proof tries. Any two would do that are above 1, which broadcasts.
 inline constexpr std::array<std::int64_t, 2> kTrialRows{5, 7};
+
+/// Whether something holds for a number of rows.
+using RowTest = std::function<bool(std::int64_t rows)>;
+
+struct Verdict {
+  std::string objection{};  ///< Why there is no proof. Empty if there is one.
+  /// The method's checks of the number of rows. A request that fails one must run as it is, to get its error.
+  std::vector<RowTest> checks{};
+};
 
 /// Proves that a method treats the rows of a batch apart: that each row of its results is what the same row of its
 /// arguments would give alone.
@@ -26,9 +35,9 @@ class Prover {
  public:
   Prover(const jit::Module& module, const std::string& method);
 
-  /// `trials` are the arguments as meta tensors, with `kTrialRows` rows in those that are the batch. Returns why there
-  /// is no proof, or nothing if there is. The method must have no side effects.
-  [[nodiscard]] std::optional<std::string> objection(const std::array<Inputs, 2>& trials) const;
+  /// `trials` are the arguments as meta tensors, with `kTrialRows` rows in those that are the batch. The method must
+  /// have no side effects.
+  [[nodiscard]] Verdict prove(const std::array<Inputs, 2>& trials) const;
 
  private:
   jit::Module module_;

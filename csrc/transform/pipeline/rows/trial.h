@@ -51,6 +51,9 @@ bool counts_rows(const Twin& value);
 /// Only then do two trials stand for all.
 bool is_linear_in_rows(const Call& call);
 
+/// What a comparison of two such numbers gives for each number of rows. Null for any other node.
+RowTest as_comparison(const Call& call);
+
 /// Notes where an operator's results have the batch. Returns false unless it keeps the rows apart.
 bool carry_rows(const Call& call, BatchDims& dims);
 
