@@ -70,8 +70,8 @@ def time_sequences(path: Path) -> None:
     prompts = [story[first : first + 8] for first in range(SEQUENCES)]
     lengths = {"max_new_tokens": TOKENS, "eos_token_id": None}
     expected = [model.generate(torch.tensor([each]), **lengths, **GREEDY)[0, len(each) :].tolist() for each in prompts]
-    keys = {"devices": CORES, "objective": "throughput", "in_flight": SEQUENCES}
-    torch_cleave.save(torch_cleave.dispatch(model, max_length=128, **keys), path)
+    model = torch_cleave.dispatch(model, max_length=128, devices=CORES, objective="throughput", in_flight=SEQUENCES)
+    torch_cleave.save(model, path)
     command = ["serve", str(path), "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(SEQUENCES) as pool:
         try:

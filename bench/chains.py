@@ -34,6 +34,11 @@ def lstm_cell(i: Tensor, f: Tensor, g: Tensor, o: Tensor, c: Tensor) -> tuple[Te
     return torch.sigmoid(o) * torch.tanh(c), c
 
 
+def smooth_l1(x: Tensor, y: Tensor) -> Tensor:
+    distance = (x - y).abs()
+    return torch.where(distance < 1, 0.5 * distance * distance, distance - 0.5)
+
+
 def residual_norm(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.layer_norm(x + y, (768,), weight, bias)
 
@@ -52,6 +57,8 @@ CHAINS = {
         lambda x, scale, shift, skip: torch.relu(x * scale + shift + skip), IMAGES, (64, 1, 1), (64, 1, 1), IMAGES
     ),
     "hard swish": Chain(lambda x: x * torch.clamp(x + 3, 0, 6) / 6, IMAGES),
+    "smooth L1 loss": Chain(smooth_l1, TOKENS, TOKENS),
+    "safe distance": Chain(lambda x, y: torch.where(x > 0, torch.sqrt(x * x + y * y), y), TOKENS, TOKENS),
     "LSTM cell": Chain(lstm_cell, *[TOKENS] * 5),
     "residual, layer norm": Chain(residual_norm, TOKENS, TOKENS, (768,), (768,)),
     "layer norm's gate": Chain(

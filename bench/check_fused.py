@@ -65,7 +65,8 @@ def check_form(name: str, subject: Subject, form: str) -> float:
         sizes = torch.export.ShapesCollection()
         for at, tensor in enumerate(calls[0]):
             sizes[tensor] = {int(name == "dlrm" and at == 1): torch.export.Dim.AUTO}
-        original, source = subject.model, torch.export.export(subject.model, calls[0], dynamic_shapes=sizes)
+        shapes = sizes.dynamic_shapes(subject.model, calls[0])
+        original, source = subject.model, torch.export.export(subject.model, calls[0], dynamic_shapes=shapes)
     else:
         is_text = isinstance(subject.model, Traceable)  # Tracing fixes the batch of such a model, but not its length.
         other = tuple(each[:, :19] for each in subject.example) if is_text else at_batch(name, subject.example, 2)

@@ -20,8 +20,8 @@ from chains import CHAINS, Chain
 from timing import median_ratio, models_in, turns_of
 from torch.utils._pytree import tree_leaves
 
-# Bytes in the largest input: one that stays in the second-level cache, and one that no cache holds.
-SIZES = {"cache": 192 << 10, "memory": 64 << 20}
+# Bytes in the largest input: one that stays in the second-level cache, one for the third, and one that no cache holds.
+SIZES = {"192 KiB": 192 << 10, "12 MiB": 12 << 20, "64 MiB": 64 << 20}
 
 
 def time_chain(chain: Chain, size: int) -> tuple[float, float, float]:

@@ -105,8 +105,9 @@ def run_model(name: str, arguments: argparse.Namespace, peak: float) -> list[lis
             torch.compiler.reset()
             compiled = torch.compile(model, dynamic=False)
             runtimes = [make(path, inputs, threads) for make in (onnx_runtime_call, openvino_call)]
-            calls = [partial(fused, *inputs), partial(plain, *inputs), *runtimes, partial(compiled, *inputs)]
-            seconds, ratios = measure(calls)
+            seconds, ratios = measure(
+                [partial(fused, *inputs), partial(plain, *inputs), *runtimes, partial(compiled, *inputs)]
+            )
             rows.append([*ratios, min(ratios)])
             cells = [name, batch, threads, f"{seconds * 1e3:.3g}", f"{operations / seconds / threads / peak:.0%}"]
             print("|", " | ".join(map(str, [*cells, *(f"{ratio:.2f}" for ratio in rows[-1])])), "|", flush=True)

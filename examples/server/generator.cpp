@@ -126,7 +126,8 @@ void Generator::generate(const Request& request, const std::function<bool()>& is
       }
       logits = extend(piece, cache);
     }
-    tokens = {logits.argmax().item<std::int64_t>()};
+    // `argmax` would start ATen's threads, which then spin on the cores that the stages need.
+    tokens = {std::get<1>(logits.max(/*dim=*/-1)).item<std::int64_t>()};
     take(tokens.front());
     if (std::ranges::count(request.stop_ids, tokens.front()) > 0) {
       return;

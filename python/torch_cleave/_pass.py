@@ -26,5 +26,5 @@ def enabled(*, devices: Devices = (), strict: bool = False, verbose: bool = Fals
 
 
 def invalidate() -> None:
-    """Refreshes the pass's device copies of weights. Call it after a write through DLPack or a raw pointer."""
+    """Refreshes weights' device and packed copies. Call it after a write through DLPack or a raw pointer."""
     call("_invalidate")

@@ -93,6 +93,32 @@ def test_a_network_of_convolutions_keeps_its_results_and_their_strides(form):
         fused(torch.randn(2, 4, 12, 12))
 
 
+class Strided(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.weight = nn.Conv2d(3, 16, 3, stride=2), nn.Parameter(torch.randn(16, 16, 3, 3))
+        self.pool, self.stride = nn.MaxPool2d(2), 2
+
+    def forward(self, x):
+        return F.conv2d(self.pool(self.first(x)), self.weight, None, self.stride, 1)
+
+
+@pytest.mark.parametrize("norm", [nn.Identity(), nn.BatchNorm2d(16)])
+def test_a_scripted_pooling_and_a_stride_that_is_an_attribute_are_layers_too(norm):
+    module, x = torchscript.script(nn.Sequential(Strided(), norm).eval()), torch.randn(2, 3, 33, 33)
+    fused = torch_cleave.fuse(module, x)
+    assert [each.nodes[0].split("::")[1] for each in torch_cleave.groups_of(fused)] == [
+        "conv2d",
+        "max_pool2d",
+        "conv2d",
+    ]
+    for stride in (2, 1, 3):
+        for each in (module, fused):
+            getattr(each, "0").stride = stride
+        with torch.no_grad():
+            assert_close(fused(x), module(x), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
 def test_attention_that_is_written_out_runs_as_one_kernel(form):
     model, x = Tokens().eval(), torch.randn(2, 9, 32)

@@ -17,6 +17,21 @@ void drop_rank_checks(jit::Graph& graph) {
   }
 }
 
+/// A scripted pooling asks whether its list of strides is None. Unanswered, that hides the strides from the pooling,
+/// and from each convolution that shares the list. Returns whether there was such a question.
+bool answer_checks_for_none(jit::Graph& graph) {
+  bool found = false;
+  for (jit::Node* node : all_nodes(graph)) {
+    if (node->kind() == aten::__is__ && node->input(0)->node()->kind() == prim::ListConstruct &&
+        node->input(1)->mustBeNone()) {
+      const jit::WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(graph.insertConstant(false));
+      found = true;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& self) {
@@ -32,6 +47,8 @@ std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& 
   }
   if (!flags.empty()) {
     drop_rank_checks(graph);
+  }
+  if (answer_checks_for_none(graph) || !flags.empty()) {
     program = simplify_inlined(program.graph, self, program.method);
   }
   return flags;

@@ -15,15 +15,17 @@ namespace {
 using layers::LayerKind;
 constexpr std::size_t kLongestLayer = 16;
 
-bool has_only_literals(const Recipe::Operation& operation) {
-  const Recipe alone{{operation}, {0}};
-  return alone.count(Recipe::Operand::Kind::kInt) + alone.count(Recipe::Operand::Kind::kFloat) == 0;
+std::size_t unknown_ints(const Recipe::Operation& operation) {
+  return Recipe{{operation}, {0}}.count(Recipe::Operand::Kind::kInt);
 }
 
+/// A stride or a padding that is an attribute, and so known only in a call, is taken to be 1. That needs the most
+/// memory.
 std::optional<layers::Convolution> convolution_in(const Recipe::Operation& operation, const Signature& signature) {
-  const Arguments none{Tensors(1)};
-  return has_only_literals(operation) && signature.first.size() >= 2
-             ? layers::convolution_of({operation, none}, signature.first[0].sizes, signature.first[1].sizes)
+  Arguments ones{Tensors(1)};
+  ones.ints.assign(unknown_ints(operation), 1);
+  return signature.first.size() >= 2
+             ? layers::convolution_of({operation, ones}, signature.first[0].sizes, signature.first[1].sizes)
              : std::nullopt;
 }
 
@@ -232,8 +234,12 @@ LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& sig
   if (const std::optional<layers::Convolution> convolution =
           kind == LayerKind::kConvolution ? convolution_in(first, signature) : std::nullopt) {
     TensorInfo padded = inputs[0];
-    padded.sizes[2] += 2 * convolution->window.padding[0];
-    padded.sizes[3] += 2 * convolution->window.padding[1];
+    for (const std::size_t axis : {0, 1}) {
+      const std::int64_t window = convolution->window.size.at(axis);
+      std::int64_t& size = padded.sizes[2 + axis];
+      size = unknown_ints(first) == 0 ? size + (2 * convolution->window.padding.at(axis))
+                                      : std::max(size + window, outputs.at(0).sizes[2 + axis]) + window;
+    }
     return {Bytes{sizeof(float)} * layers::packed_size(*convolution, inputs[1].sizes), as_floats(padded)};
   }
   const bool is_addmm = first.name() == "addmm";

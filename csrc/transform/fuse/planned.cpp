@@ -80,7 +80,9 @@ PlanRequest fuse_request(Analysis& analysis, const PlanRequest& request, const E
     for (const jit::Node* node : method.effects.order) {
       const TaskId id = analysis.task_of.at(node);
       const bool is_placed = scope.devices.size() > 0;
-      const bool is_on_host = !is_placed || request.devices[scope.devices[id]].device == "cpu";
+      // A branch or a loop that spans devices has none of its own.
+      const bool is_on_host =
+          !is_placed || (scope.devices[id] != kNone<DeviceId> && request.devices[scope.devices[id]].device == "cpu");
       const std::size_t host = is_placed && is_on_host ? index(scope.devices[id]) + 1 : 0;
       permits[id] = {can_leave_the_host(method.effects, node) && (is_on_host || !scope.only_on_host),
                      scope.packs && is_on_host,
