@@ -122,7 +122,10 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
     derived.value = std::make_shared<Tensors>(make());
     derived.stamps = stamps_of(weights);  // Some operators ask for a pointer to write through, and only read.
   }
-  return derived.stamps.empty() ? derived.value : values->all.emplace_back(std::move(derived)).value;
+  if (!derived.stamps.empty()) {
+    values->all.push_back(derived);
+  }
+  return derived.value;
 }
 
 }  // namespace cleave

@@ -93,6 +93,7 @@ std::shared_ptr<torch::jit::Graph> graph_of(const Recipe& recipe, const std::vec
   for (std::size_t at = 0; at < recipe.operations.size(); ++at) {
     const Recipe::Operation& operation = recipe.operations[at];
     std::vector<torch::jit::Value*> inputs;
+    inputs.reserve(operation.operands.size());
     for (const Recipe::Operand& operand : operation.operands) {
       inputs.push_back(operand.kind == Kind::kList
                            ? graph

@@ -211,7 +211,7 @@ std::string kind_of_request(const RequestForm& form, const Inputs& arguments) {
       const at::Tensor dense = tensor.resolve_conj().resolve_neg().contiguous();
       kind.append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
     } else {  // A large tensor, or one on a device, is equal only to itself.
-      append_bytes(tensor.unsafeGetTensorImpl(), kind);
+      append_bytes(reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl()), kind);
     }
     return tensor;
   });

@@ -52,7 +52,7 @@ class LayerFinder {
       const bool passes_images =
           operation && follows_convolution && is_elementwise(id) && signature_of(id).second[0].sizes.size() == 4;
       if (passes_images) {
-        members_[id].value().is_worth_a_group = true;
+        make_worth_a_group(id);
       }
       if (passes_images || (starts_one && (needs_images || kind == LayerKind::kConvolution))) {
         images_.insert(id);
@@ -194,6 +194,12 @@ class LayerFinder {
     }
   }
 
+  void make_worth_a_group(TaskId id) {
+    if (std::optional<Member>& member = members_[id]) {
+      member->is_worth_a_group = true;
+    }
+  }
+
   void mark() {
     for (const auto& [start, nodes] : layers_) {
       for (const jit::Node* node : nodes) {
@@ -202,7 +208,7 @@ class LayerFinder {
       // A packed copy hangs on its weight, so a view of a weight must be the same tensor on every call.
       for (const jit::Value* weight : packed_inputs(nodes.front(), call_of(nodes).recipe.operations.front())) {
         if (const auto maker = analysis_.task_of.find(weight->node()); maker != analysis_.task_of.end()) {
-          members_[maker->second].value().is_worth_a_group = true;
+          make_worth_a_group(maker->second);
         }
       }
     }

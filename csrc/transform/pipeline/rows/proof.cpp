@@ -205,7 +205,7 @@ class Walk {
         flat.push_back({{list.twin[0].toListRef()[at], list.twin[1].toListRef()[at]}});
       }
     }
-    const Entries results =
+    Entries results =
         run(groups_.emplace_back(FusedKernel::of(inputs[0].twin[0].toStringRef()).graph())->block(), flat);
     if (is_tensor(node->output()->type())) {
       return results;
