@@ -353,7 +353,7 @@ TEST(Layers, OnlyAGroupThatPassesImagesOnReturnsThemTurned) {
 }
 
 TEST(Arena, BlocksNeverOverlapAndFreedOnesJoinAgain) {
-  std::mt19937 random(0);
+  std::mt19937 random(seeds(1).front());
   constexpr std::size_t kLarge = std::size_t{200} << 20;
   std::vector<std::pair<c10::DataPtr, std::size_t>> blocks(40);
   for (int round = 0; round < 2000; ++round) {
