@@ -226,6 +226,7 @@ TEST(Batcher, UnderManyThreadsEachRequestGetsOneAnswerThatIsItsOwn) {
     }
   };
   std::vector<std::jthread> clients;
+  clients.reserve(6);
   for (unsigned seed = 0; seed < 6; ++seed) {
     clients.emplace_back(run_client, seed);
   }
