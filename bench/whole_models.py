@@ -96,7 +96,11 @@ def run_model(name: str, arguments: argparse.Namespace, peak: float) -> list[lis
     rows = []
     for batch in arguments.batches:
         inputs = at_batch(name, subject, batch)
-        path = onnx_file(arguments.folder / f"{name}.{batch}.onnx", model, inputs)
+        try:
+            path = onnx_file(arguments.folder / f"{name}.{batch}.onnx", model, inputs)
+        except torch.onnx.OnnxExporterError:
+            print(f"{name} at batch {batch} is left out, as torch cannot export it to ONNX", flush=True)
+            continue
         operations = count_operations(model, inputs)
         plain = torchscript.trace(model, inputs, check_trace=False)
         fused = torch_cleave.fuse(plain, inputs)
