@@ -1,10 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "kernels/expression.h"
 
 namespace cleave {
+
+namespace native {
+class Loop;
+}
 
 /// The instructions of the fused kernels' interpreter. It keeps one block of elements in vector registers, the
 /// accumulator, and runs all instructions on it before the next block, so a chain of operators stays out of memory.
@@ -26,6 +31,12 @@ struct Instruction {
   Opcode opcode;
   std::uint8_t first = 0;  ///< The slots of the operands beside the accumulator.
   std::uint8_t second = 0;
+};
+
+/// The address of a slot's elements, and the bytes between them. With a step of 0, every block reads the same memory.
+struct SlotAddress {
+  char* data;
+  std::int64_t step;
 };
 
 inline constexpr std::size_t kMostStreams = 24;
@@ -53,6 +64,7 @@ struct Code {
   std::size_t outputs = 0;
   std::vector<Constant> constants;
   std::size_t slots = 0;
+  std::shared_ptr<const native::Loop> loop{};  ///< The same as machine code, if it has only cheap operators.
 };
 
 /// A value's priority in type promotion, lowest first. A number that tracing wrapped in a tensor counts as a number.

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "kernels/code.h"
+#include "kernels/native/loop.h"
 #include "kernels/typing.h"
 
 namespace cleave {
@@ -87,8 +88,11 @@ class Compiler {
     choose_operands();
     emit();
     code_.instructions = merge_pairs(code_.instructions);
-    return code_.streams.size() > kMostStreams || code_.slots > kMostSlots ? std::nullopt
-                                                                           : std::optional(std::move(code_));
+    if (code_.streams.size() > kMostStreams || code_.slots > kMostSlots) {
+      return std::nullopt;
+    }
+    code_.loop = native::Loop::of(code_);
+    return std::move(code_);
   }
 
  private:

@@ -7,12 +7,6 @@
 
 namespace cleave::CPU_CAPABILITY {
 
-/// The address of a slot's elements, and the bytes between them. With a step of 0, every block reads the same memory.
-struct Slot {
-  char* data;
-  std::int64_t step;
-};
-
 /// One block of elements. Eight vectors leave registers for temporaries, and amortise each instruction's dispatch.
 /// Every method is inlined, and none takes the address of a vector, so that the compiler keeps them in registers.
 template <class T>
@@ -136,7 +130,7 @@ class Accumulator {
 
 /// Runs the instructions over `count` elements, block by block. `count` must be a multiple of the block size.
 template <class T>
-[[gnu::flatten]] C10_NOINLINE void interpret(std::span<const Instruction> instructions, const Slot* slots,
+[[gnu::flatten]] C10_NOINLINE void interpret(std::span<const Instruction> instructions, const SlotAddress* slots,
                                              std::int64_t count) {
   namespace vec = at::vec;
   using V = vec::Vectorized<T>;

@@ -5,21 +5,32 @@
 
 #include "kernels/isa/interpreter.h"
 #include "kernels/machine.h"
+#include "kernels/native/loop.h"
 
 namespace cleave::CPU_CAPABILITY {
 
-/// Cuts a patch into tiles that the interpreter can take as one run of whole blocks. A stream that is dense over a tile
+#ifdef CPU_CAPABILITY_DEFAULT
+inline constexpr bool kHasAvx2 = false;
+#else
+inline constexpr bool kHasAvx2 = true;
+#endif
+
+/// Cuts a patch into tiles that the code can take as one run of whole blocks. A stream that is dense over a tile
 /// is used where it is. Any other goes through a buffer in the first-level cache, and stays there if it repeats.
 template <class T>
 class Tiler {
  public:
   Tiler(const Code& code, const double* constants, const Patch& patch, char* scratch)
-      : code_(code), patch_(patch), count_(code.streams.size()) {
+      : code_(code),
+        loop_(kHasAvx2 ? code.loop.get() : nullptr),
+        block_(loop_ == nullptr ? kBlock : native::Loop::kBlock),
+        patch_(patch),
+        count_(code.streams.size()) {
     for (std::size_t slot = count_; slot < code.slots; ++slot, scratch += kBlock * sizeof(T)) {
       slots_[slot] = {scratch, 0};
     }
     for (std::size_t i = 0; i < code.constants.size(); ++i) {
-      std::fill_n(reinterpret_cast<T*>(slots_[code.constants[i].slot].data), kBlock, static_cast<T>(constants[i]));
+      std::fill_n(reinterpret_cast<T*>(slots_[code.constants[i].slot].data), block_, static_cast<T>(constants[i]));
     }
     for (std::size_t i = 0; i < count_; ++i) {
       const auto size = static_cast<std::int64_t>(c10::elementSize(code.streams[i].dtype));
@@ -41,15 +52,15 @@ class Tiler {
     const std::int64_t columns = patch_.columns;
     const std::int64_t total = columns * patch_.rows;
     // Tiles that hold whole rows all start in the first column, so that a repeated row is gathered once.
-    const std::int64_t period = std::lcm(columns, kBlock);
+    const std::int64_t period = std::lcm(columns, block_);
     const std::int64_t short_rows_tile = period <= kTile ? kTile / period * period : kTile;
     for (std::int64_t done = 0; done < total;) {
       const std::int64_t row = done / columns;
       const std::int64_t column = done - (row * columns);
-      const std::int64_t in_row = (columns - column) / kBlock * kBlock;
-      const std::int64_t left = total - done < kBlock ? total - done : (total - done) / kBlock * kBlock;
+      const std::int64_t in_row = in_whole_blocks(columns - column);
+      const std::int64_t left = total - done < block_ ? total - done : in_whole_blocks(total - done);
       const std::int64_t size =
-          columns < kShortRow ? short_rows_tile : std::max(gathers_ ? std::min(in_row, kTile) : in_row, kBlock);
+          columns < kShortRow ? short_rows_tile : std::max(gathers_ ? std::min(in_row, kTile) : in_row, block_);
       run_tile({row, column, std::min(size, left)});
       done += std::min(size, left);
     }
@@ -75,9 +86,11 @@ class Tiler {
     std::int64_t buffered_size = 0;
   };
 
+  [[nodiscard]] std::int64_t in_whole_blocks(std::int64_t count) const { return count - (count % block_); }
+
   void run_tile(const Tile& tile) {
     const bool in_one_row = tile.column + tile.size <= patch_.columns;
-    const bool is_whole = tile.size >= kBlock;
+    const bool is_whole = tile.size >= block_;
     for (std::size_t i = 0; i < count_; ++i) {
       Stream& stream = streams_[i];
       char* const start = start_of(i, tile);
@@ -90,13 +103,17 @@ class Tiler {
       if (is_uniform) {
         stream.buffered = nullptr;
         by_size(stream,
-                [&]<class Bits>(Bits* buffer) { std::fill_n(buffer, kBlock, *reinterpret_cast<Bits*>(start)); });
+                [&]<class Bits>(Bits* buffer) { std::fill_n(buffer, block_, *reinterpret_cast<Bits*>(start)); });
       } else if (i >= code_.outputs && (stream.buffered != start || stream.buffered_column != tile.column ||
                                         stream.buffered_size != tile.size)) {
         by_size(stream, [&](auto* buffer) { gather(stream, start, tile, buffer); });
       }
     }
-    interpret<T>(code_.instructions, slots_.data(), std::max(tile.size, kBlock));
+    if (loop_ != nullptr) {
+      loop_->run(slots_.data(), std::max(tile.size, block_));
+    } else {
+      interpret<T>(code_.instructions, slots_.data(), std::max(tile.size, block_));
+    }
     for (std::size_t i = 0; i < code_.outputs; ++i) {
       if (slots_[i].data == streams_[i].buffer) {
         by_size(streams_[i], [&](auto* buffer) { scatter(streams_[i], start_of(i, tile), tile, buffer); });
@@ -150,7 +167,7 @@ class Tiler {
                      }
                    });
     // Pad a partial block with a real element: stale bytes could be subnormal numbers, which are slow.
-    std::fill(buffer + tile.size, buffer + std::max(tile.size, kBlock), buffer[0]);
+    std::fill(buffer + tile.size, buffer + std::max(tile.size, block_), buffer[0]);
     stream.buffered = start;
     stream.buffered_column = tile.column;
     stream.buffered_size = tile.size;
@@ -170,11 +187,13 @@ class Tiler {
   }
 
   const Code& code_;
+  const native::Loop* loop_;  ///< Null if the code is interpreted.
+  std::int64_t block_;
   const Patch& patch_;
   std::size_t count_;
   bool gathers_ = false;  ///< Some stream needs its buffer even within one row, which limits tiles to kTile.
   std::array<Stream, kMostStreams> streams_;
-  std::array<Slot, kMostSlots> slots_;
+  std::array<SlotAddress, kMostSlots> slots_;
 };
 
 }  // namespace cleave::CPU_CAPABILITY
