@@ -1,5 +1,7 @@
 // Applies a plan to a module, which gives the split module.
 
+#include <algorithm>
+
 #include "api/planning.h"
 #include "shard/planned.h"
 #include "support/guard.h"
@@ -47,15 +49,23 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
         .toModule();
   }
   const auto device_of = [&](const jit::Node* node) { return layout.placement.device[analysis.task_of.at(node)]; };
+  const bool packs =
+      std::ranges::any_of(analysis.methods, [](const MethodAnalysis& each) { return has_layers(*each.program.graph); });
   for (const MethodAnalysis& method : analysis.methods) {
     pass_images_on(*method.program.graph, [&](const jit::Node* maker, const jit::Node* reader) {
       return device_of(maker) == device_of(reader);
     });
+    if (packs) {
+      pool_results(*method.program.graph);
+    }
   }
   jit::Module result = rewrite(module, std::move(analysis), layout, relocation);
   result.register_attribute(kPlanAttribute, c10::StringType::get(), plan.to_json());
   if (relocation != Relocation::kLabel) {
     run_fetches_ahead(result);
+  }
+  if (packs && relocation == Relocation::kShare) {
+    trust_sharers_of_weights(result);
   }
   return result;
 }

@@ -36,6 +36,7 @@ class MemoryTracker {
     Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
     Bytes sent_early = 0;
     Bytes fetched = 0;  ///< The part of `live` that is copies of offloaded weights.
+    Bytes pooled = 0;   ///< The part of `retained` that is the arena of fused groups.
     bool has_segments = false;
 
     [[nodiscard]] Bytes changing() const { return retained + most_live + queued; }
@@ -101,6 +102,7 @@ class MemoryTracker {
 
   void run_step(const Step& step, DeviceId device);
   void hand_over(DeviceId device);
+  void extend_arena(Totals& totals, Bytes bytes) const;
   void need_workspace(DeviceId device, Bytes bytes);
   void make(ValueId id, const Step& step, DeviceId device);
   void read(ValueId value, const Step& step, DeviceId device);

@@ -178,12 +178,22 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
   for (const ValueId value : step.makes) {
     make(value, step, device);
   }
-  if (step.packed > 0 && devices_[device].device == "cpu") {
+  if (step.packed + step.pooled > 0 && devices_[device].device == "cpu") {
     totals_[device].retained += step.packed;
+    extend_arena(totals_[device], step.pooled * devices_.in_flight());
   }
   const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
   need_workspace(device, step.workspace + (is_unfused ? step.unfused_workspace : 0) +
                              (devices_.is_like_cuda(device) ? step.cuda_workspace : 0));
+}
+
+void MemoryTracker::extend_arena(Totals& totals, Bytes bytes) const {
+  if (bytes == 0) {
+    return;
+  }
+  const Bytes before = totals.pooled;
+  totals.pooled = std::min(totals.pooled + bytes, graph_.pool.most);
+  totals.retained += totals.pooled - before + (before == 0 ? graph_.pool.fixed * devices_.in_flight() : 0);
 }
 
 void MemoryTracker::need_workspace(DeviceId device, Bytes bytes) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "ir/checksum.h"
 #include "support/shared_for.h"
 
 namespace cleave {
@@ -73,10 +74,30 @@ bool WriteWatch::update_versions(const at::Tensor& tensor) {
   return has_changed;
 }
 
+/// Records a spot check of a known tensor. Returns whether it differs from the last one.
+bool WriteWatch::update_spot_check(const at::Tensor& tensor) {
+  Viewer& viewer = *std::ranges::find(viewers_, tensor.unsafeGetTensorImpl(),
+                                      [](const Viewer& each) { return each.tensor._unsafe_get_target(); });
+  const std::optional<std::uint64_t> last = std::exchange(viewer.spot_check, spot_check_of(tensor));
+  return last && last != viewer.spot_check;
+}
+
+void WriteWatch::trust_sharers(const c10::Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  trusted_sharers_ = storage.use_count();
+}
+
+bool WriteWatch::may_have_a_capsule(const c10::Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  trusted_sharers_ = std::min(trusted_sharers_, storage.use_count());
+  return was_shared_when_marked_ && storage.use_count() > trusted_sharers_;
+}
+
 std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
   const std::scoped_lock lock(mutex_);
   const c10::Storage& storage = tensor.storage();
-  if (update_versions(tensor) || !cow::is_cow_data_ptr(storage.data_ptr())) {
+  const bool has_new_version = update_versions(tensor);
+  if (update_spot_check(tensor) || has_new_version || !cow::is_cow_data_ptr(storage.data_ptr())) {
     ++generation_;
   }
   return mark(storage, viewers_.size());
@@ -98,9 +119,13 @@ std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::
     ++generation_;
     return std::nullopt;
   }
-  const bool is_marked =
-      cow::is_cow_data_ptr(storage.data_ptr()) || mark_copy_on_write(*storage.unsafeGetStorageImpl());
-  return is_marked ? std::optional(generation_ + unseen_writes) : std::nullopt;
+  if (!cow::is_cow_data_ptr(storage.data_ptr())) {
+    was_shared_when_marked_ = storage.use_count() > trusted_sharers_;
+    if (!mark_copy_on_write(*storage.unsafeGetStorageImpl())) {
+      return std::nullopt;
+    }
+  }
+  return generation_ + unseen_writes;
 }
 
 }  // namespace cleave

@@ -13,7 +13,8 @@ namespace cleave {
 ///
 /// A tensor's version misses writes through `.data`, by fused optimizers, to a norm's statistics and in inference mode.
 /// So the storage is also marked copy-on-write, with no other owner. That copies nothing, and LibTorch takes the mark
-/// off whenever it hands out a pointer to write through.
+/// off whenever it hands out a pointer to write through. A pointer that is kept, as by DLPack, can still be written
+/// through once the mark is back on. Only the checksums of ir/checksum.h show that.
 class WriteWatch : Immovable {
  public:
   explicit WriteWatch(const c10::Storage& storage) : storage_(storage.getWeakStorageImpl()) {}
@@ -35,7 +36,14 @@ class WriteWatch : Immovable {
   /// detected, as in memory that NumPy shares.
   std::optional<std::uint64_t> generation(const at::Tensor& tensor);
 
-  /// The same by the mark alone, for a caller that compares versions itself. It keeps no reference to a tensor.
+  /// Takes the tensors that share the storage by now to be the model's own.
+  void trust_sharers(const c10::Storage& storage);
+
+  /// Whether any other tensor shared the storage when the mark was put on, and one still does. A DLPack capsule may be
+  /// what holds it.
+  bool may_have_a_capsule(const c10::Storage& storage);
+
+  /// `generation` by the mark alone, for a caller that compares versions itself. It keeps no reference to a tensor.
   std::optional<std::uint64_t> generation_of_mark(const c10::Storage& storage);
 
  private:
@@ -45,15 +53,19 @@ class WriteWatch : Immovable {
   struct Viewer {
     WeakTensor tensor;
     std::int64_t version;
+    std::optional<std::uint64_t> spot_check{};
   };
 
   bool update_versions(const at::Tensor& tensor);
+  bool update_spot_check(const at::Tensor& tensor);
   std::optional<std::uint64_t> mark(const c10::Storage& storage, std::size_t known_tensors);
 
   c10::weak_intrusive_ptr<c10::StorageImpl> storage_;
   std::mutex mutex_;
   std::vector<Viewer> viewers_;
   std::uint64_t generation_ = 0;
+  std::size_t trusted_sharers_ = 1;
+  bool was_shared_when_marked_ = false;
 };
 
 }  // namespace cleave

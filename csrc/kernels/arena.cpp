@@ -14,17 +14,13 @@ namespace {
 
 class Arena {
  public:
-  static constexpr std::size_t kSmallestBlock = std::size_t{64} << 10;
-
   /// Never destroyed, as a tensor may outlive any static object.
   static Arena& instance() {
     static auto* const arena = new Arena();
     return *arena;
   }
 
-  void* take(std::size_t bytes) {
-    // An odd number of quarter pages keeps a layer's input and result off the same cache sets.
-    const std::size_t size = (((bytes + kUnit - 1) / kUnit) | 1U) * kUnit;
+  void* take(std::size_t size) {
     const std::scoped_lock lock(mutex_);
     const auto gap = std::ranges::find_if(gaps_, [&](const auto& each) { return each.second >= size; });
     if (gap == gaps_.end()) {
@@ -64,16 +60,14 @@ class Arena {
  private:
   using Ranges = std::map<char*, std::size_t>;
 
-  static constexpr std::size_t kUnit = 1 << 10;
   static constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  static constexpr std::size_t kSize = std::size_t{256} << 20;
 
   Arena() {
-    std::size_t size = kSize + kHugePage;
+    std::size_t size = kArenaBytes + kHugePage;
     void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start != MAP_FAILED && std::align(kHugePage, kSize, start, size) != nullptr) {
-      madvise(start, kSize, MADV_HUGEPAGE);
-      gaps_.emplace(static_cast<char*>(start), kSize);
+    if (start != MAP_FAILED && std::align(kHugePage, kArenaBytes, start, size) != nullptr) {
+      madvise(start, kArenaBytes, MADV_HUGEPAGE);
+      gaps_.emplace(static_cast<char*>(start), kArenaBytes);
     }
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
@@ -103,8 +97,16 @@ void free_in_arena(void* block) {
 
 }  // namespace
 
+std::size_t room_in_arena(std::size_t bytes) {
+  constexpr std::size_t kSmallestBlock = std::size_t{64} << 10;
+  // An odd number of quarter pages keeps a layer's input and result off the same cache sets.
+  constexpr std::size_t kUnit = 1 << 10;
+  return bytes < kSmallestBlock ? 0 : (((bytes + kUnit - 1) / kUnit) | 1U) * kUnit;
+}
+
 c10::DataPtr allocate_in_arena(std::size_t bytes) {
-  void* const block = bytes < Arena::kSmallestBlock ? nullptr : Arena::instance().take(bytes);
+  const std::size_t size = room_in_arena(bytes);
+  void* const block = size == 0 ? nullptr : Arena::instance().take(size);
   if (block == nullptr) {
     return {};
   }

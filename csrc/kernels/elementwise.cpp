@@ -116,17 +116,17 @@ Compiled::Strides strides_of(const Expression& expression, const Tensors& tensor
 }
 
 /// Stores an output in an input that is dead by then, if one fits. That saves an allocation and its cache misses.
-at::Tensor reuse_or_allocate(const Code& code, std::size_t output, const Tensors& inputs, c10::IntArrayRef sizes,
+at::Tensor reuse_or_allocate(const Code& code, std::size_t output, const Arguments& arguments, c10::IntArrayRef sizes,
                              c10::IntArrayRef strides, c10::Device device) {
   const Code::Stream& wanted = code.streams[output];
   for (const Code::Stream& stream : std::span(code.streams).subspan(code.outputs)) {
-    const at::Tensor& input = inputs[stream.tensor];
+    const at::Tensor& input = arguments.tensors[stream.tensor];
     if (stream.dtype == wanted.dtype && stream.last_use < wanted.last_use && input.sizes() == sizes &&
         input.strides() == strides && can_hold_a_result(input)) {
       return input;
     }
   }
-  return allocate(sizes, strides, wanted.dtype, device);
+  return allocate(sizes, strides, wanted.dtype, device, arguments.uses_arena);
 }
 
 void execute(const Code& code, const Constants& constants, const Tensors& outputs, const Tensors& inputs,
@@ -215,8 +215,8 @@ std::optional<Tensors> run_elementwise(const Compiled& compiled, Arguments& argu
   const c10::Device device = std::ranges::any_of(inputs, &at::Tensor::is_meta) ? c10::kMeta : c10::kCPU;
   Tensors outputs;
   for (std::size_t i = 0; i < code->outputs; ++i) {
-    outputs.push_back(
-        reuse_or_allocate(*code, i, inputs, *shape, strides ? (*strides)[i] : c10::contiguous_strides(*shape), device));
+    outputs.push_back(reuse_or_allocate(*code, i, arguments, *shape,
+                                        strides ? (*strides)[i] : c10::contiguous_strides(*shape), device));
   }
   if (device.is_cpu()) {
     execute(*code, *constants, outputs, inputs, machine);

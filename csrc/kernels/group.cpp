@@ -198,6 +198,7 @@ std::optional<Tensors> FusedKernel::run_fused(Arguments& arguments, const Machin
     if (!std::ranges::all_of(tensors, &at::Tensor::defined)) {
       return std::nullopt;
     }
+    arguments.uses_arena = recipe_.ending != Recipe::Ending::kReturn;
     return norm_ ? norm_->run(arguments, machine) : run_elementwise(*elementwise_, arguments, machine);
   }
   if (is_observed() || std::ranges::any_of(tensors, &at::Tensor::is_meta)) {

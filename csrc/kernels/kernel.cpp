@@ -31,12 +31,13 @@ bool can_hold_a_result(const at::Tensor& tensor) {
          tensor.storage().data_ptr().get() == tensor.storage().data_ptr().get_context();
 }
 
-at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device) {
+at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device,
+                    bool uses_arena) {
   if (device.is_meta()) {
     return at::detail::empty_strided_meta(sizes, strides, dtype);
   }
   std::size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype));
-  if (c10::DataPtr block = allocate_in_arena(bytes)) {
+  if (c10::DataPtr block = uses_arena ? allocate_in_arena(bytes) : c10::DataPtr()) {
     c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, std::move(block), c10::GetCPUAllocator(),
                          /*resizable=*/true);
     at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(

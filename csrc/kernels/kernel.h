@@ -20,6 +20,7 @@ struct Arguments {
   Tensors tensors;
   c10::SmallVector<std::int64_t, 4> ints{};
   c10::SmallVector<double, 4> floats{};
+  bool uses_arena = true;  ///< For a chain's results.
 };
 
 /// Fewer elements than this are not worth a second thread.
@@ -31,7 +32,8 @@ TensorType type_of(const at::Tensor& tensor);
 bool can_hold_a_result(const at::Tensor& tensor);
 
 /// An uninitialised tensor for a result, on the host or the meta device.
-at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device);
+at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device,
+                    bool uses_arena = true);
 
 /// Calls `work` on ranges that cover `count` items, on ATen's threads if there are more than `grain`.
 void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(std::int64_t, std::int64_t)> work);

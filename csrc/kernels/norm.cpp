@@ -228,7 +228,7 @@ std::optional<Tensors> NormKernel::run(Arguments& arguments, const Machine& mach
         return input;
       }
     }
-    return allocate(x.sizes(), c10::contiguous_strides(x.sizes()), dtype, x.device());
+    return allocate(x.sizes(), c10::contiguous_strides(x.sizes()), dtype, x.device(), arguments.uses_arena);
   };
   Tensors outputs{reuse_or_allocate()};
   if (returns_sum_) {

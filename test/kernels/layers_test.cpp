@@ -311,7 +311,39 @@ TEST(Layers, MultiHeadAttentionAndLstmsEqualATens) {
   });
 }
 
+TEST(Layers, BagsOfEmbeddingsEqualATens) {
+  if (best_machine().routines == nullptr) {
+    GTEST_SKIP() << "this processor has no layers";
+  }
+  for (const unsigned seed : seeds(100)) {
+    Dice dice(seed);
+    const auto indices = [&, dtype = dice.among({at::kInt, at::kLong})](const std::vector<std::int64_t>& all) {
+      return at::tensor(all, at::kLong).to(dtype);
+    };
+    std::vector<std::int64_t> rows;
+    std::vector<std::int64_t> starts;
+    for (std::int64_t bags = dice.between(1, 6); bags > 0; --bags) {
+      starts.push_back(std::ssize(rows));
+      std::generate_n(std::back_inserter(rows), dice.between(bags == 3 ? 1 : 0, 4),
+                      [&] { return dice.between(0, 19); });
+    }
+    const bool has_last_end = dice.toss();
+    if (has_last_end) {
+      starts.push_back(std::ssize(rows));
+    }
+    Tensors tensors{dice.tensor({20, 80}).narrow(1, 0, dice.between(1, 80)), indices(rows), indices(starts)};
+    const std::int64_t mode = dice.between(0, 1);
+    if (mode == 0 && dice.toss()) {
+      tensors.push_back(dice.tensor({std::ssize(rows)}));
+    }
+    const std::string text = fmt::format("embedding_bag.padding_idx*4 t0 t1 t2 False {} False {} {} None;return s0",
+                                         mode, tensors.size() == 4 ? "t3" : "None", has_last_end ? "True" : "False");
+    EXPECT_TRUE(expect_layer_as_in_aten(text, tensors)) << "seed " << seed;
+  }
+}
+
 TEST(Layers, WhatATenRefusesIsLeftToIt) {
+  const std::string bags = "embedding_bag*4 t0 t1 t2 False 0 False None False;return s0";
   const at::Tensor images = normal({1, 4, 5, 5});
   const std::vector<std::pair<std::string, Tensors>> cases{
       {"linear t0 t1 None;return s0", {normal({3, 4}), normal({2, 5})}},
@@ -323,6 +355,10 @@ TEST(Layers, WhatATenRefusesIsLeftToIt) {
       {"conv2d t0 t1 None [1] [0] [1] 1;return s0", {images, normal({2, 4, 7, 7})}},
       {"conv2d t0 t1 None [0] [0] [1] 1;return s0", {images, normal({2, 4, 1, 1})}},
       {"max_pool2d t0 [2] [] [2] [1] False;return s0", {images.clone(at::MemoryFormat::ChannelsLast)}},
+      {bags, {normal({3, 4}), at::tensor({1, 3}), at::tensor({0})}},
+      {bags, {normal({3, 4}), at::tensor({1, -1}), at::tensor({0})}},
+      {bags, {normal({3, 4}), at::tensor({1, 2}), at::tensor({1})}},
+      {bags, {normal({3, 4}), at::tensor({1, 2}), at::tensor({0, 3})}},
       {"matmul t0 t1;return s0", {images, normal({1, 4, 4, 5})}},
       {"scaled_dot_product_attention t0 t1 t1 None d0 False None False;return s0", {images, normal({1, 2, 5, 5})}},
   };

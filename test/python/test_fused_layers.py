@@ -1,10 +1,14 @@
 """Fused layers are a drop-in: for each form of a model, for other inputs, and after any change to it."""
 
 import copy
+import ctypes
 import gc
 import io
 import json
 import os
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -173,6 +177,44 @@ def test_an_array_from_before_the_first_call_is_followed_too():
     assert_same(fused(x), F.linear(x, 2 * model.weight, model.bias))
 
 
+@pytest.mark.parametrize("calls_before", [0, 2])
+@pytest.mark.parametrize("load", [lambda module: module, reloaded])
+def test_one_element_that_is_written_through_dlpack_shows_in_the_next_call(load, calls_before):
+    model, x = nn.Linear(256, 256), torch.randn(9, 256)
+    fused = load(torch_cleave.fuse(torchscript.script(model), x))
+    for _ in range(calls_before):
+        fused(x)
+    alias = torch.from_dlpack(fused.weight.detach())
+    for row in (3, 100, 200):
+        fused(x), fused(x), fused(x)
+        alias[row, 77] = model.weight[row, 77] = 5
+        if row == 200:
+            del alias
+        assert_same(fused(x), model(x))
+
+
+@pytest.mark.parametrize("sixteenth", range(16))
+def test_a_write_through_a_raw_pointer_shows_in_the_next_call(sixteenth):
+    model, x = nn.Sequential(weight_norm(nn.Linear(256, 256)), nn.Linear(256, 256)), torch.randn(9, 256)
+    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
+    for name in ("0.parametrizations.weight.original1", "1.weight"):
+        addresses = [each.state_dict()[name].data_ptr() for each in (model, fused)]
+        fused(x), fused(x), fused(x)
+        for address in addresses:
+            ctypes.memset(address + sixteenth * 16384, 0x3C, 16384)
+        assert_same(fused(x), model(x))
+
+
+@pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
+def test_a_few_bags_are_looked_up_by_a_layer_and_many_by_aten(form):
+    model, ids = nn.Sequential(nn.EmbeddingBag(50, 64), nn.Linear(64, 8)).eval(), torch.randint(50, (3, 4))
+    fused = torch_cleave.fuse(in_form(model, ids, form), ids)
+    for bags in (3, 1000):
+        ids = torch.randint(50, (bags, 4))
+        assert_same(fused(ids), model(ids))
+        assert ("embedding_bag" in operators_run_by(partial(fused, ids))) == (bags == 1000)
+
+
 def test_what_depends_only_on_weights_is_computed_once_until_they_change():
     model, x = nn.Sequential(weight_norm(nn.Linear(32, 32)), nn.ReLU()), torch.randn(9, 32)
     fused = torch_cleave.fuse(torchscript.trace(model, x), x)
@@ -304,10 +346,45 @@ def test_a_plan_counts_the_packed_weights_and_does_without_where_they_do_not_fit
     plain = torch_cleave.plan(module, x, devices=["cpu"])
     packed = torch_cleave.plan(module, x, devices=["cpu"], fuse=True)
     peak = packed.devices[0]["peak_bytes"]
-    assert 0 <= plain.devices[0]["peak_bytes"] + 256 * 256 * 4 - peak <= x.nbytes
+    kept = 256 * 256 * 4 + 2 * (x.nbytes + 1024) + (2 << 20) + torch.get_num_threads() * (4 << 20)  # See docs/fuse.md.
+    assert 0 <= plain.devices[0]["peak_bytes"] + kept - peak <= x.nbytes
     assert packed.objective["value"] < plain.objective["value"]
     assert operators_in_groups(torch_cleave.apply(module, packed)) == ["linear relu"]
     assert not torch_cleave.groups_of(torch_cleave.split(module, x, devices=[f"cpu={peak - 1}"], fuse=True))
+
+
+# A chain's result is freed before ATen makes two larger ones, so the arena's pages would add to those.
+RESIDENT_PEAK = """
+import re, sys, torch, torch_cleave, torchscript
+from pathlib import Path
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        y = (torch.nn.functional.linear(x, self.weight).cumsum(0).unsqueeze(0) * 2 + x[:2, :1, None]).sum(0)
+        return y.repeat(3, 1).cumsum(1).sum()
+
+def kib(key):
+    return int(re.search(key + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+
+torch.set_grad_enabled(False)
+x = torch.randn(160_000, 64)
+traced = torchscript.trace(Model(64, 64), x[:8])
+split = torch_cleave.split(traced, x, devices=["cpu"], fuse=True, fuse_exact=sys.argv[1] == "exact")
+for _ in range(3):
+    split(x[:8])
+Path("/proc/self/clear_refs").write_text("5")
+before = kib("VmRSS")
+for _ in range(2):
+    split(x)
+print((kib("VmHWM") - before) * 1024 + x.nbytes, torch_cleave.plan_of(split).devices[0]["peak_bytes"])
+"""
+
+
+@pytest.mark.parametrize("kind", ["layers", "exact"])
+def test_the_resident_memory_of_a_fused_split_stays_within_its_plan(kind):
+    printed = subprocess.run([sys.executable, "-c", RESIDENT_PEAK, kind], capture_output=True, check=True, text=True)
+    resident, planned = map(int, printed.stdout.split())
+    assert 0.8 * planned < resident < 1.02 * planned
 
 
 @pytest.mark.parametrize("pin", [{"stem": "sim:0"}, {"block": "sim:0"}, {"gate": "sim:0"}])

@@ -117,11 +117,14 @@ def test_a_loaded_modules_weights_are_sent_once_and_again_after_any_write(eager,
             assert_close(loaded(X), eager(X))
 
 
-def test_a_write_through_a_pointer_from_before_needs_invalidate(eager, model):
-    address = eager[2].bias.data_ptr()
+def test_a_write_through_a_pointer_from_before_shows_unless_it_is_small(eager, model):
+    bias, weight = eager[2].bias.data_ptr(), eager[2].weight.data_ptr()
     with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
         warm(model)
-        ctypes.memset(address, 0, 64)
+        for address, size in ((bias + 4, 4), (weight + 128, eager[2].weight.nbytes // 16)):
+            ctypes.memset(address, 0x3F, size)
+            assert_close(model(X), eager(X))
+        ctypes.memset(weight + 100, 0x3F, 4)
         torch_cleave.invalidate()
         assert_close(model(X), eager(X))
 

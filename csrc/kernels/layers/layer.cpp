@@ -138,6 +138,7 @@ std::optional<Tensors> run_layer(const LayerCall& call) {
     case LayerKind::kAttention: return run_attention(call);
     case LayerKind::kMultiHeadAttention: return run_multi_head_attention(call);
     case LayerKind::kLstm: return run_lstm(call);
+    case LayerKind::kLookup: return run_lookup(call);
     case LayerKind::kPooling: return run_pooling(call);
     case LayerKind::kConcatenation: return run_concatenation(call);
     case LayerKind::kAnyLayout: break;

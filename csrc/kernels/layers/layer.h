@@ -21,6 +21,7 @@ enum class LayerKind : std::uint8_t {
   kAttention,
   kMultiHeadAttention,
   kLstm,
+  kLookup,
   kPooling,
   kConcatenation,
   kAnyLayout,  ///< It has no kernel: ATen's own takes turned images as they are.
@@ -47,6 +48,10 @@ std::optional<LayerKind> kind_of_layer(const Recipe::Operation& operation);
 
 /// The indices of the operands that a layer which starts with this operation packs. They should be weights.
 std::vector<std::size_t> packed_operands(const Recipe::Operation& operation);
+
+/// An `embedding_bag` that reads more floats than this stays with ATen. That takes longer to start, but prefetches
+/// rows.
+inline constexpr std::int64_t kLargestLookup = 16 << 10;
 
 /// One operation's operands in one call.
 class Operands {
@@ -118,6 +123,7 @@ std::optional<Tensors> run_written_attention(const LayerCall& call);
 std::optional<Tensors> run_attention(const LayerCall& call);
 std::optional<Tensors> run_multi_head_attention(const LayerCall& call);
 std::optional<Tensors> run_lstm(const LayerCall& call);
+std::optional<Tensors> run_lookup(const LayerCall& call);
 std::optional<Tensors> run_pooling(const LayerCall& call);
 std::optional<Tensors> run_concatenation(const LayerCall& call);
 

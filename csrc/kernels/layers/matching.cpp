@@ -97,6 +97,8 @@ std::optional<LayerKind> kind_of_layer(const Operation& operation) {
       {"aten::scaled_dot_product_attention", kAttention},
       {"aten::_native_multi_head_attention", kMultiHeadAttention},
       {"aten::lstm.input", kLstm},
+      {"aten::embedding_bag", kLookup},
+      {"aten::embedding_bag.padding_idx", kLookup},
       {"aten::max_pool2d", kPooling},
       {"aten::avg_pool2d", kPooling},
       {"aten::adaptive_avg_pool2d", kPooling},
@@ -140,7 +142,7 @@ std::optional<Layer> match_layer(const Recipe& recipe) {
   if (recipe.outputs != std::vector{all.size() - 1}) {
     return std::nullopt;
   }
-  if (kind == kAttention || keeps_layouts(kind)) {
+  if (kind == kAttention || kind == kLookup || keeps_layouts(kind)) {
     return all.size() == 1 ? std::optional(Layer{*kind}) : std::nullopt;
   }
   if (kind == kBatchedProduct && std::ranges::any_of(all, is_softmax)) {

@@ -1,7 +1,10 @@
 #include "transform/fuse/costs.h"
 
+#include <ATen/Parallel.h>
+
 #include <algorithm>
 
+#include "kernels/arena.h"
 #include "kernels/group.h"
 #include "transform/fuse/layers.h"
 
@@ -13,6 +16,9 @@ using layers::LayerKind;
 constexpr float kSpeedOfALayer = 1.5;
 /// What a kept group costs on each call: it only looks whether its weights have changed.
 constexpr float kSpeedOfAKeptGroup = 1e9;
+/// The blocks of sums, panels and tiles that a thread keeps, and the arena's last huge page.
+constexpr Bytes kBuffersOfAThread = Bytes{4} << 20;
+constexpr Bytes kHugePage = Bytes{2} << 20;
 
 class GroupCosts {
  public:
@@ -26,10 +32,12 @@ class GroupCosts {
       groups_[group.tasks.front()] = &group;
       turns_images_ =
           turns_images_ || layers::kind_of_layer(group.recipe.operations.front()) == LayerKind::kConvolution;
+      uses_arena_ = uses_arena_ || layers::match_layer(group.recipe);
     }
   }
 
   void add_to(TaskGraph& graph, const Origins& origins) const {
+    graph.pool = {Bytes{kArenaBytes}, kHugePage + (kBuffersOfAThread * at::get_num_threads())};
     std::set<std::pair<std::string, std::set<std::size_t>>> counted;
     for (Step& step : graph.steps) {
       const auto found = origins[step.task].empty() ? groups_.end() : groups_.find(origins[step.task].front());
@@ -93,6 +101,13 @@ class GroupCosts {
     if (turns_images_ && may_restore && takes_turned_images(group.recipe)) {
       step.workspace += results;  // Its turned results, while they are copied to the original's layout.
     }
+    if (uses_arena_ && group.recipe.ending != Recipe::Ending::kKeep) {
+      // As if no block were ever reused, so that this holds for any order. At least a byte, for the threads' buffers.
+      step.pooled = std::max<Bytes>(static_cast<Bytes>(room_in_arena(results) + room_in_arena(step.workspace)), 1);
+    }
+    if (layer && layer->kind == LayerKind::kLookup) {
+      step.traffic = moved_[group.tasks.front()];
+    }
   }
 
   void add_unfused_costs(const TaskGraph& graph, const AppliedGroup& group, Bytes workspace, Step& step) const {
@@ -112,6 +127,7 @@ class GroupCosts {
   IdVector<TaskId, Bytes> moved_;
   std::unordered_map<TaskId, const AppliedGroup*> groups_;  ///< By their first members.
   bool turns_images_ = false;
+  bool uses_arena_ = false;
 };
 
 }  // namespace

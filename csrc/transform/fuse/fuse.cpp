@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "ir/names.h"
+#include "ir/node_kinds.h"
 #include "ir/values.h"
 #include "kernels/group.h"
 #include "kernels/lowering.h"
@@ -189,6 +190,23 @@ class Fuser {
 AppliedGroups apply_groups(Analysis& analysis, const std::vector<ChosenGroup>& groups, const Model* sized) {
   register_fused_operators();
   return Fuser(analysis, groups, sized).run();
+}
+
+std::vector<std::pair<jit::Node*, Recipe>> groups_in(jit::Graph& graph) {
+  std::vector<std::pair<jit::Node*, Recipe>> groups;
+  for (jit::Node* node : all_nodes(graph)) {
+    if (is_fused(node->kind().toQualString())) {
+      groups.emplace_back(node, Recipe::parse(jit::constant_as<std::string>(node->input(0)).value_or("")));
+    }
+  }
+  return groups;
+}
+
+void set_ending(jit::Node* group, Recipe recipe, Recipe::Ending ending) {
+  recipe.ending = ending;
+  jit::Graph& graph = *group->owningGraph();
+  const jit::WithInsertPoint top(graph.nodes().front());
+  group->replaceInput(0, graph.insertConstant(recipe.text()));
 }
 
 }  // namespace cleave

@@ -48,9 +48,24 @@ struct AppliedGroups {
 /// analysis is then out of date. `sized` gives the groups' figures, and may be null where those are not wanted.
 AppliedGroups apply_groups(Analysis& analysis, const std::vector<ChosenGroup>& groups, const Model* sized);
 
+/// Each fused operator in the graph, with its recipe.
+std::vector<std::pair<jit::Node*, Recipe>> groups_in(jit::Graph& graph);
+
+/// Gives a fused operator its recipe with another ending.
+void set_ending(jit::Node* group, Recipe recipe, Recipe::Ending ending);
+
 /// Lets each group pass its images on turned if only groups read them, and `are_together` holds for it and each of
 /// those. A copy to another device would lose the mark of kernels/layouts.h.
 void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*, const jit::Node*)>& are_together);
+
+/// Whether any group in the graph is a layer. Only a plan with layers counts the arena.
+bool has_layers(jit::Graph& graph);
+
+/// Lets the graph's chains take their results from the arena of kernels/arena.h.
+void pool_results(jit::Graph& graph);
+
+/// Calls `trust_sharers_of` on the weights of a module that shares them with its original.
+void trust_sharers_of_weights(const jit::Module& module);
 
 /// A copy of the module in which the groups of one method are fused.
 jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options);

@@ -57,6 +57,9 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
   const c10::IValue groups = to_attribute(apply_groups(analysis, chosen, &sized).groups);
   std::shared_ptr<jit::Graph> fused_graph = analysis.methods[0].program.graph;
   pass_images_on(*fused_graph, [](const jit::Node* /*maker*/, const jit::Node* /*reader*/) { return true; });
+  if (!options.exact) {
+    pool_results(*fused_graph);
+  }
   const auto inlined = [&](jit::Function& function) {
     std::shared_ptr<jit::Graph> graph = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue()).graph;
     jit::ConstantPooling(graph);  // A branch with nothing but a constant would be saved as code that does not parse.

@@ -112,6 +112,10 @@ class LayerFinder {
       };
       return !batch_of(first).empty() && batch_of(first) == batch_of(signature.first.back());
     }
+    if (kind == LayerKind::kLookup) {
+      return first.dtype == "float32" && first.sizes.size() == 2 &&
+             c10::multiply_integers(signature.first.at(1).sizes) * first.sizes[1] <= layers::kLargestLookup;
+    }
     return kind != LayerKind::kConvolution || convolution_in(operation, signature);
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/node_kinds.h"
 #include "kernels/group.h"
 #include "transform/fuse/fuse.h"
 
@@ -12,12 +11,8 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
   std::vector<std::pair<jit::Node*, Recipe>> groups;
   std::unordered_set<const jit::Node*> takers;
   bool has_convolution = false;
-  for (jit::Node* node : all_nodes(graph)) {
-    if (!is_fused(node->kind().toQualString())) {
-      continue;
-    }
-    if (Recipe recipe = Recipe::parse(jit::constant_as<std::string>(node->input(0)).value_or(""));
-        takes_turned_images(recipe)) {
+  for (auto& [node, recipe] : groups_in(graph)) {
+    if (takes_turned_images(recipe)) {
       has_convolution =
           has_convolution || layers::kind_of_layer(recipe.operations.front()) == layers::LayerKind::kConvolution;
       groups.emplace_back(node, std::move(recipe));
@@ -28,13 +23,11 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
     return;
   }
 
-  const jit::WithInsertPoint top(graph.nodes().front());
   for (auto& group : groups) {
     jit::Node* const node = group.first;
     const auto takes_it_turned = [&](const jit::Use& use) {
       const jit::Node* reader = reader_of(use);
       return reader->kind() == aten::size || reader->kind() == aten::dim ||
-
              (takers.contains(reader) && are_together(node, reader));
     };
     const jit::Node* maker =
@@ -42,8 +35,7 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
     if (std::ranges::all_of(maker->outputs(), [&](const jit::Value* each) {
           return std::ranges::all_of(each->uses(), takes_it_turned);
         })) {
-      group.second.ending = Recipe::Ending::kPassOn;
-      node->replaceInput(0, graph.insertConstant(group.second.text()));
+      set_ending(node, group.second, Recipe::Ending::kPassOn);
     }
   }
 }

@@ -1,0 +1,32 @@
+// Prepares a fused module for what its kernels keep between calls: the arena, and the packed weights.
+
+#include <algorithm>
+
+#include "kernels/derived.h"
+#include "kernels/group.h"
+#include "transform/fuse/fuse.h"
+
+namespace cleave {
+
+bool has_layers(jit::Graph& graph) {
+  return std::ranges::any_of(groups_in(graph),
+                             [](const auto& each) { return layers::match_layer(each.second).has_value(); });
+}
+
+void pool_results(jit::Graph& graph) {
+  for (auto& [node, recipe] : groups_in(graph)) {
+    if (recipe.ending == Recipe::Ending::kReturn && !layers::match_layer(recipe)) {
+      set_ending(node, std::move(recipe), Recipe::Ending::kPool);
+    }
+  }
+}
+
+void trust_sharers_of_weights(const jit::Module& module) {
+  for (const c10::IValue& attribute : module.attributes(/*recurse=*/true)) {
+    if (attribute.isTensor()) {
+      trust_sharers_of(attribute.toTensor());
+    }
+  }
+}
+
+}  // namespace cleave
