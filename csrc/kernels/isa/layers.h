@@ -12,6 +12,6 @@ namespace cleave::CPU_CAPABILITY {
 inline constexpr LayerRoutines kLayerRoutines{
     kPanelWidth,        pack,    copy_rows,        transpose,         multiply,  multiply_unpacked,
     convolve_depthwise, pool,    transform_inputs, transform_outputs, fold_norm, store_rows,
-    rms_norm,           softmax, lstm_cell};
+    rms_norm,           softmax, lstm_cell,        gru_cell};
 
 }  // namespace cleave::CPU_CAPABILITY

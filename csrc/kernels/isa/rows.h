@@ -92,4 +92,14 @@ C10_ALWAYS_INLINE Floats exp_of_negative(Floats x) {
   });
 }
 
+[[gnu::flatten]] inline void gru_cell(const float* from_input, const float* from_state, std::int64_t width,
+                                      float* hidden) {
+  by_vectors(width, [&](std::int64_t at, auto lanes) {
+    const auto input = [&](int gate) { return lanes.load(from_input + (gate * width) + at); };
+    const auto state = [&](int gate) { return lanes.load(from_state + (gate * width) + at); };
+    const Floats fresh = tanh(input(2) + (state(2) / one_plus_exp((input(0) + state(0)).neg())));
+    lanes.store(fresh + ((lanes.load(hidden + at) - fresh) / one_plus_exp((input(1) + state(1)).neg())), hidden + at);
+  });
+}
+
 }  // namespace cleave::CPU_CAPABILITY

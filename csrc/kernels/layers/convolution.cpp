@@ -1,4 +1,4 @@
-// 2-D convolutions, on images whose channels are adjacent in memory.
+// Convolutions in one or two dimensions, on images whose channels are adjacent in memory.
 
 #include <algorithm>
 
@@ -11,14 +11,16 @@
 namespace cleave::layers {
 namespace {
 
-bool is_depthwise(const Convolution& convolution, c10::IntArrayRef weight_sizes) {
+bool is_depthwise(const Convolution& convolution) {
+  const c10::IntArrayRef weight_sizes = convolution.weight_sizes;
   return convolution.groups > 1 && convolution.groups == weight_sizes[0] && weight_sizes[1] == 1 &&
          weight_sizes[3] <= kWidestDepthwiseWindow;
 }
 
 /// One matrix for each group, with a term for each of the window's lines, columns and channels.
 at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const LayerRoutines& routines) {
-  const at::Tensor matrices = weight.permute({0, 2, 3, 1}).reshape({groups, weight.size(0) / groups, -1});
+  const at::Tensor matrices =
+      in_two_dimensions(weight).permute({0, 2, 3, 1}).reshape({groups, weight.size(0) / groups, -1});
   const std::int64_t size = packed_size(matrices.size(2), matrices.size(1));
   at::Tensor packed = allocate_packed(groups * size);
   for (std::int64_t group = 0; group < groups; ++group) {
@@ -62,7 +64,8 @@ at::Tensor kept_as(std::int64_t form, const at::Tensor& weight, const LayerRouti
 void convolve_depthwise(at::Tensor input, const at::Tensor& weight, const Window& window, const at::Tensor& result,
                         const Epilogue& epilogue, const LayerRoutines& routines) {
   const auto pack = [&] {
-    return weight.permute({2, 3, 0, 1})
+    return in_two_dimensions(weight)
+        .permute({2, 3, 0, 1})
         .to(c10::kFloat, /*non_blocking=*/false, /*copy=*/true, c10::MemoryFormat::Contiguous);
   };
   at::Tensor taps = kept_as(kDepthwiseForm, weight, routines, pack);
@@ -82,7 +85,7 @@ bool convolve(at::Tensor input, const at::Tensor& weight, const Convolution& con
               const Epilogue& epilogue, const LayerRoutines& routines) {
   constexpr std::int64_t kPixelsWorthPacking = 512;  // For one call alone.
   const Window& window = convolution.window;
-  if (is_depthwise(convolution, weight.sizes())) {
+  if (is_depthwise(convolution)) {
     convolve_depthwise(std::move(input), weight, window, result, epilogue, routines);
     return true;
   }
@@ -91,7 +94,7 @@ bool convolve(at::Tensor input, const at::Tensor& weight, const Convolution& con
   const bool is_one_matrix = convolution.groups == 1 && depth == weight.size(1);
   const auto pack = [&] { return pack_windows(weight, convolution.groups, routines); };
   at::Tensor packed;
-  if (const std::int64_t side = winograd_side(weight.sizes(), window, convolution.groups); side > 0) {
+  if (const std::int64_t side = winograd_side(convolution.weight_sizes, window, convolution.groups); side > 0) {
     packed = kept_as(kWinogradForm, weight, routines, [&] { return pack_for_winograd(weight, side, routines); });
     if (packed.defined()) {
       return convolve_by_winograd(pixels_of(input, routines), window, side, packed.const_data_ptr<float>(),
@@ -125,33 +128,13 @@ bool is_quicker_unturned(const LayerCall& call, const at::Tensor& input, const a
 
 }  // namespace
 
-std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes,
-                                          c10::IntArrayRef weight_sizes) {
-  const bool is_general = operands.name() != "conv2d";
-  const auto stride = operands.pair(3);
-  const auto padding = operands.pair(4);
-  const auto dilation = operands.pair(5);
-  const auto groups = static_cast<std::int64_t>(operands.number(is_general ? 8 : 6).value_or(0));
-  if (input_sizes.size() != 4 || weight_sizes.size() != 4 || !stride || !padding || !dilation || groups < 1 ||
-      input_sizes[1] != weight_sizes[1] * groups || weight_sizes[0] % groups != 0 ||
-      (is_general && operands.number(6) != 0)) {
-    return std::nullopt;
-  }
-  Window window{{weight_sizes[2], weight_sizes[3]}, *stride, *padding, *dilation};
-  for (std::size_t axis = 0; axis < 2; ++axis) {
-    const std::int64_t spare = input_sizes[2 + axis] + (2 * window.padding.at(axis)) -
-                               (window.dilation.at(axis) * (window.size.at(axis) - 1)) - 1;
-    if (window.stride.at(axis) < 1 || window.dilation.at(axis) < 1 || window.padding.at(axis) < 0 || spare < 0) {
-      return std::nullopt;
-    }
-    window.result.at(axis) = (spare / window.stride.at(axis)) + 1;
-  }
-  return Convolution{window, groups};
-}
-
-std::int64_t packed_size(const Convolution& convolution, c10::IntArrayRef weight_sizes) {
+std::int64_t packed_size(const Convolution& convolution) {
+  const c10::IntArrayRef weight_sizes = convolution.weight_sizes;
   const std::int64_t taps = weight_sizes[2] * weight_sizes[3];
-  if (is_depthwise(convolution, weight_sizes)) {
+  if (convolution.is_transposed) {
+    return packed_size(weight_sizes[0], taps * weight_sizes[1]);
+  }
+  if (is_depthwise(convolution)) {
     return weight_sizes[0] * taps;
   }
   const std::int64_t side = winograd_side(weight_sizes, convolution.window, convolution.groups);
@@ -167,18 +150,28 @@ std::optional<Tensors> run_convolution(const LayerCall& call) {
     return std::nullopt;
   }
   const std::optional<Convolution> convolution = convolution_of(operands, input.sizes(), weight.sizes());
-  if (!convolution || is_quicker_unturned(call, input, weight) || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
+  if (!convolution || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
+    return std::nullopt;
+  }
+  // In one dimension, ATen makes its input contiguous, and then only the weight could lead to another layout.
+  const at::Tensor images = in_two_dimensions(input);
+  if ((!convolution->is_transposed && is_quicker_unturned(call, images, weight)) ||
+      (input.dim() == 3 && !weight.is_contiguous())) {
     return std::nullopt;
   }
   constexpr c10::MemoryFormat kLast = c10::MemoryFormat::ChannelsLast;
   const c10::MemoryFormat format = weight.suggest_memory_format() == kLast ? kLast : original_format(input);
-  const std::array sizes{input.size(0), weight.size(0), convolution->window.result[0], convolution->window.result[1]};
+  c10::DimVector sizes(convolution->result_sizes.begin(), convolution->result_sizes.end());
+  if (input.dim() == 3) {
+    sizes.erase(sizes.begin() + 2);
+  }
   at::Tensor result;
   std::optional<Epilogue> epilogue = call.into_images(sizes, input.scalar_type(), format, result);
   if (!epilogue || !call.add_bias_and_norm(operands.tensor(2), result, 1, *epilogue)) {
     return std::nullopt;
   }
-  return convolve(input, weight, *convolution, result, *epilogue, call.routines())
+  const auto run = convolution->is_transposed ? convolve_transposed : convolve;
+  return run(images, weight, *convolution, in_two_dimensions(result), *epilogue, call.routines())
              ? std::optional(Tensors{std::move(result)})
              : std::nullopt;
 }

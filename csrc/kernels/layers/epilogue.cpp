@@ -133,10 +133,10 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
     epilogue.sizes_.push_back(shape.sizes[dim]);
   }
   const bool has_planes = result.defined() && shape.dtype == c10::kFloat && shape.order.back() != result.dim() - 1 &&
-                          result.is_contiguous() && !result.is_contiguous(c10::MemoryFormat::ChannelsLast);
+                          result.is_contiguous() && result.size(1) > 1 && result.stride(1) > 1;
   if (has_planes) {
     epilogue.planes_ = result.mutable_data_ptr<float>();
-    epilogue.plane_size_ = result.size(2) * result.size(3);
+    epilogue.plane_size_ = result.stride(1);
   }
   for (std::size_t at = 0; at < code->streams.size(); ++at) {
     Stream& stream = epilogue.streams_.emplace_back();

@@ -5,7 +5,19 @@
 namespace cleave::layers {
 
 inline c10::DimVector channels_last_strides(c10::IntArrayRef sizes) {
+  if (sizes.size() == 3) {
+    return {sizes[1] * sizes[2], 1, sizes[1]};
+  }
   return {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+}
+
+/// The sizes of images or of a convolution's weight. One dimension, as of a sound, becomes a single line.
+inline std::array<std::int64_t, 4> in_two_dimensions(c10::IntArrayRef sizes) {
+  return {sizes[0], sizes[1], sizes.size() == 4 ? sizes[2] : 1, sizes.back()};
+}
+
+inline at::Tensor in_two_dimensions(const at::Tensor& images) {
+  return images.dim() == 4 ? images : images.unsqueeze(2);
 }
 
 /// Whether a tensor is a batch of images that `pixels_of` need not copy.

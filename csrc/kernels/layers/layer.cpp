@@ -1,7 +1,9 @@
 #include "kernels/layers/layer.h"
 
+#include <c10/util/accumulate.h>
 #include <c10/util/strides.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "kernels/layers/images.h"
@@ -56,6 +58,11 @@ c10::DimVector Operands::integers(std::size_t at) const {
   return all;
 }
 
+std::string_view Operands::word(std::size_t at) const {
+  const c10::IValue& literal = operation_.operands.at(at).literal;
+  return literal.isString() ? std::string_view(literal.toStringRef()) : std::string_view();
+}
+
 std::optional<std::array<std::int64_t, 2>> Operands::pair(std::size_t at) const {
   const c10::DimVector all = integers(at);
   return all.size() == 1 || all.size() == 2 ? std::optional(std::array{all.front(), all.back()}) : std::nullopt;
@@ -69,20 +76,21 @@ std::optional<Epilogue> LayerCall::into_rows(c10::IntArrayRef sizes, c10::Scalar
 
 std::optional<Epilogue> LayerCall::into_images(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::MemoryFormat format,
                                                at::Tensor& result) const {
-  constexpr std::array<std::int64_t, 4> kChannelsLast{0, 2, 3, 1};
-  constexpr std::array<std::int64_t, 4> kChannelsFirst{0, 1, 2, 3};
+  const c10::DimVector channels_first = natural_order(std::ssize(sizes));
+  c10::DimVector channels_last = channels_first;
+  std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
   const bool is_last = format == c10::MemoryFormat::ChannelsLast;
-  // Such a result fits both layouts. Each operator has its own way with the strides, by which the next convolution
-  // goes.
-  if (is_last && (sizes[1] == 1 || sizes[2] * sizes[3] == 1) && recipe.operations.size() > 1) {
+  // Each operator has its own way with the strides of such a result, and the next convolution goes by those.
+  const bool fits_both_layouts = sizes[1] == 1 || c10::multiply_integers(sizes.slice(2)) == 1;
+  if (is_last && fits_both_layouts && recipe.operations.size() > 1) {
     return std::nullopt;
   }
-  const bool turns = !is_last && recipe.ending == Recipe::Ending::kPassOn && sizes[1] > 1 && sizes[2] * sizes[3] > 1;
+  const bool turns = !is_last && recipe.ending == Recipe::Ending::kPassOn && !fits_both_layouts;
   result = allocate(sizes, is_last || turns ? channels_last_strides(sizes) : c10::contiguous_strides(sizes), dtype,
                     c10::kCPU);
   set_turned(result, turns);
   return Epilogue::make(*layer.chain, arguments,
-                        {sizes, dtype, kChannelsLast, is_last ? kChannelsLast : kChannelsFirst}, result, machine);
+                        {sizes, dtype, channels_last, is_last ? channels_last : channels_first}, result, machine);
 }
 
 bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& result, std::int64_t channel_dim,
@@ -137,7 +145,8 @@ std::optional<Tensors> run_layer(const LayerCall& call) {
     case LayerKind::kWrittenAttention: return run_written_attention(call);
     case LayerKind::kAttention: return run_attention(call);
     case LayerKind::kMultiHeadAttention: return run_multi_head_attention(call);
-    case LayerKind::kLstm: return run_lstm(call);
+    case LayerKind::kEncoderLayer: return run_encoder_layer(call);
+    case LayerKind::kRecurrent: return run_recurrent(call);
     case LayerKind::kLookup: return run_lookup(call);
     case LayerKind::kPooling: return run_pooling(call);
     case LayerKind::kConcatenation: return run_concatenation(call);

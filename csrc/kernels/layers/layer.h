@@ -20,7 +20,8 @@ enum class LayerKind : std::uint8_t {
   kWrittenAttention,
   kAttention,
   kMultiHeadAttention,
-  kLstm,
+  kEncoderLayer,
+  kRecurrent,
   kLookup,
   kPooling,
   kConcatenation,
@@ -69,6 +70,8 @@ class Operands {
   [[nodiscard]] std::optional<double> number(std::size_t at) const { return number_of(operation_.operands.at(at)); }
   /// Empty unless it is a list of integers.
   [[nodiscard]] c10::DimVector integers(std::size_t at) const;
+  /// Empty unless it is a text.
+  [[nodiscard]] std::string_view word(std::size_t at) const;
   /// An argument of type int[2], where one number stands for both.
   [[nodiscard]] std::optional<std::array<std::int64_t, 2>> pair(std::size_t at) const;
 
@@ -93,7 +96,8 @@ struct LayerCall {
   /// Allocates a contiguous result, and returns the epilogue for its rows.
   [[nodiscard]] std::optional<Epilogue> into_rows(c10::IntArrayRef sizes, c10::ScalarType dtype,
                                                   at::Tensor& result) const;
-  /// The same for images, whose rows are pixels. `format` is the layout of the original's result.
+  /// The same for images in one or two dimensions, whose rows are pixels. `format` is the layout of the original's
+  /// result.
   [[nodiscard]] std::optional<Epilogue> into_images(c10::IntArrayRef sizes, c10::ScalarType dtype,
                                                     c10::MemoryFormat format, at::Tensor& result) const;
 
@@ -122,7 +126,8 @@ std::optional<Tensors> run_batched_product(const LayerCall& call);
 std::optional<Tensors> run_written_attention(const LayerCall& call);
 std::optional<Tensors> run_attention(const LayerCall& call);
 std::optional<Tensors> run_multi_head_attention(const LayerCall& call);
-std::optional<Tensors> run_lstm(const LayerCall& call);
+std::optional<Tensors> run_encoder_layer(const LayerCall& call);
+std::optional<Tensors> run_recurrent(const LayerCall& call);
 std::optional<Tensors> run_lookup(const LayerCall& call);
 std::optional<Tensors> run_pooling(const LayerCall& call);
 std::optional<Tensors> run_concatenation(const LayerCall& call);

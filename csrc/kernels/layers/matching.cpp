@@ -86,7 +86,13 @@ std::optional<LayerKind> kind_of_layer(const Operation& operation) {
       {"aten::mm", kLinear},
       {"aten::matmul", kBatchedProduct},
       {"aten::bmm", kBatchedProduct},
+      {"aten::conv1d", kConvolution},
+      {"aten::conv1d.padding", kConvolution},
       {"aten::conv2d", kConvolution},
+      {"aten::conv2d.padding", kConvolution},
+      {"aten::conv_transpose1d", kConvolution},
+      {"aten::conv_transpose2d.input", kConvolution},
+      {"aten::_convolution_mode", kConvolution},
       {"aten::convolution", kConvolution},
       {"aten::_convolution", kConvolution},
       {"aten::_convolution.deprecated", kConvolution},
@@ -96,7 +102,9 @@ std::optional<LayerKind> kind_of_layer(const Operation& operation) {
       {"aten::softmax.int", kSoftmax},
       {"aten::scaled_dot_product_attention", kAttention},
       {"aten::_native_multi_head_attention", kMultiHeadAttention},
-      {"aten::lstm.input", kLstm},
+      {"aten::_transformer_encoder_layer_fwd", kEncoderLayer},
+      {"aten::lstm.input", kRecurrent},
+      {"aten::gru.input", kRecurrent},
       {"aten::embedding_bag", kLookup},
       {"aten::embedding_bag.padding_idx", kLookup},
       {"aten::max_pool2d", kPooling},
@@ -120,7 +128,10 @@ std::vector<std::size_t> packed_operands(const Operation& operation) {
   if (kind == LayerKind::kMultiHeadAttention) {
     return {5, 7};
   }
-  if (kind == LayerKind::kLstm || operation.op == "aten::addmm") {
+  if (kind == LayerKind::kEncoderLayer) {
+    return {3, 5, 14, 16};
+  }
+  if (kind == LayerKind::kRecurrent || operation.op == "aten::addmm") {
     return {2};
   }
   if (kind == LayerKind::kLinear || kind == LayerKind::kConvolution) {
@@ -136,7 +147,7 @@ std::optional<Layer> match_layer(const Recipe& recipe) {
   if (!kind || recipe.ending == Recipe::Ending::kKeep) {
     return std::nullopt;
   }
-  if (kind == kMultiHeadAttention || kind == kLstm) {
+  if (kind == kMultiHeadAttention || kind == kEncoderLayer || kind == kRecurrent) {
     return all.size() == 1 ? std::optional(Layer{*kind}) : std::nullopt;
   }
   if (recipe.outputs != std::vector{all.size() - 1}) {

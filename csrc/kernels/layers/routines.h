@@ -166,6 +166,8 @@ struct LayerRoutines {
   void (*softmax)(const Softmax& work);
   /// One step of one sequence: from the input, forget, cell and output gates, updates `cell` and writes `hidden`.
   void (*lstm_cell)(const float* gates, std::int64_t width, float* cell, float* hidden);
+  /// The same for a GRU, whose reset, update and new gates each have a share from the input and one from the state.
+  void (*gru_cell)(const float* from_input, const float* from_state, std::int64_t width, float* hidden);
 };
 
 }  // namespace cleave::layers

@@ -32,6 +32,34 @@ bool answer_checks_for_none(jit::Graph& graph) {
   return found;
 }
 
+/// A scripted or frozen recurrent layer takes its weights as one list, but a group takes each tensor by itself. Returns
+/// whether there was such a layer.
+bool unpack_lists_of_weights(Program& program) {
+  jit::Graph& graph = *program.graph;
+  bool found = false;
+  for (jit::Node* node : all_nodes(graph)) {
+    constexpr std::size_t kWeights = 2;
+    if (node->kind() != aten::lstm && node->kind() != aten::gru) {
+      continue;
+    }
+    jit::Value* const list = node->input(kWeights);
+    const auto attribute = program.attributes.find(list);
+    const bool is_attribute = attribute != program.attributes.end();
+    const c10::IValue weights = is_attribute ? attribute->second.value : jit::toIValue(list).value_or(c10::IValue());
+    if (!weights.isTensorList()) {
+      continue;
+    }
+    const jit::WithInsertPoint before(node);
+    const std::vector<jit::Value*> items =
+        is_attribute
+            ? graph.insertNode(graph.createListUnpack(list, weights.toListRef().size()))->outputs().vec()
+            : c10::fmap(weights.toListRef(), [&](const c10::IValue& each) { return graph.insertConstant(each); });
+    node->replaceInput(kWeights, graph.insertNode(graph.createList(c10::TensorType::get(), items))->output());
+    found = true;
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& self) {
@@ -48,7 +76,8 @@ std::vector<std::string> assume_evaluation(Program& program, const c10::IValue& 
   if (!flags.empty()) {
     drop_rank_checks(graph);
   }
-  if (answer_checks_for_none(graph) || !flags.empty()) {
+  const bool has_recurrent_layers = unpack_lists_of_weights(program);
+  if (answer_checks_for_none(graph) || has_recurrent_layers || !flags.empty()) {
     program = simplify_inlined(program.graph, self, program.method);
   }
   return flags;

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "kernels/layers/convolution.h"
+#include "kernels/layers/images.h"
 #include "kernels/layers/matrices.h"
 #include "transform/fuse/kept.h"
 
@@ -29,6 +30,25 @@ std::optional<layers::Convolution> convolution_in(const Recipe::Operation& opera
              : std::nullopt;
 }
 
+/// A convolution's input with its border. A transposed one also has one image's shares, and one on a single line has
+/// all of that line's sums at once.
+std::int64_t floats_in_copies(const layers::Convolution& convolution, const Signature& signature, bool knows_padding) {
+  auto input = layers::in_two_dimensions(signature.first[0].sizes);
+  const auto result = layers::in_two_dimensions(signature.second.at(0).sizes);
+  const auto [height, width] = convolution.window.size;
+  const std::int64_t line = result[2] == 1 ? result[1] * result[3] : 0;
+  if (convolution.is_transposed) {
+    return c10::multiply_integers(input) + (input[2] * input[3] * height * width * result[1]) + line;
+  }
+  for (const std::size_t axis : {0, 1}) {
+    const std::int64_t window = convolution.window.size.at(axis);
+    std::int64_t& size = input.at(2 + axis);
+    size = knows_padding ? size + (2 * convolution.window.padding.at(axis))
+                         : std::max(size + window, result.at(2 + axis)) + window;
+  }
+  return c10::multiply_integers(input) + line;
+}
+
 class LayerFinder {
  public:
   LayerFinder(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits,
@@ -49,8 +69,7 @@ class LayerFinder {
       if (starts_one) {
         starts.push_back(node);
       }
-      const bool passes_images =
-          operation && follows_convolution && is_elementwise(id) && signature_of(id).second[0].sizes.size() == 4;
+      const bool passes_images = operation && follows_convolution && is_elementwise(id) && is_like_its_images(id);
       if (passes_images) {
         make_worth_a_group(id);
       }
@@ -74,12 +93,23 @@ class LayerFinder {
   }
   [[nodiscard]] bool is_elementwise(TaskId id) const { return has_role(id, Member::Role::kElementwise); }
 
+  /// Whether a task's result has the rank of an image that it takes.
+  [[nodiscard]] bool is_like_its_images(TaskId id) const {
+    const auto rank_of = [&](TaskId each) { return signature_of(each).second[0].sizes.size(); };
+    return rank_of(id) > 2 && std::ranges::any_of(analysis_.graph.tasks[id].inputs, [&](TaskId each) {
+             return images_.contains(each) && rank_of(each) == rank_of(id);
+           });
+  }
+
   [[nodiscard]] bool is_free(TaskId id) const {
     return permits_[id].may_fuse && permits_[id].may_pack && !sized_.signatures[id].empty() &&
            !signature_of(id).first.empty() && !signature_of(id).second.empty() && !has_role(id, Member::Role::kKept);
   }
 
   [[nodiscard]] bool is_lasting(const jit::Value* value) const {
+    if (value->node()->kind() == prim::ListUnpack) {  // A recurrent layer's list of weights.
+      return method_.program.attributes.contains(value->node()->input());
+    }
     const auto maker = analysis_.task_of.find(value->node());
     if (maker != analysis_.task_of.end()) {
       return has_role(maker->second, Member::Role::kKept);
@@ -243,14 +273,8 @@ LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& sig
   const std::optional<LayerKind> kind = layers::kind_of_layer(first);
   if (const std::optional<layers::Convolution> convolution =
           kind == LayerKind::kConvolution ? convolution_in(first, signature) : std::nullopt) {
-    TensorInfo padded = inputs[0];
-    for (const std::size_t axis : {0, 1}) {
-      const std::int64_t window = convolution->window.size.at(axis);
-      std::int64_t& size = padded.sizes[2 + axis];
-      size = unknown_ints(first) == 0 ? size + (2 * convolution->window.padding.at(axis))
-                                      : std::max(size + window, outputs.at(0).sizes[2 + axis]) + window;
-    }
-    return {Bytes{sizeof(float)} * layers::packed_size(*convolution, inputs[1].sizes), as_floats(padded)};
+    return {Bytes{sizeof(float)} * layers::packed_size(*convolution),
+            Bytes{sizeof(float)} * floats_in_copies(*convolution, signature, unknown_ints(first) == 0)};
   }
   const bool is_addmm = first.name() == "addmm";
   const TensorInfo& input = inputs.at(is_addmm ? 1 : 0);
@@ -258,7 +282,8 @@ LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& sig
     return {0, as_floats(input) + as_floats(outputs.at(0))};
   }
   const bool is_product = kind == LayerKind::kLinear || (first.name() == "matmul" && inputs.back().sizes.size() == 2);
-  const bool has_weights = is_product || kind == LayerKind::kMultiHeadAttention || kind == LayerKind::kLstm;
+  const bool has_weights = is_product || kind == LayerKind::kMultiHeadAttention || kind == LayerKind::kEncoderLayer ||
+                           kind == LayerKind::kRecurrent;
   if (!has_weights) {
     return {};
   }
