@@ -65,7 +65,7 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
     run_fetches_ahead(result);
   }
   if (packs && relocation == Relocation::kShare) {
-    trust_sharers_of_weights(result);
+    trust_weights(result);
   }
   return result;
 }

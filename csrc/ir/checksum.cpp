@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/util/hash.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
@@ -12,44 +13,49 @@ namespace {
 
 using Memory = std::span<const char>;
 
-/// Fletcher's two sums, in independent lanes, so that they keep up with the memory. A hash function would not.
+/// Fletcher's two sums, in vector registers, where they keep up with the memory. A hash function would not.
 class Sums {
  public:
   static constexpr std::size_t kLine = 64;
 
   void add(Memory memory) {
-    for (; memory.size() >= kLine; memory = memory.subspan(kLine)) {
-      add_line(memory.data());
-    }
-    if (!memory.empty()) {
+    const std::size_t lines = memory.size() / kLine;
+    add_lines(memory.data(), lines);
+    if (const Memory rest = memory.subspan(lines * kLine); !rest.empty()) {
       std::array<char, kLine> padded{};
-      std::memcpy(padded.data(), memory.data(), memory.size());
-      add_line(padded.data());
+      std::memcpy(padded.data(), rest.data(), rest.size());
+      add_lines(padded.data(), 1);
     }
   }
 
   [[nodiscard]] std::uint64_t value() const {
     std::uint64_t value = 0;
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      value = c10::twang_mix64(c10::twang_mix64(value ^ plain_[lane]) ^ by_position_[lane]);
+    for (const Lanes& sums : {plain_, by_position_}) {
+      value = c10::twang_mix64(c10::twang_mix64(value ^ sums[0]) ^ sums[1]);
     }
     return value;
   }
 
  private:
-  static constexpr std::size_t kLanes = kLine / sizeof(std::uint64_t);
+  using Lanes [[gnu::vector_size(16)]] = std::uint64_t;
 
-  void add_line(const char* line) {
-    std::array<std::uint64_t, kLanes> words;
-    std::memcpy(words.data(), line, kLine);
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      plain_[lane] += words[lane] ^ (words[lane] >> 32U);  // Or two changes of the top bit, a sign, would cancel.
-      by_position_[lane] += plain_[lane];
+  void add_lines(const char* data, std::size_t count) {
+    Lanes plain = plain_;
+    Lanes by_position = by_position_;
+    for (; count > 0; --count, data += kLine) {
+      for (std::size_t at = 0; at < kLine; at += sizeof(Lanes)) {
+        Lanes words;
+        std::memcpy(&words, data + at, sizeof(Lanes));
+        plain += words ^ (words >> 32U);  // Or two changes of the top bit, a sign, would cancel.
+        by_position += plain;
+      }
     }
+    plain_ = plain;
+    by_position_ = by_position;
   }
 
-  std::array<std::uint64_t, kLanes> plain_{};
-  std::array<std::uint64_t, kLanes> by_position_{};
+  Lanes plain_{};
+  Lanes by_position_{};
 };
 
 Memory memory_of(const at::Tensor& tensor) {
@@ -61,6 +67,18 @@ Memory memory_of(const at::Tensor& tensor) {
   return is_backed ? Memory(static_cast<const char*>(tensor.const_data_ptr()), bytes) : Memory();
 }
 
+/// Where an element is in memory, if they are numbered without the gaps between them.
+std::int64_t offset_of(const at::Tensor& tensor, std::int64_t element) {
+  if (tensor.is_non_overlapping_and_dense()) {
+    return element;
+  }
+  std::int64_t offset = 0;
+  for (std::int64_t dim = tensor.dim(); dim-- > 0; element /= tensor.size(dim)) {
+    offset += element % tensor.size(dim) * tensor.stride(dim);
+  }
+  return offset;
+}
+
 }  // namespace
 
 std::uint64_t checksum_of(const at::Tensor& tensor) {
@@ -70,14 +88,15 @@ std::uint64_t checksum_of(const at::Tensor& tensor) {
 }
 
 std::uint64_t spot_check_of(const at::Tensor& tensor) {
-  constexpr std::size_t kPieces = 32;
+  constexpr std::int64_t kPieces = 32;
   const Memory memory = memory_of(tensor);
   if (memory.size() <= kPieces * Sums::kLine) {
     return checksum_of(tensor);
   }
   Sums sums;
-  for (std::size_t piece = 0; piece < kPieces; ++piece) {
-    sums.add(memory.subspan((memory.size() - Sums::kLine) * piece / (kPieces - 1), Sums::kLine));
+  for (std::int64_t piece = 0; piece < kPieces; ++piece) {
+    const std::size_t start = offset_of(tensor, (tensor.numel() - 1) * piece / (kPieces - 1)) * tensor.element_size();
+    sums.add(memory.subspan(std::min(start, memory.size() - Sums::kLine), Sums::kLine));
   }
   return sums.value();
 }

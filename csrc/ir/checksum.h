@@ -9,7 +9,7 @@ namespace cleave {
 std::uint64_t checksum_of(const at::Tensor& tensor);
 
 /// The checksum of 2 KiB, in pieces that are spread over the tensor. That is all of a small tensor. In a large one, it
-/// shows a write to any sixteenth.
+/// shows a write to any sixteenth in one piece.
 std::uint64_t spot_check_of(const at::Tensor& tensor);
 
 }  // namespace cleave

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "ir/checksum.h"
 #include "support/shared_for.h"
@@ -82,15 +83,13 @@ bool WriteWatch::update_spot_check(const at::Tensor& tensor) {
   return last && last != viewer.spot_check;
 }
 
-void WriteWatch::trust_sharers(const c10::Storage& storage) {
-  const std::scoped_lock lock(mutex_);
-  trusted_sharers_ = storage.use_count();
+bool WriteWatch::is_shared(const c10::Storage& storage) const {
+  return std::cmp_greater(storage.use_count(), std::max<std::int64_t>(trusted_.use_count() - 1, 1));
 }
 
 bool WriteWatch::may_have_a_capsule(const c10::Storage& storage) {
   const std::scoped_lock lock(mutex_);
-  trusted_sharers_ = std::min(trusted_sharers_, storage.use_count());
-  return was_shared_when_marked_ && storage.use_count() > trusted_sharers_;
+  return was_shared_when_marked_ && is_shared(storage);
 }
 
 std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
@@ -120,7 +119,7 @@ std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::
     return std::nullopt;
   }
   if (!cow::is_cow_data_ptr(storage.data_ptr())) {
-    was_shared_when_marked_ = storage.use_count() > trusted_sharers_;
+    was_shared_when_marked_ = is_shared(storage);
     if (!mark_copy_on_write(*storage.unsafeGetStorageImpl())) {
       return std::nullopt;
     }

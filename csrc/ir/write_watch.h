@@ -36,11 +36,11 @@ class WriteWatch : Immovable {
   /// detected, as in memory that NumPy shares.
   std::optional<std::uint64_t> generation(const at::Tensor& tensor);
 
-  /// Takes the tensors that share the storage by now to be the model's own.
-  void trust_sharers(const c10::Storage& storage);
+  /// Counts one tensor on the storage as the model's own, for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<void> trust_a_tensor() const { return trusted_; }
 
-  /// Whether any other tensor shared the storage when the mark was put on, and one still does. A DLPack capsule may be
-  /// what holds it.
+  /// Whether a tensor that is not trusted shared the storage when the mark was put on, and one still does. A DLPack
+  /// capsule may be what holds it.
   bool may_have_a_capsule(const c10::Storage& storage);
 
   /// `generation` by the mark alone, for a caller that compares versions itself. It keeps no reference to a tensor.
@@ -56,6 +56,7 @@ class WriteWatch : Immovable {
     std::optional<std::uint64_t> spot_check{};
   };
 
+  [[nodiscard]] bool is_shared(const c10::Storage& storage) const;
   bool update_versions(const at::Tensor& tensor);
   bool update_spot_check(const at::Tensor& tensor);
   std::optional<std::uint64_t> mark(const c10::Storage& storage, std::size_t known_tensors);
@@ -64,7 +65,7 @@ class WriteWatch : Immovable {
   std::mutex mutex_;
   std::vector<Viewer> viewers_;
   std::uint64_t generation_ = 0;
-  std::size_t trusted_sharers_ = 1;
+  std::shared_ptr<void> trusted_ = std::make_shared<char>();  ///< It has one more owner for each trusted tensor.
   bool was_shared_when_marked_ = false;
 };
 

@@ -58,10 +58,11 @@ struct DerivedValues final : c10::BackendMeta {
 
   std::mutex mutex;
   std::vector<Derived> all;
-  std::shared_ptr<WriteWatch> watch;  ///< It remembers whom `trust_sharers_of` has trusted.
+  std::shared_ptr<WriteWatch> watch;  ///< Of the weight's storage.
+  std::shared_ptr<void> trust;        ///< From that watch.
 };
 
-/// Null if another library has hung something of its own on the weight.
+/// Also counts the weight as the model's own. Null if another library has hung something of its own on the weight.
 DerivedValues* values_on(const at::Tensor& weight) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -69,11 +70,17 @@ DerivedValues* values_on(const at::Tensor& weight) {
   if (tensor.get_backend_meta() == nullptr) {
     tensor.set_backend_meta(c10::make_intrusive<DerivedValues>());
   }
-  return dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
+  auto* const values = dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
+  if (values != nullptr && !(values->watch && values->watch->is_of(weight))) {
+    values->watch = WriteWatch::of(weight.storage());
+    values->trust = values->watch->trust_a_tensor();
+  }
+  return values;
 }
 
 /// Empty if writes to one of the weights cannot be detected.
 std::vector<Stamp> stamps_of(std::span<const at::Tensor> weights) {
+  std::ranges::for_each(weights, trust_as_a_weight);
   std::vector<Stamp> stamps;
   for (const at::Tensor& weight : weights) {
     const std::shared_ptr<WriteWatch> watch = WriteWatch::of(weight.storage());
@@ -109,6 +116,7 @@ bool is_current(Stamp& stamp, const at::Tensor& weight) {
   if (!stamp.checksum) {
     return true;
   }
+  // If the other tensor is gone, it may still have been written through since the last call.
   const bool was_the_last_time = !stamp.watch->may_have_a_capsule(weight.storage());
   const bool is_equal = stamp.checksum == checksum_of(weight);
   if (was_the_last_time) {
@@ -119,12 +127,9 @@ bool is_current(Stamp& stamp, const at::Tensor& weight) {
 
 }  // namespace
 
-void trust_sharers_of(const at::Tensor& weight) {
-  DerivedValues* const values = weight.defined() && weight.is_cpu() && is_plain(weight) ? values_on(weight) : nullptr;
-  if (values != nullptr) {
-    const std::scoped_lock lock(values->mutex);
-    values->watch = WriteWatch::of(weight.storage());
-    values->watch->trust_sharers(weight.storage());
+void trust_as_a_weight(const at::Tensor& tensor) {
+  if (is_plain(tensor) && tensor.is_cpu()) {
+    values_on(tensor);
   }
 }
 
@@ -160,6 +165,11 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
     const c10::InferenceMode lasting(false);  // The value outlives this call's mode.
     const at::NoGradGuard no_gradients;
     derived.value = std::make_shared<Tensors>(make());
+    for (const at::Tensor& result : *derived.value) {
+      if (std::ranges::any_of(weights, [&](const at::Tensor& each) { return result.is_alias_of(each); })) {
+        trust_as_a_weight(result);
+      }
+    }
     derived.stamps = stamps_of(weights);  // Some operators ask for a pointer to write through, and only read.
   }
   if (!derived.stamps.empty()) {

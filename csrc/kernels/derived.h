@@ -23,7 +23,7 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
                                             c10::function_ref<Tensors()> make);
 
 /// A tensor that shares a weight's storage may be a DLPack capsule's, so `derived_from` then reads all of the weight.
-/// This exempts the tensors that share it by now, such as the parameter of the eager model.
-void trust_sharers_of(const at::Tensor& weight);
+/// This exempts one, such as the parameter of an eager model, for as long as it lives.
+void trust_as_a_weight(const at::Tensor& tensor);
 
 }  // namespace cleave

@@ -35,7 +35,7 @@ struct Recipe {
   /// What a group does with its outputs.
   enum class Ending : std::uint8_t {
     kReturn,
-    kPool,    ///< A chain takes their memory from the arena, as a layer always does. So does kPassOn.
+    kPool,    ///< Their memory is the arena's. So is that of any layer's outputs, and of those that are passed on.
     kPassOn,  ///< Only groups read them, so images may stay channels-last. See kernels/layouts.h.
     kKeep,    ///< They depend only on weights, and serve until one of those changes.
   };

@@ -184,6 +184,63 @@ TEST(Layers, ConvolutionsEqualATens) {
   });
 }
 
+TEST(Layers, ConvolutionsOfOtherFormsEqualATens) {
+  for_random_layers(500, [](Dice& dice) {
+    const std::int64_t rank = dice.between(1, 2);
+    const std::int64_t form = dice.between(0, 3);  // Plain, with a word for its padding, or either transposed one.
+    const auto each = [&](std::int64_t low, std::int64_t high) {
+      std::vector<std::int64_t> all(rank);
+      std::ranges::generate(all, [&] { return dice.between(low, high); });
+      return all;
+    };
+    const std::vector<std::int64_t> stride = each(1, form == 1 ? 1 : 3);
+    const std::vector<std::int64_t> extra = each(0, std::ranges::min(stride) - 1);
+    const std::int64_t groups = form < 2 ? dice.among({1, 1, 2, 24}) : 1;
+    const std::int64_t channels = groups == 24 ? 1 : dice.among({1, 3, 50, 130});
+    const std::int64_t columns = groups * (groups == 24 ? 1 : dice.between(1, 40));
+    std::vector<std::int64_t> input = each(9, rank == 1 ? 200 : 14);
+    std::vector<std::int64_t> weight = each(1, 5);
+    input.insert(input.begin(), {dice.between(1, 3), channels * groups});
+    weight.insert(weight.begin(), {form < 2 ? columns : channels, form < 2 ? channels : columns});
+    Tensors tensors{rank == 1 ? dice.strided(input) : dice.images(input), dice.tensor(weight).div_(channels),
+                    dice.tensor({columns})};
+    const auto list = [](const std::vector<std::int64_t>& all) { return fmt::format("[{}]", fmt::join(all, ",")); };
+    const std::string start = "t0 t1 t2 " + list(stride);
+    const std::string padding = list(each(0, 3));
+    const std::string dilation = list(each(1, 2));
+    std::string text = std::array{fmt::format("conv{}d {} {} {} {}", rank, start, padding, dilation, groups),
+                                  fmt::format("_convolution_mode {} {} {} {}", start, dice.toss() ? "wsame" : "wvalid",
+                                              dilation, groups),
+                                  fmt::format("conv_transpose{} {} {} {} 1 {}", rank == 1 ? "1d" : "2d.input", start,
+                                              padding, list(extra), dilation),
+                                  fmt::format("convolution {} {} {} True {} 1", start, padding, dilation, list(extra))}
+                           .at(form);
+    const at::Tensor like = FusedKernel(Recipe::parse("1;aten::" + text + ";return s0")).run_original({tensors})[0];
+    const bool has_norm = dice.toss();
+    text += has_norm ? ";aten::" + with_batch_norm(dice, "s0", tensors, columns) : "";
+    text = with_chain(dice, text, has_norm ? 1 : 0, tensors, like.flip(1));
+    return expect_layer_as_in_aten(text, tensors);
+  });
+}
+
+TEST(Layers, EncoderLayersEqualATens) {
+  for_random_layers(40, [](Dice& dice) {
+    const std::int64_t heads = dice.between(1, 4);
+    const std::int64_t width = heads * dice.between(4, 20);
+    const std::int64_t inner = dice.between(1, 90);
+    Tensors tensors{dice.strided({dice.between(1, 3), dice.between(1, 40), width})};
+    for (const std::vector<std::int64_t>& sizes : std::initializer_list<std::vector<std::int64_t>>{
+             {3 * width, width}, {width, width}, {width}, {width}, {inner, width}, {width, inner}}) {
+      tensors.append({dice.tensor(sizes).div_(sizes.size() == 1 ? 1 : std::sqrt(sizes[1])), dice.tensor({sizes[0]})});
+    }
+    const auto flag = [&] { return dice.toss() ? "True" : "False"; };
+    return expect_layer_as_in_aten(fmt::format("_transformer_encoder_layer_fwd t0 {} {} t1 t2 t3 t4 {} {} d0.001 t5 t6 "
+                                               "t7 t8 t9 t10 t11 t12 None None;return s0",
+                                               width, heads, flag(), flag()),
+                                   tensors);
+  });
+}
+
 TEST(Layers, PoolingNormsAndConcatenationOfImagesEqualATens) {
   for_random_layers(300, [](Dice& dice) {
     const std::int64_t size = dice.between(1, 4);
@@ -273,8 +330,8 @@ TEST(Layers, AttentionEqualsATens) {
   });
 }
 
-TEST(Layers, MultiHeadAttentionAndLstmsEqualATens) {
-  for_random_layers(80, [](Dice& dice) {
+TEST(Layers, MultiHeadAttentionAndRecurrentLayersEqualATens) {
+  for_random_layers(120, [](Dice& dice) {
     const std::int64_t heads = dice.between(1, 4);
     const std::int64_t width = heads * dice.between(1, 20);
     const std::int64_t batch = dice.between(1, 7);
@@ -288,6 +345,8 @@ TEST(Layers, MultiHeadAttentionAndLstmsEqualATens) {
           {dice.tensor({batch, dice.between(1, 90), width}), weight(3 * width, width), dice.tensor({3 * width}),
            weight(width, width), dice.tensor({width})});
     }
+    const bool is_lstm = dice.toss();
+    const std::int64_t gates = (is_lstm ? 4 : 3) * width;
     const std::int64_t layers = dice.between(1, 2);
     const std::int64_t directions = dice.between(1, 2);
     const bool has_biases = dice.toss();
@@ -296,17 +355,18 @@ TEST(Layers, MultiHeadAttentionAndLstmsEqualATens) {
     Tensors tensors{is_batch_first ? input.transpose(0, 1).contiguous() : input,
                     dice.tensor({layers * directions, batch, width}), dice.tensor({layers * directions, batch, width})};
     for (std::int64_t pass = 0; pass < layers * directions; ++pass) {
-      tensors.append({weight(4 * width, pass < directions ? 13 : directions * width), weight(4 * width, width)});
+      tensors.append({weight(gates, pass < directions ? 13 : directions * width), weight(gates, width)});
       if (has_biases) {
-        tensors.append({dice.tensor({4 * width}), dice.tensor({4 * width})});
+        tensors.append({dice.tensor({gates}), dice.tensor({gates})});
       }
     }
     std::vector<std::size_t> weights(tensors.size() - 3);
     std::iota(weights.begin(), weights.end(), 3);
     const auto word = [](bool flag) { return flag ? "True" : "False"; };
     return expect_layer_as_in_aten(
-        fmt::format("lstm.input*3 t0 (t1,t2) (t{}) {} {} d0 False {} {};return s0 s1 s2", fmt::join(weights, ",t"),
-                    word(has_biases), layers, word(directions == 2), word(is_batch_first)),
+        fmt::format("{} (t{}) {} {} d0 False {} {};return s0 s1{}",
+                    is_lstm ? "lstm.input*3 t0 (t1,t2)" : "gru.input*2 t0 t1", fmt::join(weights, ",t"),
+                    word(has_biases), layers, word(directions == 2), word(is_batch_first), is_lstm ? " s2" : ""),
         tensors);
   });
 }
@@ -354,6 +414,10 @@ TEST(Layers, WhatATenRefusesIsLeftToIt) {
       {"conv2d t0 t1 None [1] [0] [1] 1;return s0", {images, normal({2, 3, 1, 1})}},
       {"conv2d t0 t1 None [1] [0] [1] 1;return s0", {images, normal({2, 4, 7, 7})}},
       {"conv2d t0 t1 None [0] [0] [1] 1;return s0", {images, normal({2, 4, 1, 1})}},
+      {"conv2d.padding t0 t1 None [2] wsame [1] 1;return s0", {images, normal({2, 4, 3, 3})}},
+      {"conv1d t0 t1 None [1] [0] [1] 1;return s0", {images, normal({2, 4, 1, 1})}},
+      {"conv_transpose2d.input t0 t1 None [2] [0] [2] 1 [1];return s0", {images, normal({4, 2, 2, 2})}},
+      {"conv_transpose2d.input t0 t1 None [1] [4] [0] 1 [1];return s0", {images, normal({4, 2, 2, 2})}},
       {"max_pool2d t0 [2] [] [2] [1] False;return s0", {images.clone(at::MemoryFormat::ChannelsLast)}},
       {bags, {normal({3, 4}), at::tensor({1, 3}), at::tensor({0})}},
       {bags, {normal({3, 4}), at::tensor({1, -1}), at::tensor({0})}},

@@ -205,6 +205,18 @@ def test_a_write_through_a_raw_pointer_shows_in_the_next_call(sixteenth):
         assert_same(fused(x), model(x))
 
 
+def test_a_write_to_some_rows_of_a_weight_with_gaps_shows_in_the_next_call():
+    x, weight = torch.randn(9, 256), torch.randn(256, 4096)[:, 1000:1256]
+    fused = torch_cleave.fuse(torchscript.script(nn.Linear(256, 256, bias=False)), x)
+    fused.weight = weight
+    address = weight.data_ptr()
+    for first in range(0, 256, 16):
+        fused(x), fused(x), fused(x)
+        for row in range(first, first + 16):
+            ctypes.memset(address + row * 4096 * 4, 0x3C, 256 * 4)
+        assert_same(fused(x), x @ weight.t())
+
+
 @pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
 def test_a_few_bags_are_looked_up_by_a_layer_and_many_by_aten(form):
     model, ids = nn.Sequential(nn.EmbeddingBag(50, 64), nn.Linear(64, 8)).eval(), torch.randint(50, (3, 4))
@@ -213,6 +225,51 @@ def test_a_few_bags_are_looked_up_by_a_layer_and_many_by_aten(form):
         ids = torch.randint(50, (bags, 4))
         assert_same(fused(ids), model(ids))
         assert ("embedding_bag" in operators_run_by(partial(fused, ids))) == (bags == 1000)
+
+
+class Sounds(nn.Module):
+    """Convolutions of several forms around a gate, and then recurrent layers. All results keep their strides."""
+
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv1d(2, 64, 5, 2), nn.BatchNorm1d(64), nn.GELU())
+        self.same = nn.Conv1d(64, 64, 3, padding="same", dilation=2)
+        self.up = nn.ConvTranspose1d(128, 16, 4, 2, 1)
+        self.gru, self.lstm = nn.GRU(16, 16, 2, batch_first=True), nn.LSTM(16, 8, bidirectional=True)
+
+    def forward(self, x):
+        x = self.down(x)
+        y = self.same(x) + x
+        y = F.pad(torch.cat([y * y.mean(2, keepdim=True).sigmoid(), x], 1), (1, 0))
+        z = self.up(y).tanh()
+        return y, z, self.lstm(self.gru(z.transpose(1, 2))[0])[0]
+
+
+@pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
+def test_convolutions_in_one_dimension_and_recurrent_layers_are_layers(form):
+    model, x = Sounds().eval(), torch.randn(2, 2, 41)
+    fused = torch_cleave.fuse(torch.export.export(model, (x,)) if form == "exported" else in_form(model, x, form), x)
+    fused = fused if form == "exported" else reloaded(fused)
+    for each in [x] if form == "exported" else [x, torch.randn(1, 2, 100)]:
+        for own, expected in zip(fused(each), model(each), strict=True):
+            assert_same(own, expected)
+    assert not {"convolution", "_convolution", "gru", "lstm"} & operators_run_by(lambda: fused(x))
+
+
+def test_a_scripted_recurrent_layer_follows_its_weights():
+    model, x = nn.GRU(16, 16).eval(), torch.randn(9, 5, 16)
+
+    class Outputs(nn.Sequential):
+        def forward(self, x):
+            return self[0](x)[0]
+
+    original = torchscript.script(Outputs(model).eval())
+    fused = torch_cleave.fuse(original, x)
+    for _ in range(2):
+        fused(x), fused(x)
+        for module in (original, fused):
+            module.load_state_dict({key: 2 * each for key, each in module.state_dict().items()})
+        assert_same(fused(x), original(x))
 
 
 def test_what_depends_only_on_weights_is_computed_once_until_they_change():
@@ -224,6 +281,21 @@ def test_what_depends_only_on_weights_is_computed_once_until_they_change():
         assert "_weight_norm" not in operators_run_by(lambda: fused(x))
         for parameter in [*model.parameters(), *fused.parameters()]:
             parameter.data.add_(0.5)
+
+
+def test_a_dispatched_model_keeps_what_it_derived_until_an_earlier_capsule_writes():
+    class Model(nn.Linear):
+        def forward(self, x):
+            return F.linear(x, self.weight.sin())
+
+    model, x = Model(256, 256).eval(), torch.randn(9, 256)
+    alias = torch.from_dlpack(model.weight.detach())
+    dispatched = torch_cleave.dispatch(model, (x,), devices=["cpu"], fuse=True)
+    for row in (3, 100):
+        dispatched(x), dispatched(x)
+        assert "sin" not in operators_run_by(lambda: dispatched(x))
+        alias[row, 77] = 5
+        assert_same(dispatched(x), model(x))
 
 
 def test_a_result_that_depends_only_on_weights_is_the_callers_own():

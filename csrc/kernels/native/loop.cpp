@@ -142,10 +142,10 @@ class Translator {
     compute(kAnd, kScratch, literal(Literal::kOne));
   }
 
-  /// kMin and kMax give their right side if either is NaN, so this passes on only the accumulator's.
+  /// As in `clamp_min`, a NaN in the accumulator stays: kMin and kMax give their right side if either is one.
   void limit(Vex instruction, Place bound) { compute(instruction, bound, held_); }
 
-  /// This passes on a NaN of either side.
+  /// As in `maximum`, a NaN on either side gives NaN.
   void take_extreme(Vex instruction, Place operand) {
     compare_into(kSpare, Predicate::kUnordered, operand);
     apply(instruction, operand);
@@ -170,7 +170,8 @@ class Translator {
   }
 
   void shift_by_a_word(Place to, Place from, bool is_left) {
-    out_.vector(kShiftInts, {static_cast<std::uint8_t>(is_left ? 6 : 2)}, to, from, 16);  // `reg` has the direction.
+    const std::uint8_t direction = is_left ? 6 : 2;  // It stands where other instructions name their result.
+    out_.vector(kShiftInts, {direction}, to, from, 16);
   }
 
   /// To the nearest, with ties to even. The sum could make another number of a NaN, so that gets all bits set.

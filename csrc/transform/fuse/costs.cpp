@@ -102,7 +102,7 @@ class GroupCosts {
       step.workspace += results;  // Its turned results, while they are copied to the original's layout.
     }
     if (uses_arena_ && group.recipe.ending != Recipe::Ending::kKeep) {
-      // As if no block were ever reused, so that this holds for any order. At least a byte, for the threads' buffers.
+      // As if no block were ever reused, so that this holds for any order. Any size but zero also counts `pool.fixed`.
       step.pooled = std::max<Bytes>(static_cast<Bytes>(room_in_arena(results) + room_in_arena(step.workspace)), 1);
     }
     if (layer && layer->kind == LayerKind::kLookup) {

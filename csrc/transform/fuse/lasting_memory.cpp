@@ -21,10 +21,10 @@ void pool_results(jit::Graph& graph) {
   }
 }
 
-void trust_sharers_of_weights(const jit::Module& module) {
+void trust_weights(const jit::Module& module) {
   for (const c10::IValue& attribute : module.attributes(/*recurse=*/true)) {
     if (attribute.isTensor()) {
-      trust_sharers_of(attribute.toTensor());
+      trust_as_a_weight(attribute.toTensor());
     }
   }
 }

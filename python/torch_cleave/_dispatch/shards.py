@@ -5,16 +5,18 @@ from typing import Any
 
 import torch
 
+from torch_cleave._dispatch.snapshot import address_of
+
 
 @dataclasses.dataclass(eq=False)
 class _Sharded:
     whole: torch.Tensor
     dim: int
     shards: list[torch.Tensor]
-    seen: tuple[int, int] = (0, 0)
+    seen: tuple[object, int] = (None, 0)
 
-    def state(self) -> tuple[int, int]:
-        return self.whole.data_ptr(), self.whole._version
+    def state(self) -> tuple[object, int]:
+        return address_of(self.whole), self.whole._version
 
 
 class Shards:
@@ -40,7 +42,7 @@ class Shards:
             parts = each.whole.split([shard.shape[each.dim] for shard in each.shards], each.dim)
             for at, part in enumerate(parts):
                 # A shard on the host may view the parameter's old memory, which is the original model's.
-                if each.shards[at].is_cpu and each.seen[0] != each.whole.data_ptr():
+                if each.shards[at].is_cpu and each.seen[0] != address_of(each.whole):
                     each.shards[at] = part.clone()
                 else:
                     each.shards[at].copy_(part)

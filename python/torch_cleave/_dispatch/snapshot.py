@@ -7,6 +7,11 @@ from typing import Any
 import torch
 
 
+def address_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """Where its data is. `data_ptr` would count as a write, after which a fused layer packs its weight again."""
+    return torch._C._data_address(tensor), tensor.storage_offset()
+
+
 class Snapshot:
     """All that a graph takes from the model's Python objects: modes, settings, hooks, and which weights they have.
 
@@ -29,9 +34,9 @@ class Snapshot:
                     pending += self._views[-1]
         self._values, self._addresses = self._read()
 
-    def _read(self) -> tuple[list[object], list[int]]:
+    def _read(self) -> tuple[list[object], list[tuple[int, int]]]:
         values = list(itertools.chain.from_iterable(filter(None, self._views)))
-        return values, list(map(torch.Tensor.data_ptr, self._tensors))
+        return values, list(map(address_of, self._tensors))
 
     def is_current(self) -> bool:
         values, addresses = self._read()
