@@ -2,6 +2,7 @@
 
 usage: generation.py check    SmolLM2 on two devices of 300 MiB, flan-t5-small and whisper-tiny: tokens and peaks
        generation.py speed    SmolLM2's decoding, in turns with eager mode and accelerate, and the bytes that cross
+       generation.py fused    SmolLM2's prompts and decoding on the host, with and without `fuse`
        generation.py memory   1,000 generations
 
 transformers downloads the models. It exits with 1 if a check fails.
@@ -13,6 +14,7 @@ import statistics
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ import torch
 import torch_cleave
 import torch_cleave.sim
 import transformers
+from timing import median_ratio, turns_of
 
 MIB = 2**20
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -159,6 +162,23 @@ def resident_mib() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / MIB
 
 
+def fused() -> None:
+    eager = load("AutoModelForCausalLM", SMOL)
+    models = [torch_cleave.dispatch(eager, devices=["cpu"], max_length=256, fuse=each) for each in (True, False)]
+    models.append(eager)
+    inputs = prompt(SMOL, 128)
+    prompts = [partial(each.generate, **inputs, max_new_tokens=1, **GREEDY) for each in models]
+    tokens = [each.generate(**inputs, max_new_tokens=32, **GREEDY) for each in models]
+    assert all(torch.equal(each, tokens[-1]) for each in tokens)
+    print("| work | threads | fused, ms | speed over dispatch without fuse | over eager |")
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        steps = zip(*([seconds_per_token(each, inputs, 16) for each in models] for _ in range(5)), strict=True)
+        for work, (own, *others) in (("128 tokens", turns_of(prompts, 5, 0)), ("one token", list(steps))):
+            ratios = " | ".join(f"{median_ratio(other, own):.2f}" for other in others)
+            print(f"| {work} | {threads} | {1e3 * statistics.median(own):.1f} | {ratios} |", flush=True)
+
+
 def memory() -> None:
     dispatched, _, _ = dispatch(load("AutoModelForCausalLM", SMOL), 300 * MIB, max_length=256)
     inputs = prompt(SMOL, 16)
@@ -179,7 +199,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    commands = {"check": check, "speed": speed, "memory": memory}
+    commands = {"check": check, "speed": speed, "fused": fused, "memory": memory}
     if len(sys.argv) != 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]]()

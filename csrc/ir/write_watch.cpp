@@ -6,7 +6,7 @@
 #include <atomic>
 #include <utility>
 
-#include "ir/checksum.h"
+#include "ir/spot_check.h"
 #include "support/shared_for.h"
 
 namespace cleave {
@@ -79,17 +79,14 @@ bool WriteWatch::update_versions(const at::Tensor& tensor) {
 bool WriteWatch::update_spot_check(const at::Tensor& tensor) {
   Viewer& viewer = *std::ranges::find(viewers_, tensor.unsafeGetTensorImpl(),
                                       [](const Viewer& each) { return each.tensor._unsafe_get_target(); });
-  const std::optional<std::uint64_t> last = std::exchange(viewer.spot_check, spot_check_of(tensor));
+  const std::optional<std::size_t> last = std::exchange(viewer.spot_check, spot_check_of(tensor));
   return last && last != viewer.spot_check;
 }
 
 bool WriteWatch::is_shared(const c10::Storage& storage) const {
-  return std::cmp_greater(storage.use_count(), std::max<std::int64_t>(trusted_.use_count() - 1, 1));
-}
-
-bool WriteWatch::may_have_a_capsule(const c10::Storage& storage) {
-  const std::scoped_lock lock(mutex_);
-  return was_shared_when_marked_ && is_shared(storage);
+  // Once Python has asked for a storage, its object for it stays, and is an owner too.
+  const std::int64_t in_python = storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() == nullptr ? 0 : 1;
+  return std::cmp_greater(storage.use_count(), std::max<std::int64_t>(trusted_.use_count() - 1, 1) + in_python);
 }
 
 std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
@@ -104,11 +101,17 @@ std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
 
 std::optional<std::uint64_t> WriteWatch::generation_of_mark(const c10::Storage& storage) {
   const std::scoped_lock lock(mutex_);
-  if (cow::is_cow_data_ptr(storage.data_ptr())) {
-    return generation_ + unseen_writes;
+  if (!cow::is_cow_data_ptr(storage.data_ptr())) {
+    ++generation_;
+    if (!mark(storage, 1)) {
+      return std::nullopt;
+    }
   }
-  ++generation_;
-  return mark(storage, 1);
+  if (was_shared_when_marked_) {
+    ++generation_;
+    was_shared_when_marked_ = is_shared(storage);
+  }
+  return was_shared_when_marked_ ? std::nullopt : std::optional(generation_ + unseen_writes);
 }
 
 std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::size_t known_tensors) {

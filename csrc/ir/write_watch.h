@@ -14,7 +14,7 @@ namespace cleave {
 /// A tensor's version misses writes through `.data`, by fused optimizers, to a norm's statistics and in inference mode.
 /// So the storage is also marked copy-on-write, with no other owner. That copies nothing, and LibTorch takes the mark
 /// off whenever it hands out a pointer to write through. A pointer that is kept, as by DLPack, can still be written
-/// through once the mark is back on. Only the checksums of ir/checksum.h show that.
+/// through once the mark is back on. Only a spot check of the contents can show that.
 class WriteWatch : Immovable {
  public:
   explicit WriteWatch(const c10::Storage& storage) : storage_(storage.getWeakStorageImpl()) {}
@@ -39,11 +39,9 @@ class WriteWatch : Immovable {
   /// Counts one tensor on the storage as the model's own, for as long as the result lives.
   [[nodiscard]] std::shared_ptr<void> trust_a_tensor() const { return trusted_; }
 
-  /// Whether a tensor that is not trusted shared the storage when the mark was put on, and one still does. A DLPack
-  /// capsule may be what holds it.
-  bool may_have_a_capsule(const c10::Storage& storage);
-
   /// `generation` by the mark alone, for a caller that compares versions itself. It keeps no reference to a tensor.
+  /// It also gives nothing for as long as a tensor that is not trusted shares the storage, if that was so when the mark
+  /// was put on. A DLPack capsule may be what holds that tensor.
   std::optional<std::uint64_t> generation_of_mark(const c10::Storage& storage);
 
  private:
@@ -53,7 +51,7 @@ class WriteWatch : Immovable {
   struct Viewer {
     WeakTensor tensor;
     std::int64_t version;
-    std::optional<std::uint64_t> spot_check{};
+    std::optional<std::size_t> spot_check{};
   };
 
   [[nodiscard]] bool is_shared(const c10::Storage& storage) const;

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ir/checksum.h"
+#include "ir/spot_check.h"
 #include "ir/values.h"
 #include "ir/write_watch.h"
 #include "kernels/arena.h"
@@ -24,8 +24,7 @@ struct Stamp {
   c10::ScalarType dtype;
   std::int64_t version = 0;
   std::uint64_t generation = 0;
-  std::optional<std::uint64_t> spot_check{};  ///< Nothing if what was derived is a view, which follows each write.
-  std::optional<std::uint64_t> checksum{};    ///< For as long as a DLPack capsule may hold the weight.
+  std::optional<std::size_t> spot_check{};  ///< Nothing if what was derived is a view, which follows each write.
 
   [[nodiscard]] bool is_of(const at::Tensor& weight) const {
     return watch->is_of(weight) && weight.sizes() == sizes && weight.strides() == strides &&
@@ -94,35 +93,19 @@ std::vector<Stamp> stamps_of(std::span<const at::Tensor> weights) {
   return stamps;
 }
 
-void add_checksums(Derived& derived, std::span<const at::Tensor> weights) {
+void add_spot_checks(Derived& derived, std::span<const at::Tensor> weights) {
   const auto is_a_view = [&](const at::Tensor& each) { return each.is_alias_of(weights.front()); };
   if (weights.size() == 1 && derived.value && std::ranges::all_of(*derived.value, is_a_view)) {
     return;
   }
   for (std::size_t at = 0; at < derived.stamps.size(); ++at) {
-    Stamp& stamp = derived.stamps[at];
-    stamp.spot_check = spot_check_of(weights[at]);
-    if (derived.value && stamp.watch->may_have_a_capsule(weights[at].storage())) {
-      stamp.checksum = checksum_of(weights[at]);
-    }
+    derived.stamps[at].spot_check = spot_check_of(weights[at]);
   }
 }
 
-bool is_current(Stamp& stamp, const at::Tensor& weight) {
-  if (stamp.version != version_in(weight) || stamp.watch->generation_of_mark(weight.storage()) != stamp.generation ||
-      (stamp.spot_check && stamp.spot_check != spot_check_of(weight))) {
-    return false;
-  }
-  if (!stamp.checksum) {
-    return true;
-  }
-  // If the other tensor is gone, it may still have been written through since the last call.
-  const bool was_the_last_time = !stamp.watch->may_have_a_capsule(weight.storage());
-  const bool is_equal = stamp.checksum == checksum_of(weight);
-  if (was_the_last_time) {
-    stamp.checksum.reset();
-  }
-  return is_equal;
+bool is_current(const Stamp& stamp, const at::Tensor& weight) {
+  return stamp.version == version_in(weight) && stamp.watch->generation_of_mark(weight.storage()) == stamp.generation &&
+         (!stamp.spot_check || stamp.spot_check == spot_check_of(weight));
 }
 
 }  // namespace
@@ -173,7 +156,7 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
     derived.stamps = stamps_of(weights);  // Some operators ask for a pointer to write through, and only read.
   }
   if (!derived.stamps.empty()) {
-    add_checksums(derived, weights);
+    add_spot_checks(derived, weights);
     values->all.push_back(derived);
   }
   return derived.value;

@@ -22,7 +22,7 @@ struct DerivedKey {
 std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key,
                                             c10::function_ref<Tensors()> make);
 
-/// A tensor that shares a weight's storage may be a DLPack capsule's, so `derived_from` then reads all of the weight.
+/// A tensor that shares a weight's storage may be a DLPack capsule's, so `derived_from` then returns null.
 /// This exempts one, such as the parameter of an eager model, for as long as it lives.
 void trust_as_a_weight(const at::Tensor& tensor);
 

@@ -391,13 +391,9 @@ TEST(Layers, BagsOfEmbeddingsEqualATens) {
     if (has_last_end) {
       starts.push_back(std::ssize(rows));
     }
-    Tensors tensors{dice.tensor({20, 80}).narrow(1, 0, dice.between(1, 80)), indices(rows), indices(starts)};
-    const std::int64_t mode = dice.between(0, 1);
-    if (mode == 0 && dice.toss()) {
-      tensors.push_back(dice.tensor({std::ssize(rows)}));
-    }
-    const std::string text = fmt::format("embedding_bag.padding_idx*4 t0 t1 t2 False {} False {} {} None;return s0",
-                                         mode, tensors.size() == 4 ? "t3" : "None", has_last_end ? "True" : "False");
+    const Tensors tensors{dice.tensor({20, 80}).narrow(1, 0, dice.between(1, 80)), indices(rows), indices(starts)};
+    const std::string text = fmt::format("embedding_bag.padding_idx*4 t0 t1 t2 False {} False None {} None;return s0",
+                                         dice.between(0, 1), has_last_end ? "True" : "False");
     EXPECT_TRUE(expect_layer_as_in_aten(text, tensors)) << "seed " << seed;
   }
 }

@@ -283,7 +283,7 @@ def test_what_depends_only_on_weights_is_computed_once_until_they_change():
             parameter.data.add_(0.5)
 
 
-def test_a_dispatched_model_keeps_what_it_derived_until_an_earlier_capsule_writes():
+def test_a_dispatched_model_keeps_what_it_derived_once_no_capsule_can_write():
     class Model(nn.Linear):
         def forward(self, x):
             return F.linear(x, self.weight.sin())
@@ -293,9 +293,25 @@ def test_a_dispatched_model_keeps_what_it_derived_until_an_earlier_capsule_write
     dispatched = torch_cleave.dispatch(model, (x,), devices=["cpu"], fuse=True)
     for row in (3, 100):
         dispatched(x), dispatched(x)
-        assert "sin" not in operators_run_by(lambda: dispatched(x))
         alias[row, 77] = 5
         assert_same(dispatched(x), model(x))
+    del alias
+    dispatched(x)
+    assert "sin" not in operators_run_by(lambda: dispatched(x))
+
+
+def test_saving_the_weights_does_not_stop_them_from_being_kept():
+    class Model(nn.Linear):
+        def forward(self, x):
+            return F.linear(x, self.weight.sin(), self.bias) + x @ self.weight.t()
+
+    x = torch.randn(9, 32)
+    fused = torch_cleave.fuse(torchscript.trace(Model(32, 32), x), x)
+    fused(x), fused(x)
+    torch.save(fused.state_dict(), io.BytesIO())
+    gc.collect()
+    fused(x), fused(x)
+    assert not {"sin", "t"} & operators_run_by(lambda: fused(x))
 
 
 def test_a_result_that_depends_only_on_weights_is_the_callers_own():
@@ -406,8 +422,9 @@ def test_packed_weights_are_freed_with_the_module():
 
     size, x = 64 << 20, torch.randn(8, 4096)
     fused = torch_cleave.fuse(torchscript.script(nn.Linear(4096, 4096)), x)
-    weights, before = fused.state_dict(), resident()
+    before = resident()
     fused(x)
+    weights = fused.state_dict()
     assert resident() > before + 0.9 * size
     del fused
     assert resident() < before + 0.2 * size and weights

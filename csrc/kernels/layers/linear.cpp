@@ -32,6 +32,9 @@ std::optional<Tensors> run_linear(const LayerCall& call) {
   }
   std::shared_ptr<const Tensors> packed;
   const RightSide right = weight_side(weight, is_linear, rows, call.routines(), packed);
+  if (!packed && input.scalar_type() == c10::kFloat && rows > kFewRows) {  // ATen is quicker at packing as it goes.
+    return std::nullopt;
+  }
   multiply(rows_of(input), right, *epilogue, call.routines());
   return Tensors{std::move(result)};
 }

@@ -16,7 +16,7 @@ bool is_dense_vector(const at::Tensor& tensor, c10::ScalarType dtype) {
 }
 
 template <class Index>
-std::optional<Tensors> look_up(const Operands& operands) {
+std::optional<Tensors> look_up(const Operands& operands, const LayerRoutines& routines) {
   const at::Tensor& table = operands.tensor(0);
   const std::span<const Index> rows(operands.tensor(1).const_data_ptr<Index>(), operands.tensor(1).numel());
   const std::span<const Index> starts(operands.tensor(2).const_data_ptr<Index>(), operands.tensor(2).numel());
@@ -30,7 +30,6 @@ std::optional<Tensors> look_up(const Operands& operands) {
 
   const std::int64_t width = table.size(1);
   const auto* const data = table.const_data_ptr<float>();
-  const float* const factors = operands.is_none(6) ? nullptr : operands.tensor(6).const_data_ptr<float>();
   const bool is_mean = operands.number(4) == kMean;
   at::Tensor result = allocate({bags, width}, {width, 1}, c10::kFloat, c10::kCPU);
   auto* sums = result.mutable_data_ptr<float>();
@@ -38,9 +37,7 @@ std::optional<Tensors> look_up(const Operands& operands) {
     const std::int64_t end = bag + 1 < std::ssize(starts) ? starts[bag + 1] : std::ssize(rows);
     std::fill_n(sums, width, 0.0F);
     for (std::int64_t at = starts[bag]; at < end; ++at) {
-      const float* const row = data + (rows[at] * table.stride(0));
-      const float factor = factors == nullptr ? 1 : factors[at];
-      std::transform(sums, sums + width, row, sums, [=](float sum, float each) { return sum + (factor * each); });
+      routines.store_rows({data + (rows[at] * table.stride(0)), 0, 1, width}, {.data = sums, .residual = sums});
     }
     if (const auto count = static_cast<float>(end - starts[bag]); is_mean && count > 1) {
       std::transform(sums, sums + width, sums, [=](float sum) { return sum / count; });
@@ -63,15 +60,11 @@ std::optional<Tensors> run_lookup(const LayerCall& call) {
       rows.numel() * table.size(1) > kLargestLookup || (operands.size() > 8 && !operands.is_none(8))) {
     return std::nullopt;
   }
-  const std::optional<double> mode = operands.number(4);
-  const bool has_a_known_mode = operands.is_none(6)
-                                    ? mode == kSum || mode == kMean
-                                    : mode == kSum && is_dense_vector(operands.tensor(6), c10::kFloat) &&
-                                          operands.tensor(6).numel() == rows.numel();
-  if (!has_a_known_mode) {
+  if ((operands.number(4) != kSum && operands.number(4) != kMean) || !operands.is_none(6)) {
     return std::nullopt;
   }
-  return index == c10::kInt ? look_up<std::int32_t>(operands) : look_up<std::int64_t>(operands);
+  return index == c10::kInt ? look_up<std::int32_t>(operands, call.routines())
+                            : look_up<std::int64_t>(operands, call.routines());
 }
 
 }  // namespace cleave::layers

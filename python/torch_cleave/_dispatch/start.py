@@ -62,8 +62,8 @@ def dispatch(
             chosen = planner.with_spare_cache(chosen)
         planned_on = tuple(graphs.model.parameters())
         shards = _move_weights(graphs, conventions, chosen)
-    if keys.get("fuse"):  # Any other tensor on a packed weight's storage makes each call look for writes through it.
-        call_long("_trust_as_weights", (*model.parameters(), *planned_on, *graphs.model.parameters()))
+        # `fuse` packs no weight while another tensor shares its storage, even one of a model that was dispatched without it.
+    call_long("_trust_as_weights", (*model.parameters(), *planned_on, *graphs.model.parameters()))
     strict = {name: value for name, value in chosen.limits.items() if name != "max_batch" or max_batch}
     runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict, shards)
     return dispatched_model(runner)
