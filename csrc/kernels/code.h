@@ -21,7 +21,7 @@ enum class Opcode : std::uint8_t {
   kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost, kClamp,
   kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kNonZero,
   kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
-  kHardSwish, kHardSigmoid,
+  kElu, kSoftplus, kMish, kHardSwish, kHardSigmoid,
   // Frequent pairs as one instruction, which rounds as the two do.
   kLoadAdd, kLoadSub, kLoadMul, kAddMul, kMulAdd, kMulMul, kAddAdd, kBetween,
   // clang-format on

@@ -16,7 +16,7 @@ struct Expression {
     kAdd, kSub, kMul, kDiv, kAddScaled, kPow, kMinimum, kMaximum, kAtLeast, kAtMost, kClamp,
     kEq, kNe, kLt, kLe, kGt, kGe, kWhere, kCast, kCastLike,
     kNeg, kAbs, kSquare, kReciprocal, kSqrt, kRsqrt, kExp, kLog, kTanh, kErf, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu,
-    kHardSwish, kHardSigmoid,
+    kElu, kSoftplus, kMish, kHardSwish, kHardSigmoid,
     kNorm,
     // clang-format on
   };

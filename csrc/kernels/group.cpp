@@ -19,9 +19,7 @@ using layers::LayerKind;
 using Kind = Recipe::Operand::Kind;
 
 c10::OperatorHandle find_operator(const Recipe::Operation& operation) {
-  const std::size_t dot = operation.op.find('.');
-  const std::optional<c10::OperatorHandle> found = c10::Dispatcher::singleton().findSchema(
-      {operation.op.substr(0, dot), dot == std::string::npos ? "" : operation.op.substr(dot + 1)});
+  const std::optional<c10::OperatorHandle> found = operation.in_this_torch();
   if (!found || found->schema().arguments().size() != operation.operands.size() ||
       found->schema().returns().size() != operation.results) {
     fail("a fused group uses {}, which this LibTorch lacks\n  fuse the original model again", operation.op);

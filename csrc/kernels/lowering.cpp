@@ -90,7 +90,7 @@ class Lowerer {
         {{"reciprocal", 1}, Op::kReciprocal}, {{"sqrt", 1}, Op::kSqrt}, {{"rsqrt", 1}, Op::kRsqrt},
         {{"exp", 1}, Op::kExp}, {{"log", 1}, Op::kLog}, {{"tanh", 1}, Op::kTanh}, {{"erf", 1}, Op::kErf},
         {{"sigmoid", 1}, Op::kSigmoid}, {{"relu", 1}, Op::kRelu}, {{"silu", 1}, Op::kSilu},
-        {{"hardswish", 1}, Op::kHardSwish}, {{"hardsigmoid", 1}, Op::kHardSigmoid},
+        {{"hardswish", 1}, Op::kHardSwish}, {{"hardsigmoid", 1}, Op::kHardSigmoid}, {{"mish", 1}, Op::kMish},
         // clang-format on
     };
     const std::size_t count = operands.size();
@@ -115,6 +115,13 @@ class Lowerer {
     if (name == "leaky_relu" && count == 2 && is_tensor_operand(operands[0]) && !is_tensor_operand(operands[1])) {
       const std::size_t is_positive = apply(Op::kGt, std::array{operands[0], Recipe::Operand{.literal = 0}});
       return result_.add({Op::kWhere, {is_positive, value(operands[0]), apply(Op::kMul, operands)}});
+    }
+    if (name == "elu" && count == 4 &&
+        std::ranges::all_of(operands.subspan(1), [](const auto& each) { return literal_number(each) == 1; })) {
+      return apply(Op::kElu, operands.first(1));
+    }
+    if (name == "softplus" && count == 3 && literal_number(operands[1]) == 1 && literal_number(operands[2]) == 20) {
+      return apply(Op::kSoftplus, operands.first(1));
     }
     if (name == "pow" && count == 2) {
       return power(operands);

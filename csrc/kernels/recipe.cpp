@@ -104,6 +104,12 @@ std::string_view Recipe::Operation::name() const {
   return bare.substr(0, bare.size() - (bare.ends_with('_') ? 1 : 0));
 }
 
+std::optional<c10::OperatorHandle> Recipe::Operation::in_this_torch() const {
+  const std::size_t dot = op.find('.');
+  return c10::Dispatcher::singleton().findSchema(
+      {op.substr(0, dot), dot == std::string::npos ? "" : op.substr(dot + 1)});
+}
+
 void Recipe::Operation::for_each_operand(c10::function_ref<void(const Operand&)> visit) const {
   for (const Operand& operand : operands) {
     for (const Operand& each : operand.kind == Kind::kList ? std::span(operand.items) : std::span(&operand, 1)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
 
@@ -28,6 +29,8 @@ struct Recipe {
 
     /// "add" for "aten::add_.Tensor". Empty for an operator that is not ATen's.
     [[nodiscard]] std::string_view name() const;
+    /// The operator, unless this LibTorch lacks it.
+    [[nodiscard]] std::optional<c10::OperatorHandle> in_this_torch() const;
     /// Calls `visit` on each operand, or on its items if it is a kList.
     void for_each_operand(c10::function_ref<void(const Operand&)> visit) const;
   };

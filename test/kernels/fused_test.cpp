@@ -59,9 +59,9 @@ TEST(FusedKernels, EachFunctionFollowsATenOverItsWholeRangeAndAtSpecialValues) {
                at::tensor({kInfinity, std::nan("")}, at::kDouble)});
   for (const c10::ScalarType dtype : {at::kFloat, at::kDouble, at::kBFloat16, at::kHalf}) {
     const at::Tensor x = at::cat({sizes, -sizes}).to(dtype);
-    for (const char* op :
-         {"exp t0", "log t0", "tanh t0", "erf t0", "sigmoid t0", "silu t0", "gelu t0 wtanh", "rsqrt t0", "sqrt t0",
-          "pow.Tensor_Scalar t0 3", "pow.Tensor_Scalar t0 d1.5", "pow.Scalar 2 t0"}) {
+    for (const char* op : {"exp t0", "log t0", "tanh t0", "erf t0", "sigmoid t0", "silu t0", "gelu t0 wtanh",
+                           "rsqrt t0", "sqrt t0", "mish t0", "elu t0 1 1 1", "softplus t0 1 20",
+                           "pow.Tensor_Scalar t0 3", "pow.Tensor_Scalar t0 d1.5", "pow.Scalar 2 t0"}) {
       EXPECT_TRUE(expect_as_in_aten(fmt::format("1;aten::{};return s0", op), {{x}}, tolerance_of(dtype)))
           << op << dtype;
     }

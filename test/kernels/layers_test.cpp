@@ -186,8 +186,9 @@ TEST(Layers, ConvolutionsEqualATens) {
 
 TEST(Layers, ConvolutionsOfOtherFormsEqualATens) {
   for_random_layers(500, [](Dice& dice) {
-    const std::int64_t rank = dice.between(1, 2);
-    const std::int64_t form = dice.between(0, 3);  // Plain, with a word for its padding, or either transposed one.
+    const std::int64_t rank = dice.between(1, 3);
+    const std::int64_t form =
+        dice.between(0, rank == 3 ? 1 : 3);  // Plain, with a word for its padding, or either transposed one.
     const auto each = [&](std::int64_t low, std::int64_t high) {
       std::vector<std::int64_t> all(rank);
       std::ranges::generate(all, [&] { return dice.between(low, high); });
@@ -195,14 +196,14 @@ TEST(Layers, ConvolutionsOfOtherFormsEqualATens) {
     };
     const std::vector<std::int64_t> stride = each(1, form == 1 ? 1 : 3);
     const std::vector<std::int64_t> extra = each(0, std::ranges::min(stride) - 1);
-    const std::int64_t groups = form < 2 ? dice.among({1, 1, 2, 24}) : 1;
-    const std::int64_t channels = groups == 24 ? 1 : dice.among({1, 3, 50, 130});
+    const std::int64_t groups = form < 2 && rank < 3 ? dice.among({1, 1, 2, 24}) : 1;
+    const std::int64_t channels = groups == 24 ? 1 : dice.among({1, 3, 20, rank == 3 ? 9 : 130});
     const std::int64_t columns = groups * (groups == 24 ? 1 : dice.between(1, 40));
-    std::vector<std::int64_t> input = each(9, rank == 1 ? 200 : 14);
+    std::vector<std::int64_t> input = each(9, std::array{200, 14, 10}.at(rank - 1));
     std::vector<std::int64_t> weight = each(1, 5);
     input.insert(input.begin(), {dice.between(1, 3), channels * groups});
     weight.insert(weight.begin(), {form < 2 ? columns : channels, form < 2 ? channels : columns});
-    Tensors tensors{rank == 1 ? dice.strided(input) : dice.images(input), dice.tensor(weight).div_(channels),
+    Tensors tensors{rank == 2 ? dice.images(input) : dice.strided(input), dice.tensor(weight).div_(channels),
                     dice.tensor({columns})};
     const auto list = [](const std::vector<std::int64_t>& all) { return fmt::format("[{}]", fmt::join(all, ",")); };
     const std::string start = "t0 t1 t2 " + list(stride);

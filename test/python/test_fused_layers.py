@@ -256,6 +256,32 @@ def test_convolutions_in_one_dimension_and_recurrent_layers_are_layers(form):
     assert not {"convolution", "_convolution", "gru", "lstm"} & operators_run_by(lambda: fused(x))
 
 
+BETWEEN_CONVOLUTIONS = [
+    nn.PReLU(16), nn.Mish(), nn.ELU(inplace=True), nn.ELU(0.5, inplace=True), nn.SELU(), nn.Softplus(), nn.Softplus(2),
+    nn.LogSigmoid(), nn.Hardshrink(), nn.ReflectionPad2d(1), nn.ReplicationPad2d(2), nn.CircularPad2d(1),
+    nn.Sequential(nn.Conv2d(16, 64, 1), nn.PixelShuffle(2)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("between", BETWEEN_CONVOLUTIONS, ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_an_operator_between_convolutions_keeps_its_result_and_the_strides(between, layout):
+    x = torch.randn(2, 16, 9, 9).to(memory_format=layout)
+    model = nn.Sequential(nn.Conv2d(16, 16, 3), between, nn.Conv2d(16, 16, 3), between).eval()
+    assert_same(reloaded(torch_cleave.fuse(torchscript.trace(model, x), x))(x), model(x))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+def test_convolutions_in_three_dimensions_keep_their_results_and_strides(layout):
+    x = torch.randn(2, 3, 6, 12, 12)
+    block = nn.Conv3d(3, 16, 3, padding=1), nn.BatchNorm3d(16), nn.ReLU(), nn.MaxPool3d((1, 2, 2))
+    model = nn.Sequential(*block, nn.Conv3d(16, 16, (3, 1, 2), (2, 1, 1)), nn.AvgPool3d(2)).eval()
+    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
+    assert "_convolution" not in operators_run_by(lambda: fused(x))
+    x = x.to(memory_format=layout)
+    assert_same(fused(x), model(x))
+
+
 def test_a_scripted_recurrent_layer_follows_its_weights():
     model, x = nn.GRU(16, 16).eval(), torch.randn(9, 5, 16)
 

@@ -102,6 +102,19 @@ C10_ALWAYS_INLINE Floats log(Floats x) {
   return Floats::blendv(special, finite, (x > Floats(0)) & (x < Floats(Limits::infinity())));
 }
 
+/// e^x - 1 below zero, and x above.
+C10_ALWAYS_INLINE Floats elu(Floats x) {
+  return Floats::blendv(expm1(at::vec::clamp(x, Floats(-87), Floats(0))), x, x >= Floats(0));
+}
+
+/// log(1 + e^x) is max(x, 0) + log(1 + e) with e = e^-|x|, and log(1 + e) is 2 atanh(e / (2 + e)).
+C10_ALWAYS_INLINE Floats softplus(Floats x) {
+  const Floats e = exp(x.abs().neg());
+  const Floats s = e / (e + Floats(2));
+  return at::vec::fmadd(s, polynomial(s * s, 2.0F, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9, 2.0F / 11, 2.0F / 13),
+                        at::vec::clamp_min(x, Floats(0)));
+}
+
 using Doubles = at::vec::Vectorized<double>;
 
 inline Doubles exp(Doubles x) {
@@ -116,6 +129,12 @@ inline Doubles log(Doubles x) {
 inline Doubles tanh(Doubles x) {
   return x.tanh();
 }
+inline Doubles elu(Doubles x) {
+  return Doubles::blendv(x.expm1(), x, x >= Doubles(0));
+}
+inline Doubles softplus(Doubles x) {
+  return Doubles::blendv(x.exp().log1p(), x, x > Doubles(20));  // ATen's default threshold.
+}
 inline Doubles erf(Doubles x) {
   return x.erf();
 }
@@ -124,6 +143,15 @@ template <class T>
 C10_ALWAYS_INLINE at::vec::Vectorized<T> gelu(at::vec::Vectorized<T> x) {
   using Vector = at::vec::Vectorized<T>;
   return x * Vector(0.5) * (Vector(1) + erf(x * Vector(std::numbers::sqrt2 / 2)));
+}
+
+/// x tanh(log(1 + e)) with e = e^x, which is x n / (n + 2) with n = e (e + 2).
+template <class T>
+C10_ALWAYS_INLINE at::vec::Vectorized<T> mish(at::vec::Vectorized<T> x) {
+  using Vector = at::vec::Vectorized<T>;
+  const Vector e = exp(at::vec::clamp_max(x, Vector(20)));
+  const Vector n = e * (e + Vector(2));
+  return x * (n / (n + Vector(2)));
 }
 
 /// (1 + tanh u) / 2 is the sigmoid of 2u.

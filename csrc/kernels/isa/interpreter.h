@@ -196,6 +196,9 @@ template <class T>
         case Opcode::kGelu: held.map_floats_quickly([](V x) { return gelu<T>(x); }); break;
         case Opcode::kGeluTanh: held.map_floats_quickly([](V x) { return gelu_tanh<T>(x); }); break;
         case Opcode::kSilu: held.map_floats_quickly([](V x) { return x / one_plus_exp(x.neg()); }); break;
+        case Opcode::kElu: held.map_floats_quickly([](V x) { return elu(x); }); break;
+        case Opcode::kSoftplus: held.map_floats_quickly([](V x) { return softplus(x); }); break;
+        case Opcode::kMish: held.map_floats_quickly([](V x) { return mish<T>(x); }); break;
         case Opcode::kHardSwish: held.map([](V x) { return x * hard_sigmoid<T>(x); }); break;
         case Opcode::kHardSigmoid: held.map([](V x) { return hard_sigmoid<T>(x); }); break;
         case Opcode::kLoadAdd: held.map([](V /*x*/, V y, V z) { return y + z; }, first, second()); break;

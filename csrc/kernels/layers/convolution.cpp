@@ -121,9 +121,11 @@ bool convolve(at::Tensor input, const at::Tensor& weight, const Convolution& con
 /// longer.
 bool is_quicker_unturned(const LayerCall& call, const at::Tensor& input, const at::Tensor& weight) {
   constexpr std::int64_t kFewestTerms = 128;
-  const bool has_planes =
-      input.scalar_type() == c10::kFloat && !has_dense_pixels(input) && call.recipe.ending != Recipe::Ending::kPassOn;
-  return has_planes && (weight.numel() / weight.size(0) < kFewestTerms || weight.size(0) < kFewestColumns);
+  constexpr std::int64_t kWorkOfATurn = 64;  // In multiply-adds, for each channel.
+  const bool has_planes = input.scalar_type() == c10::kFloat && input.stride(1) != 1 && input.size(1) > 1 &&
+                          call.recipe.ending != Recipe::Ending::kPassOn;
+  return has_planes && (weight.numel() / weight.size(0) < kFewestTerms || weight.size(0) < kFewestColumns ||
+                        weight.numel() < kWorkOfATurn * (input.size(1) + weight.size(0)));
 }
 
 }  // namespace
@@ -133,6 +135,9 @@ std::int64_t packed_size(const Convolution& convolution) {
   const std::int64_t taps = weight_sizes[2] * weight_sizes[3];
   if (convolution.is_transposed) {
     return packed_size(weight_sizes[0], taps * weight_sizes[1]);
+  }
+  if (convolution.through_frames) {
+    return packed_size(weight_sizes[1] * convolution.through_frames->size[1] * taps, weight_sizes[0]);
   }
   if (is_depthwise(convolution)) {
     return weight_sizes[0] * taps;
@@ -153,10 +158,11 @@ std::optional<Tensors> run_convolution(const LayerCall& call) {
   if (!convolution || is_left_to_aten(input.scalar_type(), INT64_MAX)) {
     return std::nullopt;
   }
-  // In one dimension, ATen makes its input contiguous, and then only the weight could lead to another layout.
-  const at::Tensor images = in_two_dimensions(input);
-  if ((!convolution->is_transposed && is_quicker_unturned(call, images, weight)) ||
-      (input.dim() == 3 && !weight.is_contiguous())) {
+  // In one dimension ATen makes its input contiguous, and in three its kernels differ in the layouts that they keep.
+  const bool has_a_known_layout =
+      input.dim() == 4 || (weight.is_contiguous() && weight.suggest_memory_format() == c10::MemoryFormat::Contiguous &&
+                           original_format(input) == c10::MemoryFormat::Contiguous);
+  if (!has_a_known_layout || (!convolution->is_transposed && is_quicker_unturned(call, input, weight))) {
     return std::nullopt;
   }
   constexpr c10::MemoryFormat kLast = c10::MemoryFormat::ChannelsLast;
@@ -164,16 +170,20 @@ std::optional<Tensors> run_convolution(const LayerCall& call) {
   c10::DimVector sizes(convolution->result_sizes.begin(), convolution->result_sizes.end());
   if (input.dim() == 3) {
     sizes.erase(sizes.begin() + 2);
+  } else if (convolution->through_frames) {
+    sizes.insert(sizes.begin() + 2, convolution->through_frames->result[1]);
   }
   at::Tensor result;
   std::optional<Epilogue> epilogue = call.into_images(sizes, input.scalar_type(), format, result);
   if (!epilogue || !call.add_bias_and_norm(operands.tensor(2), result, 1, *epilogue)) {
     return std::nullopt;
   }
-  const auto run = convolution->is_transposed ? convolve_transposed : convolve;
-  return run(images, weight, *convolution, in_two_dimensions(result), *epilogue, call.routines())
-             ? std::optional(Tensors{std::move(result)})
-             : std::nullopt;
+  const auto in_a_plane = convolution->is_transposed ? convolve_transposed : convolve;
+  const bool has_run = convolution->through_frames
+                           ? convolve_volumes(input, weight, *convolution, *epilogue, call.routines())
+                           : in_a_plane(in_two_dimensions(input), weight, *convolution, in_two_dimensions(result),
+                                        *epilogue, call.routines());
+  return has_run ? std::optional(Tensors{std::move(result)}) : std::nullopt;
 }
 
 }  // namespace cleave::layers

@@ -10,6 +10,8 @@ struct Convolution {
   std::array<std::int64_t, 4> weight_sizes;  ///< In two dimensions, as is `result_sizes`.
   std::array<std::int64_t, 4> result_sizes;
   bool is_transposed;
+  /// In three dimensions, how the window goes from frame to frame, as its second axis. The sizes above are one frame's.
+  std::optional<Window> through_frames{};
 };
 
 /// Nullopt unless the operands are those of a convolution that has a kernel here, and that ATen would run.
@@ -22,5 +24,9 @@ std::int64_t packed_size(const Convolution& convolution);
 /// Returns false if no packed copy of the weight can be kept. `input` and `result` are in two dimensions.
 bool convolve_transposed(at::Tensor input, const at::Tensor& weight, const Convolution& convolution,
                          const at::Tensor& result, const Epilogue& epilogue, const LayerRoutines& routines);
+
+/// The same for three dimensions.
+bool convolve_volumes(const at::Tensor& input, const at::Tensor& weight, const Convolution& convolution,
+                      const Epilogue& epilogue, const LayerRoutines& routines);
 
 }  // namespace cleave::layers

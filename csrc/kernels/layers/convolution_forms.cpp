@@ -51,24 +51,21 @@ bool size_the_result(Window& window, Pair input, const std::optional<Pair>& outp
   return true;
 }
 
-}  // namespace
-
-std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes,
-                                          c10::IntArrayRef weight_sizes) {
-  const std::size_t rank = input_sizes.size();
-  if ((rank != 3 && rank != 4) || weight_sizes.size() != rank || operands.name().ends_with(rank == 3 ? "2d" : "1d")) {
-    return std::nullopt;
-  }
-  const auto pair = [&](std::size_t at, std::int64_t for_a_single_line) {
+/// The convolution over the last one or two dimensions, or with `is_through_frames` over the first of three.
+std::optional<Convolution> convolution_in_a_plane(const Operands& operands, c10::IntArrayRef input_sizes,
+                                                  c10::IntArrayRef weight_sizes, bool is_through_frames) {
+  const std::size_t axes = input_sizes.size() - 2;
+  const auto pair = [&](std::size_t at, std::int64_t for_a_single_line) -> std::optional<Pair> {
     const c10::DimVector given = operands.integers(at);
-    if (rank == 3) {
-      return given.size() == 1 ? std::optional(Pair{for_a_single_line, given[0]}) : std::nullopt;
+    if (given.size() != axes && given.size() != 1) {
+      return std::nullopt;
     }
-    return operands.pair(at);
+    return axes == 1 || is_through_frames ? Pair{for_a_single_line, given[0]}
+                                          : Pair{given[given.size() == 1 ? 0 : axes - 2], given.back()};
   };
   const Form form = form_of(operands);
-  const auto input = in_two_dimensions(input_sizes);
-  const auto weight = in_two_dimensions(weight_sizes);
+  const auto input = in_two_dimensions(is_through_frames ? input_sizes.slice(0, 3) : input_sizes);
+  const auto weight = in_two_dimensions(is_through_frames ? weight_sizes.slice(0, 3) : weight_sizes);
   const std::optional<Pair> stride = pair(3, 1);
   const std::optional<Pair> dilation = pair(form.dilation, 1);
   const std::optional<Pair> output_padding = form.output_padding ? pair(*form.output_padding, 0) : std::nullopt;
@@ -87,6 +84,30 @@ std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArra
   }
   const std::array result{input[0], weight[output_padding ? 1 : 0], window.result[0], window.result[1]};
   return Convolution{window, groups, weight, result, output_padding.has_value()};
+}
+
+}  // namespace
+
+std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArrayRef input_sizes,
+                                          c10::IntArrayRef weight_sizes) {
+  const std::size_t rank = input_sizes.size();
+  const bool names_its_axes = operands.name().ends_with('d');
+  if (rank < 3 || rank > 5 || weight_sizes.size() != rank ||
+      (names_its_axes && !operands.name().ends_with(std::to_string(rank - 2) + "d"))) {
+    return std::nullopt;
+  }
+  std::optional<Convolution> convolution =
+      convolution_in_a_plane(operands, input_sizes, weight_sizes, /*is_through_frames=*/false);
+  if (!convolution || rank < 5) {
+    return convolution;
+  }
+  const std::optional<Convolution> frames =
+      convolution_in_a_plane(operands, input_sizes, weight_sizes, /*is_through_frames=*/true);
+  if (!frames || convolution->is_transposed || convolution->groups > 1) {
+    return std::nullopt;
+  }
+  convolution->through_frames = frames->window;
+  return convolution;
 }
 
 }  // namespace cleave::layers

@@ -5,15 +5,19 @@
 namespace cleave::layers {
 
 inline c10::DimVector channels_last_strides(c10::IntArrayRef sizes) {
-  if (sizes.size() == 3) {
-    return {sizes[1] * sizes[2], 1, sizes[1]};
+  c10::DimVector strides(sizes.size(), 1);
+  std::int64_t inner = sizes[1];
+  for (std::size_t dim = sizes.size() - 1; dim > 1; inner *= sizes[dim--]) {
+    strides[dim] = inner;
   }
-  return {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+  strides[0] = inner;
+  return strides;
 }
 
 /// The sizes of images or of a convolution's weight. One dimension, as of a sound, becomes a single line.
+/// Of three, as of a video, this gives one frame.
 inline std::array<std::int64_t, 4> in_two_dimensions(c10::IntArrayRef sizes) {
-  return {sizes[0], sizes[1], sizes.size() == 4 ? sizes[2] : 1, sizes.back()};
+  return {sizes[0], sizes[1], sizes.size() == 3 ? 1 : sizes[sizes.size() - 2], sizes.back()};
 }
 
 inline at::Tensor in_two_dimensions(const at::Tensor& images) {

@@ -96,7 +96,7 @@ struct LayerCall {
   /// Allocates a contiguous result, and returns the epilogue for its rows.
   [[nodiscard]] std::optional<Epilogue> into_rows(c10::IntArrayRef sizes, c10::ScalarType dtype,
                                                   at::Tensor& result) const;
-  /// The same for images in one or two dimensions, whose rows are pixels. `format` is the layout of the original's
+  /// The same for images in one to three dimensions, whose rows are pixels. `format` is the layout of the original's
   /// result.
   [[nodiscard]] std::optional<Epilogue> into_images(c10::IntArrayRef sizes, c10::ScalarType dtype,
                                                     c10::MemoryFormat format, at::Tensor& result) const;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/layers/layer.h"
+#include "kernels/lowering.h"
 
 namespace cleave::layers {
 namespace {
@@ -56,6 +57,18 @@ bool is_written_rms_norm(const Recipe& recipe) {
          std::ranges::any_of(all[4].operands, [](const Recipe::Operand& each) { return is_result(each, 3); });
 }
 
+/// Such as `sin`. Not one that may return its input, or choose a layout as `clone` does.
+bool is_elementwise_without_a_kernel(const Operation& operation) {
+  const std::optional<c10::OperatorHandle> found = operation.in_this_torch();
+  if (!found || !found->hasTag(at::Tag::pointwise) || operation.results != 1 ||
+      found->schema().argumentIndexWithName("memory_format") || found->schema().argumentIndexWithName("out") ||
+      (found->schema().hasAnyAliasInfo() && !is_in_place(operation.op))) {
+    return false;
+  }
+  const auto reads_a_result = [](const Recipe::Operand& each) { return each.kind == Recipe::Operand::Kind::kResult; };
+  return std::ranges::none_of(operation.operands, reads_a_result) && !lower({{operation}, {0}});
+}
+
 /// A product, a chain, a softmax, any casts and idle dropouts, and a product.
 std::optional<Layer> match_written_attention(const Recipe& recipe) {
   const std::vector<Operation>& all = recipe.operations;
@@ -90,6 +103,8 @@ std::optional<LayerKind> kind_of_layer(const Operation& operation) {
       {"aten::conv1d.padding", kConvolution},
       {"aten::conv2d", kConvolution},
       {"aten::conv2d.padding", kConvolution},
+      {"aten::conv3d", kConvolution},
+      {"aten::conv3d.padding", kConvolution},
       {"aten::conv_transpose1d", kConvolution},
       {"aten::conv_transpose2d.input", kConvolution},
       {"aten::_convolution_mode", kConvolution},
@@ -114,13 +129,22 @@ std::optional<LayerKind> kind_of_layer(const Operation& operation) {
       {"aten::cat", kConcatenation},
       {"aten::concat", kConcatenation},
       {"aten::constant_pad_nd", kAnyLayout},
+      {"aten::reflection_pad2d", kAnyLayout},
+      {"aten::replication_pad2d", kAnyLayout},
+      {"aten::pad", kAnyLayout},
+      {"aten::prelu", kAnyLayout},
+      {"aten::pixel_shuffle", kAnyLayout},
+      {"aten::max_pool3d", kAnyLayout},
+      {"aten::avg_pool3d", kAnyLayout},
       {"aten::upsample_nearest2d", kAnyLayout},
       {"aten::upsample_nearest2d.vec", kAnyLayout},
       {"aten::upsample_bilinear2d", kAnyLayout},
       {"aten::upsample_bilinear2d.vec", kAnyLayout},
   };
-  const auto found = kKinds.find(operation.op);
-  return found == kKinds.end() ? std::nullopt : std::optional(found->second);
+  if (const auto found = kKinds.find(operation.op); found != kKinds.end()) {
+    return found->second;
+  }
+  return is_elementwise_without_a_kernel(operation) ? std::optional(kAnyLayout) : std::nullopt;
 }
 
 std::vector<std::size_t> packed_operands(const Operation& operation) {

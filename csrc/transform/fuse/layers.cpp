@@ -46,6 +46,9 @@ std::int64_t floats_in_copies(const layers::Convolution& convolution, const Sign
     size = knows_padding ? size + (2 * convolution.window.padding.at(axis))
                          : std::max(size + window, result.at(2 + axis)) + window;
   }
+  if (const std::optional<layers::Window>& frames = convolution.through_frames) {
+    input[0] *= signature.first[0].sizes[2] + (2 * (knows_padding ? frames->padding[1] : frames->size[1]));
+  }
   return c10::multiply_integers(input) + line;
 }
 

@@ -40,7 +40,8 @@ bool has_no_visible_alias(const MethodAnalysis& method, const Effect& effect) {
 std::optional<Member> member_of(const MethodAnalysis& method, jit::Node* node, const std::set<Signature>& signatures,
                                 const Permit& permit) {
   // `masked_fill` has strides of its own, and is only for the scores of attention. The others came with the layers.
-  constexpr std::array<std::string_view, 4> kOnlyWithLayers{"hardswish", "hardsigmoid", "relu6", "leaky_relu"};
+  constexpr std::array<std::string_view, 7> kOnlyWithLayers{"elu",         "softplus", "mish",      "hardswish",
+                                                            "hardsigmoid", "relu6",    "leaky_relu"};
   const std::optional<Recipe::Operation> operation = as_operation_of_a_group(method, node);
   if (!operation || !std::ranges::all_of(signatures, suits_the_kernels) || operation->name() == "masked_fill" ||
       (!permit.may_pack && std::ranges::count(kOnlyWithLayers, operation->name()) > 0)) {

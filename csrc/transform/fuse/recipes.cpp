@@ -66,7 +66,7 @@ std::optional<Recipe::Operation> translated(jit::Node* node, Translate translate
   }
   Recipe::Operation operation{c10::toString(schema->operator_name()), {}, node->outputs().size()};
   // A scripted layer's bias or statistics. Such a group has one output, and so can be `cleave::fused.optional`.
-  constexpr std::array kWithOptionals{aten::conv1d,           aten::conv2d, aten::conv_transpose1d,
+  constexpr std::array kWithOptionals{aten::conv1d,           aten::conv2d, aten::conv3d,    aten::conv_transpose1d,
                                       aten::conv_transpose2d, aten::linear, aten::batch_norm};
   const bool takes_optionals = std::ranges::count(kWithOptionals, node->kind()) > 0;
   for (jit::Value* input : node->inputs()) {

@@ -62,7 +62,7 @@ def dispatch(
             chosen = planner.with_spare_cache(chosen)
         planned_on = tuple(graphs.model.parameters())
         shards = _move_weights(graphs, conventions, chosen)
-        # `fuse` packs no weight while another tensor shares its storage, even one of a model that was dispatched without it.
+    # Otherwise these would keep `fuse` from packing the weights, here or in another dispatch of the same model.
     call_long("_trust_as_weights", (*model.parameters(), *planned_on, *graphs.model.parameters()))
     strict = {name: value for name, value in chosen.limits.items() if name != "max_batch" or max_batch}
     runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict, shards)
