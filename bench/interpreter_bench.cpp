@@ -1,5 +1,5 @@
-// Times the kernels' interpreter beside loops that the compiler made for each chain from the same vector functions.
-// Those are the most that code made at run time could reach. There is one thread, and the memory is already mapped.
+// Times the kernels of chains beside loops that the compiler made for each from the same vector functions. The first
+// two run as machine code, and the others are interpreted. There is one thread, and the memory is already mapped.
 
 #include <ATen/ops/randn.h>
 #include <fmt/format.h>
@@ -69,7 +69,7 @@ void compare(const Machine& machine, const char* name, const char* recipe, const
 }
 
 void compare_all(const Machine& machine) {
-  fmt::print("| the interpreter's speed over compiled loops, on {} | 192 KiB | 4 MiB | 64 MiB |\n", machine.name);
+  fmt::print("| the kernels' speed over compiled loops, on {} | 192 KiB | 4 MiB | 64 MiB |\n", machine.name);
   compare(machine, "x y + z", "1;aten::mul t0 t1;aten::add s0 t2 1;return s1",
           [](Floats x, Floats y, Floats z) { return (x * y) + z; });
   compare(machine, "hard swish", "1;aten::add t0 3 1;aten::clamp s0 0 6;aten::mul t0 s1;aten::div s2 6;return s3",

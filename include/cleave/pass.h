@@ -40,7 +40,7 @@ class PassGuard {
 /// docs/pass.md has the rules.
 [[nodiscard]] CLEAVE_API PassGuard register_pass(const Config& config);
 
-/// Refreshes every device copy on its next use. Call it after a write through a raw pointer that was taken earlier.
+/// Refreshes every device copy on its next use. Call it after a small write through a pointer from earlier.
 CLEAVE_API void invalidate();
 
 }  // namespace cleave

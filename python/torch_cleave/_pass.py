@@ -26,5 +26,5 @@ def enabled(*, devices: Devices = (), strict: bool = False, verbose: bool = Fals
 
 
 def invalidate() -> None:
-    """Refreshes weights' device and packed copies. Call it after a write through DLPack or a raw pointer."""
+    """Refreshes weights' device and packed copies. Call it after a small write through a kept pointer."""
     call("_invalidate")

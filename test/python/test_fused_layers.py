@@ -271,6 +271,31 @@ def test_an_operator_between_convolutions_keeps_its_result_and_the_strides(betwe
     assert_same(reloaded(torch_cleave.fuse(torchscript.trace(model, x), x))(x), model(x))
 
 
+AFTER_A_CONVOLUTION = {
+    "shuffled frames": (3, lambda y: F.pixel_shuffle(y, 2)),
+    "pooled channels": (2, lambda y: F.max_pool3d(y, 2)),
+    "averaged channels": (2, lambda y: F.avg_pool3d(y, 2)),
+    "padded channels": (2, lambda y: F.pad(y, (1,) * 6, mode="reflect")),
+    "pooled sounds": (1, lambda y: F.max_pool2d(y, 2)),
+    "cropped to nothing": (1, lambda y: F.pad(y, (-4, -4))),
+    "power of two": (2, lambda y: 2**y),
+}
+
+
+@pytest.mark.parametrize("case", AFTER_A_CONVOLUTION)
+def test_an_operator_that_minds_the_layout_sees_the_originals(case):
+    axes, after = AFTER_A_CONVOLUTION[case]
+
+    class Model(getattr(nn, f"Conv{axes}d")):
+        def forward(self, x):
+            return after(super().forward(x))
+
+    model, x = Model(64, 80, 3, padding=1), torch.randn(2, 64, *[8] * axes)
+    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
+    for each in (x, x.movedim(1, -1).contiguous().movedim(-1, 1)):
+        assert_close(fused(each), model(each), rtol=1e-4, atol=1e-4, check_stride=True)
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
 def test_convolutions_in_three_dimensions_keep_their_results_and_strides(layout):
     x = torch.randn(2, 3, 6, 12, 12)

@@ -25,6 +25,13 @@ bool overwrites_only_whole_tensors(const Expression& expression, const Tensors& 
   return true;
 }
 
+/// ATen makes a number's power contiguous, whatever the layout of the exponent.
+bool has_a_power_of_a_number(const Expression& expression) {
+  return std::ranges::any_of(expression.terms, [&](const Expression::Term& term) {
+    return term.op == Expression::Op::kPow && expression.terms[term.operands[0]].op == Expression::Op::kNumber;
+  });
+}
+
 at::Tensor as_floats(const at::Tensor& vector) {
   const bool is_ready = !vector.defined() || (vector.scalar_type() == c10::kFloat && vector.is_contiguous());
   return is_ready ? vector : vector.to(c10::kFloat).contiguous();
@@ -124,7 +131,8 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
   const Code* const code = epilogue.code_;
   std::optional<Constants> constants = code == nullptr ? std::nullopt : constants_of(expression, *code, arguments);
   if (!constants || code->streams.front().dtype != shape.dtype ||
-      !overwrites_only_whole_tensors(expression, arguments.tensors, shape.sizes)) {
+      !overwrites_only_whole_tensors(expression, arguments.tensors, shape.sizes) ||
+      (!std::ranges::is_sorted(shape.original_order) && has_a_power_of_a_number(expression))) {
     return std::nullopt;
   }
   epilogue.constants_ = *std::move(constants);

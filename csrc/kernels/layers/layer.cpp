@@ -118,6 +118,23 @@ bool LayerCall::add_bias_and_norm(const at::Tensor& bias, const at::Tensor& resu
   return true;
 }
 
+bool suits_any_layout(const Operands& operands) {
+  const std::string_view name = operands.name();
+  const std::int64_t axes = operands.tensor(0).defined() ? operands.tensor(0).dim() - 2 : 0;
+  if (name.find("pad") != std::string_view::npos) {
+    const c10::DimVector amounts = operands.integers(1);
+    const bool is_constant = name == "constant_pad_nd" || (name == "pad" && operands.word(2) == "constant");
+    // With a negative amount, the result may be a view.
+    return (is_constant || std::ssize(amounts) == 2 * axes) &&
+           std::ranges::all_of(amounts, [](std::int64_t each) { return each >= 0; });
+  }
+  // These also take one image without a batch, or further dimensions, but only if that is contiguous.
+  if (name.ends_with("3d")) {
+    return axes == 3;
+  }
+  return axes == 2 || !(name.ends_with("2d") || name == "pixel_shuffle");
+}
+
 bool suits_layers(const at::Tensor& tensor) {
   return tensor.defined() && tensor.numel() > 0 && tensor.dim() > 0 &&
          (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kBFloat16);

@@ -83,6 +83,9 @@ class Operands {
   const Arguments& arguments_;
 };
 
+/// Whether ATen's kernel for a kAnyLayout operation takes these images turned, and then gives the original's result.
+bool suits_any_layout(const Operands& operands);
+
 /// One call of a layer, on plain tensors of the host.
 struct LayerCall {
   const Recipe& recipe;

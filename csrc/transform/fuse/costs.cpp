@@ -6,7 +6,7 @@
 
 #include "kernels/arena.h"
 #include "kernels/group.h"
-#include "transform/fuse/layers.h"
+#include "transform/fuse/layer_sizes.h"
 
 namespace cleave {
 namespace {

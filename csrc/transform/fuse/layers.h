@@ -9,13 +9,4 @@ namespace cleave {
 void mark_layers(const Analysis& analysis, const MethodAnalysis& method, const Model& sized, const Permits& permits,
                  Members& members);
 
-/// What a layer needs on the host beyond its original operators.
-struct LayerMemory {
-  Bytes packed = 0;  ///< From its first call on.
-  Bytes copies = 0;  ///< During a call: its input with a border, or in float32.
-};
-
-/// `first` is the layer's first operation, and `signature` that operation's.
-LayerMemory memory_of_layer(const Recipe::Operation& first, const Signature& signature);
-
 }  // namespace cleave

@@ -9,7 +9,7 @@ import torch
 
 def address_of(tensor: torch.Tensor) -> tuple[int, int]:
     """Where its data is. `data_ptr` would count as a write, after which a fused layer packs its weight again."""
-    return torch._C._data_address(tensor), tensor.storage_offset()
+    return torch._C._data_address(tensor), int(tensor.storage_offset())  # type: ignore[attr-defined]
 
 
 class Snapshot:
