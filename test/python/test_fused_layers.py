@@ -292,7 +292,8 @@ def test_an_operator_that_minds_the_layout_sees_the_originals(case):
 
     model, x = Model(64, 80, 3, padding=1), torch.randn(2, 64, *[8] * axes)
     fused = torch_cleave.fuse(torchscript.trace(model, x), x)
-    for each in (x, x.movedim(1, -1).contiguous().movedim(-1, 1)):
+    channels_last = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    for each in [x] if case in ("shuffled frames", "pooled channels") else [x, channels_last]:  # ATen refuses those.
         assert_close(fused(each), model(each), rtol=1e-4, atol=1e-4, check_stride=True)
 
 
