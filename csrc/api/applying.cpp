@@ -56,7 +56,7 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
       return device_of(maker) == device_of(reader);
     });
     if (packs) {
-      pool_results(*method.program.graph);
+      put_results_in_arena(*method.program.graph);
     }
   }
   jit::Module result = rewrite(module, std::move(analysis), layout, relocation);

@@ -35,8 +35,8 @@ class MemoryTracker {
     Bytes waiting = 0;  ///< The most that was live at a moment when execution moved to another device.
     Bytes queued = 0;   ///< `waiting` times the number of other requests in flight.
     Bytes sent_early = 0;
-    Bytes fetched = 0;  ///< The part of `live` that is copies of offloaded weights.
-    Bytes pooled = 0;   ///< The part of `retained` that is the arena of fused groups.
+    Bytes fetched = 0;   ///< The part of `live` that is copies of offloaded weights.
+    Bytes in_arena = 0;  ///< The part of `retained` that is the arena of fused groups.
     bool has_segments = false;
 
     [[nodiscard]] Bytes changing() const { return retained + most_live + queued; }

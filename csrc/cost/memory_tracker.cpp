@@ -178,9 +178,9 @@ void MemoryTracker::run_step(const Step& step, DeviceId device) {
   for (const ValueId value : step.makes) {
     make(value, step, device);
   }
-  if (step.packed + step.pooled > 0 && devices_[device].device == "cpu") {
+  if (step.packed + step.in_arena > 0 && devices_[device].device == "cpu") {
     totals_[device].retained += step.packed;
-    extend_arena(totals_[device], step.pooled * devices_.in_flight());
+    extend_arena(totals_[device], step.in_arena * devices_.in_flight());
   }
   const bool is_unfused = step.unfused_workspace > 0 && devices_[device].device != "cpu";
   need_workspace(device, step.workspace + (is_unfused ? step.unfused_workspace : 0) +
@@ -191,9 +191,9 @@ void MemoryTracker::extend_arena(Totals& totals, Bytes bytes) const {
   if (bytes == 0) {
     return;
   }
-  const Bytes before = totals.pooled;
-  totals.pooled = std::min(totals.pooled + bytes, graph_.pool.most);
-  totals.retained += totals.pooled - before + (before == 0 ? graph_.pool.fixed * devices_.in_flight() : 0);
+  const Bytes before = totals.in_arena;
+  totals.in_arena = std::min(totals.in_arena + bytes, graph_.arena.most);
+  totals.retained += totals.in_arena - before + (before == 0 ? graph_.arena.fixed * devices_.in_flight() : 0);
 }
 
 void MemoryTracker::need_workspace(DeviceId device, Bytes bytes) {

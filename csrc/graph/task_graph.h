@@ -134,7 +134,7 @@ struct Step {
   /// On the host, a fused layer keeps packed weights from this step on, and does its arithmetic this much quicker.
   Bytes packed = 0;
   float fused_speed = 1;
-  Bytes pooled = 0;          ///< How far a fused group's blocks may extend the host's arena, whose pages stay.
+  Bytes in_arena = 0;        ///< How far a fused group's blocks may extend the host's arena, whose pages stay.
   Bytes cuda_workspace = 0;  ///< What CUDA's kernels need on top of `workspace`.
   Bytes traffic = 0;         ///< If not zero, the bytes that it reads and writes: a lookup touches only some rows.
 };
@@ -158,10 +158,10 @@ struct TaskGraph {
   std::vector<Step> steps;
 
   /// The memory that fused layers keep on the host between calls, beside their packed weights.
-  struct Pool {
-    Bytes most = 0;   ///< The arena's size, which bounds the sum of the steps' `pooled`.
-    Bytes fixed = 0;  ///< What the threads' buffers take, once any step is pooled.
-  } pool;
+  struct Arena {
+    Bytes most = 0;   ///< The arena's size, which bounds the sum of the steps' `in_arena`.
+    Bytes fixed = 0;  ///< What the threads' buffers take, once any step uses the arena.
+  } arena;
 
   /// A task and its descendants.
   [[nodiscard]] IdRange<TaskId> subtree(TaskId task) const { return {task, tasks[task].end}; }

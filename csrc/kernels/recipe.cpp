@@ -17,7 +17,7 @@ using Kind = Recipe::Operand::Kind;
 
 constexpr std::string_view kFormat = "1";
 /// The last line's first word, for each `Recipe::Ending`.
-constexpr std::array<std::string_view, 4> kEndings{"return", "pool", "pass", "keep"};
+constexpr std::array<std::string_view, 4> kEndings{"return", "arena", "pass", "keep"};
 
 std::string text_of(const Recipe::Operand& operand) {
   const c10::IValue& literal = operand.literal;

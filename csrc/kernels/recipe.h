@@ -38,9 +38,9 @@ struct Recipe {
   /// What a group does with its outputs.
   enum class Ending : std::uint8_t {
     kReturn,
-    kPool,    ///< Their memory is the arena's. So is that of any layer's outputs, and of those that are passed on.
-    kPassOn,  ///< Only groups read them, so images may stay channels-last. See kernels/layouts.h.
-    kKeep,    ///< They depend only on weights, and serve until one of those changes.
+    kInArena,  ///< Their memory is the arena's. So is that of any layer's outputs, and of those that are passed on.
+    kPassOn,   ///< Only groups read them, so images may stay channels-last. See kernels/layouts.h.
+    kKeep,     ///< They depend only on weights, and serve until one of those changes.
   };
 
   std::vector<Operation> operations;

@@ -132,6 +132,14 @@ std::string with_batch_norm(Dice& dice, const std::string& input, Tensors& tenso
                      first + 3);
 }
 
+/// Adds a random batch norm and chain to a convolution whose result is `like`.
+bool expect_convolution_as_in_aten(Dice& dice, std::string text, Tensors tensors, const at::Tensor& like) {
+  const bool has_norm = dice.toss();
+  text += has_norm ? ";aten::" + with_batch_norm(dice, "s0", tensors, like.size(1)) : "";
+  text = with_chain(dice, text, has_norm ? 1 : 0, tensors, like.flip(1));
+  return expect_layer_as_in_aten(text, tensors);
+}
+
 TEST(Layers, ProductsWithWeightsEqualATens) {
   for_random_layers(300, [](Dice& dice) {
     const std::int64_t depth = dice.toss() ? dice.between(1, 70) : dice.between(760, 1600);
@@ -171,16 +179,14 @@ TEST(Layers, ConvolutionsEqualATens) {
     const auto extent = [&](int axis) {
       return (dilation.at(axis) * (size.at(axis) - 1)) + dice.between(1, fewest > 16 ? 6 : 24);
     };
-    Tensors tensors{dice.images({dice.between(1, 3), channels * groups, extent(0), extent(1)}),
-                    dice.tensor({columns, channels, size[0], size[1]}).div_(std::sqrt(channels * size[0] * size[1])),
-                    dice.tensor({columns})};
+    const Tensors tensors{
+        dice.images({dice.between(1, 3), channels * groups, extent(0), extent(1)}),
+        dice.tensor({columns, channels, size[0], size[1]}).div_(std::sqrt(channels * size[0] * size[1])),
+        dice.tensor({columns})};
     const at::Tensor like = at::conv2d(tensors[0], tensors[1], {}, stride, padding, dilation, groups);
-    std::string text = fmt::format("conv2d t0 t1 t2 [{}] [{}] [{}] {}", fmt::join(stride, ","), fmt::join(padding, ","),
-                                   fmt::join(dilation, ","), groups);
-    const bool has_norm = dice.toss();
-    text += has_norm ? ";aten::" + with_batch_norm(dice, "s0", tensors, columns) : "";
-    text = with_chain(dice, text, has_norm ? 1 : 0, tensors, like.flip(1));
-    return expect_layer_as_in_aten(text, tensors);
+    const std::string text = fmt::format("conv2d t0 t1 t2 [{}] [{}] [{}] {}", fmt::join(stride, ","),
+                                         fmt::join(padding, ","), fmt::join(dilation, ","), groups);
+    return expect_convolution_as_in_aten(dice, text, tensors, like);
   });
 }
 
@@ -203,24 +209,22 @@ TEST(Layers, ConvolutionsOfOtherFormsEqualATens) {
     std::vector<std::int64_t> weight = each(1, 5);
     input.insert(input.begin(), {dice.between(1, 3), channels * groups});
     weight.insert(weight.begin(), {form < 2 ? columns : channels, form < 2 ? channels : columns});
-    Tensors tensors{rank == 2 ? dice.images(input) : dice.strided(input), dice.tensor(weight).div_(channels),
-                    dice.tensor({columns})};
+    const Tensors tensors{rank == 2 ? dice.images(input) : dice.strided(input), dice.tensor(weight).div_(channels),
+                          dice.tensor({columns})};
     const auto list = [](const std::vector<std::int64_t>& all) { return fmt::format("[{}]", fmt::join(all, ",")); };
     const std::string start = "t0 t1 t2 " + list(stride);
     const std::string padding = list(each(0, 3));
     const std::string dilation = list(each(1, 2));
-    std::string text = std::array{fmt::format("conv{}d {} {} {} {}", rank, start, padding, dilation, groups),
-                                  fmt::format("_convolution_mode {} {} {} {}", start, dice.toss() ? "wsame" : "wvalid",
-                                              dilation, groups),
-                                  fmt::format("conv_transpose{} {} {} {} 1 {}", rank == 1 ? "1d" : "2d.input", start,
-                                              padding, list(extra), dilation),
-                                  fmt::format("convolution {} {} {} True {} 1", start, padding, dilation, list(extra))}
-                           .at(form);
+    const std::string text =
+        std::array{
+            fmt::format("conv{}d {} {} {} {}", rank, start, padding, dilation, groups),
+            fmt::format("_convolution_mode {} {} {} {}", start, dice.toss() ? "wsame" : "wvalid", dilation, groups),
+            fmt::format("conv_transpose{} {} {} {} 1 {}", rank == 1 ? "1d" : "2d.input", start, padding, list(extra),
+                        dilation),
+            fmt::format("convolution {} {} {} True {} 1", start, padding, dilation, list(extra))}
+            .at(form);
     const at::Tensor like = FusedKernel(Recipe::parse("1;aten::" + text + ";return s0")).run_original({tensors})[0];
-    const bool has_norm = dice.toss();
-    text += has_norm ? ";aten::" + with_batch_norm(dice, "s0", tensors, columns) : "";
-    text = with_chain(dice, text, has_norm ? 1 : 0, tensors, like.flip(1));
-    return expect_layer_as_in_aten(text, tensors);
+    return expect_convolution_as_in_aten(dice, text, tensors, like);
   });
 }
 

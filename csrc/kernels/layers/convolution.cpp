@@ -17,19 +17,6 @@ bool is_depthwise(const Convolution& convolution) {
          weight_sizes[3] <= kWidestDepthwiseWindow;
 }
 
-/// One matrix for each group, with a term for each of the window's lines, columns and channels.
-at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const LayerRoutines& routines) {
-  const at::Tensor matrices =
-      in_two_dimensions(weight).permute({0, 2, 3, 1}).reshape({groups, weight.size(0) / groups, -1});
-  const std::int64_t size = packed_size(matrices.size(2), matrices.size(1));
-  at::Tensor packed = allocate_packed(groups * size);
-  for (std::int64_t group = 0; group < groups; ++group) {
-    routines.pack(matrix_in(matrices, /*transposed=*/true, group * matrices.stride(0)),
-                  packed.mutable_data_ptr<float>() + (group * size));
-  }
-  return packed;
-}
-
 /// Each pixel's window as a row of a product, read where it lies. `input` has the padding as its border.
 LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::int64_t images) {
   const Window& window = convolution.window;
@@ -47,18 +34,6 @@ LeftSide windows_in(const Pixels& input, const Convolution& convolution, std::in
     }
   }
   return left;
-}
-
-/// The forms in which a convolution's weight is packed. That of `pack_windows` is the number of groups.
-constexpr std::int64_t kDepthwiseForm = -1;
-constexpr std::int64_t kWinogradForm = 0;
-
-/// Undefined if no packed copy can be kept.
-at::Tensor kept_as(std::int64_t form, const at::Tensor& weight, const LayerRoutines& routines,
-                   c10::function_ref<at::Tensor()> pack) {
-  const std::shared_ptr<const Tensors> packed =
-      derived_from({&weight, 1}, {&routines, form}, [&] { return Tensors{pack()}; });
-  return packed ? packed->front() : at::Tensor();
 }
 
 void convolve_depthwise(at::Tensor input, const at::Tensor& weight, const Window& window, const at::Tensor& result,
@@ -129,6 +104,24 @@ bool is_quicker_unturned(const LayerCall& call, const at::Tensor& input, const a
 }
 
 }  // namespace
+
+at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const LayerRoutines& routines) {
+  const at::Tensor matrices = weight.movedim(1, -1).reshape({groups, weight.size(0) / groups, -1});
+  const std::int64_t size = packed_size(matrices.size(2), matrices.size(1));
+  at::Tensor packed = allocate_packed(groups * size);
+  for (std::int64_t group = 0; group < groups; ++group) {
+    routines.pack(matrix_in(matrices, /*transposed=*/true, group * matrices.stride(0)),
+                  packed.mutable_data_ptr<float>() + (group * size));
+  }
+  return packed;
+}
+
+at::Tensor kept_as(std::int64_t form, const at::Tensor& weight, const LayerRoutines& routines,
+                   c10::function_ref<at::Tensor()> pack) {
+  const std::shared_ptr<const Tensors> packed =
+      derived_from({&weight, 1}, {&routines, form}, [&] { return Tensors{pack()}; });
+  return packed ? packed->front() : at::Tensor();
+}
 
 std::int64_t packed_size(const Convolution& convolution) {
   const c10::IntArrayRef weight_sizes = convolution.weight_sizes;

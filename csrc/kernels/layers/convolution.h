@@ -21,6 +21,18 @@ std::optional<Convolution> convolution_of(const Operands& operands, c10::IntArra
 /// The floats that its packed weights take.
 std::int64_t packed_size(const Convolution& convolution);
 
+/// One matrix for each group, with a term for each place in the window and each channel.
+at::Tensor pack_windows(const at::Tensor& weight, std::int64_t groups, const LayerRoutines& routines);
+
+/// The forms in which a convolution's weight is packed. That of `pack_windows` is the number of groups.
+inline constexpr std::int64_t kWinogradForm = 0;
+inline constexpr std::int64_t kDepthwiseForm = -1;
+inline constexpr std::int64_t kTransposedForm = -2;
+
+/// What `pack` made of the weight in this form. Undefined if no packed copy can be kept.
+at::Tensor kept_as(std::int64_t form, const at::Tensor& weight, const LayerRoutines& routines,
+                   c10::function_ref<at::Tensor()> pack);
+
 /// Returns false if no packed copy of the weight can be kept. `input` and `result` are in two dimensions.
 bool convolve_transposed(at::Tensor input, const at::Tensor& weight, const Convolution& convolution,
                          const at::Tensor& result, const Epilogue& epilogue, const LayerRoutines& routines);

@@ -48,8 +48,8 @@ std::optional<Tensors> run_encoder_layer(const LayerCall& call) {
   };
   const auto norm = [&](const at::Tensor& x, std::size_t which) {
     return run(
-        fmt::format("layer_norm t0 [{}] t1 t2 d{} True;pool s0", x.size(2), operands.number(kEpsilon).value_or(0)), {x},
-        {which});
+        fmt::format("layer_norm t0 [{}] t1 t2 d{} True;arena s0", x.size(2), operands.number(kEpsilon).value_or(0)),
+        {x}, {which});
   };
   const auto add_attention = [&](const at::Tensor& x, const at::Tensor& residual) {
     return run(fmt::format("_native_multi_head_attention*2 t0 t0 t0 {} {} t1 t2 t3 t4 None False True None;return s0",

@@ -83,11 +83,11 @@ Chain::Chain(Expression for_float, Expression for_bfloat16, std::size_t sums)
     : for_float_(std::move(for_float)),
       for_bfloat16_(std::move(for_bfloat16)),
       sums_(sums),
-      native_(as_native(for_float_.expression(), sums)) {}
+      in_store_(as_store(for_float_.expression(), sums)) {}
 
-std::optional<Chain::Native> Chain::as_native(const Expression& expression, std::size_t sums) {
+std::optional<Chain::InStore> Chain::as_store(const Expression& expression, std::size_t sums) {
   using Op = Expression::Op;
-  Native native;
+  InStore in_store;
   const Store unlimited;
   std::size_t latest = 1;  // The cast of the sums.
   for (std::size_t at = latest + 1; at < expression.terms.size(); ++at) {
@@ -99,21 +99,21 @@ std::optional<Chain::Native> Chain::as_native(const Expression& expression, std:
     const Expression::Term& other = expression.terms[is_first ? term.operands.back() : term.operands.front()];
     const std::optional<double> number =
         other.op == Op::kNumber ? expression.numbers[other.input].literal : std::nullopt;
-    const bool is_unlimited = native.limits.low == unlimited.low && native.limits.high == unlimited.high;
+    const bool is_unlimited = in_store.limits.low == unlimited.low && in_store.limits.high == unlimited.high;
     if (term.op == Op::kAdd && latest == 1 && other.op == Op::kTensor && other.input != sums &&
         std::ranges::count(term.operands, latest) == 1) {
-      native.residual = other.input;
+      in_store.residual = other.input;
     } else if (is_first && is_unlimited && (term.op == Op::kRelu || (term.op == Op::kAtLeast && number))) {
-      native.limits.low = static_cast<float>(number.value_or(0));
-    } else if (is_first && term.op == Op::kAtMost && number && *number >= native.limits.low &&
-               native.limits.high == unlimited.high) {
-      native.limits.high = static_cast<float>(*number);
+      in_store.limits.low = static_cast<float>(number.value_or(0));
+    } else if (is_first && term.op == Op::kAtMost && number && *number >= in_store.limits.low &&
+               in_store.limits.high == unlimited.high) {
+      in_store.limits.high = static_cast<float>(*number);
     } else {
       return std::nullopt;
     }
     latest = at;
   }
-  return native;
+  return in_store;
 }
 
 std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& arguments, const Shape& shape,
@@ -170,12 +170,12 @@ std::optional<Epilogue> Epilogue::make(const Chain& chain, const Arguments& argu
   };
   const bool stores_directly = result.defined() && !has_planes && shape.dtype == c10::kFloat &&
                                epilogue.is_dense_matrix(epilogue.streams_.front());
-  if ((stores_directly || has_planes) && chain.native_) {
-    const bool adds = chain.native_->residual.has_value();
+  if ((stores_directly || has_planes) && chain.in_store_) {
+    const bool adds = chain.in_store_->residual.has_value();
     if (!adds || (code->streams.size() == 3 && code->streams[2].dtype == c10::kFloat &&
                   epilogue.is_dense_matrix(epilogue.streams_[2]))) {
       epilogue.code_ = nullptr;
-      epilogue.whole_ = chain.native_->limits;
+      epilogue.whole_ = chain.in_store_->limits;
       if (adds) {
         std::tie(epilogue.whole_.residual, epilogue.whole_.residual_stride) = as_matrix(epilogue.streams_[2]);
       }

@@ -32,17 +32,17 @@ class Chain {
   friend class Epilogue;
 
   /// A chain that a `Store` can do by itself, in registers.
-  struct Native {
+  struct InStore {
     std::optional<std::size_t> residual{};  ///< Its index among the group's tensors.
     Store limits{};
   };
 
-  static std::optional<Native> as_native(const Expression& expression, std::size_t sums);
+  static std::optional<InStore> as_store(const Expression& expression, std::size_t sums);
 
   Compiled for_float_;
   Compiled for_bfloat16_;
   std::size_t sums_;  ///< The index that the sums have among the expression's tensors: one past the group's own.
-  std::optional<Native> native_;
+  std::optional<InStore> in_store_;
 };
 
 /// What becomes of a layer's sums in one call: the bias or the batch norm, the chain, and the store into the result.

@@ -3,16 +3,12 @@
 
 #include <algorithm>
 
-#include "kernels/derived.h"
 #include "kernels/layers/convolution.h"
 #include "kernels/layers/images.h"
 #include "kernels/layers/matrices.h"
 
 namespace cleave::layers {
 namespace {
-
-/// Tells this packed form apart from those of convolution.cpp and matrices.cpp.
-constexpr std::int64_t kTransposedForm = -2;
 
 /// `shares` is indexed by the input's line and column, the window's line and column, and the result's channel.
 void sum_line(const float* shares, const Pixels& input, const Convolution& convolution, std::int64_t line, float* sums,
@@ -51,13 +47,13 @@ bool convolve_transposed(at::Tensor input, const at::Tensor& weight, const Convo
                          const at::Tensor& result, const Epilogue& epilogue, const LayerRoutines& routines) {
   const std::int64_t depth = weight.size(0);
   const std::int64_t columns = weight.numel() / depth;
-  const std::shared_ptr<const Tensors> packed = derived_from({&weight, 1}, {&routines, kTransposedForm}, [&] {
-    const at::Tensor panels = allocate_packed(packed_size(depth, columns));
-    const at::Tensor matrix = in_two_dimensions(weight).permute({0, 2, 3, 1}).reshape({depth, columns});
+  const at::Tensor packed = kept_as(kTransposedForm, weight, routines, [&] {
+    at::Tensor panels = allocate_packed(packed_size(depth, columns));
+    const at::Tensor matrix = weight.movedim(1, -1).reshape({depth, columns});
     routines.pack(matrix_in(matrix, /*transposed=*/false), panels.mutable_data_ptr<float>());
-    return Tensors{panels};
+    return panels;
   });
-  if (!packed) {
+  if (!packed.defined()) {
     return false;
   }
   const Pixels pixels = pixels_of(input, routines);
@@ -71,8 +67,8 @@ bool convolve_transposed(at::Tensor input, const at::Tensor& weight, const Convo
                   {pixels.line_stride, pixels.pixel_stride},
                   {}};
     add_stretch(left.stretches, 0, depth);
-    multiply(left, {{.depth = depth, .columns = columns}, packed->front().const_data_ptr<float>()},
-             Epilogue({data, columns}), routines);
+    multiply(left, {{.depth = depth, .columns = columns}, packed.const_data_ptr<float>()}, Epilogue({data, columns}),
+             routines);
     share_work(height, threads_for(8.0 * static_cast<double>(shares.numel())), [&](std::int64_t line) {
       const Block block{((image * height) + line) * width, width, 0, result.size(1)};
       epilogue.run(block, [&](const Store& store) {

@@ -1,6 +1,5 @@
 // Convolutions in three dimensions. As in two, each voxel's window is a row of a product, and is read where it lies.
 
-#include "kernels/derived.h"
 #include "kernels/layers/convolution.h"
 #include "kernels/layers/images.h"
 #include "kernels/layers/matrices.h"
@@ -32,13 +31,9 @@ bool convolve_volumes(const at::Tensor& input, const at::Tensor& weight, const C
                       const Epilogue& epilogue, const LayerRoutines& routines) {
   const std::int64_t columns = weight.size(0);
   const std::int64_t depth = weight.numel() / columns;
-  const std::shared_ptr<const Tensors> packed = derived_from({&weight, 1}, {&routines}, [&] {
-    const at::Tensor panels = allocate_packed(packed_size(depth, columns));
-    const at::Tensor matrix = weight.permute({0, 2, 3, 4, 1}).reshape({columns, depth});
-    routines.pack(matrix_in(matrix, /*transposed=*/true), panels.mutable_data_ptr<float>());
-    return Tensors{panels};
-  });
-  if (!packed || !convolution.through_frames) {
+  const at::Tensor packed =
+      kept_as(convolution.groups, weight, routines, [&] { return pack_windows(weight, convolution.groups, routines); });
+  if (!packed.defined() || !convolution.through_frames) {
     return false;
   }
   const Window& window = convolution.window;
@@ -60,7 +55,7 @@ bool convolve_volumes(const at::Tensor& input, const at::Tensor& weight, const C
       }
     }
   }
-  multiply(left, {{.depth = depth, .columns = columns}, packed->front().const_data_ptr<float>()}, epilogue, routines);
+  multiply(left, {{.depth = depth, .columns = columns}, packed.const_data_ptr<float>()}, epilogue, routines);
   return true;
 }
 

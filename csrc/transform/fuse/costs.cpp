@@ -37,7 +37,7 @@ class GroupCosts {
   }
 
   void add_to(TaskGraph& graph, const Origins& origins) const {
-    graph.pool = {Bytes{kArenaBytes}, kHugePage + (kBuffersOfAThread * at::get_num_threads())};
+    graph.arena = {Bytes{kArenaBytes}, kHugePage + (kBuffersOfAThread * at::get_num_threads())};
     std::set<std::pair<std::string, std::set<std::size_t>>> counted;
     for (Step& step : graph.steps) {
       const auto found = origins[step.task].empty() ? groups_.end() : groups_.find(origins[step.task].front());
@@ -102,8 +102,8 @@ class GroupCosts {
       step.workspace += results;  // Its turned results, while they are copied to the original's layout.
     }
     if (uses_arena_ && group.recipe.ending != Recipe::Ending::kKeep) {
-      // As if no block were ever reused, so that this holds for any order. Any size but zero also counts `pool.fixed`.
-      step.pooled = std::max<Bytes>(static_cast<Bytes>(room_in_arena(results) + room_in_arena(step.workspace)), 1);
+      // As if no block were ever reused, so that this holds for any order. Any size but zero also counts `arena.fixed`.
+      step.in_arena = std::max<Bytes>(static_cast<Bytes>(room_in_arena(results) + room_in_arena(step.workspace)), 1);
     }
     if (layer && layer->kind == LayerKind::kLookup) {
       step.traffic = moved_[group.tasks.front()];

@@ -62,7 +62,7 @@ void pass_images_on(jit::Graph& graph, const std::function<bool(const jit::Node*
 bool has_layers(jit::Graph& graph);
 
 /// Lets the graph's chains take their results from the arena of kernels/arena.h.
-void pool_results(jit::Graph& graph);
+void put_results_in_arena(jit::Graph& graph);
 
 /// Calls `trust_as_a_weight` on the weights of a module that shares them with its original.
 void trust_weights(const jit::Module& module);

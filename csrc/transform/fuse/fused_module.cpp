@@ -58,7 +58,7 @@ jit::Module fuse_module(const jit::Module& module, const Inputs& example, const 
   std::shared_ptr<jit::Graph> fused_graph = analysis.methods[0].program.graph;
   pass_images_on(*fused_graph, [](const jit::Node* /*maker*/, const jit::Node* /*reader*/) { return true; });
   if (!options.exact) {
-    pool_results(*fused_graph);
+    put_results_in_arena(*fused_graph);
   }
   const auto inlined = [&](jit::Function& function) {
     std::shared_ptr<jit::Graph> graph = inline_calls(*jit::toGraphFunction(function).graph(), module._ivalue()).graph;

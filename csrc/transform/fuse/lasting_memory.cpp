@@ -13,10 +13,10 @@ bool has_layers(jit::Graph& graph) {
                              [](const auto& each) { return layers::match_layer(each.second).has_value(); });
 }
 
-void pool_results(jit::Graph& graph) {
+void put_results_in_arena(jit::Graph& graph) {
   for (auto& [node, recipe] : groups_in(graph)) {
     if (recipe.ending == Recipe::Ending::kReturn && !layers::match_layer(recipe)) {
-      set_ending(node, std::move(recipe), Recipe::Ending::kPool);
+      set_ending(node, std::move(recipe), Recipe::Ending::kInArena);
     }
   }
 }
