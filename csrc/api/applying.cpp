@@ -64,9 +64,7 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
   if (relocation != Relocation::kLabel) {
     run_fetches_ahead(result);
   }
-  if (relocation == Relocation::kShare) {
-    trust_weights(result);
-  }
+
   return result;
 }
 

@@ -1,12 +1,12 @@
 #include "ir/write_watch.h"
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/impl/COW.h>
 
 #include <algorithm>
 #include <atomic>
 #include <utility>
 
-#include "ir/spot_check.h"
 #include "support/shared_for.h"
 
 namespace cleave {
@@ -43,10 +43,17 @@ std::int64_t version_of(c10::TensorImpl& tensor) {
   return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
 }
 
+/// The part of its storage from a tensor's first element to its last.
+Memory part_of(Memory storage, const at::Tensor& tensor) {
+  const std::size_t start = std::min<std::size_t>(tensor.storage_offset() * tensor.element_size(), storage.size());
+  const std::size_t size = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.element_size());
+  return storage.subspan(start, std::min(size, storage.size() - start));
+}
+
 }  // namespace
 
 WriteWatch::~WriteWatch() {
-  if (const auto storage = storage_.lock(); storage && cow::is_cow_data_ptr(storage->data_ptr())) {
+  if (const auto storage = storage_.lock(); storage && !viewers_.empty() && cow::is_cow_data_ptr(storage->data_ptr())) {
     storage->mutable_data();  // Ends copy-on-write.
   }
 }
@@ -75,59 +82,32 @@ bool WriteWatch::update_versions(const at::Tensor& tensor) {
   return has_changed;
 }
 
-/// Records a spot check of a known tensor. Returns whether it differs from the last one.
-bool WriteWatch::update_spot_check(const at::Tensor& tensor) {
-  Viewer& viewer = *std::ranges::find(viewers_, tensor.unsafeGetTensorImpl(),
-                                      [](const Viewer& each) { return each.tensor._unsafe_get_target(); });
-  const std::optional<std::size_t> last = std::exchange(viewer.spot_check, spot_check_of(tensor));
-  return last && last != viewer.spot_check;
-}
-
-bool WriteWatch::is_shared(const c10::Storage& storage) const {
-  // Once Python has asked for a storage, its object for it stays, and is an owner too.
-  const std::int64_t in_python = storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() == nullptr ? 0 : 1;
-  return std::cmp_greater(storage.use_count(), std::max<std::int64_t>(trusted_.use_count() - 1, 1) + in_python);
+/// Returns whether the tensor's memory has changed, or has not been seen before.
+bool WriteWatch::update_contents(const at::Tensor& tensor) {
+  const auto* const data = static_cast<const char*>(tensor.storage().data());
+  const Memory whole(data, data == nullptr ? 0 : tensor.storage().nbytes());
+  if (contents_ && contents_->is_of(whole)) {
+    return contents_->has_changed(part_of(whole, tensor));
+  }
+  contents_.emplace(whole);
+  return true;
 }
 
 std::optional<std::uint64_t> WriteWatch::generation(const at::Tensor& tensor) {
   const std::scoped_lock lock(mutex_);
-  const c10::Storage& storage = tensor.storage();
-  const bool has_new_version = update_versions(tensor);
-  if (update_spot_check(tensor) || has_new_version || !cow::is_cow_data_ptr(storage.data_ptr())) {
+  if (const std::uint64_t noted = unseen_writes; std::exchange(unseen_writes_, noted) != noted) {
+    contents_.reset();
     ++generation_;
   }
-  return mark(storage, viewers_.size());
-}
-
-std::optional<std::uint64_t> WriteWatch::generation_of_mark(const c10::Storage& storage) {
-  const std::scoped_lock lock(mutex_);
-  if (!cow::is_cow_data_ptr(storage.data_ptr())) {
+  if (tensor.is_cpu()) {
+    return update_contents(tensor) ? ++generation_ : generation_;
+  }
+  c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
+  const bool is_marked = cow::is_cow_data_ptr(storage.data_ptr());
+  if (update_versions(tensor) || !is_marked) {
     ++generation_;
-    if (!mark(storage, 1)) {
-      return std::nullopt;
-    }
   }
-  if (was_shared_when_marked_) {
-    ++generation_;
-    was_shared_when_marked_ = is_shared(storage);
-  }
-  return was_shared_when_marked_ ? std::nullopt : std::optional(generation_ + unseen_writes);
-}
-
-std::optional<std::uint64_t> WriteWatch::mark(const c10::Storage& storage, std::size_t known_tensors) {
-  // `numpy()` forbids resizing, and its array keeps a tensor of its own on the storage.
-  const bool may_be_exported = !storage.resizable() && storage.use_count() > known_tensors;
-  if (may_be_exported) {
-    ++generation_;
-    return std::nullopt;
-  }
-  if (!cow::is_cow_data_ptr(storage.data_ptr())) {
-    was_shared_when_marked_ = is_shared(storage);
-    if (!mark_copy_on_write(*storage.unsafeGetStorageImpl())) {
-      return std::nullopt;
-    }
-  }
-  return generation_ + unseen_writes;
+  return is_marked || mark_copy_on_write(storage) ? std::optional(generation_) : std::nullopt;
 }
 
 }  // namespace cleave

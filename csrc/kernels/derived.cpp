@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ir/spot_check.h"
 #include "ir/values.h"
 #include "ir/write_watch.h"
 #include "kernels/arena.h"
@@ -22,19 +21,13 @@ struct Stamp {
   c10::DimVector strides;
   std::int64_t offset;
   c10::ScalarType dtype;
-  std::int64_t version = 0;
-  std::uint64_t generation = 0;
-  std::optional<std::size_t> spot_check{};  ///< Nothing if what was derived is a view, which follows each write.
+  std::optional<std::uint64_t> generation;  ///< Nothing if what was derived is a view, which follows each write.
 
   [[nodiscard]] bool is_of(const at::Tensor& weight) const {
     return watch->is_of(weight) && weight.sizes() == sizes && weight.strides() == strides &&
            weight.storage_offset() == offset && weight.scalar_type() == dtype;
   }
 };
-
-std::int64_t version_in(const at::Tensor& weight) {
-  return weight.is_inference() ? 0 : weight._version();
-}
 
 struct Derived {
   DerivedKey key;
@@ -57,11 +50,9 @@ struct DerivedValues final : c10::BackendMeta {
 
   std::mutex mutex;
   std::vector<Derived> all;
-  std::shared_ptr<WriteWatch> watch;  ///< Of the weight's storage.
-  std::shared_ptr<void> trust;        ///< From that watch.
 };
 
-/// Also counts the weight as the model's own. Null if another library has hung something of its own on the weight.
+/// Null if another library has hung something of its own on the weight.
 DerivedValues* values_on(const at::Tensor& weight) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -69,56 +60,35 @@ DerivedValues* values_on(const at::Tensor& weight) {
   if (tensor.get_backend_meta() == nullptr) {
     tensor.set_backend_meta(c10::make_intrusive<DerivedValues>());
   }
-  auto* const values = dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
-  if (values != nullptr && !(values->watch && values->watch->is_of(weight))) {
-    values->watch = WriteWatch::of(weight.storage());
-    values->trust = values->watch->trust_a_tensor();
-  }
-  return values;
+  return dynamic_cast<DerivedValues*>(tensor.get_backend_meta());
 }
 
-/// Empty if writes to one of the weights cannot be detected.
 std::vector<Stamp> stamps_of(std::span<const at::Tensor> weights) {
-  std::ranges::for_each(weights, trust_as_a_weight);
   std::vector<Stamp> stamps;
   for (const at::Tensor& weight : weights) {
     const std::shared_ptr<WriteWatch> watch = WriteWatch::of(weight.storage());
-    const std::optional<std::uint64_t> generation = watch->generation_of_mark(weight.storage());
-    if (!generation) {
-      return {};
-    }
     stamps.push_back({watch, c10::DimVector(weight.sizes()), c10::DimVector(weight.strides()), weight.storage_offset(),
-                      weight.scalar_type(), version_in(weight), *generation});
+                      weight.scalar_type(), watch->generation(weight)});
   }
   return stamps;
 }
 
-void add_spot_checks(Derived& derived, std::span<const at::Tensor> weights) {
-  const auto is_a_view = [&](const at::Tensor& each) { return each.is_alias_of(weights.front()); };
-  if (weights.size() == 1 && derived.value && std::ranges::all_of(*derived.value, is_a_view)) {
-    return;
-  }
-  for (std::size_t at = 0; at < derived.stamps.size(); ++at) {
-    derived.stamps[at].spot_check = spot_check_of(weights[at]);
-  }
+bool is_current(const Stamp& stamp, const at::Tensor& weight) {
+  return !stamp.generation || stamp.generation == stamp.watch->generation(weight);
 }
 
-bool is_current(const Stamp& stamp, const at::Tensor& weight) {
-  return stamp.version == version_in(weight) && stamp.watch->generation_of_mark(weight.storage()) == stamp.generation &&
-         (!stamp.spot_check || stamp.spot_check == spot_check_of(weight));
+bool are_views_of(const Tensors& values, std::span<const at::Tensor> weights) {
+  return weights.size() == 1 &&
+         std::ranges::all_of(values, [&](const at::Tensor& each) { return each.is_alias_of(weights.front()); });
 }
 
 }  // namespace
 
-void trust_as_a_weight(const at::Tensor& tensor) {
-  if (is_plain(tensor) && tensor.is_cpu()) {
-    values_on(tensor);
-  }
-}
-
 std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key,
                                             c10::function_ref<Tensors()> make) {
-  DerivedValues* const values = values_on(weights.front());
+  const bool are_on_host =
+      std::ranges::all_of(weights, [](const at::Tensor& each) { return each.is_cpu() && is_plain(each); });
+  DerivedValues* const values = are_on_host ? values_on(weights.front()) : nullptr;
   if (values == nullptr) {
     return nullptr;
   }
@@ -144,21 +114,15 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
   });
 
   Derived derived{key, stamps_of(weights), default_dtype};
-  if (!derived.stamps.empty() && !is_unsteady) {
+  if (!is_unsteady) {
     const c10::InferenceMode lasting(false);  // The value outlives this call's mode.
     const at::NoGradGuard no_gradients;
     derived.value = std::make_shared<Tensors>(make());
-    for (const at::Tensor& result : *derived.value) {
-      if (std::ranges::any_of(weights, [&](const at::Tensor& each) { return result.is_alias_of(each); })) {
-        trust_as_a_weight(result);
-      }
+    if (are_views_of(*derived.value, weights)) {
+      derived.stamps.front().generation.reset();
     }
-    derived.stamps = stamps_of(weights);  // Some operators ask for a pointer to write through, and only read.
   }
-  if (!derived.stamps.empty()) {
-    add_spot_checks(derived, weights);
-    values->all.push_back(derived);
-  }
+  values->all.push_back(derived);
   return derived.value;
 }
 

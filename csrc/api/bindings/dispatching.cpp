@@ -8,7 +8,6 @@
 #include "api/bindings/arguments.h"
 #include "api/in_place.h"
 #include "api/planning.h"
-#include "kernels/derived.h"
 #include "support/fail.h"
 #include "support/progress.h"
 
@@ -74,12 +73,6 @@ IValue apply_sharing(const IValue& module, const std::string& text) {
   return apply_plan(to_module(module), planned.plan, std::move(planned.analysis), Relocation::kShare)._ivalue();
 }
 
-void trust_as_weights(const IValue& tensors) {
-  for (const IValue& tensor : to_inputs(tensors)) {
-    trust_as_a_weight(tensor.toTensor());
-  }
-}
-
 /// The split, or else None and why nothing fits.
 std::tuple<IValue, std::string> try_split_in_place(const IValue& module, const IValue& methods,
                                                    const std::string& config, const IValue& masks,
@@ -106,7 +99,6 @@ TORCH_LIBRARY_FRAGMENT(cleave, library) {
       .def("run", &GraphCall::run);
   library.class_<ProgressBar>("_ProgressBar").def(torch::init<std::string>()).def("close", &ProgressBar::close);
   library.def("_try_plan(Any module, Any methods, str config, Any masks) -> (str?, str)", try_plan);
-  library.def("_trust_as_weights(Any tensors) -> ()", trust_as_weights);
   library.def("_apply_sharing(Any module, str plan) -> Any", apply_sharing);
   library.def(
       "_try_split_in_place(Any module, Any methods, str config, Any masks, str first, Any shards) -> (Any, str)",

@@ -64,9 +64,6 @@ bool has_layers(jit::Graph& graph);
 /// Lets the graph's chains take their results from the arena of kernels/arena.h.
 void put_results_in_arena(jit::Graph& graph);
 
-/// Calls `trust_as_a_weight` on the weights of a module that shares them with its original.
-void trust_weights(const jit::Module& module);
-
 /// A copy of the module in which the groups of one method are fused.
 jit::Module fuse_module(const jit::Module& module, const Inputs& example, const FuseOptions& options);
 

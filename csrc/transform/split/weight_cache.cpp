@@ -30,13 +30,17 @@ class Copy {
     const c10::InferenceMode lasting(false);  // The copy outlives this call's mode.
     const std::optional<std::uint64_t> generation = watch_->generation(tensor);
     const bool is_current = generation && generation == generation_;
+    // A write to one part of a storage shows only when that part is fetched, after the call has fetched the others.
+    const bool may_be_in_use = !generation || tensor.nbytes() < tensor.storage().nbytes();
     at::Tensor view = StorageMover([&](const at::Tensor& source) {
-      if (!generation && bytes_.defined() && bytes_.numel() == source.numel()) {
-        bytes_.copy_(source);  // In place, as this call may already hold a view of the copy.
-      } else if (!is_current || !bytes_.defined()) {
-        bytes_.reset();  // The device may have no room for both.
-        bytes_ = source.to(device_);
+      if (is_current && bytes_.defined()) {
+        return bytes_;
       }
+      if (may_be_in_use && bytes_.defined() && bytes_.numel() == source.numel()) {
+        return bytes_.copy_(source);
+      }
+      bytes_.reset();  // The device may have no room for both.
+      bytes_ = source.to(device_);
       return bytes_;
     })(tensor);
     generation_ = generation;

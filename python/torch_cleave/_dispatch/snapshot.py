@@ -8,7 +8,7 @@ import torch
 
 
 def address_of(tensor: torch.Tensor) -> tuple[int, int]:
-    """Where its data is. `data_ptr` would count as a write, after which a fused layer packs its weight again."""
+    """Where its data is. `data_ptr` would ask for a pointer to write through, which copies a lazy clone."""
     return torch._C._data_address(tensor), int(tensor.storage_offset())  # type: ignore[attr-defined]
 
 

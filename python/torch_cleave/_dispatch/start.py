@@ -60,10 +60,7 @@ def dispatch(
             chosen = planner.with_fewest_cuts(lambda: planner.for_length(wanted))
         if chosen.limits.get("max_length", 0) == wanted:  # Otherwise the memory is used up.
             chosen = planner.with_spare_cache(chosen)
-        planned_on = tuple(graphs.model.parameters())
         shards = _move_weights(graphs, conventions, chosen)
-    # Otherwise these would keep `fuse` from packing the weights, here or in another dispatch of the same model.
-    call_long("_trust_as_weights", (*model.parameters(), *planned_on, *graphs.model.parameters()))
     strict = {name: value for name, value in chosen.limits.items() if name != "max_batch" or max_batch}
     runner = Runner(graphs, conventions, chosen.plan, config, chosen.limits, strict, shards)
     return dispatched_model(runner)

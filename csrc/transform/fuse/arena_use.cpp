@@ -1,8 +1,7 @@
-// Prepares a fused module for what its kernels keep between calls: the arena, and the packed weights.
+// Lets the groups of a graph with layers share the arena, whose pages stay between calls.
 
 #include <algorithm>
 
-#include "kernels/derived.h"
 #include "kernels/group.h"
 #include "transform/fuse/fuse.h"
 
@@ -17,14 +16,6 @@ void put_results_in_arena(jit::Graph& graph) {
   for (auto& [node, recipe] : groups_in(graph)) {
     if (recipe.ending == Recipe::Ending::kReturn && !layers::match_layer(recipe)) {
       set_ending(node, std::move(recipe), Recipe::Ending::kInArena);
-    }
-  }
-}
-
-void trust_weights(const jit::Module& module) {
-  for (const c10::IValue& attribute : module.attributes(/*recurse=*/true)) {
-    if (attribute.isTensor()) {
-      trust_as_a_weight(attribute.toTensor());
     }
   }
 }

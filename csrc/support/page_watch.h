@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "support/immovable.h"
+
+namespace cleave {
+
+using Memory = std::span<const char>;
+
+/// The bytes that two ranges share.
+Memory overlap(Memory first, Memory second);
+
+/// Has Linux record which pages of some memory are written to, by any thread or system call and through any pointer.
+///
+/// The pages are write-protected with userfaultfd, in the mode where the kernel resolves each fault itself. The first
+/// write to a page only loses it that protection, which the page table then shows. No signal or thread is involved.
+class PageWatch : Immovable {
+ public:
+  class Tracker;
+
+  /// Watches the whole pages in `memory`. Returns null:
+  /// - before Linux 6.7, and where userfaultfd is forbidden, as in many containers;
+  /// - for a file's pages and shared memory, which another process can write to;
+  /// - if another watch has one of the pages, as protecting it again would hide a write from that watch;
+  /// - for so few pages that reading them is quicker than a system call.
+  static std::unique_ptr<PageWatch> start(Memory memory);
+
+  PageWatch(std::shared_ptr<Tracker> tracker, Memory pages) : tracker_(std::move(tracker)), pages_(pages) {}
+  ~PageWatch();
+
+  [[nodiscard]] Memory pages() const { return pages_; }
+
+  /// Whether the watched pages that `part` lies in are known to be as they were at the start.
+  [[nodiscard]] bool is_unwritten(Memory part) const;
+
+ private:
+  std::shared_ptr<Tracker> tracker_;
+  Memory pages_;
+};
+
+}  // namespace cleave
