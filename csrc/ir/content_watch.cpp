@@ -1,23 +1,31 @@
 #include "ir/content_watch.h"
 
 #include <ATen/Context.h>
-#include <ATen/Parallel.h>
 
 #include <atomic>
 #include <bit>
 #include <utility>
 
+#include "ir/in_parallel.h"
 #include "support/checksum.h"
 
 namespace cleave {
 namespace {
 
+/// A device writes to pinned memory directly, which leaves no trace in the page table.
+bool is_pinned(Memory memory) {
+  return at::globalContext().isPinnedPtr(memory.data());
+}
+
 std::unique_ptr<PageWatch> watch_pages(Memory memory) {
-  // A device writes to pinned memory directly, which leaves no trace in the page table.
-  return at::globalContext().isPinnedPtr(memory.data()) ? nullptr : PageWatch::start(memory);
+  return is_pinned(memory) ? nullptr : PageWatch::start(memory);
 }
 
 }  // namespace
+
+bool ContentWatch::is_quick_for(Memory memory) {
+  return !is_pinned(memory) && PageWatch::suits(memory);
+}
 
 ContentWatch::ContentWatch(Memory memory)
     : memory_(memory),
@@ -62,11 +70,11 @@ bool ContentWatch::update(Memory part) {
   }
   constexpr std::int64_t kBlocksWorthAThread = 32;
   const std::size_t start = lead_ + (part.data() - memory_.data());
-  const auto first_block = static_cast<std::int64_t>(start / kChecksumBlock);
-  const auto end_block = static_cast<std::int64_t>((start + part.size() + kChecksumBlock - 1) / kChecksumBlock);
+  const std::size_t skipped = start / kChecksumBlock;
+  const auto blocks = static_cast<std::int64_t>(((start + part.size() - 1) / kChecksumBlock) + 1 - skipped);
   std::atomic<bool> differs = false;
-  at::parallel_for(first_block, end_block, kBlocksWorthAThread, [&](std::size_t first, std::size_t end) {
-    for (std::size_t block = first; block < end; ++block) {
+  in_parallel(blocks, kBlocksWorthAThread, [&](std::int64_t first, std::int64_t end) {
+    for (std::size_t block = skipped + first; block < skipped + end; ++block) {
       const std::size_t from = std::max(block * kChecksumBlock, lead_) - lead_;
       const std::size_t to = std::min(((block + 1) * kChecksumBlock) - lead_, memory_.size());
       const std::uint64_t checksum = checksum_of(memory_.subspan(from, to - from));

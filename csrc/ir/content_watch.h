@@ -15,6 +15,9 @@ class ContentWatch {
  public:
   explicit ContentWatch(Memory memory);
 
+  /// Whether a watch can do without reading this memory in each call. Ask after the memory has been read.
+  static bool is_quick_for(Memory memory);
+
   [[nodiscard]] bool is_of(Memory memory) const {
     return memory.data() == memory_.data() && memory.size() == memory_.size();
   }

@@ -43,6 +43,11 @@ std::int64_t version_of(c10::TensorImpl& tensor) {
   return tensor.is_inference() ? 0 : tensor.version_counter().current_version();
 }
 
+Memory memory_of(const c10::Storage& storage) {
+  const auto* const data = static_cast<const char*>(storage.data());
+  return {data, data == nullptr ? 0 : storage.nbytes()};
+}
+
 /// The part of its storage from a tensor's first element to its last.
 Memory part_of(Memory storage, const at::Tensor& tensor) {
   const std::size_t start = std::min<std::size_t>(tensor.storage_offset() * tensor.element_size(), storage.size());
@@ -60,6 +65,10 @@ WriteWatch::~WriteWatch() {
 
 std::shared_ptr<WriteWatch> WriteWatch::of(const c10::Storage& storage) {
   return shared_for<WriteWatch>(storage.unsafeGetStorageImpl(), [&] { return std::make_shared<WriteWatch>(storage); });
+}
+
+bool WriteWatch::is_quick_for(const c10::Storage& storage) {
+  return ContentWatch::is_quick_for(memory_of(storage));
 }
 
 void WriteWatch::note_unseen_writes() {
@@ -84,8 +93,7 @@ bool WriteWatch::update_versions(const at::Tensor& tensor) {
 
 /// Returns whether the tensor's memory has changed, or has not been seen before.
 bool WriteWatch::update_contents(const at::Tensor& tensor) {
-  const auto* const data = static_cast<const char*>(tensor.storage().data());
-  const Memory whole(data, data == nullptr ? 0 : tensor.storage().nbytes());
+  const Memory whole = memory_of(tensor.storage());
   if (contents_ && contents_->is_of(whole)) {
     return contents_->has_changed(part_of(whole, tensor));
   }

@@ -25,6 +25,9 @@ class WriteWatch : Immovable {
   /// The storage's one watch. A second would put the mark back on, and so hide a write from the first.
   static std::shared_ptr<WriteWatch> of(const c10::Storage& storage);
 
+  /// Whether `generation` can do without reading a storage on the host. Ask after its first call.
+  static bool is_quick_for(const c10::Storage& storage);
+
   /// Changes the generation of every storage, after writes that no watch can see.
   static void note_unseen_writes();
 

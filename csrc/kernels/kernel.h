@@ -35,9 +35,6 @@ bool can_hold_a_result(const at::Tensor& tensor);
 at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device,
                     bool uses_arena = true);
 
-/// Calls `work` on ranges that cover `count` items, on ATen's threads if there are more than `grain`.
-void in_parallel(std::int64_t count, std::int64_t grain, c10::function_ref<void(std::int64_t, std::int64_t)> work);
-
 /// An expression, with a cache of its compiled code for each combination of input dtypes. Thread-safe.
 class Compiled {
  public:

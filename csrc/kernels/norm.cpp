@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "ir/in_parallel.h"
 
 namespace cleave {
 namespace {

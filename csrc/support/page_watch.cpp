@@ -87,6 +87,12 @@ Word page_size() {
   return size;
 }
 
+Memory whole_pages_in(Memory memory) {
+  const Word skipped = (page_size() - (address_of(memory.data()) % page_size())) % page_size();
+  memory = memory.subspan(std::min<std::size_t>(skipped, memory.size()));
+  return memory.first(memory.size() / page_size() * page_size());
+}
+
 }  // namespace
 
 /// One process's two descriptors, and the ranges that it has protected.
@@ -116,6 +122,12 @@ class PageWatch::Tracker : Immovable {
     return tracker;
   }
 
+  /// Whether a page is private shows only while it is in memory.
+  [[nodiscard]] bool can_protect(Memory pages) const {
+    const Scan private_pages{.inverted = kOfAFile, .required = kPresent | kOfAFile};
+    return is_usable_ && size_of_first_region(pages, private_pages) == pages.size();
+  }
+
   bool protect(Memory pages) {
     // Each range can cut a mapping in three, and Linux allows a process 65,530 mappings by default.
     constexpr std::size_t kMostRanges = 8192;
@@ -123,7 +135,7 @@ class PageWatch::Tracker : Immovable {
     const std::scoped_lock lock(mutex_);
     const auto next = starts_by_end_.upper_bound(range.start);
     const bool is_taken = next != starts_by_end_.end() && next->second < range.start + range.size;
-    if (!is_usable_ || is_taken || starts_by_end_.size() >= kMostRanges || !is_private(pages)) {
+    if (is_taken || starts_by_end_.size() >= kMostRanges) {
       return false;
     }
     Registration registration{range};
@@ -157,11 +169,6 @@ class PageWatch::Tracker : Immovable {
   /// A forked child inherits the descriptors, but they still speak of its parent's memory.
   [[nodiscard]] bool is_of_this_process() const { return process_ == getpid(); }
 
-  /// The kind of a page shows only while it is in memory.
-  [[nodiscard]] bool is_private(Memory pages) const {
-    return size_of_first_region(pages, {.inverted = kOfAFile, .required = kPresent | kOfAFile}) == pages.size();
-  }
-
   /// The bytes in the first run of pages that the scan matches. Nothing if the scan fails.
   [[nodiscard]] std::optional<Word> size_of_first_region(Memory pages, Scan scan) const {
     Region region{};
@@ -185,13 +192,17 @@ Memory overlap(Memory first, Memory second) {
   return std::less()(start, end) ? Memory(start, end) : Memory();
 }
 
-std::unique_ptr<PageWatch> PageWatch::start(Memory memory) {
+bool PageWatch::suits(Memory memory) {
   constexpr std::size_t kFewestPages = 8;
-  const Word skipped = (page_size() - (address_of(memory.data()) % page_size())) % page_size();
-  if (memory.size() < skipped + (kFewestPages * page_size())) {
+  const Memory pages = whole_pages_in(memory);
+  return pages.size() >= kFewestPages * page_size() && Tracker::of_this_process()->can_protect(pages);
+}
+
+std::unique_ptr<PageWatch> PageWatch::start(Memory memory) {
+  if (!suits(memory)) {
     return nullptr;
   }
-  const Memory pages = memory.subspan(skipped, (memory.size() - skipped) / page_size() * page_size());
+  const Memory pages = whole_pages_in(memory);
   std::shared_ptr<Tracker> tracker = Tracker::of_this_process();
   return tracker->protect(pages) ? std::make_unique<PageWatch>(std::move(tracker), pages) : nullptr;
 }

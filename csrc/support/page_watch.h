@@ -20,11 +20,14 @@ class PageWatch : Immovable {
  public:
   class Tracker;
 
-  /// Watches the whole pages in `memory`. Returns null:
+  /// Whether memory that has just been read can be watched. It cannot:
   /// - before Linux 6.7, and where userfaultfd is forbidden, as in many containers;
-  /// - for a file's pages and shared memory, which another process can write to;
-  /// - if another watch has one of the pages, as protecting it again would hide a write from that watch;
-  /// - for so few pages that reading them is quicker than a system call.
+  /// - if it is a file's or is shared, so that another process can write to it;
+  /// - if it has so few pages that reading them is quicker than a system call.
+  static bool suits(Memory memory);
+
+  /// Watches the whole pages in `memory`. Returns null if it does not suit. It also does if another watch has one of
+  /// the pages, as protecting that page again would hide a write from the other watch.
   static std::unique_ptr<PageWatch> start(Memory memory);
 
   PageWatch(std::shared_ptr<Tracker> tracker, Memory pages) : tracker_(std::move(tracker)), pages_(pages) {}

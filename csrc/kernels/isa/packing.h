@@ -4,18 +4,43 @@
 
 namespace cleave::CPU_CAPABILITY {
 
+/// Four floats from each of two places, as the halves of a vector.
+C10_ALWAYS_INLINE __m256 load_halves(const float* low, const float* high) {
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(high), 1);
+}
+
+C10_ALWAYS_INLINE __m256 load_halves(const c10::BFloat16* low, const c10::BFloat16* high) {
+  const __m256i both = _mm256_set_m128i(_mm_loadu_si64(high), _mm_loadu_si64(low));
+  return _mm256_castsi256_ps(_mm256_unpacklo_epi16(_mm256_setzero_si256(), both));
+}
+
+/// Packs 4 terms of 8 columns. The loads bring the columns into the right halves, so no shuffle crosses between halves.
+template <class Stored>
+C10_ALWAYS_INLINE void pack_four_terms(const Stored* from, std::int64_t column_stride, float* to, std::int64_t width) {
+  const auto column = [&](int each) {
+    return load_halves(from + (each * column_stride), from + ((each + 4) * column_stride));
+  };
+  const __m256 a = column(0);
+  const __m256 b = column(1);
+  const __m256 c = column(2);
+  const __m256 d = column(3);
+  const auto store_two_terms = [&](__m256 ab, __m256 cd, float* first) {
+    _mm256_storeu_ps(first, _mm256_shuffle_ps(ab, cd, _MM_SHUFFLE(1, 0, 1, 0)));
+    _mm256_storeu_ps(first + width, _mm256_shuffle_ps(ab, cd, _MM_SHUFFLE(3, 2, 3, 2)));
+  };
+  store_two_terms(_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d), to);
+  store_two_terms(_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d), to + (2 * width));
+}
+
 /// Packs 16 terms of 16 columns whose terms are adjacent.
 template <class Stored>
 C10_ALWAYS_INLINE void pack_square(const Stored* from, std::int64_t column_stride, float* to, std::int64_t width) {
   constexpr int kSide = kColumnPadding;
-  alignas(64) std::array<float, kSide * kSide> square;
-  for (int column = 0; column < kSide; ++column) {
-    __builtin_prefetch(from + (column * column_stride) + (8 * kSide));
-    unrolled<kSide / kLanes>([&](auto v) {
-      load_as_floats(from + (column * column_stride) + (v * kLanes)).store(&square[(column * kSide) + (v * kLanes)]);
-    });
+  for (int column = 0; column < kSide; column += 8, from += 8 * column_stride) {
+    unrolled<8>([&](auto c) { __builtin_prefetch(from + (c * column_stride) + (8 * kSide), 0, 2); });
+    unrolled<kSide / 4>(
+        [&](auto i) { pack_four_terms(from + (4 * i), column_stride, to + (4 * i * width) + column, width); });
   }
-  at::vec::transpose_mxn<float, kSide, kSide>(square.data(), kSide, to, width);
 }
 
 template <class Stored>

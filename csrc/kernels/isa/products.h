@@ -189,15 +189,15 @@ inline void multiply_panel(PanelPass& pass) {
 }
 
 inline void multiply(const Product& product) {
-  // Each four terms of a tile prefetch a share of the next panel, or else of the next rows.
+  // Each four terms of a tile prefetch a share of the next panel, or else of the upcoming memory.
   const std::int64_t tiles = (std::ssize(product.rows) + kTileRows - 1) / kTileRows;
   const std::int64_t panels = (product.columns + kPanelWidth - 1) / kPanelWidth;
-  const std::int64_t floats = product.upcoming_rows.empty()
-                                  ? 4 * kPanelWidth
-                                  : 4 * std::ssize(product.upcoming_rows) / (panels * product.panel_depth);
+  const std::int64_t bytes = product.upcoming_memory.empty()
+                                 ? 4 * kPanelWidth * std::int64_t{sizeof(float)}
+                                 : 4 * std::ssize(product.upcoming_memory) / (panels * product.panel_depth);
   PanelPass pass{product};
-  pass.upcoming = reinterpret_cast<const char*>(product.upcoming_rows.data());
-  pass.prefetch_step = std::min<std::int64_t>((floats * sizeof(float) / tiles) + 1, kTileVectors * 64);
+  pass.upcoming = product.upcoming_memory.data();
+  pass.prefetch_step = std::min<std::int64_t>((bytes / tiles) + 1, kTileVectors * 64);
   std::int64_t done = 0;
   for (std::span<const Stretch> rest = product.stretches; !rest.empty();) {
     std::int64_t terms = rest[0].length;
@@ -219,7 +219,7 @@ inline void multiply(const Product& product) {
       } else if (!is_last) {
         upcoming = panel_at(0, done + terms);
       }
-      pass.upcoming = product.upcoming_rows.empty() ? reinterpret_cast<const char*>(upcoming) : pass.upcoming;
+      pass.upcoming = product.upcoming_memory.empty() ? reinterpret_cast<const char*>(upcoming) : pass.upcoming;
       pass.panel = panel_at(column, done);
       pass.width = width_of_panel(product.columns - column);
       pass.column = column;

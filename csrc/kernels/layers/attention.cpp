@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/in_parallel.h"
 #include "kernels/layers/layer.h"
 #include "kernels/layers/matrices.h"
 

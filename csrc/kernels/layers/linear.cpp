@@ -32,7 +32,9 @@ std::optional<Tensors> run_linear(const LayerCall& call) {
   }
   std::shared_ptr<const Tensors> packed;
   const RightSide right = weight_side(weight, is_linear, rows, call.routines(), packed);
-  if (!packed && input.scalar_type() == c10::kFloat && rows > kFewRows) {  // ATen is quicker at packing as it goes.
+  if (!packed && input.scalar_type() == c10::kFloat && rows > kFewRows && right.matrix.depth_stride != 1) {
+    // ATen is quicker at packing such a matrix as it goes.
+
     return std::nullopt;
   }
   multiply(rows_of(input), right, *epilogue, call.routines());

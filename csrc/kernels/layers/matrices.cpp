@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/in_parallel.h"
+#include "ir/write_watch.h"
 #include "kernels/derived.h"
 
 namespace cleave::layers {
@@ -53,6 +55,39 @@ Matrix columns_of(Matrix matrix, std::int64_t first, std::int64_t count) {
   matrix.data = static_cast<const char*>(matrix.data) + (first * matrix.column_stride * c10::elementSize(matrix.dtype));
   matrix.columns = count;
   return matrix;
+}
+
+Store from_column(Store store, std::int64_t column) {
+  store.data += column;
+  store.scale += store.scale == nullptr ? 0 : column;
+  store.shift += store.shift == nullptr ? 0 : column;
+  store.residual += store.residual == nullptr ? 0 : column;
+  return store;
+}
+
+/// Whether a product that has no packed copy of this matrix uses `multiply_by_panels`. Each panel's weights are then
+/// one run of memory.
+bool is_packed_by_panels(const Matrix& matrix) {
+  return matrix.depth_stride == 1 && matrix.column_stride == matrix.depth &&
+         matrix.depth * matrix.columns > kSmallWeights;
+}
+
+/// Does `block` for the columns of `right` from `first` on. It packs one panel at a time, and prefetches the next one's
+/// weights during the arithmetic.
+void multiply_by_panels(const Product& block, const Matrix& right, std::int64_t first, const LayerRoutines& routines) {
+  float* const panel = thread_buffer(Buffer::kPanels, packed_size(right.depth, routines.panel_width));
+  Product product = block;
+  product.panels = panel;
+  for (std::int64_t done = 0; done < block.columns; done += product.columns) {
+    product.columns = std::min(routines.panel_width, block.columns - done);
+    product.store = from_column(block.store, done);
+    const std::int64_t end = first + done + product.columns;
+    const Matrix next = columns_of(right, end, std::min(routines.panel_width, right.columns - end));
+    product.upcoming_memory = {static_cast<const char*>(next.data),
+                               next.columns * next.depth * c10::elementSize(next.dtype)};
+    routines.pack(columns_of(right, first + done, product.columns), panel);
+    routines.multiply(product);
+  }
 }
 
 }  // namespace
@@ -101,18 +136,22 @@ LeftSide rows_of(at::Tensor& tensor) {
 }
 
 RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines,
-                      std::shared_ptr<const Tensors>& packed) {
+                      std::shared_ptr<const Tensors>& packed, Uses uses) {
   const Matrix matrix = matrix_in(weight, transposed);
   // A packed copy is in float32, which for a language model in bfloat16 would take twice the memory of the model.
   if ((matrix.depth_stride == 1 && rows <= kFewRows) || matrix.dtype != c10::kFloat) {
     return {matrix};
   }
-  packed = derived_from({&weight, 1}, {&routines, transposed ? 1 : 0}, [&] {
+  packed = derived_from({&weight, 1}, {&routines, (2 * static_cast<int>(uses)) + (transposed ? 1 : 0)}, [&] {
+    // Packing it on the way then takes less time than making sure that a copy is current.
+    if (uses == Uses::kOnce && is_packed_by_panels(matrix) && !WriteWatch::is_quick_for(weight.storage())) {
+      return Tensors();
+    }
     const at::Tensor panels = allocate_packed(packed_size(matrix.depth, matrix.columns));
     routines.pack(matrix, panels.mutable_data_ptr<float>());
     return Tensors{panels};
   });
-  return {matrix, packed ? packed->front().const_data_ptr<float>() : nullptr};
+  return {matrix, packed && !packed->empty() ? packed->front().const_data_ptr<float>() : nullptr};
 }
 
 bool is_left_to_aten([[maybe_unused]] c10::ScalarType dtype, [[maybe_unused]] std::int64_t rows) {
@@ -144,19 +183,22 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
   const std::int64_t columns = right.matrix.columns;
   const bool is_unpacked = right.panels == nullptr && rows <= kFewRows &&
                            (right.matrix.depth_stride == 1 || right.matrix.column_stride == 1);
-  const bool packs_blocks = right.panels == nullptr && !is_unpacked;
+  const bool packs = right.panels == nullptr && !is_unpacked;
+  const bool packs_panels = packs && is_packed_by_panels(right.matrix);
+  const bool packs_blocks = packs && !packs_panels;
   const std::int64_t threads =
       threads_for(static_cast<double>(std::max(rows, kFewRows)) * depth * columns * right.groups);
 
   // Threads that divide the rows find those in their own caches, from the layer before, but each reads all the weights.
   const bool has_large_side =
       columns > rows && (rows < threads * kRowsThatHideReads || depth * columns > kLargeWeights);
-  const bool by_columns =
-      right.groups == 1 && (has_large_side || packs_blocks) && columns >= threads * routines.panel_width;
+  const bool by_columns = right.groups == 1 &&
+                          (has_large_side || packs_blocks || (packs_panels && rows <= kMostBlockRows)) &&
+                          columns >= threads * routines.panel_width;
   const bool has_small_weights = depth * columns <= kSmallWeights;
   const std::int64_t row_floats =
       std::min(depth, kTermsInAPass) + (has_small_weights ? std::min(depth + columns, kMostBlockColumns) : 0);
-  const std::int64_t most_rows = std::min(kBlockFloats / row_floats, kMostBlockRows);
+  const std::int64_t most_rows = packs_panels ? kMostBlockRows : std::min(kBlockFloats / row_floats, kMostBlockRows);
   const std::int64_t most_columns =
       packs_blocks ? std::clamp(kBlockFloats / depth, 4 * kColumnPadding, kMostBlockColumns) : kMostBlockColumns;
   const std::int64_t height = piece_size(rows, most_rows, by_columns ? 1 : threads, kTileRows);
@@ -186,6 +228,10 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
                       depth,
                       block.columns,
                       store};
+      if (packs_panels) {
+        multiply_by_panels(product, right.matrix, column, routines);
+        return;
+      }
       if (packs_blocks) {
         float* const panels = thread_buffer(Buffer::kPanels, packed_size(depth, width));
         if (std::exchange(packed_column, column) != column) {
@@ -199,8 +245,8 @@ void multiply(const LeftSide& left, const RightSide& right, const Epilogue& epil
       }
       if (has_small_weights && left.stretches.size() == 1 &&
           starts.back() - starts.front() == (block.rows - 1) * depth && row + (2 * height) <= rows) {
-        product.upcoming_rows = {left.data + offset_of_row(left, row + height),
-                                 static_cast<std::size_t>(height * depth)};
+        product.upcoming_memory = {reinterpret_cast<const char*>(left.data + offset_of_row(left, row + height)),
+                                   height * depth * sizeof(float)};
       }
       routines.multiply(product);
     });

@@ -50,9 +50,12 @@ struct RightSide {
   std::int64_t groups = 1;        ///< More than one only if packed.
 };
 
+/// How often one call multiplies with a weight.
+enum class Uses : std::uint8_t { kOnce, kInEachStep };
+
 /// A weight as the right side of a product with so many rows. `packed` keeps the packed copy alive.
 RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t rows, const LayerRoutines& routines,
-                      std::shared_ptr<const Tensors>& packed);
+                      std::shared_ptr<const Tensors>& packed, Uses uses = Uses::kOnce);
 
 /// Whether this processor multiplies bfloat16 itself, in which case LibTorch is quicker at all but a few rows.
 bool is_left_to_aten(c10::ScalarType dtype, std::int64_t rows);

@@ -36,7 +36,8 @@ void run_pass(RecurrentPass pass, const LayerRoutines& routines) {
   multiply(rows_of(pass.input), weight_side(pass.weights[0], /*transposed=*/true, steps * batch, routines, packed),
            into_gates, routines);
 
-  const RightSide recurrent = weight_side(pass.weights[1], /*transposed=*/true, batch, routines, packed);
+  const RightSide recurrent =
+      weight_side(pass.weights[1], /*transposed=*/true, batch, routines, packed, Uses::kInEachStep);
   const LeftSide state = rows_of(pass.hidden);
   auto* const hidden = pass.hidden.mutable_data_ptr<float>();
   auto* const cell = pass.cell.defined() ? pass.cell.mutable_data_ptr<float>() : nullptr;

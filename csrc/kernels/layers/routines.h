@@ -57,8 +57,8 @@ struct Product {
   std::int64_t panel_depth;  ///< The rows that were packed. A product may use only the first ones.
   std::int64_t columns;
   Store store;
-  const float* upcoming = nullptr;         ///< The panels of the next product, which this one prefetches.
-  std::span<const float> upcoming_rows{};  ///< If given, the panels are in the cache anyway, and it prefetches these.
+  const float* upcoming = nullptr;          ///< The panels of the next product, which this one prefetches.
+  std::span<const char> upcoming_memory{};  ///< If given, the panels are in the cache anyway, and it prefetches this.
 };
 
 /// Float32 images whose channels are adjacent in memory.

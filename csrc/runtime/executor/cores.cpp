@@ -3,7 +3,7 @@
 #include <ATen/Parallel.h>
 #include <sched.h>
 
-#include "kernels/kernel.h"
+#include "ir/in_parallel.h"
 #include "support/fail.h"
 
 namespace cleave {
