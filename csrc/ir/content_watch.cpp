@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 
 #include <atomic>
-#include <bit>
 #include <utility>
 
 #include "ir/in_parallel.h"
@@ -12,19 +11,26 @@
 namespace cleave {
 namespace {
 
-/// A device writes to pinned memory directly, which leaves no trace in the page table.
-bool is_pinned(Memory memory) {
-  return at::globalContext().isPinnedPtr(memory.data());
+/// The first write to a watched page takes about as long as reading it this many times.
+constexpr std::uint64_t kReadsWorthAWatch = 8;
+
+/// An accelerator writes to its pinned memory directly, which leaves no trace in the page table.
+bool may_be_pinned(Memory memory) {
+  try {
+    return at::globalContext().isPinnedPtr(memory.data());
+  } catch (const c10::Error&) {
+    return true;  // CUDA answers no question in a forked child.
+  }
 }
 
 std::unique_ptr<PageWatch> watch_pages(Memory memory) {
-  return is_pinned(memory) ? nullptr : PageWatch::start(memory);
+  return ContentWatch::is_quick_for(memory) ? PageWatch::start(memory) : nullptr;
 }
 
 }  // namespace
 
 bool ContentWatch::is_quick_for(Memory memory) {
-  return !is_pinned(memory) && PageWatch::suits(memory);
+  return PageWatch::suits(memory) && !may_be_pinned(memory);
 }
 
 ContentWatch::ContentWatch(Memory memory)
@@ -37,24 +43,37 @@ ContentWatch::ContentWatch(Memory memory)
 
 bool ContentWatch::has_changed(Memory part) {
   part = overlap(part, memory_);
-  if (page_watch_ && !page_watch_->is_unwritten(part)) {
-    page_watch_.reset();
-    calls_without_change_ = 0;
+  if (part.empty()) {
+    return false;
   }
-  bool is_changed = page_watch_ ? update_all_but_watched_pages(part) : update(part);
-  if (is_changed) {
-    page_watch_.reset();
-    calls_without_change_ = 0;
+  if (page_watch_ && !page_watch_->is_unwritten(part)) {
+    stop_watching_pages();
+  }
+  if (page_watch_ ? update_all_but_watched_pages(part) : update(part)) {
+    stop_watching_pages();
     if (!is_of(part)) {
       update(memory_);
     }
-  } else if (!page_watch_ && std::has_single_bit(++calls_without_change_)) {
-    // Writes to watched pages are slow, so memory that changes in each step, as in training, is not watched. What
-    // prevents a watch may pass, so it is tried again, ever more rarely.
-    page_watch_ = watch_pages(memory_);
-    is_changed = page_watch_ && update(memory_);
+    return true;
   }
-  return is_changed;
+  if (page_watch_) {
+    return false;
+  }
+  // Memory that changes in each step, as in training, is cheaper to read than to watch. So its pages are watched again
+  // only once it has stayed the same for a while. If that fails, the next attempt waits twice as long.
+  bytes_found_unchanged_ += part.size();
+  if (bytes_found_unchanged_ < (kReadsWorthAWatch * memory_.size()) << attempts_) {
+    return false;
+  }
+  ++attempts_;
+  page_watch_ = watch_pages(memory_);
+  return page_watch_ && update(memory_);
+}
+
+void ContentWatch::stop_watching_pages() {
+  page_watch_.reset();
+  bytes_found_unchanged_ = 0;
+  attempts_ = 0;
 }
 
 bool ContentWatch::update_all_but_watched_pages(Memory part) {

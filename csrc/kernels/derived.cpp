@@ -98,6 +98,7 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
     return each.key == key && std::ranges::equal(each.stamps, weights, &Stamp::is_of);
   });
   bool is_unsteady = false;
+  std::vector<Stamp> outdated;  // They keep the watches alive, which know how often their weights change.
   if (known != values->all.end()) {
     const bool is_unchanged =
         known->default_dtype == default_dtype && std::ranges::equal(known->stamps, weights, is_current);
@@ -106,6 +107,7 @@ std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights,
       return known->value;
     }
     is_unsteady = !is_unchanged && !known->has_served_again;
+    outdated = std::move(known->stamps);
     values->all.erase(known);
   }
   std::erase_if(values->all, [&](const Derived& each) {

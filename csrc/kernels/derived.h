@@ -15,8 +15,8 @@ struct DerivedKey {
 };
 
 /// Returns what `make` computes from `weights`, such as a packed matrix. It runs `make` again only after one of the
-/// weights has changed. The result lives as long as the first weight. If it holds nothing but views of a single weight,
-/// which follow each write, that weight is not watched.
+/// weights has changed. The result lives as long as the first weight. If there is one weight, and the result is empty
+/// or has only views of it, no write can outdate the result, and later calls do not look for one.
 ///
 /// Returns null off the host, and for as long as the weights change between each call and the next. Thread-safe.
 std::shared_ptr<const Tensors> derived_from(std::span<const at::Tensor> weights, DerivedKey key,

@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string>
 
 namespace cleave {
 namespace {
@@ -87,6 +89,16 @@ Word page_size() {
   return size;
 }
 
+bool has_pinned_pages() {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmPin:")) {
+      return !line.ends_with(" 0 kB");
+    }
+  }
+  return true;
+}
+
 Memory whole_pages_in(Memory memory) {
   const Word skipped = (page_size() - (address_of(memory.data()) % page_size())) % page_size();
   memory = memory.subspan(std::min<std::size_t>(skipped, memory.size()));
@@ -122,10 +134,10 @@ class PageWatch::Tracker : Immovable {
     return tracker;
   }
 
-  /// Whether a page is private shows only while it is in memory.
+  /// Each page must be present, as the page table does not say of any other whether it is private.
   [[nodiscard]] bool can_protect(Memory pages) const {
     const Scan private_pages{.inverted = kOfAFile, .required = kPresent | kOfAFile};
-    return is_usable_ && size_of_first_region(pages, private_pages) == pages.size();
+    return is_usable_ && size_of_first_region(pages, private_pages) == pages.size() && !has_pinned_pages();
   }
 
   bool protect(Memory pages) {

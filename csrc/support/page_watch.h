@@ -12,7 +12,7 @@ using Memory = std::span<const char>;
 /// The bytes that two ranges share.
 Memory overlap(Memory first, Memory second);
 
-/// Has Linux record which pages of some memory are written to, by any thread or system call and through any pointer.
+/// Has Linux record which pages of some memory are written to, through any pointer and also by system calls.
 ///
 /// The pages are write-protected with userfaultfd, in the mode where the kernel resolves each fault itself. The first
 /// write to a page only loses it that protection, which the page table then shows. No signal or thread is involved.
@@ -23,11 +23,13 @@ class PageWatch : Immovable {
   /// Whether memory that has just been read can be watched. It cannot:
   /// - before Linux 6.7, and where userfaultfd is forbidden, as in many containers;
   /// - if it is a file's or is shared, so that another process can write to it;
+  /// - while Linux counts pinned pages for the process, as for RDMA or io_uring, whose writes bypass the page table.
+  ///   It does not count those of a privileged process's io_uring;
   /// - if it has so few pages that reading them is quicker than a system call.
   static bool suits(Memory memory);
 
-  /// Watches the whole pages in `memory`. Returns null if it does not suit. It also does if another watch has one of
-  /// the pages, as protecting that page again would hide a write from the other watch.
+  /// Watches the whole pages in `memory`. Returns null if the memory does not suit, or if another watch has one of its
+  /// pages: protecting that page again would hide a write from the other watch.
   static std::unique_ptr<PageWatch> start(Memory memory);
 
   PageWatch(std::shared_ptr<Tracker> tracker, Memory pages) : tracker_(std::move(tracker)), pages_(pages) {}

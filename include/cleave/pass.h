@@ -40,7 +40,8 @@ class PassGuard {
 /// docs/pass.md has the rules.
 [[nodiscard]] CLEAVE_API PassGuard register_pass(const Config& config);
 
-/// Refreshes every device copy on its next use. Call it after a small write through a pointer from earlier.
+/// Refreshes every copy of a weight on its next use. Call it after a write through a kept pointer to a weight that is
+/// not on the host. docs/pass.md has the rules.
 CLEAVE_API void invalidate();
 
 }  // namespace cleave

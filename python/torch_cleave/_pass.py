@@ -26,5 +26,5 @@ def enabled(*, devices: Devices = (), strict: bool = False, verbose: bool = Fals
 
 
 def invalidate() -> None:
-    """Refreshes weights' device and packed copies. Call it after a small write through a kept pointer."""
+    """Refreshes all copies of weights. Call it after a write through a kept pointer to a weight off the host."""
     call("_invalidate")

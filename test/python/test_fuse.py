@@ -82,3 +82,26 @@ def test_under_the_callers_autocast_the_dtypes_are_torchscripts():
     with torch.autocast("cpu"):
         for _ in range(3):
             assert_close(fused(*inputs), module(*inputs))
+
+
+REFUSES_NEW_CODE = """
+import ctypes, sys, torch, torch_cleave, torchscript
+class Chain(torch.nn.Module):
+    def forward(self, x):
+        return torch.where(x > 0, x * 3, x - 1) / 7
+x = torch.randn(40, 50)
+fused = torch_cleave.fuse(torchscript.trace(Chain(), x), x)
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) != 0:
+    sys.exit(77)
+with torch.profiler.profile() as profile:
+    result = fused(x)
+assert result.equal(Chain()(x)) and "aten::where" not in {event.name for event in profile.events()}
+"""
+
+
+def test_a_chain_is_interpreted_where_no_memory_may_become_executable():
+    status = subprocess.run([sys.executable, "-c", REFUSES_NEW_CODE]).returncode
+    if status == 77:
+        pytest.skip("this system cannot refuse that")
+    assert status == 0

@@ -1,28 +1,21 @@
 """Fused layers are a drop-in: for each form of a model, for other inputs, and after any change to it."""
 
 import copy
-import ctypes
-import gc
-import io
 import json
-import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 import torch_cleave
 import torchscript
+from fusing import assert_same, needs_layers, operators_in_groups, operators_run_by, reloaded
 from torch import nn
 from torch.nn import functional as F
-from torch.nn.utils.parametrizations import weight_norm
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="this processor has no layers"
-)
+pytestmark = needs_layers
 
 
 class Images(nn.Module):
@@ -63,27 +56,6 @@ def in_form(model, x, form):
         return torch.export.export(model, (x,), dynamic_shapes=(sizes,))
     module = torchscript.trace(model, x) if form == "traced" else torchscript.script(model)
     return torchscript.freeze(module) if form == "frozen" else module
-
-
-def reloaded(module):
-    file = io.BytesIO()
-    torchscript.save(module, file)
-    return torchscript.load(io.BytesIO(file.getvalue()))
-
-
-def operators_in_groups(module):
-    groups = torch_cleave.groups_of(module)
-    return [" ".join(node.split("::")[1].split("#")[0].strip("_") for node in group.nodes) for group in groups]
-
-
-def operators_run_by(call):
-    with torch.profiler.profile() as profile:
-        call()
-    return {event.name.removeprefix("aten::") for event in profile.events()}
-
-
-def assert_same(actual, expected):
-    assert_close(actual, expected, rtol=0, atol=1e-5 * float(expected.detach().abs().max()), check_stride=True)
 
 
 @pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
@@ -166,55 +138,6 @@ def test_a_changed_weight_shows_in_the_next_call(change, load):
         for module in (original, fused):
             CHANGES[change](module)
         assert_same(fused(x), original(x))
-
-
-def test_an_array_from_before_the_first_call_is_followed_too():
-    model, x = nn.Linear(32, 32), torch.randn(9, 32)
-    fused = torch_cleave.fuse(torchscript.script(model), x)
-    array = fused.weight.detach().numpy()
-    fused(x)
-    array *= 2
-    assert_same(fused(x), F.linear(x, 2 * model.weight, model.bias))
-
-
-@pytest.mark.parametrize("calls_before", [0, 2])
-@pytest.mark.parametrize("load", [lambda module: module, reloaded])
-def test_one_element_that_is_written_through_dlpack_shows_in_the_next_call(load, calls_before):
-    model, x = nn.Linear(256, 256), torch.randn(9, 256)
-    fused = load(torch_cleave.fuse(torchscript.script(model), x))
-    for _ in range(calls_before):
-        fused(x)
-    alias = torch.from_dlpack(fused.weight.detach())
-    for row in (3, 100, 200):
-        fused(x), fused(x), fused(x)
-        alias[row, 77] = model.weight[row, 77] = 5
-        if row == 200:
-            del alias
-        assert_same(fused(x), model(x))
-
-
-@pytest.mark.parametrize("sixteenth", range(16))
-def test_a_write_through_a_raw_pointer_shows_in_the_next_call(sixteenth):
-    model, x = nn.Sequential(weight_norm(nn.Linear(256, 256)), nn.Linear(256, 256)), torch.randn(9, 256)
-    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
-    for name in ("0.parametrizations.weight.original1", "1.weight"):
-        addresses = [each.state_dict()[name].data_ptr() for each in (model, fused)]
-        fused(x), fused(x), fused(x)
-        for address in addresses:
-            ctypes.memset(address + sixteenth * 16384, 0x3C, 16384)
-        assert_same(fused(x), model(x))
-
-
-def test_a_write_to_some_rows_of_a_weight_with_gaps_shows_in_the_next_call():
-    x, weight = torch.randn(9, 256), torch.randn(256, 4096)[:, 1000:1256]
-    fused = torch_cleave.fuse(torchscript.script(nn.Linear(256, 256, bias=False)), x)
-    fused.weight = weight
-    address = weight.data_ptr()
-    for first in range(0, 256, 16):
-        fused(x), fused(x), fused(x)
-        for row in range(first, first + 16):
-            ctypes.memset(address + row * 4096 * 4, 0x3C, 256 * 4)
-        assert_same(fused(x), x @ weight.t())
 
 
 @pytest.mark.parametrize("form", ["scripted", "traced", "frozen", "exported"])
@@ -324,48 +247,6 @@ def test_a_scripted_recurrent_layer_follows_its_weights():
         assert_same(fused(x), original(x))
 
 
-def test_what_depends_only_on_weights_is_computed_once_until_they_change():
-    model, x = nn.Sequential(weight_norm(nn.Linear(32, 32)), nn.ReLU()), torch.randn(9, 32)
-    fused = torch_cleave.fuse(torchscript.trace(model, x), x)
-    assert operators_in_groups(fused) == ["weight_norm", "linear relu"]
-    for _ in range(2):
-        assert_same(fused(x), model(x))
-        assert "_weight_norm" not in operators_run_by(lambda: fused(x))
-        for parameter in [*model.parameters(), *fused.parameters()]:
-            parameter.data.add_(0.5)
-
-
-def test_a_dispatched_model_keeps_what_it_derived_once_no_capsule_can_write():
-    class Model(nn.Linear):
-        def forward(self, x):
-            return F.linear(x, self.weight.sin())
-
-    model, x = Model(256, 256).eval(), torch.randn(9, 256)
-    alias = torch.from_dlpack(model.weight.detach())
-    dispatched = torch_cleave.dispatch(model, (x,), devices=["cpu"], fuse=True)
-    for row in (3, 100):
-        dispatched(x), dispatched(x)
-        alias[row, 77] = 5
-        assert_same(dispatched(x), model(x))
-    del alias
-    dispatched(x)
-    assert "sin" not in operators_run_by(lambda: dispatched(x))
-
-
-def test_saving_the_weights_does_not_stop_them_from_being_kept():
-    class Model(nn.Linear):
-        def forward(self, x):
-            return F.linear(x, self.weight.sin(), self.bias) + x @ self.weight.t()
-
-    x = torch.randn(9, 32)
-    fused = torch_cleave.fuse(torchscript.trace(Model(32, 32), x), x)
-    fused(x), fused(x)
-    torch.save(fused.state_dict(), io.BytesIO())
-    gc.collect()
-    fused(x), fused(x)
-    assert not {"sin", "t"} & operators_run_by(lambda: fused(x))
-
-
 def test_a_result_that_depends_only_on_weights_is_the_callers_own():
     class Model(nn.Linear):
         def forward(self, x):
@@ -439,15 +320,6 @@ def test_an_image_of_one_channel_leads_to_the_originals_layout():
     assert_same(torch_cleave.fuse(original, x)(x), original(x))
 
 
-def test_a_packed_weight_can_be_resized():
-    x = torch.randn(8, 8)
-    fused = torch_cleave.fuse(torchscript.script(nn.Linear(8, 8, bias=False).requires_grad_(False)), x)
-    for columns in (16, 32):
-        fused(x)
-        fused.weight.resize_(columns, 8).fill_(columns)
-        assert_same(fused(x), F.linear(x, fused.weight))
-
-
 def test_exact_fusion_gives_the_originals_bits():
     x = torch.randn(2, 3, 12, 12)
     original = torchscript.trace(Images().eval(), x)
@@ -465,21 +337,6 @@ def test_the_bits_do_not_depend_on_the_threads():
         torch.set_num_threads(count)
         results.append(fused(x))
     assert torch.equal(results[0], results[1])
-
-
-def test_packed_weights_are_freed_with_the_module():
-    def resident():
-        gc.collect()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-    size, x = 64 << 20, torch.randn(8, 4096)
-    fused = torch_cleave.fuse(torchscript.script(nn.Linear(4096, 4096)), x)
-    before = resident()
-    fused(x)
-    weights = fused.state_dict()
-    assert resident() > before + 0.9 * size
-    del fused
-    assert resident() < before + 0.2 * size and weights
 
 
 def test_a_plan_counts_the_packed_weights_and_does_without_where_they_do_not_fit():

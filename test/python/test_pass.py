@@ -1,3 +1,4 @@
+import copy
 import ctypes
 import gc
 import warnings
@@ -117,16 +118,62 @@ def test_a_loaded_modules_weights_are_sent_once_and_again_after_any_write(eager,
             assert_close(loaded(X), eager(X))
 
 
-def test_a_write_through_a_pointer_from_before_shows_unless_it_is_small(eager, model):
-    bias, weight = eager[2].bias.data_ptr(), eager[2].weight.data_ptr()
-    with torch_cleave.enabled(devices=TWO_SIMS, strict=True):
-        warm(model)
-        for address, size in ((bias + 4, 4), (weight + 128, eager[2].weight.nbytes // 16)):
-            ctypes.memset(address, 0x3F, size)
+@pytest.mark.parametrize("width", [64, 512])
+def test_a_write_through_a_pointer_from_before_shows_in_the_next_call(width):
+    eager = nn.Sequential(nn.Linear(64, width)).eval()
+    model, weight = torchscript.trace(eager, X, check_trace=False), eager[0].weight
+    address = weight.data_ptr()
+    with torch_cleave.enabled(devices=["sim:0"], strict=True):
+        for offset in (0, weight.nbytes // 2, weight.nbytes - 4):
+            warm(model)
+            ctypes.memset(address + offset, 0x3F, 4)
             assert_close(model(X), eager(X))
-        ctypes.memset(weight + 100, 0x3F, 4)
-        torch_cleave.invalidate()
+
+
+def test_a_write_to_one_of_the_weights_in_a_storage_takes_no_second_copy(eager):
+    flat = nn.utils.parameters_to_vector(eager.parameters()).detach()
+    nn.utils.vector_to_parameters(flat, eager.parameters())
+    model = torchscript.trace(eager, X, check_trace=False)
+    sim.set_memory(0, "48KiB")
+    with torch_cleave.enabled(devices=["sim:0=48KiB"], strict=True):
+        warm(model)
+        flat.numpy()[-1] = 5
         assert_close(model(X), eager(X))
+        assert held() == [2 * LAYER, 0]
+
+
+def test_a_write_that_is_undone_after_its_storage_was_sent_shows_too():
+    flat = torch.randn(2, 64, 64) / 8
+    layers = [nn.Linear(64, 64, bias=False), nn.Linear(64, 64, bias=False)]
+    layers[0].weight.data, layers[1].weight.data = flat
+    first, second = (torchscript.trace(each, X, check_trace=False) for each in layers)
+    fused, rows = torch_cleave.fuse(first, X), X.repeat(4, 1)
+    fused.weight.data = flat[0]
+    fused(rows)
+    with torch_cleave.enabled(devices=["sim:0"], strict=True):
+        warm(first), warm(second)
+        flat[0].mul_(2)
+        with torch.jit.optimized_execution(False):  # Without the pass.
+            fused(rows)  # It notices that write first, and leaves the storage to be sent later.
+        flat[1].neg_()
+        first(X)
+        flat[1].neg_()
+        assert_close(second(X), layers[1](X))
+
+
+def test_a_weight_on_a_device_is_followed_and_needs_invalidate_only_for_a_kept_pointer(eager):
+    placed, x = copy.deepcopy(eager).to("sim:1"), X.to("sim:1")
+    model, address = torchscript.trace(placed, x, check_trace=False), placed[2].bias.data_ptr()
+    with torch_cleave.enabled(devices=["sim:0"], strict=True):
+        model(x), model(x), model(x)
+        assert held()[0] == 2 * LAYER
+        for each in (eager, placed):
+            each[0].bias.data.add_(1)
+        assert_close(model(x).cpu(), eager(X))
+        for each in (eager[2].bias.data_ptr(), address):
+            ctypes.memset(each, 0x3F, 4)
+        torch_cleave.invalidate()
+        assert_close(model(x).cpu(), eager(X))
 
 
 def test_instances_of_one_class_keep_their_own_weights_and_state():

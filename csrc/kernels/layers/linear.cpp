@@ -33,8 +33,7 @@ std::optional<Tensors> run_linear(const LayerCall& call) {
   std::shared_ptr<const Tensors> packed;
   const RightSide right = weight_side(weight, is_linear, rows, call.routines(), packed);
   if (!packed && input.scalar_type() == c10::kFloat && rows > kFewRows && right.matrix.depth_stride != 1) {
-    // ATen is quicker at packing such a matrix as it goes.
-
+    // A weight that keeps changing has no packed copy. If its terms are not adjacent, ATen packs it more quickly.
     return std::nullopt;
   }
   multiply(rows_of(input), right, *epilogue, call.routines());

@@ -143,7 +143,7 @@ RightSide weight_side(const at::Tensor& weight, bool transposed, std::int64_t ro
     return {matrix};
   }
   packed = derived_from({&weight, 1}, {&routines, (2 * static_cast<int>(uses)) + (transposed ? 1 : 0)}, [&] {
-    // Packing it on the way then takes less time than making sure that a copy is current.
+    // If each call had to read the weight to check a copy, it is quicker to keep none and to pack it on the way.
     if (uses == Uses::kOnce && is_packed_by_panels(matrix) && !WriteWatch::is_quick_for(weight.storage())) {
       return Tensors();
     }

@@ -28,15 +28,19 @@ class Copy {
   at::Tensor view_for(const at::Tensor& tensor) {
     const std::scoped_lock lock(mutex_);
     const c10::InferenceMode lasting(false);  // The copy outlives this call's mode.
-    const std::optional<std::uint64_t> generation = watch_->generation(tensor);
+    std::optional<std::uint64_t> generation = watch_->generation(tensor);
     const bool is_current = generation && generation == generation_;
-    // A write to one part of a storage shows only when that part is fetched, after the call has fetched the others.
-    const bool may_be_in_use = !generation || tensor.nbytes() < tensor.storage().nbytes();
+    const bool is_a_part = !tensor.is_non_overlapping_and_dense() || tensor.nbytes() < tensor.storage().nbytes();
     at::Tensor view = StorageMover([&](const at::Tensor& source) {
       if (is_current && bytes_.defined()) {
         return bytes_;
       }
-      if (may_be_in_use && bytes_.defined() && bytes_.numel() == source.numel()) {
+      if (is_a_part && source.is_cpu()) {
+        generation = watch_->generation(source);  // All of the storage is sent, so the watch must know all of it.
+      }
+      // This call may already hold a view of the copy: of another part, or of a storage that is sent at each fetch. A
+      // new copy would then take twice the room.
+      if ((is_a_part || !generation) && bytes_.defined() && bytes_.numel() == source.numel()) {
         return bytes_.copy_(source);
       }
       bytes_.reset();  // The device may have no room for both.
