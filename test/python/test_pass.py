@@ -155,9 +155,9 @@ def test_a_write_that_is_undone_after_its_storage_was_sent_shows_too():
         flat[0].mul_(2)
         with torch.jit.optimized_execution(False):  # Without the pass.
             fused(rows)  # It notices that write first, and leaves the storage to be sent later.
-        flat[1].neg_()
+        flat[1, -1].neg_()
         first(X)
-        flat[1].neg_()
+        flat[1, -1].neg_()
         assert_close(second(X), layers[1](X))
 
 
