@@ -172,8 +172,7 @@ Tensors FusedKernel::operator()(Arguments arguments, const Machine& machine) con
   };
   const bool stays_turned =
       (elementwise_ || keeps_layouts(layer_)) && std::ranges::any_of(arguments.tensors, is_turned) &&
-      (!layer_ || layer_->kind != LayerKind::kAnyLayout ||
-       layers::suits_any_layout({recipe_.operations.front(), arguments})) &&
+      (!layer_ || layers::suits_any_layout({recipe_.operations.front(), arguments})) &&
       std::ranges::all_of(arguments.tensors, is_contiguous_there) && std::ranges::all_of(arguments.tensors, is_bare);
   if (!stays_turned && !chooses_layouts(layer_)) {
     restore_layouts(arguments.tensors);

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 import subprocess
 import sys
 from functools import partial
@@ -229,6 +230,29 @@ def test_convolutions_in_three_dimensions_keep_their_results_and_strides(layout)
     assert "_convolution" not in operators_run_by(lambda: fused(x))
     x = x.to(memory_format=layout)
     assert_same(fused(x), model(x))
+
+
+def test_a_pooling_of_volumes_is_atens_or_raises_as_it_does():
+    dice, taken = random.Random(0), 0
+    for _ in range(60):
+        size, stride = ([dice.randint(1, 3) for _ in range(3)] for _ in range(2))
+        window = size, stride, [dice.randint(0, each // 2) for each in size]
+        rounds_up, counts_padding = dice.random() < 0.5, dice.random() < 0.5
+        pool = dice.choice(
+            [nn.MaxPool3d(*window, ceil_mode=rounds_up), nn.AvgPool3d(*window, rounds_up, counts_padding)]
+        )
+        model, x = nn.Sequential(nn.Conv3d(2, 11, 1), pool).eval(), torch.randn(2, 2, 4, 5, 6)
+        fused = torch_cleave.fuse(torchscript.trace(model, x, check_trace=False), x)
+        x = torch.randn(dice.randint(1, 2), 2, *(dice.randint(1, 7) for _ in range(3)))
+        try:
+            expected = model(x)
+        except RuntimeError:
+            with pytest.raises(RuntimeError):
+                fused(x)
+            continue
+        assert_same(fused(x), expected)
+        taken += not any("pool" in name for name in operators_run_by(partial(fused, x)))
+    assert taken > 30
 
 
 def test_a_scripted_recurrent_layer_follows_its_weights():

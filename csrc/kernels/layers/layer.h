@@ -83,7 +83,7 @@ class Operands {
   const Arguments& arguments_;
 };
 
-/// Whether ATen's kernel for a kAnyLayout operation takes these images turned, and then gives the original's result.
+/// Whether ATen's kernel for an operation that keeps layouts gives the original's result for these images, turned.
 bool suits_any_layout(const Operands& operands);
 
 /// One call of a layer, on plain tensors of the host.
