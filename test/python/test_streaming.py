@@ -37,7 +37,10 @@ class Net(nn.Module):
 
 @pytest.fixture
 def model():
-    return torchscript.script(Net().eval())
+    class Own(Net):
+        """Modules of one class share an executor. One that began with gradients gives other bits, also without them."""
+
+    return torchscript.script(Own().eval())
 
 
 @pytest.fixture
