@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -89,14 +90,26 @@ Word page_size() {
   return size;
 }
 
-bool has_pinned_pages() {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("VmPin:")) {
-      return !line.ends_with(" 0 kB");
-    }
+/// Whether a file under /proc gives a number other than 0 after `key`.
+bool counts_any(const std::filesystem::path& path, std::string_view key) {
+  std::ifstream file(path);
+  std::string word;
+  while (file >> word && word != key) {
   }
-  return true;
+  return file >> word && word != "0";
+}
+
+/// The process's own count lacks the buffers of an io_uring if it is privileged, so each ring is asked too.
+bool has_pinned_pages() {
+  const auto is_a_ring_with_buffers = [](const std::filesystem::path& descriptor) {
+    std::error_code closed_meanwhile;
+    return std::filesystem::read_symlink(descriptor, closed_meanwhile) == "anon_inode:[io_uring]" &&
+           counts_any("/proc/self/fdinfo" / descriptor.filename(), "UserBufs:");
+  };
+  std::error_code error;
+  const std::filesystem::directory_iterator descriptors("/proc/self/fd", error);
+  return error || counts_any("/proc/self/status", "VmPin:") ||
+         std::any_of(begin(descriptors), end(descriptors), is_a_ring_with_buffers);
 }
 
 Memory whole_pages_in(Memory memory) {

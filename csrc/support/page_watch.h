@@ -23,8 +23,7 @@ class PageWatch : Immovable {
   /// Whether memory that has just been read can be watched. It cannot:
   /// - before Linux 6.7, and where userfaultfd is forbidden, as in many containers;
   /// - if it is a file's or is shared, so that another process can write to it;
-  /// - while Linux counts pinned pages for the process, as for RDMA or io_uring, whose writes bypass the page table.
-  ///   It does not count those of a privileged process's io_uring;
+  /// - while the process has pinned pages, as for RDMA or io_uring, whose writes bypass the page table;
   /// - if it has so few pages that reading them is quicker than a system call.
   static bool suits(Memory memory);
 

@@ -84,6 +84,22 @@ def test_a_write_to_the_file_that_a_weight_maps_shows_in_the_next_call(tmp_path,
         assert_follows(fused, model, x, lambda index, value: os.pwrite(file.fileno(), ctypes.c_float(value), 4 * index))
 
 
+def test_no_page_is_watched_while_io_uring_can_write_behind_the_page_table():
+    def watched_mappings():
+        return Path("/proc/self/smaps").read_text().count(" uw ")
+
+    fused, model, x = fused_and_original()
+    setup, register, syscall = 425, 427, ctypes.CDLL(None).syscall
+    ring = syscall(setup, 4, ctypes.create_string_buffer(120))
+    if ring < 0:
+        pytest.skip("this system has no io_uring")
+    with io.FileIO(ring):
+        assert syscall(register, ring, 0, (ctypes.c_size_t * 2)(fused.weight.data_ptr(), fused.weight.nbytes), 1) == 0
+        before = watched_mappings()
+        assert_same(fused(x), model(x))
+        assert watched_mappings() <= before
+
+
 def test_two_storages_on_the_same_memory_both_see_a_write():
     first, model, x = fused_and_original()
     second, array = reloaded(first), model.weight.numpy().copy()
