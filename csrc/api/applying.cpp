@@ -64,7 +64,6 @@ jit::Module apply_plan(const jit::Module& module, const Plan& plan, Analysis ana
   if (relocation != Relocation::kLabel) {
     run_fetches_ahead(result);
   }
-
   return result;
 }
 

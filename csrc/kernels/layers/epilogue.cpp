@@ -235,17 +235,23 @@ void Epilogue::normalise(const at::Tensor& bias, const std::array<at::Tensor, 4>
   whole_.shift = scale + columns;
 }
 
+Store from_column(Store store, std::int64_t column) {
+  store.data += store.data == nullptr ? 0 : column;
+  store.scale += store.scale == nullptr ? 0 : column;
+  store.shift += store.shift == nullptr ? 0 : column;
+  store.residual += store.residual == nullptr ? 0 : column;
+  return store;
+}
+
 void Epilogue::run(const Block& block, c10::function_ref<void(const Store&)> compute) const {
-  Store store = whole_;
+  Store store = from_column(whole_, block.column);
   if (store.data == nullptr) {
     store.data = thread_buffer(Buffer::kSums, block.rows * block.columns);
     store.stride = block.columns;
   } else {
-    store.data += (block.row * store.stride) + block.column;
+    store.data += block.row * store.stride;
   }
-  store.scale += store.scale == nullptr ? 0 : block.column;
-  store.shift += store.shift == nullptr ? 0 : block.column;
-  store.residual += store.residual == nullptr ? 0 : (block.row * store.residual_stride) + block.column;
+  store.residual += store.residual == nullptr ? 0 : block.row * store.residual_stride;
   compute(store);
   finish(block, store.data, store.stride);
   for (std::int64_t done = 0; planes_ != nullptr && done < block.rows;) {

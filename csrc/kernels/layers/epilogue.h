@@ -14,6 +14,9 @@ struct Block {
   std::int64_t columns;
 };
 
+/// The same store, for the columns from `column` on.
+Store from_column(Store store, std::int64_t column);
+
 /// Each thread has one buffer for each of these uses, which grows as needed and holds what it last did.
 enum class Buffer : std::uint8_t { kSums, kPanels, kValuePanels, kScores, kSpread, kProducts, kCount };
 float* thread_buffer(Buffer use, std::int64_t floats);

@@ -57,14 +57,6 @@ Matrix columns_of(Matrix matrix, std::int64_t first, std::int64_t count) {
   return matrix;
 }
 
-Store from_column(Store store, std::int64_t column) {
-  store.data += column;
-  store.scale += store.scale == nullptr ? 0 : column;
-  store.shift += store.shift == nullptr ? 0 : column;
-  store.residual += store.residual == nullptr ? 0 : column;
-  return store;
-}
-
 /// Whether a product that has no packed copy of this matrix uses `multiply_by_panels`. Each panel's weights are then
 /// one run of memory.
 bool is_packed_by_panels(const Matrix& matrix) {
